@@ -1,0 +1,34 @@
+"""Names for the kinds of array that the package passes around."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Bools: TypeAlias = NDArray[np.bool_]
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Keys: TypeAlias = NDArray[np.uint64]
+
+Rows: TypeAlias = slice | Ints
+"""A choice of slots: `ALL`, which indexes without copying, or their numbers in rising order."""
+
+ALL = slice(None)
+
+
+def rows_where(mask: Bools) -> Rows:
+    """The slots at which `mask` is true."""
+    return ALL if mask.all() else np.flatnonzero(mask)
+
+
+def row_numbers(rows: Rows, size: int) -> Ints:
+    """`rows` as an array of numbers, in a batch of `size` slots."""
+    return np.arange(size)[rows] if isinstance(rows, slice) else rows
+
+
+def group_by(labels: Ints) -> list[tuple[int, Ints]]:
+    """Each distinct label, with the positions at which it stands."""
+    return [(label, np.flatnonzero(labels == label)) for label in sorted(set(labels.tolist()))]

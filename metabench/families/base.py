@@ -1,0 +1,213 @@
+"""What the rest of the package needs from a family: a declaration, and a simulator for it."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
+
+import gymnasium
+import numpy as np
+
+from metabench.arrays import Array, Bools, Floats, Ints, Rows
+from metabench.draws.distributions import Distribution
+from metabench.draws.keyed import Draws
+from metabench.errors import ConfigError
+
+Params: TypeAlias = Mapping[str, Floats]
+"""Named values for a batch, each shaped `(n, ...)`."""
+
+
+class Outcome(NamedTuple):
+    """What one step gave each slot. Every field is shaped `(n,)`, or is one value for all."""
+
+    reward: Floats | float
+    success: Bools | bool = False
+    terminated: Bools | bool = False
+    truncated: Bools | bool = False
+    """Only for a wrapped environment with a time limit of its own; the loop applies the horizon."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Something that `randomize=` may vary. Drawn values are clipped to `[low, high]`."""
+
+    description: str
+    default: float
+    low: float = -math.inf
+    high: float = math.inf
+
+
+NOISE_PARAMETERS: Mapping[str, Parameter] = {
+    "action_noise": Parameter("deviation of gaussian noise on each action", 0.0, low=0.0),
+    "observation_noise": Parameter("deviation of gaussian noise on each observation", 0.0, low=0.0),
+}
+"""Applied by the episode loop, so a family has only to list them."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a simulator is built for."""
+
+    size: int
+    threads: int
+    horizon: int
+    random_init: bool
+    goal_visible: bool
+
+
+@dataclass(frozen=True)
+class View:
+    """How to draw a slot."""
+
+    depth: bool = False
+    camera: str | None = None
+    width: int = 480
+    height: int = 480
+    show_goal: bool = True
+
+
+class Diverged(Exception):
+    """Raised by a simulator for the episode loop, which knows what the slots were doing."""
+
+    def __init__(self, slots: Ints, reason: str) -> None:
+        super().__init__(slots, reason)
+        self.slots = slots
+        self.reason = reason
+
+
+class Simulator(ABC):
+    """The live state of a batch of slots.
+
+    Methods act on the chosen `slots` alone, with arguments and results in the slots' order. A slot's
+    results may not depend on the other slots or on its earlier episodes. A pickled simulator must
+    continue bit for bit. Returned arrays may be views: the loop copies them at once.
+    """
+
+    @abstractmethod
+    def start(
+        self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
+    ) -> Floats:
+        """Begin episodes of `family`, and return their start states `(n, any)` to be hashed.
+
+        `parameters` holds the randomized values, which must not affect the returned array.
+        """
+
+    @abstractmethod
+    def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
+        """Advance by one step. `actions` are valid and within bounds."""
+
+    @abstractmethod
+    def observe(self, slots: Rows) -> Array:
+        """The current observations `(n, ...)`."""
+
+    @abstractmethod
+    def goal(self, slots: Rows) -> Floats:
+        """The goals `(n, goal_size)`, read from the state that the rewards are computed from."""
+
+    def render(self, slot: int, view: View) -> Array:
+        """A picture `(height, width, 3)` of bytes, or depths `(height, width)` in metres."""
+        raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the garbage collector would not."""
+
+
+class BaseFamily(ABC):
+    """A family's declaration. It holds options but no episode state, and is cheap to make.
+
+    The keyword arguments of a subclass's `__init__` are the family's options.
+    """
+
+    name: str
+    """The versioned name, set by `register`."""
+    options: Mapping[str, Any] = MappingProxyType({})
+    """Every option's value, set by the registry."""
+
+    horizon: int
+    task_space: Mapping[str, Distribution]
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+
+    observation_parts: Mapping[str, slice] = MappingProxyType({})
+    """Named parts of a flat observation. The loop zeroes the part "goal" where goals are hidden."""
+    parameters: Mapping[str, Parameter] = NOISE_PARAMETERS
+    has_success: bool = True
+    decimals: int | None = 6
+    """Task parameters are rounded to this many decimals, so that every machine draws the same."""
+    clips_actions: bool = True
+    """False where the simulator must be handed actions as they are, and clips them itself."""
+    render_modes: tuple[str, ...] = ()
+    cameras: tuple[str, ...] = ()
+    render_fps: float = 10
+
+    def goal(self, task: Params) -> Floats:
+        """What a learner must find out about each task, `(n, goal_size)`.
+
+        By default the parameter "goal" or, without one, all parameters side by side.
+        """
+        names = ["goal"] if "goal" in self.task_space else list(self.task_space)
+        return np.concatenate([task[name].reshape(len(task[name]), -1) for name in names], axis=1)
+
+    def expert(self, obs: Array, task: Params) -> Array:
+        """Actions `(n, ...)` that solve each task, from observations `(n, ...)`."""
+        raise ConfigError(f"the family {self.name} has no expert: it defines no `expert` method")
+
+    @abstractmethod
+    def simulator(self, settings: Settings) -> Simulator:
+        """Build the simulator that runs this family."""
+
+    @property
+    def simulator_key(self) -> Hashable:
+        """Families with equal keys share one simulator, which then steps them in one pass."""
+        return self.identity
+
+    @functools.cached_property
+    def identity(self) -> bytes:
+        """The name and options, in the form that task ids and fingerprints are hashed from."""
+        return json.dumps([self.name, dict(self.options)], sort_keys=True).encode()
+
+    @functools.cached_property
+    def columns(self) -> Mapping[str, slice]:
+        """Where each parameter lies in a task's flat row of values: in the order of their names."""
+        columns, end = {}, 0
+        for name in sorted(self.task_space):
+            start, end = end, end + math.prod(self.task_space[name].shape)
+            columns[name] = slice(start, end)
+        return columns
+
+    @functools.cached_property
+    def goal_size(self) -> int:
+        """How many numbers a goal has."""
+        middle = {
+            name: values.quantile(np.full((1, *values.shape), 0.5))
+            for name, values in self.task_space.items()
+        }
+        return int(self.goal(middle).shape[1])
+
+    def pack(self, task: Params) -> Floats:
+        """Parameters as flat rows `(n, values)`, rounded and without negative zeros."""
+        parts = [task[name].reshape(len(task[name]), -1) for name in self.columns]
+        rows = np.concatenate(parts, axis=1, dtype=np.float64)
+        return (rows if self.decimals is None else rows.round(self.decimals)) + 0.0
+
+    def unpack(self, rows: Floats) -> dict[str, Floats]:
+        """The inverse of `pack`."""
+        return {
+            name: rows[:, self.columns[name]].reshape(len(rows), *values.shape)
+            for name, values in self.task_space.items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from metabench.families.registry import reduce_family
+
+        return reduce_family(self)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"<family {self.name}{options}>"

@@ -1,0 +1,1 @@
+"""A floating gripper over a table, and the families that it acts in."""

@@ -1,0 +1,80 @@
+"""Writing files atomically, and opening the versioned JSON documents that metabench writes."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+from metabench.errors import FormatError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only once the block has finished without an error."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FormatError(f"cannot write {path}: the folder {target.parent} does not exist")
+    if target.exists() and not target.is_file():
+        raise FormatError(f"cannot write {path}: it is a folder or a device, not a file")
+    draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def read_bytes(path: PathLike, kind: str) -> bytes:
+    """The content of a file that should be a `kind`, such as "manifest"."""
+    try:
+        return Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise FormatError(f"cannot read the {kind} {path}: {error.strerror}") from None
+
+
+def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
+    """Read a JSON object whose "format" is at most `newest`."""
+    content = read_bytes(path, kind)
+    if not content.strip():
+        raise FormatError(f"the {kind} {path} is empty")
+    try:
+        document = json.loads(content)
+    except json.JSONDecodeError as error:
+        raise FormatError(
+            f"the {kind} {path} is truncated or is not JSON (line {error.lineno}: {error.msg})"
+        ) from None
+    except (ValueError, RecursionError):
+        raise FormatError(f"{path} is not a {kind}: it is not JSON text") from None
+    check_format(document, f"{path}", kind, newest)
+    assert isinstance(document, dict)
+    return document
+
+
+def check_format(document: object, source: str, kind: str, newest: int) -> None:
+    """Refuse a document without a format version, or with one newer than `newest`."""
+    version = document.get("format") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise FormatError(f'{source} is not a metabench {kind}: it has no valid "format" number')
+    if version > newest:
+        raise FormatError(
+            f"{source} is a {kind} of format {version}, newer than this metabench reads "
+            f"(up to {newest}). Upgrade metabench to open it."
+        )

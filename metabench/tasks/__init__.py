@@ -1,0 +1,1 @@
+"""Tasks and task sets: plain, immutable data."""

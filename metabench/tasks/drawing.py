@@ -1,0 +1,124 @@
+"""Drawing a family's train and test tasks from its task space."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from metabench.arrays import Floats, Ints
+from metabench.draws.keyed import Draws, derive, key_of
+from metabench.errors import ConfigError
+from metabench.families.base import BaseFamily
+from metabench.tasks.task import Task, tasks_from_rows
+
+SHIFTS = ("extrapolate",)
+INNER = 1 / 3
+"""Under "extrapolate", training tasks take this share of every range, from its middle."""
+OUTER = 1 / 6
+"""And test tasks take this share, half from either end."""
+
+_MAX_REDRAWS = 10_000
+
+
+class Splits(NamedTuple):
+    """A family's tasks. `shared` says that its space was so small that both sides hold all of it."""
+
+    train: list[Task]
+    test: list[Task]
+    shared: bool = False
+
+
+def draw_splits(
+    family: BaseFamily, seed: int, train: int, test: int, shift: str | None = None
+) -> Splits:
+    """Draw `train` and `test` distinct tasks, or all of a space too small for that."""
+    supports = {name: values.support() for name, values in family.task_space.items()}
+    listed = {name: values for name, values in supports.items() if values is not None}
+    if len(listed) == len(supports):
+        if shift:
+            return _extrapolate_listed(family, listed, seed, train, test)
+        if math.prod(map(len, listed.values())) < train + test:
+            whole = tasks_from_rows(family, _all_rows(family, listed))
+            return Splits(whole if train else [], whole if test else [], bool(train and test))
+    taken: set[int] = set()
+    return Splits(
+        _draw(family, seed, "train", train, shift, taken),
+        _draw(family, seed, "test", test, shift, taken),
+    )
+
+
+def _draw(
+    family: BaseFamily, seed: int, split: str, count: int, shift: str | None, taken: set[int]
+) -> list[Task]:
+    """Task `i` is the first of index `i`'s own attempts that no earlier task equals."""
+    if not count:
+        return []
+    keys = derive(key_of("tasks", family.name, seed, split), np.arange(count))
+
+    def attempts(indices: Ints, numbers: Ints) -> list[Task]:
+        draws = Draws(derive(keys[indices], numbers))
+        params = {
+            name: values.quantile(_shifted(draws.uniform(name, values.shape), split, shift))
+            for name, values in family.task_space.items()
+        }
+        return tasks_from_rows(family, family.pack(params))
+
+    tasks = attempts(np.arange(count), np.zeros(count, int))
+    for index in range(count):
+        redraws = (
+            task
+            for first in range(1, _MAX_REDRAWS, 16)
+            for task in attempts(np.array([index]), np.arange(first, first + 16))
+        )
+        while tasks[index].id in taken:
+            if (redrawn := next(redraws, None)) is None:
+                raise ConfigError(
+                    f"the task space of {family.name} ran out of distinct tasks after {len(taken):,}. "
+                    "Ask for fewer with tasks_per_family, or widen the space."
+                )
+            tasks[index] = redrawn
+        taken.add(tasks[index].id)
+    return tasks
+
+
+def _shifted(u: Floats, split: str, shift: str | None) -> Floats:
+    if shift is None:
+        return u
+    if split == "train":
+        return 0.5 + (u - 0.5) * INNER
+    return np.where(u < 0.5, u * OUTER, np.minimum(1 - (1 - u) * OUTER, np.nextafter(1, 0)))
+
+
+def _extrapolate_listed(
+    family: BaseFamily, listed: Mapping[str, Floats], seed: int, train: int, test: int
+) -> Splits:
+    """Split a space of listed values by distance from its centre, leaving out a middle third."""
+    size = math.prod(map(len, listed.values()))
+    if size > 10**7:
+        raise ConfigError(f"{family.name} has too many listed tasks ({size:,}) to shift")
+    rows = _all_rows(family, listed)
+    spans = np.ptp(rows, axis=0)
+    offsets = (rows - rows.mean(axis=0)) / np.where(spans > 0, spans, 1)
+    radii = (offsets * offsets).sum(axis=1).round(9)
+    ranked = np.sort(radii)
+    inner, outer = radii <= ranked[(size - 1) // 3], radii >= ranked[-1 - (size - 1) // 3]
+    if (inner & outer).any():
+        raise ConfigError(
+            f"shift='extrapolate' needs a task space with an inner and an outer part, but the "
+            f"{size} tasks of {family.name} have none"
+        )
+
+    def pick(part: Floats, split: str, count: int) -> list[Task]:
+        keys = derive(key_of("tasks", family.name, seed, split), np.arange(len(part)))
+        return tasks_from_rows(family, part[np.argsort(keys)[:count]])
+
+    return Splits(pick(rows[inner], "train", train), pick(rows[outer], "test", test))
+
+
+def _all_rows(family: BaseFamily, listed: Mapping[str, Floats]) -> Floats:
+    columns = zip(*itertools.product(*listed.values()), strict=True)
+    return family.pack({name: np.array(c) for name, c in zip(listed, columns, strict=True)})

@@ -1,0 +1,151 @@
+"""A task: a family and concrete parameters."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from metabench import arguments
+from metabench.arrays import Floats
+from metabench.draws.distributions import as_tuples
+from metabench.draws.keyed import ID_BITS
+from metabench.errors import ConfigError
+from metabench.families.base import BaseFamily
+from metabench.families.registry import find_family
+
+_STORED = np.dtype("<f8")
+
+
+class Task:
+    """One task of a family. It is frozen and hashable.
+
+    Args:
+        family: a family's name, such as "reach".
+        params: a value for every parameter of the family's task space, inside that space.
+        options: the family's options, such as `{"arms": 10}`.
+
+    Attributes:
+        id: a 48-bit hash of the versioned family, its options and the parameters.
+        definition: the family itself, with its spaces.
+        packed: the parameters as little-endian doubles, in the order of their names.
+    """
+
+    __slots__ = ("definition", "id", "packed")
+
+    id: int
+    definition: BaseFamily
+    packed: bytes
+
+    def __init__(
+        self, family: str, params: Mapping[str, Any], options: Mapping[str, Any] | None = None
+    ) -> None:
+        definition = find_family(family, options)
+        self._fill(definition, _checked(definition, params).astype(_STORED).tobytes())
+
+    def _fill(self, definition: BaseFamily, packed: bytes) -> None:
+        digest = hashlib.blake2b(definition.identity + packed, digest_size=ID_BITS // 8).digest()
+        object.__setattr__(self, "definition", definition)
+        object.__setattr__(self, "packed", packed)
+        object.__setattr__(self, "id", int.from_bytes(digest, "little"))
+
+    @property
+    def family(self) -> str:
+        """The family's versioned name."""
+        return self.definition.name
+
+    @property
+    def env_name(self) -> str:
+        """Meta-World's word for `family`."""
+        return self.family
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The family's options."""
+        return self.definition.options
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """Each parameter as a float or as tuples of floats."""
+        batch = self.definition.unpack(task_rows([self]))
+        return MappingProxyType({name: as_tuples(values[0]) for name, values in batch.items()})
+
+    @property
+    def goal(self) -> Floats:
+        """What a learner must find out, such as a position or a speed: a new `(goal_size,)` array."""
+        goals = self.definition.goal(self.definition.unpack(task_rows([self])))
+        return np.array(goals[0], dtype=float)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Task):
+            return NotImplemented
+        return (self.packed, self.definition.identity) == (other.packed, other.definition.identity)
+
+    def __hash__(self) -> int:
+        return self.id
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"a Task is frozen: make a new one instead of setting {name!r}")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a Task is frozen: {name!r} cannot be deleted")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (self.definition, self.packed)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(
+            f"{name!r}: {value!r}"
+            if np.size(value) <= 12
+            else f"{name!r}: <{np.size(value)} numbers>"
+            for name, value in self.params.items()
+        )
+        options = f", options={dict(self.options)}" if self.options else ""
+        return f"Task({self.family!r}, params={{{shown}}}{options})"
+
+
+def tasks_from_rows(family: BaseFamily, rows: Floats) -> list[Task]:
+    """Tasks from rows `(n, values)` that `family.pack` made, without checking them again."""
+    return [_unpacked(family, row.tobytes()) for row in rows.astype(_STORED)]
+
+
+def task_rows(tasks: list[Task]) -> Floats:
+    """The flat parameters `(n, values)` of tasks of one family."""
+    joined = bytearray().join(task.packed for task in tasks)
+    return np.frombuffer(joined, _STORED).reshape(len(tasks), -1)
+
+
+def _unpacked(definition: BaseFamily, packed: bytes) -> Task:
+    task = Task.__new__(Task)
+    task._fill(definition, packed)
+    return task
+
+
+def _checked(family: BaseFamily, params: Mapping[str, Any]) -> Floats:
+    space = family.task_space
+    if not isinstance(params, Mapping):
+        raise ConfigError(f"params must map {arguments.quoted(space)} to values, got {params!r}")
+    for name in params:
+        if name not in space:
+            raise ConfigError(
+                f"{family.name} has no task parameter {name!r}. It has {arguments.quoted(space)}."
+            )
+    batch = {}
+    for name, values in space.items():
+        where = f"the parameter {name!r} of a {family.name} task"
+        if name not in params:
+            raise ConfigError(f"{where} is missing. It ranges over {values!r}.")
+        try:
+            value = np.asarray(params[name])
+        except ValueError:
+            value = np.asarray(None)
+        if value.dtype.kind not in "iuf" or value.shape != values.shape:
+            wanted = f"numbers shaped {values.shape}" if values.shape else "a number"
+            raise ConfigError(f"{where} must be {wanted}, got {params[name]!r}")
+        batch[name] = value.astype(float)[None]
+        if not values.contains(batch[name])[0]:
+            raise ConfigError(f"{where} is {params[name]!r}, which is outside {values!r}")
+    return family.pack(batch)

@@ -1,0 +1,291 @@
+"""A task set: ordered tasks and the rules that they run under."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NoReturn, overload
+
+import numpy as np
+
+from metabench import arguments
+from metabench.arrays import Floats, Ints, group_by
+from metabench.draws.keyed import key_of
+from metabench.errors import ConfigError, ForeignTaskError
+from metabench.families.base import BaseFamily
+from metabench.tasks.meta_batch import meta_batch
+from metabench.tasks.task import Task, task_rows
+
+MAX_TASKS = 1_000_000
+FINGERPRINT_DIGITS = 16
+RULES = ("goal_visible", "random_init", "horizon")
+_OTHER_SPLIT = {"train": "test", "test": "train"}
+
+
+class TaskSet(Sequence[Task]):
+    """An ordered, immutable set of tasks. Slices and `a + b` are task sets too.
+
+    Args:
+        tasks: distinct tasks, whose families have the same observation and action spaces.
+        goal_visible: whether observations show the goal.
+        random_init: whether each episode draws a new start state.
+        horizon: the steps in an episode; by default, the longest that the families ask for.
+        split: "train", "test" or None.
+        other_ids: the ids of the benchmark's other split, so that errors can recognise them.
+        notes: what reports should say about the set, such as that it is not the standard one.
+
+    Attributes:
+        definitions: the distinct families, in order of first appearance.
+        family_indices: each task's position in `definitions`, `(len(self),)`.
+    """
+
+    goal_visible: bool
+    random_init: bool
+    horizon: int
+    split: str | None
+    other_ids: frozenset[int]
+    notes: tuple[str, ...]
+    definitions: tuple[BaseFamily, ...]
+    family_indices: Ints
+    _tasks: tuple[Task, ...]
+    _positions: dict[int, int]
+
+    def __init__(
+        self,
+        tasks: Iterable[Task],
+        *,
+        goal_visible: bool = False,
+        random_init: bool = False,
+        horizon: int | None = None,
+        split: str | None = None,
+        other_ids: Iterable[int] = (),
+        notes: Iterable[str] = (),
+    ) -> None:
+        members = as_tasks(tasks)
+        check_size(len(members))
+        definitions = {task.definition.identity: task.definition for task in members}
+        check_same_spaces(list(definitions.values()))
+        numbers = {identity: number for number, identity in enumerate(definitions)}
+        indices = np.array([numbers[task.definition.identity] for task in members], np.int32)
+        if horizon is None:
+            horizon = max((family.horizon for family in definitions.values()), default=1)
+        vars(self).update(
+            goal_visible=arguments.flag("goal_visible", goal_visible),
+            random_init=arguments.flag("random_init", random_init),
+            horizon=arguments.integer("horizon", horizon),
+            split=None if split is None else arguments.one_of("split", split, _OTHER_SPLIT),
+            other_ids=frozenset(other_ids),
+            notes=tuple(notes),
+            definitions=tuple(definitions.values()),
+            family_indices=_frozen(indices),
+            _tasks=members,
+            _positions=_positions(members),
+        )
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        """The versioned names of the set's families, in order of first appearance."""
+        return tuple(dict.fromkeys(family.name for family in self.definitions))
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """`goal_visible`, `random_init` and `horizon`."""
+        return {rule: getattr(self, rule) for rule in RULES}
+
+    @property
+    def has_success(self) -> bool:
+        """Whether every family of the set has a notion of success."""
+        return all(family.has_success for family in self.definitions)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the rules and of the tasks in their order."""
+        digest = hashlib.sha256(json.dumps(self.rules, sort_keys=True).encode())
+        for task in self:
+            digest.update(task.definition.identity + task.packed)
+        return digest.hexdigest()[:FINGERPRINT_DIGITS]
+
+    @functools.cached_property
+    def ids(self) -> Ints:
+        """The tasks' ids, `(len(self),)`."""
+        return _frozen(np.fromiter(self._positions, np.int64, len(self)))
+
+    @functools.cached_property
+    def goals(self) -> Floats:
+        """The tasks' goals `(len(self), goal_size)`. Shorter goals are padded with zeros."""
+        size = max((family.goal_size for family in self.definitions), default=0)
+        goals = np.zeros((len(self), size))
+        for number, positions in group_by(self.family_indices):
+            family = self.definitions[number]
+            goals[positions, : family.goal_size] = family.goal(self.params_at(positions))
+        return _frozen(goals)
+
+    def params_at(self, positions: Ints) -> dict[str, Floats]:
+        """The parameters `(n, ...)` of the tasks at `positions`, which are of one family."""
+        tasks = [self._tasks[position] for position in positions.tolist()]
+        return tasks[0].definition.unpack(task_rows(tasks))
+
+    def sample(self, count: int, seed: int | None = None) -> list[Task]:
+        """Draw `count` tasks, spread evenly over the families.
+
+        No task repeats until the set is used up. Without a seed, every call draws afresh.
+        """
+        count = arguments.integer("the number of tasks to sample", count)
+        check_size(count)
+        if not self:
+            raise ConfigError(f"cannot sample from {self.describe()}: it is empty")
+        key = key_of("sample", self.fingerprint, seed_or_entropy(seed))
+        return [self._tasks[position] for position in meta_batch(self.family_indices, count, key)]
+
+    def position(self, task: Task) -> int:
+        """Where `task` stands in the set. Any other task is a `ForeignTaskError`."""
+        if not isinstance(task, Task):
+            raise ConfigError(f"expected a Task, such as benchmark.train_tasks[0], got {task!r}")
+        if task in self:
+            return self._positions[task.id]
+        if task.id in self.other_ids and self.split:
+            cause = f"it is a {_OTHER_SPLIT[self.split]} task of the same benchmark"
+        elif task.family not in self.families:
+            cause = f"the set has no {task.family} tasks"
+        else:
+            cause = "it may come from a benchmark with another seed or other options"
+        raise ForeignTaskError(
+            f"{task!r} is not in {self.describe()}: {cause}. Take tasks from the set that the "
+            "environment was made with, or make one with the set that holds this task."
+        )
+
+    def describe(self) -> str:
+        """A phrase that names the set in a message."""
+        kind = f"{self.split} set" if self.split else "task set"
+        return f"the {kind} of {len(self)} tasks ({self.fingerprint})"
+
+    def replace(self, tasks: Iterable[Task] | None = None, **changes: Any) -> TaskSet:
+        """A set like this one, with other tasks or with some of the constructor's arguments changed."""
+        return TaskSet(self._tasks if tasks is None else tasks, **{**self._settings(), **changes})
+
+    def _settings(self) -> dict[str, Any]:
+        return {**self.rules, "split": self.split, "other_ids": self.other_ids, "notes": self.notes}
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self._tasks)
+
+    def __contains__(self, task: object) -> bool:
+        position = self._positions.get(task.id) if isinstance(task, Task) else None
+        return position is not None and self._tasks[position] == task
+
+    @overload
+    def __getitem__(self, index: int) -> Task: ...
+    @overload
+    def __getitem__(self, index: slice) -> TaskSet: ...
+    def __getitem__(self, index: int | slice) -> Task | TaskSet:
+        return self.replace(self._tasks[index]) if isinstance(index, slice) else self._tasks[index]
+
+    def __add__(self, other: TaskSet) -> TaskSet:
+        """The tasks of both sets, each once."""
+        if not isinstance(other, TaskSet):
+            return NotImplemented
+        differences = [
+            f"{rule} is {mine} in one and {theirs} in the other"
+            for rule in RULES
+            if (mine := getattr(self, rule)) != (theirs := getattr(other, rule))
+        ]
+        if differences:
+            raise ConfigError(f"cannot join task sets whose rules differ: {'; '.join(differences)}")
+        same_split = self.split == other.split
+        return self.replace(
+            dict.fromkeys(self._tasks + other._tasks),
+            split=self.split if same_split else None,
+            other_ids=self.other_ids | other.other_ids if same_split else (),
+            notes=dict.fromkeys(self.notes + other.notes),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TaskSet):
+            return NotImplemented
+        return self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"a TaskSet is immutable: `replace` makes one with another {name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(TaskSet, **self._settings()), (self._tasks,)
+
+    def __repr__(self) -> str:
+        families = self.families[0] if len(self.families) == 1 else f"{len(self.families)} families"
+        rules = ", ".join(f"{rule}={value}" for rule, value in self.rules.items())
+        return (
+            f"<TaskSet of {len(self)} tasks from {families}, split={self.split!r}, {rules}, "
+            f"fingerprint={self.fingerprint}>"
+        )
+
+
+def as_tasks(tasks: object) -> tuple[Task, ...]:
+    """`tasks` as a tuple, if it is a collection of tasks."""
+    if not isinstance(tasks, Iterable) or isinstance(tasks, str):
+        raise ConfigError(f"expected a list of tasks, got {tasks!r}")
+    members = tuple(tasks)
+    for task in members:
+        if not isinstance(task, Task):
+            raise ConfigError(f"expected tasks, such as those of a benchmark, but found {task!r}")
+    return members
+
+
+def runnable(tasks: object) -> TaskSet:
+    """`tasks`, if it is a task set that an environment can be bound to."""
+    if not isinstance(tasks, TaskSet):
+        raise ConfigError(
+            "expected a TaskSet, such as benchmark.train_tasks or mb.TaskSet([task]), "
+            f"got a {type(tasks).__name__}"
+        )
+    if not tasks:
+        hint = " MT benchmarks have no test tasks." if tasks.split == "test" else ""
+        raise ConfigError(f"the task set is empty, so there is nothing to run.{hint}")
+    return tasks
+
+
+def check_size(count: int) -> None:
+    """Refuse more tasks than a set may hold."""
+    if count > MAX_TASKS:
+        raise ConfigError(f"{count:,} tasks are too many: the limit is {MAX_TASKS:,}")
+
+
+def check_same_spaces(families: Sequence[BaseFamily]) -> None:
+    """Refuse families that one policy could not act in."""
+    for family in families[1:]:
+        for kind in ("observation_space", "action_space"):
+            first, other = getattr(families[0], kind), getattr(family, kind)
+            if first is not other and first != other:
+                raise ConfigError(
+                    f"{families[0]!r} and {family!r} cannot be used together, because their "
+                    f"{kind.replace('_', ' ')}s differ: {first} and {other}"
+                )
+
+
+def seed_or_entropy(seed: int | None) -> int:
+    """A checked seed; for None, a fresh one from the operating system."""
+    if seed is None:
+        return int(np.random.default_rng().integers(2**48))
+    return arguments.integer("seed", seed, minimum=0)
+
+
+def _positions(tasks: tuple[Task, ...]) -> dict[int, int]:
+    positions: dict[int, int] = {}
+    for position, task in enumerate(tasks):
+        if (first := positions.setdefault(task.id, position)) != position:
+            raise ConfigError(
+                f"a task set holds each task once, but tasks {first} and {position} are both {task!r}"
+            )
+    return positions
+
+
+def _frozen(array: Any) -> Any:
+    array.flags.writeable = False
+    return array
