@@ -1,0 +1,104 @@
+"""What the verifier found."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from metabench.rollouts.ledger import Sighting
+
+RULES = ("budget", "membership", "assignment", "goal", "episode", "start")
+PASSED, BROKEN, NOT_CHECKED = "passed", "broken", "not checked"
+
+
+@dataclasses.dataclass(frozen=True)
+class Violation:
+    """A broken rule. The message names the first place in the data that broke it."""
+
+    rule: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.message}"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """The state of every rule. `mb.verify` merges a list of reports into one.
+
+    Attributes:
+        unique_tasks: how many distinct tasks the data shows.
+        lower_bound: whether there may be more, because tasks were told apart by their goals.
+        max_tasks: how many are allowed, or None if nothing says so.
+        rules: "passed", "broken" or "not checked", by rule.
+        details: by rule, what held, what broke, or what the data lacks.
+        task_set: a phrase that names the set that the data was checked against.
+        randomized: the names of the randomized parameters.
+        notes: anything else that a reader of the results should know.
+    """
+
+    unique_tasks: int
+    lower_bound: bool
+    max_tasks: int | None
+    rules: dict[str, str]
+    details: dict[str, str]
+    task_set: str | None
+    randomized: tuple[str, ...]
+    notes: tuple[str, ...]
+    # What was seen of each task, and where: merging needs more than the verdicts.
+    _evidence: Iterable[tuple[Sighting, str]] = dataclasses.field(compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no rule was broken and at least one was checked."""
+        return BROKEN not in self.rules.values() and PASSED in self.rules.values()
+
+    @property
+    def violations(self) -> list[Violation]:
+        """One entry for each broken rule."""
+        broken = (rule for rule, status in self.rules.items() if status == BROKEN)
+        return [Violation(rule, self.details[rule]) for rule in broken]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain data, as `metabench verify --json` prints it."""
+        return {
+            "format": 1,
+            "ok": self.ok,
+            "unique_tasks": self.unique_tasks,
+            "lower_bound": self.lower_bound,
+            "max_tasks": self.max_tasks,
+            "task_set": self.task_set,
+            "violations": [dataclasses.asdict(violation) for violation in self.violations],
+            "rules": dict(self.rules),
+            "details": dict(self.details),
+            "randomized": list(self.randomized),
+            "notes": list(self.notes),
+        }
+
+    def _headline(self) -> str:
+        if broken := [violation.rule for violation in self.violations]:
+            verdict = f"BROKEN ({', '.join(broken)})"
+        else:
+            verdict = "OK" if self.ok else "NOTHING CHECKED"
+        count = f"{self.unique_tasks} unique task{'' if self.unique_tasks == 1 else 's'}"
+        allowed = "" if self.max_tasks is None else f" of {self.max_tasks} allowed"
+        return f"{verdict}: {count}{allowed}{' (a lower bound)' if self.lower_bound else ''}"
+
+    def __str__(self) -> str:
+        lines = [self._headline()]
+        lines += [f"  {rule:<11} {self.rules[rule]:<12} {self.details[rule]}" for rule in RULES]
+        if self.randomized:
+            lines.append(f"Randomized: {', '.join(self.randomized)}")
+        lines += [f"Note: {note}" for note in self.notes]
+        # Names come from users' files, and must not act as terminal escape codes.
+        return "\n".join(
+            line if line.isprintable() else line.encode("unicode_escape").decode() for line in lines
+        )
+
+    def __repr__(self) -> str:
+        return f"<Report {self._headline()}>"
+
+    def __bool__(self) -> bool:
+        """`ok`, so that `assert mb.verify(...)` cannot pass on broken data."""
+        return self.ok
