@@ -55,6 +55,8 @@ class Settings:
     """What a simulator is built for."""
 
     size: int
+    families: int
+    """How many families will share it."""
     threads: int
     horizon: int
     random_init: bool

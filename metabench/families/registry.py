@@ -6,6 +6,8 @@ import functools
 import importlib
 import inspect
 import numbers
+import os
+import pickle
 import re
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -25,6 +27,8 @@ METAWORLD_PREFIX = "metaworld/"
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*(/[\w.-]+)?")
 _VERSION = re.compile(r"-v\d+(\.\d+)?$")
 _classes: dict[str, type[BaseFamily]] = {}
+_tokens: dict[type[BaseFamily], str] = {}
+"""A name for each user's class that has been pickled here, or that arrived in a pickle."""
 
 
 def register(name: str) -> Callable[[FamilyClass], FamilyClass]:
@@ -90,14 +94,18 @@ def reduce_family(family: BaseFamily) -> tuple[Any, ...]:
         return find_family, (family.name, dict(family.options))
     import cloudpickle
 
-    return _receive, (cloudpickle.dumps(type(family)), dict(family.options))
+    cls = type(family)
+    token = _tokens.setdefault(cls, os.urandom(8).hex())
+    return _receive, (token, cloudpickle.dumps(cls), dict(family.options))
 
 
-def _receive(pickled_class: bytes, options: Mapping[str, Any]) -> BaseFamily:
-    import cloudpickle
-
-    cls = cloudpickle.loads(pickled_class)
-    _classes.setdefault(cls.name, cls)
+def _receive(token: str, pickled_class: bytes, options: Mapping[str, Any]) -> BaseFamily:
+    # Unpickling a class that is already here would cut its methods off from their module's globals.
+    cls = next((cls for cls, known in _tokens.items() if known == token), None)
+    if cls is None:
+        cls = pickle.loads(pickled_class)
+        _tokens[cls] = token
+        _classes.setdefault(cls.name, cls)
     return _configured(cls, options)
 
 

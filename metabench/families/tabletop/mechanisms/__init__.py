@@ -1,0 +1,1 @@
+"""Families in which the hand works a fixture on a slide or a hinge."""

@@ -1,0 +1,83 @@
+"""Moves that experts are made of. They keep no memory: each step is decided from what is seen."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from metabench.arrays import Bools, Floats
+from metabench.families.tabletop import robot
+from metabench.families.tabletop.rewards import distance, length
+from metabench.families.tabletop.state import Seen
+
+OPEN, CLOSE = -1.0, 1.0
+UP = np.array([0.0, 0.0, 1.0])
+FLAT = np.array([1.0, 1.0, 0.0])
+"""Multiplying by this drops a vector's height."""
+
+
+def move_to(s: Seen, point: Floats, grip: Floats | float = OPEN, speed: float = 1.0) -> Floats:
+    """Go straight to `point`, allowing for the hand's lag so that it does not overshoot."""
+    heading_for = s.hand + robot.LAG * (s.hand - s.previous.hand)
+    move = (point - heading_for) * (0.5 / robot.STRIDE)
+    actions = np.empty((len(move), 4))
+    actions[:, :3] = move / np.maximum(np.abs(move).max(axis=1, keepdims=True) / speed, 1.0)
+    actions[:, 3] = grip
+    return actions
+
+
+def first(*cases: tuple[Bools, Floats], otherwise: Floats) -> Floats:
+    """For each slot, the rows of the first case whose condition holds."""
+    for condition, rows in reversed(cases):
+        otherwise = np.where(condition[:, None], rows, otherwise)
+    return otherwise
+
+
+def apart(a: Floats, b: Floats) -> Floats:
+    """The distance between points as seen from above."""
+    return length((a - b)[:, :2])
+
+
+def direction(vectors: Floats) -> Floats:
+    return vectors / (length(vectors)[:, None] + 1e-9)
+
+
+def descend_on(
+    s: Seen, point: Floats, grip: Floats | float = OPEN, clearance: float = 0.07, aim: float = 0.01
+) -> Floats:
+    """Come down on `point` from above, staying `clearance` over it until within about `aim`."""
+    off = apart(s.hand, point)
+    hover = point + UP * (clearance * ((off - aim) / aim).clip(0.0, 1.0))[:, None]
+    too_low = (off > 3 * aim) & (s.hand[:, 2] < point[:, 2] + 0.7 * clearance)
+    return move_to(s, first((too_low, s.hand * FLAT + hover * UP), otherwise=hover), grip)
+
+
+def holding(s: Seen, width: float = 0.04) -> Bools:
+    """Whether the fingers have closed on the object, which is `width` across where it is held."""
+    gap = s.opening * (2 * robot.FINGER_TRAVEL)
+    return (distance(s.hand, s.object) < 0.03) & (gap < width + 0.006) & (gap > width / 2)
+
+
+def pick_up(s: Seen) -> Floats:
+    """Come down around the object, then close on it."""
+    return descend_on(s, s.object, np.where(distance(s.hand, s.object) < 0.015, CLOSE, OPEN))
+
+
+def carry(s: Seen, to: Floats, width: float = 0.04) -> Floats:
+    """Pick the object up, and bring it in a straight line `to` a point."""
+    bring = move_to(s, to + (s.hand - s.object), CLOSE)
+    return first((holding(s, width), bring), otherwise=pick_up(s))
+
+
+def push(s: Seen, to: Floats, radius: float) -> Floats:
+    """Get behind a round object with closed fingers, and push it along the table `to` a point."""
+    ahead = direction((to - s.object) * FLAT)
+    fist = np.array([2 * robot.FINGER_HALF[0], robot.FINGER_HALF[1], 0.0])
+    contact = s.object - ahead * radius - (3 * ahead).clip(-1.0, 1.0) * fist
+    left = apart(s.object, to)
+    shove = move_to(s, contact + ahead * np.minimum(left, 0.02)[:, None], CLOSE, speed=0.6)
+    behind = (apart(s.hand, contact) < 0.03) & (s.hand[:, 2] < s.object[:, 2] + 0.012)
+    return first(
+        (left < 0.015, move_to(s, s.hand, CLOSE)),
+        (behind, shove),
+        otherwise=descend_on(s, contact - ahead * 0.015, CLOSE, clearance=0.06),
+    )

@@ -1,0 +1,91 @@
+"""The tabletop observation, and the view of it that rewards and experts read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from metabench.arrays import Floats
+
+FRAME = 18
+"""The numbers that describe one moment: the hand, its opening and two objects."""
+
+_FRAME_PARTS = {
+    "hand": (0, 4),
+    "hand.position": (0, 3),
+    "hand.opening": (3, 4),
+    "object": (4, 11),
+    "object.position": (4, 7),
+    "object.quaternion": (7, 11),
+    "second_object": (11, 18),
+    "second_object.position": (11, 14),
+    "second_object.quaternion": (14, 18),
+}
+OBSERVATION_PARTS = {
+    **{name: slice(a, b) for name, (a, b) in _FRAME_PARTS.items()},
+    "previous": slice(FRAME, 2 * FRAME),
+    **{f"previous.{name}": slice(FRAME + a, FRAME + b) for name, (a, b) in _FRAME_PARTS.items()},
+    "goal": slice(2 * FRAME, 2 * FRAME + 3),
+}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What an expert may know: the observation and the goal. Points are `(n, 3)`, in metres."""
+
+    row: Floats
+
+    @property
+    def hand(self) -> Floats:
+        return self.row[:, 0:3]
+
+    @property
+    def opening(self) -> Floats:
+        """From 0, closed, to 1, fully open; `(n,)`."""
+        return self.row[:, 3]
+
+    @property
+    def object(self) -> Floats:
+        return self.row[:, 4:7]
+
+    @property
+    def object_quaternion(self) -> Floats:
+        return self.row[:, 7:11]
+
+    @property
+    def second(self) -> Floats:
+        """The second object."""
+        return self.row[:, 11:14]
+
+    @property
+    def previous(self) -> Seen:
+        """The hand and the objects one step ago."""
+        return Seen(self.row[:, FRAME : 2 * FRAME])
+
+    @property
+    def goal(self) -> Floats:
+        return self.row[:, 2 * FRAME : 2 * FRAME + 3]
+
+
+START = slice(2 * FRAME + 3, 3 * FRAME + 3)
+CLOSING = START.stop
+TOLERANCE = CLOSING + 1
+STATE_SIZE = TOLERANCE + 1
+
+
+class State(Seen):
+    """What a reward or a success test may know."""
+
+    @property
+    def start(self) -> Seen:
+        """The hand and the objects when the episode began."""
+        return Seen(self.row[:, START])
+
+    @property
+    def closing(self) -> Floats:
+        """How hard the fingers are told to close, from 0, fully open, to 1; `(n,)`."""
+        return self.row[:, CLOSING]
+
+    @property
+    def tolerance(self) -> Floats:
+        """The `tolerance` of each slot's family, `(n,)`."""
+        return self.row[:, TOLERANCE]

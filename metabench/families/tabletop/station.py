@@ -1,0 +1,128 @@
+"""One family's scene, simulated for a range of slots."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metabench.arrays import Floats, Ints
+from metabench.draws.distributions import Uniform
+from metabench.draws.keyed import Draws
+from metabench.families.base import Params
+from metabench.families.physics import Physics, randomized_factors
+from metabench.families.tabletop import robot
+from metabench.families.tabletop.family import Tabletop
+from metabench.families.tabletop.mjcf import compile_scene
+from metabench.families.tabletop.poses import POSE, PoseFormula, driving_joints, pose_formula
+from metabench.families.tabletop.scene import Fixture, Loose
+
+JOINTS = 5
+"""The robot's: three for the hand, then two fingers. They come first in `qpos` and `ctrl`."""
+
+# A reading is the part of a simulation's state that observations and rewards are made from.
+POSES = slice(JOINTS, JOINTS + 2 * POSE)
+GOAL = slice(POSES.stop, POSES.stop + 3)
+READING_SIZE = GOAL.stop
+
+
+class Placed(NamedTuple):
+    """What starting some episodes gave."""
+
+    formula: PoseFormula
+    start_state: Floats
+
+
+class Station:
+    """Owns the physics of one family. Its rows are numbered from the first slot of its range."""
+
+    def __init__(self, family: Tabletop, size: int, threads: int) -> None:
+        self.family = family
+        self.physics = Physics(functools.partial(_model, family), size, threads)
+        self.reading_columns = self._reading_columns()
+        self.control_columns = self.physics.column("ctrl") + np.arange(JOINTS)
+
+    def start(self, rows: Ints, task: Params, draws: Draws | None, parameters: Params) -> Placed:
+        """Put the robot and every part in its place. `draws` is None unless `random_init`."""
+        family, physics, model = self.family, self.physics, self.physics.model
+        qpos = np.tile(model.qpos0, (len(rows), 1))
+        mocap = np.zeros((len(rows), model.nmocap, 3))
+        mocap[:, 0] = family.goal(task)
+        qpos[:, :3] = family.hand_start.quantile(_unit(draws, "hand", len(rows)))
+        qpos[:, 3:JOINTS] = robot.FINGER_TRAVEL
+
+        origins = []
+        for number, part in enumerate(family.scene.parts):
+            name = f"part{number}"
+            if isinstance(part, Loose):
+                origins.append(self._loose_start(part, name, task, draws))
+                qpos[:, self._address(number) + np.arange(3)] = origins[-1]
+            else:
+                origins.append(
+                    (task[part.at] if part.at else np.zeros((len(rows), 3))) + part.offset
+                )
+                mocap[:, model.body(name).mocapid[0]] = origins[-1]
+                self._start_joints(part, number, qpos, draws)
+        start_state = np.concatenate([qpos, mocap[:, 1:].reshape(len(rows), -1)], axis=1)
+
+        if parameters:
+            self._randomize(rows, parameters, qpos)
+        physics.reset(rows)
+        physics.bind("qpos")[rows] = qpos
+        physics.bind("ctrl")[rows] = qpos[:, :JOINTS]
+        physics.bind("mocap_pos")[rows] = mocap
+        return Placed(pose_formula(family.scene, origins, len(rows)), start_state)
+
+    def _loose_start(self, part: Loose, name: str, task: Params, draws: Draws | None) -> Floats:
+        place = task[part.at]
+        if draws is not None and part.jitter is None:
+            place = self.family.task_space[part.at].sample(draws, part.at)
+        elif draws is not None:
+            place = place + (2 * draws.uniform(name, (3,)) - 1) * np.asarray(part.jitter)
+        return place + np.asarray(part.offset)
+
+    def _start_joints(self, part: Fixture, number: int, qpos: Floats, draws: Draws | None) -> None:
+        for j, joint in enumerate(part.moving.joints if part.moving else ()):
+            column = self._address(number, j)
+            qpos[:, column] = joint.start
+            if draws is not None and joint.random_start:
+                qpos[:, column] = Uniform(*joint.random_start).sample(draws, f"part{number}/{j}")
+
+    def _randomize(self, rows: Ints, parameters: Params, qpos: Floats) -> None:
+        model = self.physics.model
+        factors = randomized_factors(parameters, model.body_rootid != model.body("hand").id)
+        if "scale" in parameters:
+            scale = parameters["scale"]
+            loose = model.body_dofnum == 6
+            by_body = np.where(loose, scale[:, None], 1.0)[:, :, None]
+            factors["geom_size"] = factors["geom_pos"] = by_body[:, model.geom_bodyid]
+            factors["body_inertia"] = factors.get("body_inertia", 1.0) * by_body**2
+            for number, part in enumerate(self.family.scene.parts):
+                if isinstance(part, Loose):  # It grows from its underside, not into its support.
+                    below = max(geom.half[2] - geom.at[2] for geom in part.geoms if geom.solid)
+                    qpos[:, self._address(number) + 2] += (scale - 1) * below
+        self.physics.scale(rows, factors)
+
+    def _address(self, part: int, joint: int = 0) -> int:
+        return int(self.physics.model.joint(f"part{part}/{joint}").qposadr[0])
+
+    def _reading_columns(self) -> Ints:
+        scene = self.family.scene
+        poses = np.zeros((2, POSE), int)
+        for pose, number in zip(poses, scene.observed, strict=False):
+            part = scene.parts[number]
+            if isinstance(part, Loose):
+                pose[:] = self._address(number) + np.arange(POSE)
+            elif part.moving:
+                pose[:] = self._address(number) + driving_joints(part)
+        in_qpos = np.concatenate([np.arange(JOINTS), poses.ravel()]) + self.physics.column("qpos")
+        return np.concatenate([in_qpos, self.physics.column("mocap_pos") + np.arange(3)])
+
+
+def _unit(draws: Draws | None, purpose: str, count: int) -> Floats:
+    return np.full((count, 3), 0.5) if draws is None else draws.uniform(purpose, (3,))
+
+
+def _model(family: Tabletop) -> Any:
+    return compile_scene(family.scene)
