@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from metabench.errors import ConfigError
+
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -16,11 +18,16 @@ def usable_cpus() -> int:
     return max(cpus, 1)
 
 
-def usable_memory() -> int:
-    """The bytes that this process could still allocate."""
-    import psutil
-
-    return min([int(psutil.virtual_memory().available), *_cgroup_numbers("memory.max")])
+def check_fits(size: int, what: str, remedy: str) -> None:
+    """Refuse `size` bytes at once, where the system would grant them and later kill the process."""
+    limits = _cgroup_numbers("memory.max")
+    if hasattr(os, "sysconf"):  # Windows has none, but there the allocation itself fails.
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    if limits and size > min(limits):
+        raise ConfigError(
+            f"{what} would need {size / 1e9:,.1f} GB, and this machine has "
+            f"{min(limits) / 1e9:,.1f} GB of memory. {remedy}"
+        )
 
 
 def _cgroup_numbers(name: str) -> list[int]:

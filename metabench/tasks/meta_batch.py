@@ -1,6 +1,8 @@
-"""Choosing a meta-batch from a task set."""
+"""Choosing meta-batches from a task set."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
@@ -8,25 +10,41 @@ from metabench.arrays import Ints
 from metabench.draws.keyed import derive
 
 
-def meta_batch(family_indices: Ints, count: int, key: int) -> list[int]:
-    """`count` positions in a set whose tasks belong to `family_indices`.
+class TaskStream:
+    """Deals positions in a set whose tasks belong to `family_indices`, like cards from a deck.
 
-    Families take turns in a random order, each giving a random task that it has not yet given. Once
-    the set is used up, a new round begins.
+    Within a meta-batch, families take turns, and no task repeats until the set is used up. Across
+    meta-batches, the families and tasks that have been dealt least go first.
     """
-    size = len(family_indices)
-    rounds = [
-        _one_round(family_indices, int(round_key))
-        for round_key in derive(key, np.arange(-(-count // size)))
-    ]
-    positions: list[int] = np.concatenate(rounds)[:count].tolist()
-    return positions
 
+    def __init__(self, family_indices: Ints, key: int) -> None:
+        self._families = family_indices
+        self._key = key
+        self._rounds = 0
+        self._uses = np.zeros(len(family_indices), np.int64)
 
-def _one_round(family_indices: Ints, key: int) -> Ints:
-    size = len(family_indices)
-    task_key, family_key = derive(key, np.arange(2))
-    by_family = np.lexsort((derive(task_key, np.arange(size)), family_indices))
-    families = family_indices[by_family]
-    turn = np.arange(size) - np.searchsorted(families, families)
-    return by_family[np.lexsort((derive(family_key, families), turn))]
+    def draw(self, count: int) -> list[int]:
+        """The next `count` positions."""
+        positions: list[int] = []
+        while len(positions) < count:
+            dealt = self._order()[: count - len(positions)]
+            self._uses[dealt] += 1
+            self._rounds += 1
+            positions += dealt.tolist()
+        return positions
+
+    def _order(self) -> Ints:
+        everyone = np.arange(len(self._families))
+        task_key, family_key = derive(derive(self._key, self._rounds), np.arange(2))
+        by_family = np.lexsort((derive(task_key, everyone), self._uses, self._families))
+        families = self._families[by_family]
+        turn = everyone - np.searchsorted(families, families)
+        family_uses = np.bincount(self._families, self._uses)[families]
+        return by_family[np.lexsort((derive(family_key, families), family_uses, turn))]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rounds": self._rounds, "uses": self._uses.tolist()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._uses = np.array(state["uses"], np.int64).reshape(self._uses.shape)
+        self._rounds = int(state["rounds"])

@@ -15,7 +15,7 @@ from metabench.arrays import Floats, Ints, group_by
 from metabench.draws.keyed import key_of
 from metabench.errors import ConfigError, ForeignTaskError
 from metabench.families.base import BaseFamily
-from metabench.tasks.meta_batch import meta_batch
+from metabench.tasks.meta_batch import TaskStream
 from metabench.tasks.task import Task, task_rows
 
 MAX_TASKS = 1_000_000
@@ -137,7 +137,9 @@ class TaskSet(Sequence[Task]):
         if not self:
             raise ConfigError(f"cannot sample from {self.describe()}: it is empty")
         key = key_of("sample", self.fingerprint, seed_or_entropy(seed))
-        return [self._tasks[position] for position in meta_batch(self.family_indices, count, key)]
+        return [
+            self._tasks[position] for position in TaskStream(self.family_indices, key).draw(count)
+        ]
 
     def position(self, task: Task) -> int:
         """Where `task` stands in the set. Any other task is a `ForeignTaskError`."""

@@ -1,0 +1,114 @@
+"""Curricula: lessons that change a randomized parameter's distribution as a learner improves."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from metabench import arguments
+from metabench.draws.distributions import Distribution, as_distribution
+from metabench.errors import ConfigError
+
+MEASURES = ("reward", "progress", "success")
+SMOOTHING = 0.25
+"""The weight of the previous measurement."""
+
+
+@dataclass(frozen=True)
+class CompletionCriteria:
+    """A lesson ends once it has had `min_lesson_length` episodes and `measure` exceeds `threshold`.
+
+    "reward" is the mean return, and "success" the success rate, of the lesson's last
+    `min_lesson_length` episodes or of the last collect, whichever has more. "progress" is the share
+    of the step budget that has been used, and is never smoothed.
+    """
+
+    measure: str = "reward"
+    threshold: float = 0.0
+    min_lesson_length: int = 0
+    signal_smoothing: bool = True
+
+    def __post_init__(self) -> None:
+        arguments.one_of("measure", self.measure, MEASURES)
+        arguments.integer("min_lesson_length", self.min_lesson_length, minimum=0)
+        arguments.flag("signal_smoothing", self.signal_smoothing)
+        if not isinstance(self.threshold, numbers.Real) or not math.isfinite(self.threshold):
+            raise ConfigError(f"threshold must be a finite number, got {self.threshold!r}")
+        if self.measure != "reward" and not 0 <= self.threshold <= 1:
+            raise ConfigError(
+                f"a threshold of {self.measure} must be between 0 and 1, got {self.threshold!r}"
+            )
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A named distribution, and when to leave it. `seed` selects another stream of its draws."""
+
+    name: str
+    value: Distribution
+    completion_criteria: CompletionCriteria | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        value = as_distribution(f"the value of the lesson {self.name!r}", self.value)
+        object.__setattr__(self, "value", value)
+
+
+@dataclass(frozen=True)
+class Curriculum:
+    """One parameter's lessons, in order. All but the last need completion criteria."""
+
+    lessons: Sequence[Lesson]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lessons", tuple(self.lessons))
+        if not self.lessons or not all(isinstance(lesson, Lesson) for lesson in self.lessons):
+            raise ConfigError(f"a curriculum needs one or more Lessons, got {self.lessons!r}")
+        for lesson in self.lessons[:-1]:
+            if lesson.completion_criteria is None:
+                raise ConfigError(
+                    f"the lesson {lesson.name!r} has no completion_criteria, so the lessons after "
+                    "it could never begin"
+                )
+
+    @property
+    def measures(self) -> set[str]:
+        """The measures that can end one of the lessons."""
+        criteria = (lesson.completion_criteria for lesson in self.lessons[:-1])
+        return {each.measure for each in criteria if each}
+
+
+@dataclass
+class Standing:
+    """How far a learner has come in one curriculum."""
+
+    lesson: int = 0
+    episodes: int = 0
+    recent: list[float] = field(default_factory=list)
+    smoothed: float | None = None
+
+    def after(self, curriculum: Curriculum, measured: dict[str, list[float]]) -> Standing:
+        """The standing after a collect that gave each measure these values, one per episode."""
+        criteria = curriculum.lessons[self.lesson].completion_criteria
+        if criteria is None or self.lesson == len(curriculum.lessons) - 1:
+            return self
+        values = measured[criteria.measure]
+        episodes = self.episodes + len(values)
+        recent = (self.recent + values)[-max(criteria.min_lesson_length, len(values)) :]
+        if episodes < criteria.min_lesson_length:
+            return Standing(self.lesson, episodes, recent)
+        if criteria.measure == "progress":
+            measure = values[-1]
+        else:
+            measure = math.fsum(recent) / len(recent)
+            if criteria.signal_smoothing and self.smoothed is not None:
+                measure = SMOOTHING * self.smoothed + (1 - SMOOTHING) * measure
+        if measure > criteria.threshold:
+            return Standing(self.lesson + 1)
+        return Standing(self.lesson, episodes, recent, measure)
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,1 @@
+"""The episode loop over a batch of slots, written once for environments, samplers and workers."""

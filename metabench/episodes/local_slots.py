@@ -1,0 +1,152 @@
+"""Slots that are simulated in this process."""
+
+from __future__ import annotations
+
+import collections
+import math
+
+import numpy as np
+
+from metabench.arrays import ALL, Array, Floats, Ints, Rows, group_by, row_numbers
+from metabench.draws.keyed import Draws, hash_rows
+from metabench.episodes.randomization import Varied
+from metabench.episodes.slots import Slots, Starts
+from metabench.errors import ConfigError, SimulationError
+from metabench.families.base import BaseFamily, Diverged, Settings, Simulator, View
+from metabench.tasks.task_set import TaskSet
+
+
+class LocalSlots(Slots):
+    """Drives the simulators, and adds what all families share: time limits, hidden goals, noise,
+    randomized parameters, and each slot's own account of its task."""
+
+    def __init__(
+        self, tasks: TaskSet, size: int, parameters: tuple[str, ...], threads: int, first: int = 0
+    ) -> None:
+        super().__init__(tasks, size, parameters, first)
+        keys = [family.simulator_key for family in tasks.definitions]
+        sharing = collections.Counter(keys)
+        # Simulators take turns, but an idle thread pool spins for a while, so they split the threads.
+        share = max(threads // len(sharing), 1)
+        self._leaders = [tasks.definitions[keys.index(key)] for key in sharing]
+        self.simulators: list[Simulator] = [
+            family.simulator(
+                Settings(size, count, share, tasks.horizon, tasks.random_init, tasks.goal_visible)
+            )
+            for family, count in zip(self._leaders, sharing.values(), strict=True)
+        ]
+        self._simulator_of_family = [list(sharing).index(key) for key in keys]
+        self._simulator_of_slot = np.zeros(size, np.intp)
+        self._keys = np.zeros(size, np.uint64)
+
+    def reset(self, starts: Starts) -> None:
+        frame, tasks = self.frame, self.tasks
+        frame.packed[starts.slots] = 0
+        self._keys[starts.slots] = starts.keys
+        for number, within in group_by(tasks.family_indices[starts.task_indices]):
+            family, slots = tasks.definitions[number], starts.slots[within]
+            indices, draws = starts.task_indices[within], Draws(starts.keys[within])
+            drawn = {varied.name: _draw(varied, family, draws) for varied in starts.varied}
+            for name, values in drawn.items():
+                frame.parameters[slots, self.parameters.index(name)] = values
+            frame.task_index[slots] = indices
+            frame.task_id[slots] = tasks.ids[indices]
+            self._simulator_of_slot[slots] = which = self._simulator_of_family[number]
+            simulator = self.simulators[which]
+            start = simulator.start(family, slots, tasks.params_at(indices), draws, drawn)
+            frame.start_id[slots] = hash_rows(start)
+            self._report(which, slots)
+
+    def step(self, slots: Rows, actions: Array) -> None:
+        if len(self.simulators) == 1:
+            self._step(0, slots, actions)
+            return
+        numbers = row_numbers(slots, self.size)
+        for which, within in group_by(self._simulator_of_slot[slots]):
+            self._step(which, ALL if len(within) == self.size else numbers[within], actions[within])
+
+    def _step(self, which: int, slots: Rows, actions: Array) -> None:
+        frame = self.frame
+        step = frame.step[slots] + 1
+        draws = Draws(self._keys[slots], step)
+        if "action_noise" in self.parameters:
+            space = self._leaders[which].action_space
+            actions = self._noisy(actions, "action_noise", slots, draws, space)
+        try:
+            outcome = self.simulators[which].step(slots, actions, draws)
+        except Diverged as error:
+            raise self._diverged(error.slots, error.reason) from None
+        frame.step[slots] = step
+        frame.reward[slots] = outcome.reward
+        frame.earned[slots] += outcome.reward
+        frame.success[slots] = outcome.success
+        frame.terminated[slots] = outcome.terminated
+        frame.truncated[slots] = (step >= self.tasks.horizon) | outcome.truncated
+        self._report(which, slots)
+
+    def _report(self, which: int, slots: Rows) -> None:
+        frame, simulator, family = self.frame, self.simulators[which], self._leaders[which]
+        obs, goal = simulator.observe(slots), simulator.goal(slots)
+        if obs.shape != (len(goal), *frame.obs.shape[1:]):
+            raise ConfigError(
+                f"{family.name} gave observations shaped {obs.shape} for {len(goal)} slots, but its "
+                f"observation space has the shape {family.observation_space.shape}"
+            )
+        place = family.observation_parts.get("goal")
+        if "observation_noise" in self.parameters:
+            draws = Draws(self._keys[slots], frame.step[slots])
+            exact = obs
+            obs = self._noisy(obs, "observation_noise", slots, draws, family.observation_space)
+            if place:
+                obs[:, place] = exact[:, place]
+        frame.obs[slots] = obs
+        if place and not self.tasks.goal_visible:
+            frame.obs[slots, place] = 0
+        frame.goal[slots, : goal.shape[1]] = goal
+        self._check_finite(slots)
+
+    def _noisy(self, values: Array, name: str, slots: Rows, draws: Draws, space: object) -> Array:
+        deviation = self.frame.parameters[slots, self.parameters.index(name)]
+        if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
+            random = space.start + draws.integers(name, space.n)  # type: ignore[attr-defined]
+            return np.where(draws.uniform(f"{name}/whether") < deviation, random, values)
+        noise = (draws.normal(name, values.shape[1:]).T * deviation).T
+        noisy = np.minimum(np.maximum(values + noise, space.low), space.high)  # type: ignore[attr-defined]
+        return np.asarray(noisy, values.dtype)
+
+    def _check_finite(self, slots: Rows) -> None:
+        rewards, obs = self.frame.reward[slots], self.frame.obs[slots]
+        numbers = obs if obs.dtype.kind == "f" else rewards
+        if math.isnan(numbers.max()) or not math.isfinite(np.abs(rewards).max()):
+            broken = np.isnan(numbers).reshape(len(obs), -1).any(axis=1) | ~np.isfinite(rewards)
+            culprits = row_numbers(slots, self.size)[broken]
+            raise self._diverged(culprits, "its observation or reward is not a number")
+
+    def _diverged(self, slots: Ints, reason: str) -> SimulationError:
+        slot = int(slots[0])
+        task = self.tasks[int(self.frame.task_index[slot])]
+        values = dict(zip(self.parameters, self.frame.parameters[slot].tolist(), strict=True))
+        randomized = f" with the randomized parameters {values}" if values else ""
+        others = f" So did {len(slots) - 1} other slots." if len(slots) > 1 else ""
+        return SimulationError(
+            f"the simulation of slot {self.first + slot} diverged ({reason}) on task {task.id}, "
+            f"{task!r}{randomized}.{others} The episode is void: reset before stepping again."
+        )
+
+    def render(self, slot: int, view: View) -> Array:
+        return self.simulators[self._simulator_of_slot[slot]].render(slot, view)
+
+    def close(self) -> None:
+        for simulator in self.simulators:
+            simulator.close()
+        self.simulators = []
+
+
+def _draw(varied: Varied, family: BaseFamily, draws: Draws) -> Floats:
+    values = np.asarray(varied.distribution.sample(draws, varied.purpose), float)
+    if values.shape != (len(draws),) or not np.isfinite(values).all():
+        raise ConfigError(
+            f"{varied.distribution!r} must draw one finite {varied.name!r} for each slot, got {values}"
+        )
+    allowed = family.parameters[varied.name]
+    return values.clip(allowed.low, allowed.high)

@@ -1,0 +1,144 @@
+"""Calling users' policies, in both forms, and checking what they return."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from metabench.arrays import Array, Bools
+from metabench.episodes.spaces import ActionRules, for_user
+from metabench.errors import ActionError, ConfigError
+
+Policy: TypeAlias = Callable[[Any, np.random.Generator], Any]
+"""`policy(obs, rng)` returns actions, or `(actions, extras)` with a dict of arrays."""
+
+Extras: TypeAlias = dict[str, Array]
+
+
+class Actor:
+    """Asks policies for the actions of all slots. Each policy serves an equal, consecutive share.
+
+    Args:
+        keys: one for each policy's `rng`.
+        leading: the leading axes that one policy sees its share in.
+    """
+
+    def __init__(
+        self,
+        policies: Sequence[Policy],
+        keys: Sequence[int],
+        leading: tuple[int, ...],
+        rules: ActionRules,
+    ) -> None:
+        self._policies = [
+            (policy, np.random.default_rng(key)) for policy, key in zip(policies, keys, strict=True)
+        ]
+        self._leading = leading
+        self._rules = rules
+        # Floats, so that a discrete action such as 1.5 is still there to be refused.
+        dtype = rules.dtype if rules.dtype.kind == "f" else float
+        self._actions = np.zeros((len(policies), *leading, *rules.shape), dtype)
+        self._extras: Extras | None = None
+        for policy in policies:
+            if callable(reset := getattr(policy, "reset", None)):
+                reset()
+
+    def __call__(self, obs: Array, wanted: Bools | None) -> tuple[Array, Extras]:
+        """Actions and extras `(slots, ...)`, valid until the next call. `wanted` may spare some."""
+        count, leading = len(self._policies), self._leading
+        shares = obs.copy().reshape(count, *leading, *obs.shape[1:])
+        asked = range(count) if wanted is None else np.flatnonzero(wanted.reshape(count, -1).any(1))
+        for number in asked:
+            policy, rng = self._policies[number]
+            answer, extras = policy(for_user(shares[number]), rng), {}
+            if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping):
+                answer, extras = answer
+            self._actions[number] = self._rules.convert(answer, leading, "the policy's actions")
+            if extras or self._extras != {}:
+                self._keep(number, extras)
+        rows, inner = len(obs), 1 + len(leading)
+        extras = {k: v.reshape(rows, *v.shape[inner:]) for k, v in (self._extras or {}).items()}
+        return self._actions.reshape(rows, *self._rules.shape), extras
+
+    def _keep(self, number: int, given: Mapping[str, Any]) -> None:
+        extras = {name: np.asarray(values) for name, values in given.items()}
+        if self._extras is None:
+            self._extras = {name: self._room(name, values) for name, values in extras.items()}
+        kept = {name: (values.shape[1:], values.dtype) for name, values in self._extras.items()}
+        check_same_extras(kept, {name: (v.shape, v.dtype) for name, v in extras.items()})
+        for name, values in extras.items():
+            self._extras[name][number] = values
+
+    def _room(self, name: object, values: Array) -> Array:
+        leading = self._leading
+        if not isinstance(name, str) or values.dtype.kind not in "fiub":
+            raise ActionError(
+                f"the policy's extra {name!r} must be numbers with a string for a name"
+            )
+        if values.shape[: len(leading)] != leading:
+            raise ActionError(
+                f"the policy's extra {name!r} must have a shape that begins with {leading}, "
+                f"like its actions, got {values.shape}"
+            )
+        return np.zeros((len(self._policies), *values.shape), values.dtype)
+
+
+def check_same_extras(first: Mapping[str, Any], other: Mapping[str, Any]) -> None:
+    """Refuse extras whose names, shapes or types differ, since they are stored side by side."""
+    if first != other:
+        raise ActionError(
+            "policies must return extras of the same names, shapes and types at every step and for "
+            f"every task, but returned {dict(first)} and then {dict(other)}"
+        )
+
+
+@dataclass(frozen=True)
+class PackedPolicy:
+    """A snapshot of a policy. Every `unpack` gives a copy of its own."""
+
+    data: bytes
+    classes: tuple[type, ...] = ()
+
+    def unpack(self) -> Policy:
+        classes = self.classes
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: Any) -> type:
+                return classes[int(number)]
+
+        policy: Policy = Unpickler(io.BytesIO(self.data)).load()
+        return policy
+
+
+def pack(policy: Policy, name: str, travels: bool) -> PackedPolicy:
+    """Snapshot a policy with cloudpickle.
+
+    A copy that stays in this process shares its classes with the original. Unpickling a script's
+    class beside itself would cut its methods off from the script's globals.
+    """
+    import cloudpickle
+
+    classes: list[type] = []
+
+    class Sharing(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: object) -> int | None:
+            if not isinstance(value, type):
+                return None
+            classes.append(value)
+            return len(classes) - 1
+
+    file = io.BytesIO()
+    try:
+        (cloudpickle.Pickler if travels else Sharing)(file).dump(policy)
+    except Exception as error:
+        raise ConfigError(
+            f"{name} cannot be pickled ({type(error).__name__}: {error}). Remove what cannot be "
+            "copied from it, or pass one policy for the whole meta-batch to collect(), which runs "
+            "it in this process as it is."
+        ) from error
+    return PackedPolicy(file.getvalue(), tuple(classes))

@@ -1,0 +1,17 @@
+"""Wrappers for `mb.make`, `mb.make_vec` and `mb.Sampler`, passed as `wrappers=[...]`.
+
+Each can also be given by name: "one_hot", "rl2", "normalize_observation", "normalize_reward" and
+"end_on_success". They apply in the order given.
+"""
+
+from metabench.wrappers.endings import EndOnSuccess
+from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
+from metabench.wrappers.observations import OneHotFamily, RL2Observation
+
+__all__ = [
+    "EndOnSuccess",
+    "NormalizeObservation",
+    "NormalizeReward",
+    "OneHotFamily",
+    "RL2Observation",
+]

@@ -1,0 +1,58 @@
+"""Reading a `wrappers=` argument."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from metabench import arguments
+from metabench.episodes.wrapper import Wrapper
+from metabench.errors import ConfigError
+from metabench.wrappers.endings import EndOnSuccess
+from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
+from metabench.wrappers.observations import OneHotFamily, RL2Observation
+
+WrapperLike: TypeAlias = Wrapper | type[Wrapper] | str | Mapping[str, Mapping[str, Any] | None]
+"""A wrapper, its class, its name, or `{name: options}`."""
+
+WRAPPERS: Mapping[str, type[Wrapper]] = {
+    "one_hot": OneHotFamily,
+    "rl2": RL2Observation,
+    "normalize_observation": NormalizeObservation,
+    "normalize_reward": NormalizeReward,
+    "end_on_success": EndOnSuccess,
+}
+
+
+def as_wrappers(wrappers: Sequence[WrapperLike] | None) -> tuple[Wrapper, ...]:
+    """The wrappers that a list stands for."""
+    if wrappers is not None and not isinstance(wrappers, list | tuple):
+        raise ConfigError(f"wrappers must be a list, such as ['rl2'], got {wrappers!r}")
+    return tuple(_as_wrapper(each) for each in wrappers or ())
+
+
+def _as_wrapper(given: object) -> Wrapper:
+    if isinstance(given, Wrapper):
+        return given
+    if isinstance(given, type) and issubclass(given, Wrapper):
+        return given()
+    if isinstance(given, str):
+        given = {given: None}
+    if not isinstance(given, Mapping) or len(given) != 1:
+        raise ConfigError(
+            f"{given!r} is not one of mb.wrappers, or the name of one ({arguments.quoted(WRAPPERS)}). "
+            "Gymnasium's own wrappers go around the environment instead."
+        )
+    ((name, options),) = given.items()
+    if name not in WRAPPERS:
+        raise ConfigError(
+            f"unknown wrapper {name!r}.{arguments.did_you_mean(name, WRAPPERS)} "
+            f"The wrappers are {arguments.quoted(WRAPPERS)}."
+        )
+    known = inspect.signature(WRAPPERS[name]).parameters
+    if not isinstance(options, Mapping | None) or not set(options or ()) <= set(known):
+        raise ConfigError(
+            f"the wrapper {name!r} takes the options: {', '.join(known) or 'none'}; got {options!r}"
+        )
+    return WRAPPERS[name](**(options or {}))

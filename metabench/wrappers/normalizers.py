@@ -1,0 +1,159 @@
+"""Wrappers that rescale by running statistics."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from metabench import arguments, files
+from metabench.arrays import Floats
+from metabench.episodes.wrapper import Memory, Transition, Wrapper
+from metabench.errors import ConfigError, FormatError
+from metabench.tasks.task_set import TaskSet
+from metabench.wrappers.observations import flat_box
+
+FORMAT = 1
+_KIND = "normalizer file"
+_EPSILON = 1e-8
+
+
+class _Normalizer(Wrapper):
+    """Keeps a running mean and variance.
+
+    Each slot tallies its own values, and the tallies are merged in slot order: after every step in
+    an environment, after every collect in a Sampler. So workers never change the result.
+    """
+
+    def __init__(self, clip: float, frozen: bool) -> None:
+        self.clip = arguments.positive("clip", clip)
+        self.frozen = arguments.flag("frozen", frozen)
+        self.count = 0.0
+        self.mean: Floats = np.zeros(())
+        self.variance: Floats = np.ones(())
+
+    def _tally(self, values: Floats, memory: Memory, online: bool) -> None:
+        if self.frozen:
+            return
+        offsets = values - self.mean  # Sums of offsets keep their precision far from zero.
+        memory["count"] += 1
+        memory["sum"] += offsets
+        memory["squares"] += offsets * offsets
+        if online:
+            self.learn(memory)
+
+    def learn(self, memory: Memory) -> None:
+        added = float(memory["count"].sum())
+        if added and not self.frozen:
+            total = self.count + added
+            shift = memory["sum"].sum(axis=0) / total
+            squares = self.variance * self.count + memory["squares"].sum(axis=0)
+            self.variance = np.maximum(squares / total - shift * shift, 0.0)
+            self.mean, self.count = self.mean + shift, total
+        for name in ("count", "sum", "squares"):
+            memory[name][:] = 0
+
+    def _scaled(self, values: Floats) -> Floats:
+        return np.asarray((values / np.sqrt(self.variance + _EPSILON)).clip(-self.clip, self.clip))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The statistics, as plain data."""
+        return {
+            "format": FORMAT,
+            "wrapper": type(self).__name__,
+            "count": self.count,
+            "mean": self.mean.tolist(),
+            "variance": self.variance.tolist(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take over the statistics that `state_dict` returned."""
+        files.check_format(state, "the state", _KIND, FORMAT)
+        if state.get("wrapper") != type(self).__name__:
+            raise FormatError(
+                f"these statistics are those of {state.get('wrapper')}, not {type(self).__name__}"
+            )
+        try:
+            count = float(state["count"])
+            mean, variance = np.array([state["mean"], state["variance"]], float)
+        except (KeyError, TypeError, ValueError) as error:
+            raise FormatError(f"the normalizer's statistics are damaged: {error!r}") from None
+        if not (count >= 0 and np.isfinite([mean, variance]).all() and np.all(variance >= 0)):
+            raise FormatError("the normalizer's statistics are damaged: they are negative or NaN")
+        self.count, self.mean, self.variance = count, np.asarray(mean), np.asarray(variance)
+
+    def save(self, path: files.PathLike) -> None:
+        """Write the statistics as JSON."""
+        files.write_text(path, json.dumps(self.state_dict()) + "\n")
+
+    def load(self, path: files.PathLike) -> None:
+        """Take over the statistics that `save` wrote."""
+        self.load_state_dict(files.read_document(path, _KIND, FORMAT))
+
+
+class NormalizeObservation(_Normalizer):
+    """Standardises each component of the observation.
+
+    Args:
+        clip: the bound on the results.
+        frozen: whether the statistics stay as they are. This is an attribute too.
+
+    Attributes:
+        mean, variance: `(obs_dim,)`, once anything has been seen.
+    """
+
+    def __init__(self, clip: float = 10.0, frozen: bool = False) -> None:
+        super().__init__(clip, frozen)
+
+    def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
+        shape = flat_box(space, self).shape
+        if self.mean.shape not in ((), shape):
+            raise ConfigError(
+                f"NormalizeObservation holds statistics of shape {self.mean.shape}, but these "
+                f"observations have the shape {shape}"
+            )
+        return spaces.Box(-self.clip, self.clip, shape)
+
+    def memory(self, space: Space[Any], tasks: TaskSet) -> dict[str, tuple[int, ...]]:
+        shape = flat_box(space, self).shape
+        return {"count": (), "sum": shape, "squares": shape}
+
+    def apply(self, transition: Transition, memory: Memory) -> None:
+        obs = transition.obs.astype(float)
+        self._tally(obs, memory, transition.online)
+        transition.obs = self._scaled(obs - self.mean).astype(np.float32)
+
+    def __repr__(self) -> str:
+        return f"NormalizeObservation(clip={self.clip})"
+
+
+class NormalizeReward(_Normalizer):
+    """Divides rewards by the deviation of the discounted return. `Rollouts.returns` stay raw.
+
+    Args:
+        gamma: the discount; 0 gives the deviation of single rewards.
+        clip: the bound on the results.
+        frozen: whether the statistics stay as they are. This is an attribute too.
+    """
+
+    def __init__(self, gamma: float = 0.99, clip: float = 10.0, frozen: bool = False) -> None:
+        super().__init__(clip, frozen)
+        if not isinstance(gamma, int | float) or not 0 <= gamma <= 1:
+            raise ConfigError(f"gamma must be a number from 0 to 1, got {gamma!r}")
+        self.gamma = float(gamma)
+
+    def memory(self, space: Space[Any], tasks: TaskSet) -> dict[str, tuple[int, ...]]:
+        return {"count": (), "sum": (), "squares": (), "return": ()}
+
+    def apply(self, transition: Transition, memory: Memory) -> None:
+        if transition.actions is None:
+            memory["return"][:] = 0
+            return
+        memory["return"][:] = self.gamma * memory["return"] + transition.reward
+        self._tally(memory["return"], memory, transition.online)
+        transition.reward = self._scaled(transition.reward)
+
+    def __repr__(self) -> str:
+        return f"NormalizeReward(gamma={self.gamma}, clip={self.clip})"
