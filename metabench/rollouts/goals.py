@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 FLOAT32_ROUNDING = 2.0**-23
@@ -59,8 +59,8 @@ class GoalIndex:
     def __init__(self, exact: Iterable[Iterable[float]] = ()) -> None:
         # One shelf per power of two of the reach, so a coarse goal does not slow the fine ones.
         self._shelves: dict[int, list[tuple[float, Goal]]] = {}
-        for values in exact:
-            goal = Goal(tuple(values))
+        for values in set(map(tuple, exact)):
+            goal = Goal(values)
             place, reach = _projected(goal)
             self._shelf(reach).append((place, goal))
         for shelf in self._shelves.values():
@@ -69,8 +69,9 @@ class GoalIndex:
     def __len__(self) -> int:
         return sum(map(len, self._shelves.values()))
 
-    def __contains__(self, goal: Goal) -> bool:
-        return next(self._matches(goal), None) is not None
+    def count(self, goal: Goal, most: int) -> int:
+        """How many of the goals match `goal`, up to `most`."""
+        return len(list(islice(self._matches(goal), most)))
 
     def add(self, goal: Goal) -> bool:
         """Hold `goal` if it is new, or in place of a coarser reading. Says whether it did."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypeAlias
 
-from metabench.draws.keyed import ID_BITS
 from metabench.rollouts.goals import Goal, GoalIndex
 from metabench.rollouts.reference import Reference
 
@@ -47,11 +46,6 @@ class Sighting(NamedTuple):
         return cls(task, goal and Goal(tuple(goal[0]), tuple(goal[1])), start)
 
 
-def looks_like_id(number: int) -> bool:
-    """Whether a number from a log is the size of a task's hash, and not an index or a label."""
-    return 2**32 <= number < 2**ID_BITS
-
-
 class Ledger:
     """Checks `budget`, `membership`, `goal` and `start`, and keeps the verdicts on all rules.
 
@@ -61,6 +55,8 @@ class Ledger:
         breaches: the first breach of each rule.
         checked: the rules that some data was tested against.
         outsiders: for each task outside the set, whether it is of the other split.
+        lookups: how often membership had to be decided by the goal.
+        first_excess: where the first task beyond the budget was seen.
     """
 
     def __init__(self, reference: Reference | None, limit: int | None) -> None:
@@ -70,7 +66,8 @@ class Ledger:
         self.breaches: dict[str, str] = {}
         self.checked: set[str] = set()
         self.outsiders: dict[Name, bool] = {}
-        self.by_goal = False
+        self.lookups = 0
+        self._vague_lookups = 0
         self.first_excess: str | None = None
         self._tasks: set[Name] = set()
         self._goals: dict[Name, tuple[Goal, str]] = {}
@@ -84,6 +81,11 @@ class Ledger:
     def lower_bound(self) -> bool:
         """Whether some tasks were known by their goals alone."""
         return bool(self._nameless)
+
+    @property
+    def too_coarse(self) -> bool:
+        """Whether goals so often fit several of the set's that any goal would fit one."""
+        return self._vague_lookups > self.lookups / 2
 
     def count(self) -> int:
         """The number of distinct tasks."""
@@ -194,9 +196,11 @@ class Ledger:
 
     def _look_up(self, key: Name | None, subject: str, goal: Goal, where: str) -> None:
         assert self.reference
-        self.by_goal = True
+        matches = self.reference.goals_like(goal)
+        self.lookups += 1
+        self._vague_lookups += matches > 1
         self.checked.add("membership")
-        if not self.reference.has_goal(goal) and key is not None:
+        if not matches and key is not None:
             self._outsider(key, subject, self.reference.other_has_goal(goal), where)
 
     def _outsider(self, key: Name, subject: str, of_other_split: bool, where: str) -> None:

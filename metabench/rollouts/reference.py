@@ -29,19 +29,23 @@ class Reference:
         place = ids.searchsorted(task_id)
         return self.tasks[int(order[place])] if ids[place] == task_id else None
 
-    def has_goal(self, goal: Goal) -> bool:
-        """Whether a task of the set has this goal."""
+    def knows(self, task_id: int) -> bool:
+        """Whether a task of either split has this id."""
+        return task_id in self.tasks.other_ids or self.find(task_id) is not None
+
+    def goals_like(self, goal: Goal) -> int:
+        """How many of the set's goals this could be: 0, 1, or 2 for several."""
         size = min((family.goal_size for family in self.tasks.definitions), default=0)
         if len(goal.values) < size:
             raise ConfigError(
                 f"the goal {goal} has {len(goal.values)} of the {size} numbers that goals have in "
                 f"{self.tasks.describe()}. Check the task set, and name all the goal's columns."
             )
-        return goal in self._goals
+        return self._goals.count(goal, most=2)
 
     def other_has_goal(self, goal: Goal) -> bool:
         """Whether a task of the other split is known to have this goal."""
-        return goal in self._other_goals
+        return bool(self._other_goals.count(goal, most=1))
 
     @functools.cached_property
     def apart(self) -> bool:

@@ -77,7 +77,7 @@ def check_arrays(
         ledger.see(sighting, where)
 
 
-def wrong_task(sent: int, reported: object, where: str) -> str:
+def wrong_task(sent: object, reported: object, where: str) -> str:
     """The message for a breach of `assignment`."""
     return f"task {sent} was sent, but task {reported} was reported at {where}"
 

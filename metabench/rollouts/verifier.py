@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,14 @@ import numpy as np
 from metabench import arguments
 from metabench.errors import ConfigError, FormatError
 from metabench.files import PathLike, check_format
-from metabench.rollouts.archive import Archive
+from metabench.rollouts.archive import HEADER, Archive
 from metabench.rollouts.infos import InfoStream, randomized_in
 from metabench.rollouts.ledger import Ledger, Sighting
+from metabench.rollouts.logs.arrays import array_rows
+from metabench.rollouts.logs.checking import LogCheck
+from metabench.rollouts.logs.columns import Chosen
+from metabench.rollouts.logs.opening import is_zip, text_rows
+from metabench.rollouts.logs.tables import Row
 from metabench.rollouts.npz import open_npz
 from metabench.rollouts.reference import as_reference
 from metabench.rollouts.report import BROKEN, NOT_CHECKED, PASSED, RULES, Report
@@ -169,11 +175,25 @@ class Verifier:
         check_arrays(self._ledger, sent, valid, columns, f"batch {self._batches}")
         self._batches += 1
 
-    def _check_file(
-        self, path: PathLike, task_column: str | None, goal_column: str | Sequence[str] | None
-    ) -> None:
+    def _check_file(self, path: PathLike, chosen: Chosen) -> None:
+        if not is_zip(path):
+            with contextlib.closing(text_rows(path, chosen)) as rows:
+                self._check_log(rows, path)
+            return
         with open_npz(path) as npz:
-            self._check_archive(Archive(npz), path)
+            if HEADER not in npz.names:
+                self._check_log(array_rows(npz, chosen), path)
+            elif any(chosen):
+                raise ConfigError(f"{path} holds rollouts, so there are no columns to choose")
+            else:
+                self._check_archive(Archive(npz), path)
+
+    def _check_log(self, rows: Iterator[Row], path: PathLike) -> None:
+        log = LogCheck(self._ledger, f"{path}", self._fixed_start({}))
+        log.run(rows)
+        self._notes.update(dict.fromkeys(log.notes))
+        if log.episodes.doubt:
+            self._excuses["episode"] = log.episodes.doubt
 
     def _check_archive(self, archive: Archive, path: PathLike) -> None:
         stored = archive.fields["env_info"]
@@ -229,6 +249,8 @@ class Verifier:
 
     def _verdicts(self) -> tuple[dict[str, str], set[str]]:
         breaches, checked = dict(self._ledger.breaches), set(self._ledger.checked)
+        if self._ledger.too_coarse:
+            checked.discard("membership")
         if self._infos.followed and not self._infos.mixed:
             checked.add("episode")
             if self._infos.change:
@@ -241,7 +263,7 @@ class Verifier:
             return f"{least}{count} seen, {self._ledger.limit} allowed"
         if rule == "membership" and self._reference:
             tasks, other = self._reference.tasks, self._reference.other_split
-            if self._ledger.by_goal:
+            if self._ledger.lookups:
                 return f"every goal, at its printed precision, is in {tasks.describe()}"
             apart = other and self._reference.apart
             return f"every task is in {tasks.describe()}{f'; no {other} task' if apart else ''}"
@@ -252,6 +274,8 @@ class Verifier:
             return "the data has no task id and no goal"
         if rule == "episode" and self._infos.mixed:
             return "one slot's infos come from several environments: pass a list for each step"
+        if rule == "membership" and self._ledger.too_coarse:
+            return "the goals are printed too coarsely to tell the set's tasks from others"
         lacks = {
             "budget": "needs the task set or a maximum number of tasks",
             "membership": "needs goals, because the data's task ids are not metabench's"
@@ -272,7 +296,7 @@ class _Evidence:
     facts: list[tuple[Sighting, str]]
     count: int
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[tuple[Sighting, str]]:
         return iter(self.facts[: self.count])
 
 
@@ -299,11 +323,12 @@ def verify(
         goal_column: a log's column of goals, the prefix of its goal columns, or all their names.
     """
     verifier = Verifier(tasks, max_tasks=max_tasks)
+    chosen = Chosen(task_column, goal_column).check()
     single = isinstance(data, str | bytes | Mapping | Rollouts) or not isinstance(data, Iterable)
     for part in [data] if single else data:
         if isinstance(part, str | os.PathLike):
-            verifier._check_file(part, task_column, goal_column)
-        elif task_column is not None or goal_column is not None:
+            verifier._check_file(part, chosen)
+        elif any(chosen):
             raise ConfigError("task_column and goal_column name the columns of a log file")
         else:
             verifier.update(part)
