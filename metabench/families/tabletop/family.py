@@ -15,7 +15,7 @@ from metabench.families.physics import PHYSICS_PARAMETERS
 from metabench.families.tabletop import look, robot
 from metabench.families.tabletop.rewards import distance
 from metabench.families.tabletop.scene import Scene, region
-from metabench.families.tabletop.state import FRAME, OBSERVATION_PARTS, Seen, State
+from metabench.families.tabletop.state import FRAME, OBSERVATION_PARTS, Fit, Seen, State
 
 EXTENT = 3.0  # m; a pinched object can fly off, and is then observed at this bound
 
@@ -34,6 +34,7 @@ class Tabletop(BaseFamily):
 
     scene: Scene
     tolerance: float = 0.05  # m
+    fit: Fit = Fit()
     hand_start: Uniform = region(x=(-0.05, 0.05), y=(0.55, 0.65), z=(0.17, 0.23))
     """The hand starts in the middle of this region or, under `random_init`, anywhere in it."""
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -23,6 +26,8 @@ class Geom:
     axis: Axis = "z"
     """The long axis of a cylinder or capsule."""
     solid: bool = True
+    slant: Vector | None = None
+    """A direction that replaces `axis`."""
 
 
 def box(half: Vector, at: Vector = ORIGIN, material: str | None = "wood") -> Geom:
@@ -60,3 +65,39 @@ def capsule(
 def decor(*geoms: Geom) -> tuple[Geom, ...]:
     """Shapes that are only drawn. The simulated model leaves them out, so they cost nothing."""
     return tuple(replace(geom, solid=False) for geom in geoms)
+
+
+def wire(points: Sequence[Vector], radius: float, material: str = "steel") -> tuple[Geom, ...]:
+    """A bent rod through `points`. It is only drawn."""
+    return tuple(
+        replace(
+            capsule(radius, math.dist(a, b) / 2 + radius, material=material),
+            at=((a[0] + b[0]) / 2, (a[1] + b[1]) / 2, (a[2] + b[2]) / 2),
+            slant=(b[0] - a[0], b[1] - a[1], b[2] - a[2]),
+            solid=False,
+        )
+        for a, b in itertools.pairwise(points)
+    )
+
+
+def circle(radius: float, at: Vector, sides: int = 16) -> list[Vector]:
+    """The points of a level circle around `at`, the last one being the first again."""
+    angles = [2 * math.pi * i / sides for i in range(sides + 1)]
+    return [(at[0] + radius * math.cos(a), at[1] + radius * math.sin(a), at[2]) for a in angles]
+
+
+def frame(
+    hole: tuple[float, float],
+    thickness: float,
+    half_length: float,
+    at: Vector = ORIGIN,
+    material: str | None = "wood",
+) -> tuple[Geom, ...]:
+    """Four boxes around an upright hole, whose half extents along x and y are `hole`."""
+    (x, y), t = hole, thickness / 2
+    sides = [((x + thickness, t), (0.0, sign * (y + t))) for sign in (-1, 1)]
+    sides += [((t, y), (sign * (x + t), 0.0)) for sign in (-1, 1)]
+    return tuple(
+        box((*half, half_length), (at[0] + dx, at[1] + dy, at[2]), material)
+        for half, (dx, dy) in sides
+    )

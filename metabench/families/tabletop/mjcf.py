@@ -116,7 +116,7 @@ class _Writer:
         )
 
     def loose(self, name: str, part: Loose) -> str:
-        joint = _tag("freejoint", name=f"{name}/0")
+        joint = _tag("joint", name=f"{name}/0", type="free", damping=part.rolling_drag)
         inertial = _inertial(part.mass, part.geoms)
         return _tag("body", inertial, joint, self.geoms(part.geoms, "loose"), name=name)
 
@@ -141,9 +141,8 @@ def _geom(geom: Geom, **attributes: object) -> str:
         along = "xyz".index(geom.axis)
         radius = geom.half[along - 1]
         size = (radius, geom.half[along] - (radius if geom.shape == "capsule" else 0))
-    return _tag(
-        "geom", type=geom.shape, size=size, pos=geom.at, zaxis=_AXES[geom.axis], **attributes
-    )
+    zaxis = geom.slant or _AXES[geom.axis]
+    return _tag("geom", type=geom.shape, size=size, pos=geom.at, zaxis=zaxis, **attributes)
 
 
 def _joint(name: str, joint: Joint) -> str:

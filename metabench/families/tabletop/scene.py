@@ -30,6 +30,7 @@ class Loose:
     offset: Vector = ORIGIN
     jitter: Vector | None = None
     mass: float = 0.1  # kg
+    rolling_drag: float = 0.0  # N m s; without it, a ball never stops
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,7 @@ class TabletopSimulator(Simulator):
         started = self._describe(slots, self._hinged(slots))
         started[:, FRAME : 2 * FRAME] = started[:, state.START] = started[:, :FRAME]
         started[:, state.TOLERANCE] = family.tolerance
+        started[:, state.FIT] = family.fit.row
         self._state[slots] = started
         return np.concatenate(start_states)
 

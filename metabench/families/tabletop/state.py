@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from metabench.arrays import Floats
+from metabench.arrays import Bools, Floats
+from metabench.families.tabletop.geoms import ORIGIN, Vector
 
 FRAME = 18
 """The numbers that describe one moment: the hand, its opening and two objects."""
@@ -66,10 +67,30 @@ class Seen:
         return self.row[:, 2 * FRAME : 2 * FRAME + 3]
 
 
+@dataclass(frozen=True)
+class Fit:
+    """How an object has to meet its target, for the families whose goal is more than a point."""
+
+    slack: Vector = ORIGIN
+    """How far its tip may be from the target along each axis, in metres."""
+    approach: Vector = ORIGIN
+    """From the target to the point outside all obstacles from which the way in is straight."""
+    tip: float = 0.0
+    """How far the part that matters is from the object's origin, along its own y axis."""
+    upright: bool = False
+    held: bool = False
+
+    @property
+    def row(self) -> tuple[float, ...]:
+        """The numbers that `State` holds."""
+        return (*self.slack, *self.approach, self.tip, self.upright, self.held)
+
+
 START = slice(2 * FRAME + 3, 3 * FRAME + 3)
 CLOSING = START.stop
 TOLERANCE = CLOSING + 1
-STATE_SIZE = TOLERANCE + 1
+FIT = slice(TOLERANCE + 1, TOLERANCE + 1 + len(Fit().row))
+STATE_SIZE = FIT.stop
 
 
 class State(Seen):
@@ -89,3 +110,26 @@ class State(Seen):
     def tolerance(self) -> Floats:
         """The `tolerance` of each slot's family, `(n,)`."""
         return self.row[:, TOLERANCE]
+
+    # The `fit` of each slot's family, field by field.
+
+    @property
+    def slack(self) -> Floats:
+        return self.row[:, FIT.start : FIT.start + 3]
+
+    @property
+    def approach(self) -> Floats:
+        return self.row[:, FIT.start + 3 : FIT.start + 6]
+
+    @property
+    def tip_length(self) -> Floats:
+        """`(n, 1)`."""
+        return self.row[:, FIT.start + 6 : FIT.start + 7]
+
+    @property
+    def may_tilt(self) -> Bools:
+        return self.row[:, FIT.start + 7] < 0.5
+
+    @property
+    def may_let_go(self) -> Bools:
+        return self.row[:, FIT.start + 8] < 0.5
