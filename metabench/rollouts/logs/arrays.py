@@ -14,7 +14,7 @@ from metabench.rollouts.logs.columns import Chosen, find_layout
 from metabench.rollouts.logs.tables import Row
 from metabench.rollouts.npz import Npz, StoredArray
 
-_CHUNK_NUMBERS = 1 << 15
+_CHUNK_BYTES = 1 << 18
 
 
 def array_rows(npz: Npz, chosen: Chosen) -> Iterator[Row]:
@@ -74,8 +74,8 @@ def _texts(array: StoredArray, shape: tuple[int, ...], lead: tuple[int, ...]) ->
         parts = " ".join(map(str, np.frombuffer(raw, array.dtype)))
         return parts if len(shape) == len(array.shape) else f"[{parts}]"
 
-    total, chunk = math.prod(shape), max(1, _CHUNK_NUMBERS // max(size, 1))
     width = size * array.dtype.itemsize
+    total, chunk = math.prod(shape), max(1, _CHUNK_BYTES // max(width, 1))
     for first in range(0, total, chunk):
         count = min(chunk, total - first)
         raw = array.take(count * size).tobytes()

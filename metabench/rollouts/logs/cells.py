@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 
@@ -18,7 +19,7 @@ _NUMBER = re.compile(r"[+-]?(\d{1,400}\.?\d{0,400}|\.\d{1,400})([eE][+-]?\d{1,3}
 _KEYWORD = re.compile(r",?\s*\b[a-z_]+=('[^']*'|<[^>]*>|\([^)]*\)|[\w.]+)")
 _CALL_OR_KEY = re.compile(r"\b[A-Za-z_][\w.]*(?=\()|['\"]\w+['\"]\s*:")
 _BRACKETS = str.maketrans("[](){}'\"", " " * 8)
-_GROUPED = re.compile(r"\d{1,3}([,.' \u00a0\u202f\u2019]\d{3}){2,}([.,]0{1,2})?")
+_GROUPED = re.compile(r"\d{1,3}([,.' \u2019]\d{3}){2,}([.,]0{1,2})?")
 _WRAPPED = re.compile(r"(?:[A-Za-z_][\w.]*\(|[\[(]|'|=\")+([-+.\deE]+)[\])\"']*")
 _SPREADSHEET_ERROR = re.compile(r"#+|#[A-Z/0]+[!?]")
 _EXACT_DIGITS = 12
@@ -46,7 +47,7 @@ def read_id(text: str, known: Callable[[int], bool] | None) -> Name | None:
         text: the cell.
         known: says whether an id is the benchmark's, if there is one to compare with.
     """
-    text = text.strip()
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
     if is_missing(text):
         return None
     if _SPREADSHEET_ERROR.fullmatch(text):
@@ -112,6 +113,8 @@ def unclosed(text: str) -> int:
 def _tokens(cell: str) -> list[str]:
     if unclosed(cell):
         raise CellError(f"the goal {cell[:60]!r} is cut off: its brackets do not match")
+    if re.fullmatch(r"\(\d+([.,]\d+)?\)", cell.strip()):
+        raise CellError(f"{cell!r} may be a spreadsheet's negative number. Write it with its sign")
     text = _CALL_OR_KEY.sub(" ", _KEYWORD.sub("", cell)).replace("−", "-").translate(_BRACKETS)
     tokens = [token.strip(",") for token in re.split(r"[\s;|]+", text) if token.strip(",")]
     bracketed_list = len(tokens) == 1 and cell.rstrip().endswith(("]", ")"))

@@ -9,7 +9,7 @@ from typing import Any
 
 from metabench.errors import FormatError
 from metabench.rollouts.logs.columns import Chosen, Layout, find_layout
-from metabench.rollouts.logs.tables import Row
+from metabench.rollouts.logs.tables import REMARKS, Row
 
 
 def json_rows(lines: Iterator[str], chosen: Chosen, path: str) -> Iterator[Row]:
@@ -19,9 +19,7 @@ def json_rows(lines: Iterator[str], chosen: Chosen, path: str) -> Iterator[Row]:
     layout_of = functools.lru_cache(256)(lambda names: find_layout(names, chosen, path))
     widest: Layout | None = None
     found = False
-    for number, line in enumerate(lines, 1):
-        if not (text := line.strip().lstrip("\ufeff")):
-            continue
+    for number, text, ended in _documents(lines):
         try:
             parsed = decode(text)
             records = [
@@ -30,10 +28,10 @@ def json_rows(lines: Iterator[str], chosen: Chosen, path: str) -> Iterator[Row]:
         except (ValueError, RecursionError, AttributeError) as error:
             if not isinstance(error, json.JSONDecodeError):
                 cause = "is not a JSON object"
-            elif line[-1] not in "\r\n" and number > 1:
+            elif not ended:
                 cause = "is cut off. Remove that last line"
             else:
-                cause = f"is not JSON ({error.msg}). A log has one whole object on each line"
+                cause = f"does not begin a whole JSON object ({error.msg})"
             raise FormatError(f"{path}, line {number} {cause}.") from None
         for record in records:
             layout = layout_of(tuple(record))
@@ -44,6 +42,26 @@ def json_rows(lines: Iterator[str], chosen: Chosen, path: str) -> Iterator[Row]:
                 widest = layout
     if widest and not found:
         raise widest.complaint(path)
+
+
+def _documents(lines: Iterator[str]) -> Iterator[tuple[int, str, bool]]:
+    """Each object's first line, its text, and whether a line end follows it.
+
+    An indented array is taken apart, so that it streams like one object to a line.
+    """
+    for number, line in (numbered := enumerate(lines, 1)):
+        text = line.strip().lstrip("\ufeff")
+        if text in ("", "[", "]") or text.startswith(REMARKS):
+            continue
+        last = line
+        if text == "{":
+            parts, closing = [text], line[: line.index("{")].lstrip("\ufeff") + "}"
+            for _, last in numbered:
+                parts.append(last)
+                if last.startswith(closing):
+                    break
+            text = "".join(parts).rstrip()
+        yield number, text.removesuffix(","), last[-1] in "\r\n"
 
 
 def _leaves(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -16,7 +16,7 @@ from metabench.errors import FormatError
 from metabench.files import PathLike
 from metabench.rollouts.logs.columns import Chosen
 from metabench.rollouts.logs.json_lines import json_rows
-from metabench.rollouts.logs.tables import Row, table_rows
+from metabench.rollouts.logs.tables import REMARKS, Row, table_rows
 
 MAX_LINE_CHARACTERS = 1 << 26
 _MARKS = (
@@ -43,7 +43,7 @@ def text_rows(path: PathLike, chosen: Chosen) -> Generator[Row]:
         top = []
         for line in lines:
             top.append(line)
-            if line.strip():
+            if line.strip() and not line.startswith(REMARKS):
                 read = json_rows if _JSON.match(line) else table_rows
                 yield from read(itertools.chain(top, lines), chosen, f"{path}")
 

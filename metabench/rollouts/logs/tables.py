@@ -13,6 +13,7 @@ from metabench.rollouts.logs.columns import Chosen, Layout, find_layout
 
 _HEADER_LINES = 50
 """How far down the header may stand, below titles and remarks."""
+REMARKS = ("# ", "## ", "#\n", "#\r", "// ", "```")
 _DELIMITERS = ",;\t|"
 _UNSPLIT = "\x1f"
 
@@ -44,8 +45,7 @@ def table_rows(lines: Iterator[str], chosen: Chosen, path: str) -> Iterator[Row]
         nonlocal number, ended
         for line in itertools.chain(top[number:], lines):
             number, ended = number + 1, line[-1] in "\r\n"
-            remark = line.startswith(("# ", "##", "#\n", "#\r"))
-            if not remark:
+            if not line.startswith(REMARKS):
                 yield line.strip() + "\n" if delimiter == " " else line.lstrip("\ufeff")
 
     try:
