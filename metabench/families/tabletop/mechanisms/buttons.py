@@ -1,0 +1,134 @@
+"""Push buttons that latch, worked from the front or from above, in the open or behind a wall."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from metabench.arrays import Floats
+from metabench.families.registry import register
+from metabench.families.tabletop.geoms import box, capsule, cylinder, decor
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
+from metabench.families.tabletop.mechanisms.moves import press, shove
+from metabench.families.tabletop.rewards import distance, progress, staged
+from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
+from metabench.families.tabletop.skills import CLOSE, UP, first, move_to
+from metabench.families.tabletop.state import Seen, State
+
+FRONT_TRAVEL, TOP_TRAVEL = 0.04, 0.05  # m
+
+FRONT_BUTTON = Fixture(
+    (
+        box((0.06, 0.05, 0.07), (0.0, 0.05, 0.07), "yellow"),
+        *decor(
+            box((0.068, 0.058, 0.005), (0.0, 0.05, 0.005), "graphite"),
+            cylinder(0.036, 0.003, (0.0, -0.003, 0.085), "graphite", "y"),
+        ),
+    ),
+    at="button",
+    moving=Moving(
+        (Slide((0, 1, 0), (0.0, FRONT_TRAVEL), damping=4.0, friction=2.0),),
+        (cylinder(0.026, 0.03, (0.0, 0.03, 0.0), "red", "y"),),
+        pivot=(0.0, -0.055, 0.085),
+        mass=0.1,
+    ),
+)
+TOP_BUTTON = Fixture(
+    (
+        box((0.065, 0.065, 0.03), (0.0, 0.0, 0.03), "yellow"),
+        *decor(
+            box((0.072, 0.072, 0.005), (0.0, 0.0, 0.005), "graphite"),
+            cylinder(0.034, 0.003, (0.0, 0.0, 0.063), "graphite"),
+        ),
+    ),
+    at="button",
+    moving=Moving(
+        (Slide((0, 0, -1), (0.0, TOP_TRAVEL), damping=6.0, friction=3.0),),
+        (
+            cylinder(0.04, 0.01, (0.0, 0.0, -0.01), "red"),
+            capsule(0.018, 0.035, (0.0, 0.0, -0.04)),
+        ),
+        pivot=(0.0, 0.0, 0.136),
+        mass=0.15,
+    ),
+)
+WALL = Fixture(
+    (
+        box((0.15, 0.012, 0.11), (0.0, 0.0, 0.11), "brick"),
+        *decor(box((0.153, 0.014, 0.004), (0.0, 0.0, 0.217), "white")),
+    ),
+    at="button",
+    offset=(0.0, -0.16, 0.0),
+    landmark=(0.0, 0.0, 0.22),
+)
+OVER_WALL = UP * 0.035
+"""From the wall's top to a height at which the fingertips clear it."""
+PAST_WALL = np.array([0.0, 0.035, 0.0])
+
+
+def wall_reward(s: State) -> Floats:
+    """Touch the object by way of the wall's top, so that leaning on the wall is no optimum."""
+    crossing = s.second + OVER_WALL
+    way = np.where(
+        s.hand[:, 1] < crossing[:, 1],
+        distance(s.hand, crossing) + distance(crossing, s.object),
+        distance(s.hand, s.object),
+    )
+    return staged(0.1 / np.maximum(way + 0.05, 0.1), progress(s.object, s.start.object, s.goal))
+
+
+def over_wall(s: Seen, beyond: Floats) -> Floats:
+    """Cross the wall, and then take the actions `beyond`."""
+    crossing = s.second + OVER_WALL
+    return first(
+        (s.hand[:, 1] > crossing[:, 1] + PAST_WALL[1], beyond),
+        (s.hand[:, 2] > crossing[:, 2] - 0.015, move_to(s, crossing + 2 * PAST_WALL, CLOSE)),
+        otherwise=move_to(s, crossing - PAST_WALL, CLOSE),
+    )
+
+
+@register("button-press-v1")
+class ButtonPress(Mechanism):
+    """Press a button in from the front."""
+
+    scene = Scene(starting(FRONT_BUTTON, 0.0, or_up_to=0.008))
+    task_space = {"button": region(x=(-0.1, 0.1), y=(0.87, 0.94))}
+    solved_at = FRONT_TRAVEL
+    tolerance = 0.008
+
+    def solve(self, s: Seen) -> Floats:
+        return shove(s, self.onward(s), radius=0.0)
+
+
+@register("button-press-wall-v1")
+class ButtonPressWall(ButtonPress):
+    """Cross a wall, come down behind it, and press a button in from the front."""
+
+    scene = Scene(*ButtonPress.scene.parts, WALL)
+    reward = staticmethod(wall_reward)
+
+    def solve(self, s: Seen) -> Floats:
+        return over_wall(s, super().solve(s))
+
+
+@register("button-press-topdown-v1")
+class ButtonPressTopdown(Mechanism):
+    """Press a mushroom button down from above."""
+
+    scene = Scene(starting(TOP_BUTTON, 0.0, or_up_to=0.01))
+    task_space = {"button": region(x=(-0.1, 0.1), y=(0.85, 0.92))}
+    solved_at = TOP_TRAVEL
+    tolerance = 0.01
+
+    def solve(self, s: Seen) -> Floats:
+        return press(s, self.onward(s))
+
+
+@register("button-press-topdown-wall-v1")
+class ButtonPressTopdownWall(ButtonPressTopdown):
+    """Cross a wall, and press the mushroom button behind it down."""
+
+    scene = Scene(*ButtonPressTopdown.scene.parts, WALL)
+    reward = staticmethod(wall_reward)
+
+    def solve(self, s: Seen) -> Floats:
+        return over_wall(s, super().solve(s))

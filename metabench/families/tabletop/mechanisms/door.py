@@ -1,0 +1,71 @@
+"""A cupboard whose door is hinged on the left."""
+
+from __future__ import annotations
+
+from metabench.arrays import Floats
+from metabench.families.registry import register
+from metabench.families.tabletop.geoms import box, capsule, cylinder, decor
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
+from metabench.families.tabletop.mechanisms.moves import shove
+from metabench.families.tabletop.scene import Fixture, Hinge, Moving, Scene, region
+from metabench.families.tabletop.skills import carry
+from metabench.families.tabletop.state import Seen
+
+SWING = 1.4  # rad
+BAR_RADIUS = 0.01  # m
+
+DOOR = Fixture(
+    (
+        box((0.14, 0.01, 0.1), (0.0, 0.15, 0.1), "dark-wood"),
+        box((0.14, 0.07, 0.01), (0.0, 0.07, 0.19), "dark-wood"),
+        *(box((0.01, 0.07, 0.09), (x, 0.07, 0.09), "dark-wood") for x in (-0.13, 0.13)),
+        *decor(
+            box((0.12, 0.07, 0.001), (0.0, 0.07, 0.001), "dark-wood"),
+            *(cylinder(0.013, 0.018, (-0.13, -0.011, z)) for z in (0.04, 0.16)),
+        ),
+    ),
+    at="cupboard",
+    moving=Moving(
+        (Hinge((0, 0, -1), (0.0, SWING + 0.15), damping=0.15, friction=0.15),),
+        (
+            box((0.135, 0.01, 0.098), (0.135, 0.0, 0.0), "wood"),
+            capsule(BAR_RADIUS, 0.06, (0.23, -0.08, 0.03)),
+            capsule(BAR_RADIUS, 0.045, (0.23, -0.045, -0.02), axis="y"),
+            *decor(
+                box((0.085, 0.011, 0.07), (0.115, 0.0, 0.0), "table"),
+                cylinder(0.018, 0.002, (0.23, -0.011, -0.02), axis="y"),
+            ),
+        ),
+        pivot=(-0.13, -0.011, 0.101),
+        handle=(0.23, -0.08, 0.06),
+        mass=0.6,
+    ),
+)
+
+
+class _Door(Mechanism):
+    task_space = {"cupboard": region(x=(-0.05, 0.1), y=(0.86, 0.94))}
+    tolerance = 0.04
+
+
+@register("door-open-v1")
+class DoorOpen(_Door):
+    """Take the door's handle and swing it open."""
+
+    scene = Scene(starting(DOOR, 0.0, or_up_to=0.15))
+    solved_at = SWING
+
+    def solve(self, s: Seen) -> Floats:
+        return carry(s, s.object + self.onward(s), 2 * BAR_RADIUS)
+
+
+@register("door-close-v1")
+class DoorClose(_Door):
+    """Get round to the outside of the open door, and push it shut."""
+
+    scene = Scene(starting(DOOR, SWING, or_up_to=SWING - 0.3))
+    hand_start = region(x=(-0.05, 0.05), y=(0.55, 0.65), z=(0.23, 0.29))  # above the open door
+    solved_at = 0.0
+
+    def solve(self, s: Seen) -> Floats:
+        return shove(s, self.onward(s), BAR_RADIUS, clearance=0.08)

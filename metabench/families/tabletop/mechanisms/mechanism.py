@@ -1,0 +1,79 @@
+"""What the families with a jointed fixture have in common."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from metabench.arrays import Floats
+from metabench.families.base import Params
+from metabench.families.tabletop import poses
+from metabench.families.tabletop.family import Tabletop
+from metabench.families.tabletop.rewards import move_reward
+from metabench.families.tabletop.scene import Fixture, Hinge, Scene
+from metabench.families.tabletop.skills import direction
+from metabench.families.tabletop.state import Seen
+
+STEP_AHEAD = 0.025  # m that an expert aims beyond the handle
+
+
+def starting(fixture: Fixture, at: float, or_up_to: float) -> Fixture:
+    """The fixture with its joint starting `at` a value or, under `random_init`, between the two."""
+    assert fixture.moving is not None
+    (joint,) = fixture.moving.joints
+    joint = replace(joint, start=at, random_start=(min(at, or_up_to), max(at, or_up_to)))
+    return replace(fixture, moving=replace(fixture.moving, joints=(joint,)))
+
+
+class Mechanism(Tabletop):
+    """A family whose scene begins with a fixture on one joint, to be moved until it is `solved_at`.
+
+    The goal follows from where the fixture stands, which its observed handle gives away. So these
+    experts do without the goal, as a learner can.
+    """
+
+    solved_at: float
+    """The joint's value at the goal, in metres or radians."""
+    reward = staticmethod(move_reward)
+
+    def goal(self, task: Params) -> Floats:
+        fixture = self.scene.fixtures[0]
+        assert fixture.at is not None
+        return task[fixture.at] + self._solved_handle
+
+    def onward(self, s: Seen) -> Floats:
+        """The next small move `(n, 3)` of the handle along its path.
+
+        A hinge's angle is observed, so its move shrinks to nothing at the goal. A slide's goal is
+        its stop, and the move keeps leaning on that.
+        """
+        moving = self.scene.fixtures[0].moving
+        assert moving is not None
+        (joint,) = moving.joints
+        centre, slope, cosine, sine = self._formula[:, 0, : poses.POSE]
+        if not isinstance(joint, Hinge):
+            lean = STEP_AHEAD if self.solved_at > joint.start else -STEP_AHEAD
+            return np.tile(slope[:3] * lean, (len(s.object), 1))
+        # The quaternion holds the cosine and sine of half the angle.
+        c, h = (_dot(s.object_quaternion, term[3:]) for term in (cosine, sine))
+        cos, sin = c * c - h * h, 2 * c * h
+        along = direction(cos * sine[:3] - sin * cosine[:3])
+        left = self._solved_handle - (centre[:3] + cos * cosine[:3] + sin * sine[:3])
+        return along * _dot(along, left).clip(-STEP_AHEAD, STEP_AHEAD)
+
+    @functools.cached_property
+    def _formula(self) -> poses.PoseFormula:
+        fixture = self.scene.fixtures[0]
+        return poses.pose_formula(Scene(fixture), [np.array([fixture.offset])], 1)
+
+    @functools.cached_property
+    def _solved_handle(self) -> Floats:
+        """Relative to the task parameter. Rounded, as machines' sines differ in the last bit."""
+        q = np.full((1, 2 * poses.POSE), self.solved_at)
+        return poses.evaluate(self._formula, q, np.array([0]))[0, :3].round(6)
+
+
+def _dot(a: Floats, b: Floats) -> Floats:
+    return np.asarray((a * b).sum(axis=1, keepdims=True))
