@@ -61,7 +61,8 @@ class Mechanism(Tabletop):
         cos, sin = c * c - h * h, 2 * c * h
         along = direction(cos * sine[:3] - sin * cosine[:3])
         left = self._solved_handle - (centre[:3] + cos * cosine[:3] + sin * sine[:3])
-        return along * _dot(along, left).clip(-STEP_AHEAD, STEP_AHEAD)
+        move: Floats = along * _dot(along, left).clip(-STEP_AHEAD, STEP_AHEAD)
+        return move
 
     @functools.cached_property
     def _formula(self) -> poses.PoseFormula:
