@@ -15,14 +15,22 @@ from metabench.errors import FormatError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-@contextlib.contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """Open a file that replaces `path` only once the block has finished without an error."""
+def check_writable(path: PathLike) -> Path:
+    """The real location of a file that is about to be written. Call this before long work too."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FormatError(f"cannot write {path}: the folder {target.parent} does not exist")
     if target.exists() and not target.is_file():
         raise FormatError(f"cannot write {path}: it is a folder or a device, not a file")
+    if not os.access(target.parent, os.W_OK):
+        raise FormatError(f"cannot write {path}: the folder {target.parent} is read-only")
+    return target
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only once the block has finished without an error."""
+    target = check_writable(path)
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
         with draft.open("xb") as file:

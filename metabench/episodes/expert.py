@@ -10,58 +10,55 @@ import numpy as np
 from metabench.arrays import Array
 from metabench.episodes.spaces import dtype_of
 from metabench.errors import ConfigError
-from metabench.families.base import BaseFamily, Params
+from metabench.families.base import BaseFamily
 from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import as_tasks
 
 
 class Expert:
-    """A family's expert, told the parameters `(1, ...)` of one task."""
+    """The experts of some tasks. With `stacked`, the observations' first axis runs over them."""
 
-    def __init__(self, family: BaseFamily, params: Params) -> None:
-        self.family = family
-        self.params = params
+    def __init__(self, tasks: Sequence[Task], stacked: bool) -> None:
+        self._count = len(tasks)
+        self._stacked = stacked
+        positions: dict[BaseFamily, list[int]] = {}
+        for position, task in enumerate(tasks):
+            positions.setdefault(task.definition, []).append(position)
+        self._groups = [
+            (family, rows, family.unpack(task_rows([tasks[row] for row in rows])))
+            for family, rows in positions.items()
+        ]
 
     def __call__(self, obs: Any, rng: np.random.Generator | None = None) -> Array:
-        family = self.family
-        obs, shape = np.asarray(obs), family.observation_space.shape or ()
+        first = self._groups[0][0]
+        obs, shape = np.asarray(obs), first.observation_space.shape or ()
         if len(shape) == 1 and obs.ndim:  # Wrappers only ever append.
             obs = obs[..., : shape[0]]
         leading = obs.shape[: obs.ndim - len(shape)]
-        if obs.shape[len(leading) :] != shape:
+        if obs.shape[len(leading) :] != shape or (self._stacked and leading[:1] != (self._count,)):
+            wanted = (self._count, "...", *shape) if self._stacked else ("...", *shape)
             raise ConfigError(
-                f"the expert of {family.name} needs observations shaped {shape}, got {obs.shape}"
+                f"this expert needs observations shaped ({', '.join(map(str, wanted))}), "
+                f"got {obs.shape}"
             )
-        rows = obs.reshape(-1, *shape)
-        params = {name: values.repeat(len(rows), axis=0) for name, values in self.params.items()}
-        kind = dtype_of(family.action_space)
-        actions = np.asarray(family.expert(rows, params), kind.base)
+        by_task = obs.reshape(self._count, -1, *shape)
+        each, kind = by_task.shape[1], dtype_of(first.action_space)
+        actions = np.empty((self._count, each), kind)
+        for family, rows, params in self._groups:
+            repeated = {name: values.repeat(each, axis=0) for name, values in params.items()}
+            chosen = family.expert(by_task[rows].reshape(-1, *shape), repeated)
+            actions[rows] = chosen.reshape(len(rows), each, *kind.shape)
         return actions.reshape((*leading, *kind.shape))[()]
 
 
-class _ExpertPerRow:
-    def __init__(self, experts: Sequence[Expert]) -> None:
-        self.experts = experts
-
-    def __call__(self, obs: Array, rng: np.random.Generator | None = None) -> Array:
-        if len(obs) != len(self.experts):
-            raise ConfigError(
-                f"this expert serves {len(self.experts)} tasks, but the observations' first axis "
-                f"has {len(obs)} entries"
-            )
-        return np.stack([each(row) for each, row in zip(self.experts, obs, strict=True)])
-
-
-def expert(task: Task | Sequence[Task]) -> Expert | _ExpertPerRow:
+def expert(task: Task | Sequence[Task]) -> Expert:
     """A task's scripted policy, `policy(obs, rng=None)`.
 
     It knows its task even where the goal is hidden, and takes unnormalised observations with any
     leading axes. Given a list of tasks, it is one policy for observations `(tasks, ...)`.
     """
-    if not isinstance(task, Task):
-        return _ExpertPerRow([_expert_of(each) for each in as_tasks(task)])
-    return _expert_of(task)
-
-
-def _expert_of(task: Task) -> Expert:
-    return Expert(task.definition, task.definition.unpack(task_rows([task])))
+    if isinstance(task, Task):
+        return Expert([task], stacked=False)
+    if not (tasks := as_tasks(task)):
+        raise ConfigError("an expert needs a task, but the list is empty")
+    return Expert(tasks, stacked=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -105,7 +106,7 @@ def _record(
     cursors = np.zeros(size, np.intp)
     active: Rows = ALL
     in_step = True  # While all slots are at the same column, storing needs no fancy indexing.
-    while True:
+    while not slots.interrupted:
         chosen, extras = actor(frame.obs, None if active is ALL else loop.running)
         at = (ALL, cursors[0]) if in_step else (np.flatnonzero(loop.running), cursors[active])
         kept.obs[at] = frame.obs[active]
@@ -131,3 +132,4 @@ def _record(
             return kept
         active = rows_where(loop.running)
         in_step = active is ALL and bool((cursors == cursors[0]).all())
+    raise CancelledError("the Sampler was closed during this collect")

@@ -49,6 +49,11 @@ class Slots(ABC):
         needed = size * (obs.itemsize + facts.itemsize + _STATE_BYTES)
         check_fits(needed, f"{size:,} environments", "Use fewer.")
         self.frame = Frame(size, obs, facts)
+        self.interrupted = False
+
+    def interrupt(self) -> None:
+        """From another thread: make a collect that is running here give up soon."""
+        self.interrupted = True
 
     @abstractmethod
     def reset(self, starts: Starts) -> None:

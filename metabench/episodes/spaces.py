@@ -44,7 +44,7 @@ class ActionRules:
         self.dtype = dtype_of(space).base
         self._continuous = self.dtype.kind == "f"
         self._clip = clip
-        self._low, self._high = _bounds(space)
+        self.low, self.high = _bounds(space)
 
     def convert(self, actions: Any, leading: tuple[int, ...], who: str) -> Array:
         """`actions` as an array of numbers shaped `(*leading, *shape)`."""
@@ -65,12 +65,12 @@ class ActionRules:
         """The rows `slots` of converted actions, checked, as a simulator takes them."""
         chosen = actions[slots]
         if not self._continuous:
-            wrong = ~((chosen >= self._low) & (chosen <= self._high) & (chosen == chosen.round()))
-            fault = f"must be whole numbers from {self._low} to {self._high}"
+            wrong = ~((chosen >= self.low) & (chosen <= self.high) & (chosen == chosen.round()))
+            fault = f"must be whole numbers from {self.low} to {self.high}"
         elif math.isnan(chosen.max()):
             wrong, fault = np.isnan(chosen), "contains NaN"
         elif self._clip:
-            return np.minimum(np.maximum(chosen, self._low), self._high).astype(
+            return np.minimum(np.maximum(chosen, self.low), self.high).astype(
                 self.dtype, copy=False
             )
         else:

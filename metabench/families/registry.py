@@ -70,6 +70,11 @@ def family_names() -> list[str]:
     return sorted(name for name in _classes if not name.startswith(METAWORLD_PREFIX))
 
 
+def summary(name: str) -> str:
+    """The first line of a registered family's docstring."""
+    return inspect.cleandoc(_classes[name].__doc__ or "").partition("\n")[0]
+
+
 def find_family(name: str, options: Mapping[str, Any] | None = None) -> BaseFamily:
     """The family called `name`, with `options` in place of its defaults."""
     if not isinstance(name, str):

@@ -1,0 +1,1 @@
+"""Slots on other processes and machines: the protocol, its transports, and recovery."""

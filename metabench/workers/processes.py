@@ -1,0 +1,134 @@
+"""Workers as processes on this machine.
+
+Each is a fresh interpreter that runs `child.main`. Nothing is forked, so threads in the parent (JAX's,
+PyTorch's, MuJoCo's) do no harm, and the user's script is never imported, so it needs no guard.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from metabench.workers.channel import Channel, new_memory
+from metabench.workers.protocol import Command, Reply
+from metabench.workers.transport import Link, Lost, Transport
+
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[3:]; from metabench.workers.child import main; "
+    "main(int(sys.argv[1]), int(sys.argv[2]))"
+)
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_POLL_SECONDS = 0.5
+_GRACE_SECONDS = 1.0
+
+
+class ProcessLink(Link):
+    def __init__(self, threads: int) -> None:
+        ours, theirs = multiprocessing.Pipe()
+        memory = new_memory()
+        self.channel = Channel(ours, memory)
+        handles, options = _inheritance(theirs.fileno(), memory)
+        # The last entry finds this package even if the working directory has changed since its import.
+        path = [*map(str, sys.path), str(Path(__file__).parents[2])]
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *map(str, handles), *path],
+                stdin=subprocess.PIPE,  # Never written to: the worker ends when it closes.
+                env={**dict.fromkeys(_THREAD_VARIABLES, str(threads)), **os.environ},
+                **options,
+            )
+        except BaseException:
+            self.channel.close()
+            raise
+        finally:
+            theirs.close()
+        self.pid = self.process.pid
+
+    def send(self, command: Command) -> None:
+        with contextlib.suppress(ConnectionError):
+            self.channel.send(command)
+
+    def receive(self) -> Reply:
+        try:
+            if self.process.returncode is None:
+                reply: Reply = self.channel.receive(copy=False)
+                return reply
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(_GRACE_SECONDS)
+        raise Lost(_fate(self.process.returncode))
+
+    def kill(self) -> None:
+        self.process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_GRACE_SECONDS)
+        self.channel.close()
+        assert self.process.stdin is not None
+        self.process.stdin.close()
+
+
+class Processes(Transport[ProcessLink]):
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+
+    def start(self) -> ProcessLink:
+        return ProcessLink(self.threads)
+
+    def wait(self, links: Sequence[ProcessLink], timeout: float | None) -> list[ProcessLink]:
+        pipes: list[Any] = [link.channel.pipe for link in links]
+        patience = _POLL_SECONDS if timeout is None else min(timeout, _POLL_SECONDS)
+        if ready := multiprocessing.connection.wait(pipes, patience):
+            return [link for link, pipe in zip(links, pipes, strict=True) if pipe in ready]
+        # A dead worker's pipe stays open if a process that it forked is still alive.
+        return [link for link in links if link.process.poll() is not None]
+
+    def close(self, links: Sequence[ProcessLink]) -> None:
+        deadline = time.monotonic() + _GRACE_SECONDS
+        try:
+            for link in links:
+                link.channel.close()
+            for link in links:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    link.process.wait(max(deadline - time.monotonic(), 0))
+        finally:
+            for link in links:
+                link.kill()
+
+
+def _inheritance(pipe: int, memory: int) -> tuple[list[int], dict[str, Any]]:
+    """The handles that a worker is told, and the `Popen` options that pass them on.
+
+    It gets a process group of its own, so that Ctrl-C reaches the parent alone.
+    """
+    if sys.platform == "win32":
+        import msvcrt
+
+        handles = [pipe, msvcrt.get_osfhandle(memory)]
+        for handle in handles:
+            os.set_handle_inheritable(handle, True)
+        return handles, {
+            "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP,
+        }
+    return [pipe, memory], {"pass_fds": (pipe, memory), "start_new_session": True}
+
+
+def _fate(status: int | None) -> str:
+    if status is None:
+        return "closed its connection"
+    if status >= 0:
+        return f"exited with status {status}"
+    name = {number.value: number.name for number in signal.Signals}.get(
+        -status, f"signal {-status}"
+    )
+    hint = " (as when the system runs out of memory)" if name == "SIGKILL" else ""
+    return f"was killed by {name}{hint}"
