@@ -1,0 +1,1 @@
+"""Benchmarks: the standard suites, manifests, and the Gymnasium ids."""

@@ -1,0 +1,195 @@
+"""The standard benchmarks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from metabench import arguments
+from metabench.benchmarks.benchmark import Benchmark, paired
+from metabench.benchmarks.drawn import TASKS_PER_FAMILY, draw_benchmark
+from metabench.benchmarks.suite_table import SUITES, TABLETOP, Suite
+from metabench.envs.single import Env, make
+from metabench.errors import ConfigError
+from metabench.families.registry import METAWORLD_PREFIX, find_family, versioned
+
+SOURCES = ("native", "metaworld")
+
+
+class _Standard(Benchmark):
+    """A benchmark that its class's name and a seed determine."""
+
+    def _draw(
+        self,
+        suite: Suite,
+        subject: str | None,
+        options: Mapping[str, Any],
+        *,
+        seed: int,
+        source: str,
+        random_init: bool,
+        horizon: int | None,
+        tasks_per_family: int,
+        shift: str | None,
+    ) -> None:
+        kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == __name__)
+        seed = arguments.integer("seed", seed, minimum=0)
+        if arguments.one_of("source", source, SOURCES) == "metaworld":
+            from metabench.benchmarks.metaworld import draw_metaworld
+
+            drawn = draw_metaworld(
+                kind, subject, options, seed, random_init, tasks_per_family, shift
+            )
+        else:
+            train, test = ([find_family(name, options) for name in side] for side in suite)
+            drawn = draw_benchmark(train, test, seed, tasks_per_family, shift)
+        rules = {"goal_visible": not suite.test, "random_init": random_init, "horizon": horizon}
+        sets = paired(drawn.train, drawn.test, drawn.notes, **rules)
+        name = f"{kind}:{subject.removesuffix('-v1')}" if subject else kind
+        if source == "metaworld" and not subject:
+            name += ":metaworld"
+        unusual = [f"{option}={value}" for option, value in options.items()]
+        if shift:
+            unusual.append(f"shift={shift}")
+        if tasks_per_family != TASKS_PER_FAMILY:
+            unusual.append(f"non-standard: tasks_per_family={tasks_per_family}")
+        name += f" ({', '.join(unusual)})" if unusual else ""
+        Benchmark.__init__(self, name, seed, *sets, shift, drawn.versions)
+
+    @classmethod
+    def get_train_tasks(cls, *args: Any, **kwargs: Any) -> Env:
+        """Meta-World's older interface: an environment for the training tasks of `cls(...)`."""
+        return make(cls(*args, **kwargs).train_tasks)
+
+    @classmethod
+    def get_test_tasks(cls, *args: Any, **kwargs: Any) -> Env:
+        """Likewise for the test tasks."""
+        return make(cls(*args, **kwargs).test_tasks)
+
+
+class _OneFamily(_Standard):
+    ENV_NAMES: ClassVar[list[str]] = [versioned(name) for name in TABLETOP]
+    """The 50 tabletop families. `metabench list` shows the others too."""
+    _tested: ClassVar[bool]
+
+    def __init__(
+        self,
+        family: str,
+        seed: int = 0,
+        *,
+        random_init: bool = False,
+        horizon: int | None = None,
+        tasks_per_family: int = TASKS_PER_FAMILY,
+        shift: str | None = None,
+        **options: Any,
+    ) -> None:
+        name = find_family(family, options).name
+        self._draw(
+            Suite((name,), (name,) if self._tested else ()),
+            name,
+            options,
+            seed=seed,
+            source="metaworld" if name.startswith(METAWORLD_PREFIX) else "native",
+            random_init=random_init,
+            horizon=horizon,
+            tasks_per_family=tasks_per_family,
+            shift=shift,
+        )
+
+
+class _ManyFamilies(_Standard):
+    _suite: ClassVar[Suite]
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls._suite = SUITES[cls.__name__]
+
+    def __init__(
+        self,
+        seed: int = 0,
+        *,
+        random_init: bool = False,
+        horizon: int | None = None,
+        tasks_per_family: int = TASKS_PER_FAMILY,
+        shift: str | None = None,
+        source: str = "native",
+    ) -> None:
+        self._draw(
+            self._suite,
+            None,
+            {},
+            seed=seed,
+            source=source,
+            random_init=random_init,
+            horizon=horizon,
+            tasks_per_family=tasks_per_family,
+            shift=shift,
+        )
+
+
+class ML1(_OneFamily):
+    """Meta-learning within one family: 50 train and 50 test tasks, with hidden goals.
+
+    Args:
+        family: such as "pick-place", or "metaworld/pick-place-v3" for Meta-World's simulator.
+        seed: picks the tasks, the same on every machine.
+        random_init: redraw the hand and the movable objects at every reset. The goal stays.
+        horizon: the steps in an episode, in place of the family's own.
+        tasks_per_family: the tasks on each side. Any other number than 50 is reported.
+        shift: "extrapolate" trains on the inner part of the task space and tests on the outer.
+        options: the family's own, such as `arms=10` for "bandit".
+    """
+
+    _tested = True
+
+
+class MT1(_OneFamily):
+    """Multi-task learning within one family: ML1's training tasks, with goals shown."""
+
+    _tested = False
+
+
+class ML10(_ManyFamilies):
+    """Train on 10 families and adapt to 5 others. `source="metaworld"` runs Meta-World's own."""
+
+
+class ML25(_ManyFamilies):
+    """Train on 25 families and adapt to 5 others."""
+
+
+class ML45(_ManyFamilies):
+    """Train on 45 families and adapt to 5 others."""
+
+
+class MT10(_ManyFamilies):
+    """Learn 10 families at once, with goals shown."""
+
+
+class MT25(_ManyFamilies):
+    """Learn 25 families at once, with goals shown."""
+
+
+class MT50(_ManyFamilies):
+    """Learn all 50 tabletop families at once, with goals shown."""
+
+
+ONE_FAMILY = {cls.__name__: cls for cls in (ML1, MT1)}
+MANY_FAMILIES = {cls.__name__: cls for cls in (ML10, ML25, ML45, MT10, MT25, MT50)}
+
+
+def by_name(name: str, **settings: Any) -> Benchmark:
+    """The benchmark that a name such as "ML1:reach", "ML10" or "ML10:metaworld" stands for."""
+    kind, _, subject = name.partition(":")
+    if kind in ONE_FAMILY:
+        if not subject:
+            raise ConfigError(f"{kind} needs a family, as in '{kind}:pick-place'")
+        return ONE_FAMILY[kind](subject, **settings)
+    known = ("seed", "random_init", "horizon", "tasks_per_family", "shift", "source")
+    for setting in settings:
+        if setting not in known:
+            raise ConfigError(
+                f"{kind} has no option {setting!r}. It has {arguments.quoted(known)}."
+            )
+    if subject and settings.setdefault("source", subject) != subject:
+        raise ConfigError(f"{name} names its source already, so source= cannot be another")
+    return MANY_FAMILIES[kind](**settings)

@@ -1,0 +1,127 @@
+"""What the single and the vector environment share."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from metabench import arguments
+from metabench.arrays import Keys, Rows
+from metabench.draws.curricula import Lesson
+from metabench.envs.display import Display
+from metabench.episodes.loop import EpisodeLoop
+from metabench.episodes.randomization import Randomization
+from metabench.episodes.slots import Slots
+from metabench.episodes.wrapper import Wrapper
+from metabench.errors import ConfigError
+from metabench.tasks.task import Task
+from metabench.tasks.task_set import TaskSet, seed_or_entropy
+
+
+class BoundToTasks:
+    """An environment that runs the tasks of one set, and no others.
+
+    Attributes:
+        tasks: that set.
+        wrappers: the wrappers that it was made with.
+    """
+
+    def __init__(
+        self,
+        slots: Slots,
+        randomization: Randomization,
+        wrappers: tuple[Wrapper, ...],
+        resample: bool,
+        display: Display,
+    ) -> None:
+        self.tasks: TaskSet = slots.tasks
+        self.wrappers = wrappers
+        self._randomization = randomization
+        self._display = display
+        self._open = True
+        try:
+            resample = arguments.flag("resample", resample)
+            self._live_loop = EpisodeLoop(slots, wrappers, online=True, resample=resample)
+        except BaseException:
+            slots.close()
+            raise
+        self._live_loop.seed(slice(None), slot_seeds(seed_or_entropy(None), slots.size))
+        names = np.array([family.name for family in self.tasks.definitions], object)
+        self._family_names = names[self.tasks.family_indices]
+
+    @property
+    def max_path_length(self) -> int:
+        """The horizon, under Meta-World's name for it."""
+        return self.tasks.horizon
+
+    @property
+    def observation_parts(self) -> Mapping[str, slice]:
+        """Where the named parts of a flat observation lie, such as "hand.position" and "goal"."""
+        return dict(self._live_loop.stack.observation_parts)
+
+    @property
+    def lessons(self) -> dict[str, Lesson]:
+        """Each randomized parameter's current lesson. Only a Sampler advances them by itself."""
+        return self._randomization.lessons
+
+    def set_lesson(self, parameter: str, lesson: int) -> None:
+        """Draw `parameter` from its curriculum's `lesson`-th lesson, from the next reset on."""
+        self._randomization.set_lesson(parameter, lesson)
+
+    def sample_tasks(self, count: int, seed: int | None = None) -> list[Task]:
+        """Draw `count` tasks from the environment's set; by default with its `np_random`."""
+        generator: np.random.Generator = self.np_random  # type: ignore[attr-defined]
+        return self.tasks.sample(count, int(generator.integers(2**48)) if seed is None else seed)
+
+    @property
+    def _loop(self) -> EpisodeLoop:
+        if not self._open:
+            raise ConfigError("this environment has been closed: make a new one")
+        return self._live_loop
+
+    def _own_spaces(self) -> tuple[Space[Any], Space[Any]]:
+        """Copies, because a space holds a random generator that environments must not share."""
+        spaces = (self._loop.stack.observation_space, self.tasks.definitions[0].action_space)
+        copies = copy.deepcopy(spaces)
+        for space in copies:
+            space.seed()
+        return copies
+
+    def _reset(self, slots: Rows) -> None:
+        self._loop.reset(slots, self._randomization.current())
+
+    def _release(self) -> None:
+        self._open = False
+        self._live_loop.slots.close()
+        self._display.close()
+
+
+def slot_seeds(seed: int, count: int) -> Keys:
+    """`seed`, `seed + 1`, ..., as Gymnasium's vector environments seed theirs."""
+    first = arguments.integer("seed", seed, minimum=0) % 2**64
+    return np.full(count, first, np.uint64) + np.arange(count, dtype=np.uint64)
+
+
+def reset_options(options: object) -> Mapping[str, Any]:
+    """`options`, if a reset understands all of them."""
+    if options is not None and not isinstance(options, Mapping):
+        raise ConfigError(f"options must be a dict, such as {{'task': task}}, got {options!r}")
+    known = ("task", "reset_mask")
+    for name in options or ():
+        if name not in known:
+            raise ConfigError(f"reset has no option {name!r}. It has {arguments.quoted(known)}.")
+    return options or {}
+
+
+def spread_over_families(tasks: TaskSet, count: int) -> Sequence[int]:
+    """Positions for `count` slots: an even share for each family, which takes its tasks in order."""
+    families = len(tasks.definitions)
+    positions: list[int] = []
+    for number in range(families):
+        share = count // families + (number < count % families)
+        positions += np.resize(np.flatnonzero(tasks.family_indices == number), share).tolist()
+    return positions

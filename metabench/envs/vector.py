@@ -1,0 +1,229 @@
+"""Many environments stepped together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import vector
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from metabench import arguments
+from metabench.arrays import ALL, Array, Bools, Floats, Ints, rows_where
+from metabench.envs.common import BoundToTasks, reset_options, slot_seeds, spread_over_families
+from metabench.envs.display import Display
+from metabench.episodes.frame import info_columns
+from metabench.episodes.randomization import Randomization, Randomize
+from metabench.episodes.spaces import for_user
+from metabench.errors import ConfigError, ResetNeeded
+from metabench.families.base import View
+from metabench.tasks.task import Task
+from metabench.tasks.task_set import TaskSet, as_tasks, runnable
+from metabench.workers.placement import open_slots
+from metabench.workers.pool import worker_pids
+from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
+from metabench.wrappers.names import WrapperLike, as_wrappers
+
+
+def make_vec(
+    tasks: TaskSet,
+    num_envs: int = 1,
+    workers: int = 0,
+    *,
+    threads: int | None = None,
+    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    resample: bool = False,
+    randomize: Randomize | None = None,
+    wrappers: Sequence[WrapperLike] | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    max_restarts: int = DEFAULT_RESTARTS,
+    render_mode: str | None = None,
+    camera: str | None = None,
+    width: int = View.width,
+    height: int = View.height,
+    show_goal: bool = True,
+) -> VectorEnv:
+    """A `gymnasium.vector.VectorEnv` whose slots start spread evenly over the set's families.
+
+    Args:
+        workers: how many processes to start; with 0 the slots run here, on threads.
+        threads: a cap on the threads of all workers together; by default, the usable CPUs.
+        autoreset_mode: one of Gymnasium's three, or "next_step", "same_step" or "disabled".
+        timeout: the seconds after which a silent worker counts as hung; None waits for ever.
+        max_restarts: how often `reset` may replace each lost worker.
+
+    The other arguments are those of `make`.
+    """
+    num_envs = arguments.integer("num_envs", num_envs)
+    randomization = Randomization(randomize, runnable(tasks))
+    display = Display(tasks, render_mode, camera, width, height, show_goal)
+    mode, chosen = _autoreset_mode(autoreset_mode), as_wrappers(wrappers)
+    slots = open_slots(
+        tasks,
+        num_envs,
+        1,
+        tuple(randomization.curricula),
+        workers=workers,
+        threads=threads,
+        limits=Limits(timeout, max_restarts),
+        replay=False,
+    )
+    return VectorEnv(mode, slots, randomization, chosen, resample, display)
+
+
+class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
+    """What `mb.make_vec` returns. Every array that it takes or gives has a row for each slot."""
+
+    def __init__(self, autoreset_mode: AutoresetMode, *parts: Any) -> None:
+        BoundToTasks.__init__(self, *parts)
+        self.num_envs = self._loop.size
+        self.single_observation_space, self.single_action_space = self._own_spaces()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.autoreset_mode = autoreset_mode
+        self.render_mode = self._display.mode
+        self.metadata = {**self._display.metadata, "autoreset_mode": autoreset_mode}
+        self._loop.task_indices[:] = spread_over_families(self.tasks, self.num_envs)
+
+    @property
+    def task(self) -> tuple[Task, ...]:
+        """Each slot's current task. Assigning to it is `set_task`."""
+        return tuple(self.tasks[index] for index in self._live_loop.task_indices.tolist())
+
+    @task.setter
+    def task(self, tasks: Task | Sequence[Task]) -> None:
+        self.set_task(tasks)
+
+    @property
+    def worker_pids(self) -> list[int | None]:
+        """The workers' process ids, with None for one that is down."""
+        return worker_pids(self._live_loop.slots)
+
+    def set_task(self, tasks: Task | Sequence[Task]) -> None:
+        """Give all slots one task, each slot its own, or each equal group of slots its own.
+
+        `reset` must come before `step`. If one task is refused, no slot changes.
+        """
+        self._loop.set_task(ALL, self._positions(tasks))
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Any, dict[str, Any]]:
+        """Begin an episode in every slot, or in those of `options["reset_mask"]`.
+
+        Slot `i` is seeded with `seed + i`, or with `seed[i]`. `options["task"]` takes what
+        `set_task` takes, and applies to the slots that are reset.
+        """
+        loop, chosen = self._loop, reset_options(options)
+        mask = self._mask(chosen.get("reset_mask"))
+        positions = self._positions(chosen["task"]) if "task" in chosen else None
+        if seed is not None:
+            self._seed(seed, mask)
+        if positions is not None:
+            loop.set_task(rows_where(mask), positions[mask])
+        if mask.any():
+            self._reset(rows_where(mask))
+        return self._observations(), self._info(mask)
+
+    def step(self, actions: Any) -> tuple[Any, Floats, Bools, Bools, dict[str, Any]]:
+        """Apply actions `(num_envs, ...)`, clipped to the action space."""
+        loop, frame = self._loop, self._loop.frame
+        actions = loop.actions.convert(actions, (self.num_envs,), "the actions")
+        if self.autoreset_mode is AutoresetMode.NEXT_STEP and loop.ended.any():
+            ended = loop.ended.copy()
+            if not ended.all():
+                loop.step(np.flatnonzero(~ended), actions)
+            self._reset(rows_where(ended))
+        else:
+            loop.step(ALL, actions)
+        outcome = frame.reward.copy(), frame.terminated.copy(), frame.truncated.copy()
+        final = {}
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and loop.ended.any():
+            ended = loop.ended.copy()
+            final_obs = np.full(self.num_envs, None, object)
+            for slot in np.flatnonzero(ended):
+                final_obs[slot] = for_user(frame.obs[slot].copy())
+            final = _masked({"final_obs": final_obs}, ended)
+            final |= {"final_info": self._info(ended), "_final_info": ended.copy()}
+            self._reset(rows_where(ended))
+        info = self._info(np.ones(self.num_envs, bool)) | final
+        return self._observations(), *outcome, info
+
+    def render(self) -> tuple[Array, ...] | None:
+        """A picture of each slot."""
+        loop = self._loop
+        if self.render_mode and not loop.frame.task_id.all():
+            raise ResetNeeded("there is nothing to render before every slot has been reset")
+        pictures = self._display.render(loop.slots)
+        return tuple(pictures) if pictures else None
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _observations(self) -> Any:
+        if self.render_mode == "human":
+            self.render()
+        return for_user(self._live_loop.frame.obs.copy())
+
+    def _info(self, mask: Bools) -> dict[str, Any]:
+        loop = self._live_loop
+        columns = info_columns(loop.frame.facts, self.tasks, loop.slots.parameters)
+        columns["family"] = self._family_names[columns["task_index"]]
+        return _masked(columns, mask)
+
+    def _positions(self, tasks: Task | Sequence[Task]) -> Ints:
+        given = (tasks,) if isinstance(tasks, Task) else as_tasks(tasks)
+        if not given or self.num_envs % len(given):
+            raise ConfigError(
+                f"{len(given)} tasks cannot be shared equally among {self.num_envs} slots: give one "
+                "task, one for each slot, or one for each equal group of slots"
+            )
+        return np.repeat([self.tasks.position(task) for task in given], self.num_envs // len(given))
+
+    def _mask(self, given: object) -> Bools:
+        mask = np.ones(self.num_envs, bool) if given is None else np.array(given)
+        if mask.dtype != bool or mask.shape != (self.num_envs,):
+            raise ConfigError(f"reset_mask must be {self.num_envs} bools, got {given!r}")
+        return mask
+
+    def _seed(self, seed: Any, mask: Bools) -> None:
+        if not isinstance(seed, list | tuple | np.ndarray):
+            self._loop.seed(rows_where(mask), slot_seeds(seed, self.num_envs)[mask])
+            super().reset(seed=int(seed))
+            return
+        if len(seed) != self.num_envs:
+            raise ConfigError(f"a list of seeds needs {self.num_envs} entries, got {len(seed)}")
+        slots = [slot for slot in np.flatnonzero(mask) if seed[slot] is not None]
+        if slots:
+            self._loop.seed(
+                np.array(slots), np.concatenate([slot_seeds(seed[i], 1) for i in slots])
+            )
+
+
+def _masked(columns: dict[str, Any], mask: Bools) -> dict[str, Any]:
+    """Add Gymnasium's mask `_name` beside every entry."""
+    info: dict[str, Any] = {}
+    for name, values in columns.items():
+        info[name] = _masked(values, mask) if isinstance(values, dict) else values
+        info[f"_{name}"] = mask.copy()
+    return info
+
+
+def _autoreset_mode(mode: object) -> AutoresetMode:
+    for known in AutoresetMode:
+        if mode in (known, known.value, known.name.lower(), known.name.lower().replace("_", "-")):
+            return known
+    raise ConfigError(
+        f"autoreset_mode must be 'next_step', 'same_step' or 'disabled', got {mode!r}"
+    )
