@@ -1,1 +1,118 @@
-"""Fixed task sets, fast simulators that obey them, and proof that an experiment kept the rules."""
+"""Fixed task sets, fast simulators that obey them, and proof that an experiment kept the rules.
+
+import metabench as mb
+
+benchmark = mb.ML1("pick-place", seed=0)
+with mb.Sampler(benchmark.train_tasks) as sampler:
+    tasks = sampler.sample_tasks()
+    rollouts = sampler.collect([mb.expert(task) for task in tasks], tasks)
+    print(rollouts.success.mean(), sampler.report())
+"""
+
+import importlib
+from typing import Any
+
+from metabench import wrappers
+from metabench.benchmarks.benchmark import Benchmark
+from metabench.benchmarks.gymnasium_ids import register_ids as _register_ids
+from metabench.benchmarks.loading import load
+from metabench.benchmarks.suites import ML1, ML10, ML25, ML45, MT1, MT10, MT25, MT50
+from metabench.draws.curricula import CompletionCriteria, Curriculum, Lesson
+from metabench.draws.distributions import (
+    Choice,
+    Constant,
+    Distribution,
+    Gaussian,
+    LogUniform,
+    MultiRangeUniform,
+    Uniform,
+)
+from metabench.envs.single import make
+from metabench.envs.vector import make_vec
+from metabench.episodes.expert import expert
+from metabench.errors import (
+    ActionError,
+    ConfigError,
+    DependencyError,
+    ForeignTaskError,
+    FormatError,
+    MetabenchError,
+    ProtocolError,
+    ResetNeeded,
+    SimulationError,
+    WorkerError,
+)
+from metabench.families.base import Outcome, Parameter
+from metabench.families.family import Family
+from metabench.families.registry import register
+from metabench.rollouts.rollouts import Rollouts
+from metabench.rollouts.verifier import Verifier, verify
+from metabench.samplers.sampler import Sampler
+from metabench.tasks.task import Task
+from metabench.tasks.task_set import TaskSet
+from metabench.version import __version__
+
+__all__ = [
+    "ML1",
+    "ML10",
+    "ML25",
+    "ML45",
+    "MT1",
+    "MT10",
+    "MT25",
+    "MT50",
+    "ActionError",
+    "Benchmark",
+    "Choice",
+    "CompletionCriteria",
+    "ConfigError",
+    "Constant",
+    "Curriculum",
+    "DependencyError",
+    "Distribution",
+    "Family",
+    "ForeignTaskError",
+    "FormatError",
+    "Gaussian",
+    "Lesson",
+    "LogUniform",
+    "MetabenchError",
+    "MultiRangeUniform",
+    "Outcome",
+    "Parameter",
+    "ProtocolError",
+    "ResetNeeded",
+    "Rollouts",
+    "Sampler",
+    "SimulationError",
+    "Task",
+    "TaskSet",
+    "Uniform",
+    "Verifier",
+    "WorkerError",
+    "__version__",
+    "expert",
+    "load",
+    "make",
+    "make_vec",
+    "register",
+    "verify",
+    "wrappers",
+]
+
+# These load on first use, because their modules import pydantic and YAML.
+_LAZY = {
+    "from_gymnasium": "metabench.families.adapters.gymnasium",
+    "load_parameters": "metabench.config.parameters",
+    "parse_config": "metabench.config.experiment",
+    "register_distribution": "metabench.draws.named",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'metabench' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+_register_ids()

@@ -1,0 +1,1 @@
+"""The Sampler: meta-batches, policies and saved state."""

@@ -1,0 +1,147 @@
+"""Everything that a Sampler carries from one collect to the next."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from metabench import arguments, files
+from metabench.draws.curricula import Standing
+from metabench.draws.keyed import key_of
+from metabench.episodes.randomization import Randomization
+from metabench.episodes.wrapper import Memory, Wrapper
+from metabench.errors import ConfigError, FormatError
+from metabench.rollouts.rollouts import Rollouts
+from metabench.rollouts.verifier import Verifier
+from metabench.tasks.meta_batch import TaskStream
+from metabench.tasks.task_set import TaskSet
+
+FORMAT = 1
+KIND = "sampler state"
+
+
+class Progress:
+    """The task stream, the counters, wrapper statistics, lessons and the verifier's tally.
+
+    Workers hold none of it, so a run resumes exactly with any number of them.
+
+    Args:
+        layout: the Sampler's settings on which its random streams depend.
+    """
+
+    def __init__(
+        self,
+        tasks: TaskSet,
+        seed: int,
+        layout: Mapping[str, int],
+        wrappers: tuple[Wrapper, ...],
+        randomization: Randomization,
+        total_steps: int | None,
+    ) -> None:
+        self.tasks = tasks
+        self.seed = seed
+        self.wrappers = wrappers
+        self.randomization = randomization
+        self.stream = _stream(tasks, seed)
+        self.verifier = Verifier(tasks)
+        self.collects = 0
+        self.steps = 0
+        self._layout = dict(layout)
+        self._total_steps = (
+            None if total_steps is None else arguments.integer("total_steps", total_steps)
+        )
+        for name, curriculum in randomization.curricula.items():
+            if "progress" in curriculum.measures and total_steps is None:
+                raise ConfigError(
+                    f"the curriculum of {name!r} advances by progress, so the Sampler needs "
+                    "total_steps=, the run's step budget"
+                )
+            if "success" in curriculum.measures and not tasks.has_success:
+                raise ConfigError(
+                    f"the curriculum of {name!r} advances by success, of which "
+                    f"{', '.join(tasks.families)} has no notion"
+                )
+
+    def learn(self, rollouts: Rollouts, memories: list[Memory]) -> None:
+        """Take a training collect into the statistics and the curricula."""
+        self.steps += int(rollouts.valid.sum())
+        for wrapper, memory in zip(self.wrappers, memories, strict=True):
+            wrapper.learn(memory)
+        if self.randomization.curricula:
+            measured = {"reward": rollouts.returns.ravel().tolist()}
+            if (success := rollouts.success) is not None:
+                measured["success"] = success.ravel().astype(float).tolist()
+            if self._total_steps:
+                measured["progress"] = [self.steps / self._total_steps] * rollouts.returns.size
+            self.randomization.advance(measured)
+
+    def state_dict(self) -> dict[str, Any]:
+        standings = self.randomization.standings
+        return {
+            "format": FORMAT,
+            "tasks": self.tasks.fingerprint,
+            "settings": self._settings(),
+            "seed": self.seed,
+            "collects": self.collects,
+            "steps": self.steps,
+            "stream": self.stream.state_dict(),
+            "wrappers": [wrapper.state_dict() for wrapper in self.wrappers],
+            "lessons": {name: standing.state_dict() for name, standing in standings.items()},
+            "verifier": self.verifier.state_dict(),
+        }
+
+    def load_state_dict(self, state: Any, source: str) -> None:
+        """Take over a state whole, or change nothing."""
+        files.check_format(state, source, KIND, FORMAT)
+        try:
+            self._check_same_run(state, source)
+            seed, collects, steps = (
+                arguments.integer(name, state[name], minimum=0)
+                for name in ("seed", "collects", "steps")
+            )
+            stream, verifier = _stream(self.tasks, seed), Verifier(self.tasks)
+            stream.load_state_dict(state["stream"])
+            verifier.load_state_dict(state["verifier"])
+            standings = {name: self._standing(name, state) for name in self.randomization.curricula}
+            for wrapper, saved in zip(self.wrappers, state["wrappers"], strict=True):
+                copy.deepcopy(wrapper).load_state_dict(saved)
+        except ConfigError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise FormatError(f"{source} is a damaged {KIND} ({error!r})") from None
+        self.seed, self.collects, self.steps = seed, collects, steps
+        self.stream, self.verifier, self.randomization.standings = stream, verifier, standings
+        for wrapper, saved in zip(self.wrappers, state["wrappers"], strict=True):
+            wrapper.load_state_dict(saved)
+
+    def _settings(self) -> dict[str, Any]:
+        curricula = self.randomization.curricula
+        return {
+            **self._layout,
+            "wrappers": [type(wrapper).__name__ for wrapper in self.wrappers],
+            "lessons": {name: len(curriculum.lessons) for name, curriculum in curricula.items()},
+        }
+
+    def _check_same_run(self, state: Mapping[str, Any], source: str) -> None:
+        if state["tasks"] != self.tasks.fingerprint:
+            raise ConfigError(
+                f"{source} belongs to another task set, with the fingerprint {state['tasks']}; this "
+                f"Sampler has {self.tasks.describe()}"
+            )
+        for name, mine in self._settings().items():
+            if (saved := state["settings"][name]) != mine:
+                raise ConfigError(
+                    f"{source} was saved with {name}={saved}, but this Sampler has {name}={mine}, "
+                    "so it would not continue the same run"
+                )
+
+    def _standing(self, name: str, state: Mapping[str, Any]) -> Standing:
+        standing = Standing(**copy.deepcopy(state["lessons"][name]))
+        if standing.lesson not in range(len(self.randomization.curricula[name].lessons)):
+            raise ValueError(f"{name} has no lesson {standing.lesson}")
+        return standing
+
+
+def _stream(tasks: TaskSet, seed: int) -> TaskStream:
+    return TaskStream(tasks.family_indices, key_of("meta-batches", seed))

@@ -1,0 +1,328 @@
+"""Collecting rollouts for meta-batches of tasks."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import copy
+import json
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from metabench import arguments, files
+from metabench.draws.curricula import Lesson
+from metabench.draws.keyed import derive, key_of
+from metabench.episodes.policies import PackedPolicy, Policy, pack
+from metabench.episodes.randomization import Randomization, Randomize
+from metabench.episodes.recording import Order, Recording, record_per_task, record_together
+from metabench.episodes.wrapper import WrapperStack
+from metabench.errors import ConfigError, ProtocolError
+from metabench.rollouts.report import Report
+from metabench.rollouts.rollouts import Rollouts
+from metabench.samplers import progress
+from metabench.samplers.assembly import assemble, check_room
+from metabench.tasks.task import Task
+from metabench.tasks.task_set import TaskSet, as_tasks, runnable, seed_or_entropy
+from metabench.workers.placement import open_slots
+from metabench.workers.pool import WorkerPool, worker_pids
+from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
+from metabench.wrappers.names import WrapperLike, as_wrappers
+
+
+class Sampler:
+    """Draws meta-batches from one task set, runs policies on them, and verifies what comes back.
+
+    Rollouts depend on the seed, and never on `workers`, `threads`, `backend` or lost workers.
+
+    Args:
+        meta_batch_size: the tasks in each collect.
+        envs_per_task: the environments that run each of them.
+        workers: how many processes or Ray actors to start; with 0, all runs here on threads.
+        seed: picks the meta-batches, start states and noise. None draws one, kept as `seed`.
+        backend: "local", or "ray" for the Ray instance that is running or at `address`.
+        threads: a cap on the threads of all workers together; by default, the usable CPUs.
+        verify: whether a broken rule raises `ProtocolError`. `report` tells either way.
+        wrappers: a list from `mb.wrappers`, or their names.
+        randomize: parameters to draw at every episode start, or their curricula.
+        total_steps: this Sampler's step budget, for curricula that advance by progress.
+        timeout: the seconds after which a silent worker is replaced; None waits for ever. It
+            covers one step or, with a policy for each task, a worker's whole share of a collect.
+        max_restarts: how often each worker may be replaced; 0 turns recovery off.
+        rank, world_size: make this one of `world_size` Samplers with the same seed, which share out
+            each meta-batch of `world_size × meta_batch_size` tasks.
+
+    Attributes:
+        observation_space, action_space: those of one environment, after the wrappers.
+        observation_parts: where the named parts of a flat observation lie.
+    """
+
+    def __init__(
+        self,
+        tasks: TaskSet,
+        meta_batch_size: int = 20,
+        envs_per_task: int = 10,
+        workers: int = 0,
+        seed: int | None = 0,
+        backend: str = "local",
+        *,
+        threads: int | None = None,
+        verify: bool = True,
+        wrappers: Sequence[WrapperLike] | None = None,
+        randomize: Randomize | None = None,
+        total_steps: int | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        max_restarts: int = DEFAULT_RESTARTS,
+        address: str | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        self.tasks = runnable(tasks)
+        self.meta_batch_size = arguments.integer("meta_batch_size", meta_batch_size)
+        self.envs_per_task = arguments.integer("envs_per_task", envs_per_task)
+        self._rank = arguments.integer("rank", rank, minimum=0)
+        self._world_size = arguments.integer("world_size", world_size)
+        if rank >= world_size:
+            raise ConfigError(f"rank must be below world_size={world_size}, got {rank}")
+        self._verify = arguments.flag("verify", verify)
+        self.wrappers = as_wrappers(wrappers)
+        stack = WrapperStack(self.wrappers, tasks, 0, online=False)
+        self.observation_space = copy.deepcopy(stack.observation_space)
+        self.action_space = copy.deepcopy(tasks.definitions[0].action_space)
+        self.observation_parts = stack.observation_parts
+        self._obs_dtype = stack.obs_dtype
+        layout = {
+            "meta_batch_size": self.meta_batch_size,
+            "envs_per_task": self.envs_per_task,
+            "rank": self._rank,
+            "world_size": self._world_size,
+        }
+        randomization = Randomization(randomize, tasks)
+        self._progress = progress.Progress(
+            tasks, seed_or_entropy(seed), layout, self.wrappers, randomization, total_steps
+        )
+        self._background = concurrent.futures.ThreadPoolExecutor(1, "metabench-submit")
+        self._submitted: list[concurrent.futures.Future[Rollouts]] = []
+        self._closed = False
+        self._slots = open_slots(
+            tasks,
+            self.meta_batch_size,
+            self.envs_per_task,
+            tuple(randomization.curricula),
+            workers=workers,
+            threads=threads,
+            limits=Limits(timeout, max_restarts),
+            replay=True,
+            backend=backend,
+            address=address,
+        )
+
+    @property
+    def seed(self) -> int:
+        """The seed in use."""
+        return self._progress.seed
+
+    @property
+    def steps(self) -> int:
+        """The environment steps of all finished training collects."""
+        return self._progress.steps
+
+    @property
+    def lessons(self) -> dict[str, Lesson]:
+        """Each randomized parameter's current lesson."""
+        return self._progress.randomization.lessons
+
+    @property
+    def worker_pids(self) -> list[int | None]:
+        """The workers' process ids, with None for one that is down."""
+        return worker_pids(self._slots)
+
+    def sample_tasks(self) -> list[Task]:
+        """The next meta-batch: spread evenly over the families, and least used tasks first."""
+        size = self.meta_batch_size
+        positions = self._progress.stream.draw(size * self._world_size)
+        return [self.tasks[position] for position in positions[self._rank * size :][:size]]
+
+    def collect(
+        self,
+        policy: Policy | Sequence[Policy],
+        tasks: Sequence[Task] | None = None,
+        episodes: int = 1,
+        *,
+        training: bool = True,
+    ) -> Rollouts:
+        """Run `episodes` episodes in every environment. A collect that raises can be repeated.
+
+        Args:
+            policy: `policy(obs, rng)` for observations `(tasks, envs_per_task, ...)`, run here. Or
+                a list with one for each task, for observations `(envs_per_task, ...)`, of which
+                copies run in the workers.
+            tasks: `meta_batch_size` tasks of the set; by default, `sample_tasks()`.
+            training: if False, normalisers, lessons and `steps` stay as they are.
+        """
+        self._finish_submissions()
+        policies = self._checked(policy, episodes, training)
+        stream = copy.deepcopy(self._progress.stream) if tasks is None else self._progress.stream
+        try:
+            return self._collect(policies, self._meta_batch(tasks), episodes, training)
+        except BaseException:
+            self._progress.stream = stream
+            raise
+
+    def submit(
+        self,
+        policy: Policy | Sequence[Policy],
+        tasks: Sequence[Task] | None = None,
+        episodes: int = 1,
+        *,
+        training: bool = True,
+    ) -> concurrent.futures.Future[Rollouts]:
+        """Like `collect`, but in the background, on a snapshot of the policies as they are now.
+
+        Submissions run in order, and give what the same calls to `collect` would.
+        """
+        policies = self._checked(policy, episodes, training)
+        if not isinstance(policies, list):
+            policies = pack(policies, "the policy", travels=False).unpack()
+        batch = self._meta_batch(tasks)
+        future = self._background.submit(self._collect, policies, batch, episodes, training)
+        self._submitted = [*(each for each in self._submitted if not each.done()), future]
+        return future
+
+    def report(self) -> Report:
+        """The verifier's verdict on everything collected or submitted so far."""
+        self._finish_submissions()
+        return self._progress.verifier.report()
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that an exact resume needs, as data that JSON can hold."""
+        self._finish_submissions()
+        return self._progress.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue the run that `state` came from, with its seed. The worker count may differ."""
+        self._finish_submissions()
+        self._progress.load_state_dict(state, "this state")
+
+    def save(self, path: files.PathLike) -> None:
+        """Write `state_dict()` as JSON, atomically."""
+        files.write_text(path, json.dumps(self.state_dict()) + "\n")
+
+    def load(self, path: files.PathLike) -> None:
+        """Continue from a file that `save` wrote."""
+        self._finish_submissions()
+        state = files.read_document(path, progress.KIND, progress.FORMAT)
+        self._progress.load_state_dict(state, f"{path}")
+
+    def close(self) -> None:
+        """End the workers, and with them any unfinished submission. `report` still works."""
+        self._closed = True
+        self._background.shutdown(wait=False, cancel_futures=True)
+        running = [future for future in self._submitted if not future.done()]
+        self._submitted = []
+        if running:
+            self._slots.interrupt()
+            concurrent.futures.wait(running, timeout=2.0)
+        self._slots.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Sampler cannot be pickled or copied: use state_dict() or save(path)")
+
+    def __repr__(self) -> str:
+        return (
+            f"<Sampler of {self.meta_batch_size} tasks × {self.envs_per_task} environments from "
+            f"{self.tasks.describe()}, workers={len(self.worker_pids)}, seed={self.seed}>"
+        )
+
+    def _finish_submissions(self) -> None:
+        concurrent.futures.wait([future for future in self._submitted if not future.done()])
+        self._submitted = []
+
+    def _checked(self, policy: Any, episodes: int, training: bool) -> Policy | list[PackedPolicy]:
+        """The one policy, or snapshots of all. Whatever can be refused early is refused here."""
+        if self._closed:
+            raise ConfigError("this Sampler has been closed: make a new one")
+        arguments.flag("training", training)
+        check_room(self._slots, self._obs_dtype, arguments.integer("episodes", episodes))
+        if callable(policy):
+            one: Policy = policy
+            return one
+        if not isinstance(policy, Sequence) or not all(map(callable, policy)) or not policy:
+            raise ConfigError(
+                f"a policy is a function policy(obs, rng), or a list of those, got {policy!r:.200}"
+            )
+        if len(policy) != self.meta_batch_size:
+            raise ConfigError(
+                f"a list of policies needs one for each of the {self.meta_batch_size} tasks, "
+                f"got {len(policy)}"
+            )
+        travels = isinstance(self._slots, WorkerPool)
+        packed: dict[int, PackedPolicy] = {}
+        for number, each in enumerate(policy):
+            if id(each) not in packed:
+                packed[id(each)] = pack(each, f"policy {number}", travels)
+        return [packed[id(each)] for each in policy]
+
+    def _meta_batch(self, tasks: Sequence[Task] | None) -> Sequence[Task]:
+        if tasks is None:
+            return self.sample_tasks()
+        given = as_tasks(tasks)
+        for task in given:
+            self.tasks.position(task)
+        if len(given) != self.meta_batch_size:
+            raise ConfigError(
+                f"this Sampler runs meta_batch_size={self.meta_batch_size} tasks at a time, "
+                f"but was given {len(given)}"
+            )
+        return given
+
+    def _collect(
+        self,
+        policy: Policy | list[PackedPolicy],
+        tasks: Sequence[Task],
+        episodes: int,
+        training: bool,
+    ) -> Rollouts:
+        state, size = self._progress, self._slots.size
+        order = Order(
+            np.repeat([self.tasks.position(task) for task in tasks], self.envs_per_task),
+            derive(
+                key_of("slots", state.seed, state.collects), self._rank * size + np.arange(size)
+            ),
+            self.envs_per_task,
+            episodes,
+            self.wrappers,
+            state.randomization.current(),
+        )
+        recording = self._record(policy, order)
+        rollouts = assemble(recording, order, self._slots, tasks)
+        state.verifier.update(rollouts)
+        if self._verify and (report := state.verifier.report()).violations:
+            raise ProtocolError(str(report))
+        state.collects += 1
+        if training:
+            state.learn(rollouts, recording.memories)
+        return rollouts
+
+    def _record(self, policy: Policy | list[PackedPolicy], order: Order) -> Recording:
+        slots, run = self._slots, (self.seed, self._progress.collects)
+        if not isinstance(policy, list):
+            recording = record_together(slots, order, policy, key_of("policy", *run, self._rank))
+        else:
+            first = self._rank * self.meta_batch_size
+            keys = [
+                key_of("task policy", *run, first + position) for position in range(len(policy))
+            ]
+            if isinstance(slots, WorkerPool):
+                recording = slots.record(order, policy, keys)
+            else:
+                recording = record_per_task(slots, order, policy, keys)
+        if isinstance(slots, WorkerPool):
+            slots.supervisor.note_progress()
+        return recording
