@@ -1,0 +1,89 @@
+"""Options and output that the commands share."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from metabench import arguments
+from metabench.benchmarks.benchmark import Benchmark
+from metabench.benchmarks.loading import load
+from metabench.errors import ConfigError
+from metabench.tasks.task_set import TaskSet
+
+Item = TypeVar("Item")
+
+BenchmarkName = Annotated[
+    str, typer.Argument(metavar="BENCHMARK", help="Such as ML1:pick-place or ML10, or a manifest.")
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int | None, typer.Option(help="The seed that picks the tasks.  [default: 0]")]
+Split = Annotated[str, typer.Option(help="train or test.")]
+Options = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option",
+        "-o",
+        metavar="NAME=VALUE",
+        help="An option of the benchmark or its family, such as horizon=500 or arms=10.",
+    ),
+]
+
+
+def emit(data: Any, text: str, as_json: bool) -> None:
+    """Print a result for a program or for a person. Text is never read as markup."""
+    print(json.dumps(data, indent=2) if as_json else text)
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    """Rows as left-aligned columns."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def percent(share: float | None) -> str:
+    """A success rate; None stands for a family that has no notion of success."""
+    return "not defined" if share is None else f"{share:.1%}"
+
+
+def progress(items: Sequence[Item], description: str) -> Iterator[Item]:
+    """Iterate, with a progress bar if a terminal is watching."""
+    if not sys.stderr.isatty():
+        return iter(items)
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+
+    return iter(track(items, escape(description), console=Console(stderr=True), transient=True))
+
+
+def parse_options(options: Sequence[str] | None) -> dict[str, Any]:
+    """`NAME=VALUE` pairs, whose values are numbers, true, false or text."""
+    parsed: dict[str, Any] = {}
+    for option in options or ():
+        name, equals, text = option.partition("=")
+        if not (name and equals) or name in ("seed", "name", "family"):
+            raise ConfigError(f"--option takes NAME=VALUE, such as horizon=500, got {option!r}")
+        try:
+            parsed[name] = json.loads(text.lower())
+        except ValueError:
+            parsed[name] = text
+    return parsed
+
+
+def load_benchmark(name: str, seed: int | None, options: Sequence[str] | None = None) -> Benchmark:
+    return load(name, seed, **parse_options(options))
+
+
+def load_tasks(
+    name: str, split: str, seed: int | None, options: Sequence[str] | None = None
+) -> TaskSet:
+    """One side of a named benchmark or of a manifest."""
+    arguments.one_of("--split", split, ("train", "test"))
+    benchmark = load_benchmark(name, seed, options)
+    return benchmark.train_tasks if split == "train" else benchmark.test_tasks

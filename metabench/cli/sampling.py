@@ -1,0 +1,175 @@
+"""The commands that run a Sampler: collect and bench."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from metabench import arguments, files
+from metabench.cli.common import (
+    BenchmarkName,
+    JsonFlag,
+    Options,
+    Seed,
+    Split,
+    emit,
+    load_tasks,
+    percent,
+    progress,
+    table,
+)
+from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
+from metabench.episodes.expert import expert
+from metabench.episodes.policies import Policy
+from metabench.resources import check_fits, usable_cpus
+from metabench.rollouts.archive import FIELDS
+from metabench.rollouts.rollouts import Rollouts
+from metabench.samplers.sampler import Sampler
+from metabench.tasks.task_set import TaskSet
+
+_BLIND: dict[str, Callable[[TaskSet], Policy]] = {"random": RandomPolicy, "zero": ZeroPolicy}
+
+PolicyName = Annotated[str, typer.Option(help="expert, random or zero.")]
+Batches = Annotated[int, typer.Option(help="How many meta-batches to collect.")]
+MetaBatchSize = Annotated[int, typer.Option(help="Tasks in each meta-batch.")]
+EnvsPerTask = Annotated[int, typer.Option(help="Environments for each task.")]
+Workers = Annotated[int, typer.Option(help="Worker processes; 0 runs on threads.")]
+Threads = Annotated[int | None, typer.Option(help="A cap on the threads of all workers together.")]
+
+
+def collect(
+    benchmark: BenchmarkName,
+    out: Annotated[Path | None, typer.Option(help="The .npz file for the rollouts.")] = None,
+    split: Split = "train",
+    policy: PolicyName = "expert",
+    batches: Batches = 1,
+    meta_batch_size: MetaBatchSize = 20,
+    envs_per_task: EnvsPerTask = 10,
+    episodes: Annotated[int, typer.Option(help="Episodes for each environment.")] = 1,
+    workers: Workers = 0,
+    threads: Threads = None,
+    seed: Seed = None,
+    sampler_seed: Annotated[int, typer.Option(help="The seed of everything but the tasks.")] = 0,
+    option: Options = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Collect meta-batches with a built-in policy, verify them, and save them."""
+    arguments.one_of("--policy", policy, ("expert", *_BLIND))
+    arguments.integer("--batches", batches)
+    if out is not None:
+        files.check_writable(out)
+    tasks = load_tasks(benchmark, split, seed, option)
+    kept: list[Rollouts] = []
+    scores: list[tuple[Any, Any, Any]] = []
+    with Sampler(
+        tasks, meta_batch_size, envs_per_task, workers, sampler_seed, threads=threads, verify=False
+    ) as sampler:
+        began = time.perf_counter()
+        for _ in progress(range(batches), "Collecting"):
+            rollouts = _collect_one(sampler, policy, episodes)
+            scores.append((rollouts.returns, rollouts.success, rollouts.final_success))
+            if out is not None:
+                kept.append(rollouts)
+                size = sum(_bytes(getattr(rollouts, name)) for name in FIELDS)
+                check_fits(2 * size * batches, f"saving {batches:,} batches", "Lower --batches.")
+        seconds = time.perf_counter() - began
+    if out is not None:
+        _joined(kept).save(out)
+    mean_return, success, final_success = (
+        None if each[0] is None else float(np.mean(each)) for each in zip(*scores, strict=True)
+    )
+    report = sampler.report()
+    data = {
+        "steps": sampler.steps,
+        "steps_per_second": sampler.steps / seconds,
+        "mean_return": mean_return,
+        "success": success,
+        "final_success": final_success,
+        "out": None if out is None else str(out),
+        "report": report.to_dict(),
+    }
+    rows = [
+        (
+            "steps",
+            f"{sampler.steps:,} in {seconds:.1f} s, {sampler.steps / seconds:,.0f} per second",
+        ),
+        ("mean return", f"{mean_return:.2f}"),
+        ("success at any step", percent(success)),
+        ("success at the last step", percent(final_success)),
+        *([("saved to", out)] if out else []),
+    ]
+    emit(data, f"{table(rows)}\n\n{report}", as_json)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def bench(
+    benchmark: BenchmarkName = "ML1:pick-place",
+    policy: PolicyName = "random",
+    batches: Batches = 10,
+    meta_batch_size: MetaBatchSize = 20,
+    envs_per_task: EnvsPerTask = 10,
+    workers: Workers = 0,
+    threads: Threads = None,
+    option: Options = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure this machine's sampling speed, with resets, storage and verification included."""
+    arguments.one_of("--policy", policy, ("expert", *_BLIND))
+    arguments.integer("--batches", batches)
+    tasks = load_tasks(benchmark, "train", None, option)
+    rates = []
+    with Sampler(tasks, meta_batch_size, envs_per_task, workers, threads=threads) as sampler:
+        _collect_one(sampler, policy, 1)  # Compiles the models.
+        for _ in progress(range(batches), "Measuring"):
+            began = time.perf_counter()
+            steps = _collect_one(sampler, policy, 1).valid.sum()
+            rates.append(float(steps) / (time.perf_counter() - began))
+    data = {
+        "benchmark": benchmark,
+        "environments": meta_batch_size * envs_per_task,
+        "workers": workers,
+        "cpus": usable_cpus(),
+        "steps_per_second": statistics.median(rates),
+        "slowest": min(rates),
+        "fastest": max(rates),
+    }
+    text = (
+        f"{benchmark}, {meta_batch_size} × {envs_per_task} environments, workers={workers}: "
+        f"{statistics.median(rates):,.0f} steps per second "
+        f"(median of {batches} collects, from {min(rates):,.0f} to {max(rates):,.0f})"
+    )
+    emit(data, text, as_json)
+
+
+def _collect_one(sampler: Sampler, policy: str, episodes: int) -> Rollouts:
+    tasks = sampler.sample_tasks()
+    if policy == "expert":  # One call for all tasks is quicker than shipping one to each.
+        return sampler.collect(expert(tasks), tasks, episodes)
+    blind = _BLIND[policy](sampler.tasks)
+    return sampler.collect([blind] * len(tasks) if sampler.worker_pids else blind, tasks, episodes)
+
+
+def _bytes(value: Any) -> int:
+    return sum(map(_bytes, value.values())) if isinstance(value, dict) else int(value.nbytes)
+
+
+def _joined(batches: Sequence[Rollouts]) -> Rollouts:
+    """Meta-batches one after another along the task axis."""
+
+    def join(parts: Sequence[Any]) -> Any:
+        if isinstance(parts[0], dict):
+            return {key: join([part[key] for part in parts]) for key in parts[0]}
+        return np.concatenate(parts)
+
+    return Rollouts(
+        tasks=[task for batch in batches for task in batch.tasks],
+        rules=batches[0].rules,
+        **{name: join([getattr(batch, name) for batch in batches]) for name in FIELDS},
+    )
