@@ -1,0 +1,67 @@
+"""`metabench verify`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from metabench import arguments
+from metabench.cli.common import JsonFlag, Options, Seed, emit, load_benchmark
+from metabench.errors import ConfigError
+from metabench.rollouts import verifier
+from metabench.rollouts.reference import Reference
+from metabench.tasks.task_set import runnable
+
+
+def verify(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...", help="Rollouts, or logs as CSV, TSV, JSON Lines or NPZ, of one job."
+        ),
+    ],
+    tasks: Annotated[
+        str | None,
+        typer.Option(metavar="BENCHMARK", help="Such as ML1:pick-place or ML10, or a manifest."),
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="train or test.  [default: train]")] = None,
+    seed: Seed = None,
+    options: Options = None,
+    max_tasks: Annotated[
+        int | None, typer.Option(help="How many unique tasks are allowed.")
+    ] = None,
+    task_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The log's column of task ids.")
+    ] = None,
+    goal_column: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The log's column of goals, the prefix of its goal columns, or their names "
+            "with commas between.",
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check rollouts or another library's logs against the rules of a task set."""
+    if max_tasks is not None:
+        arguments.integer("--max-tasks", max_tasks)
+    reference = None
+    if tasks is not None:
+        side = arguments.one_of("--split", "train" if split is None else split, ("train", "test"))
+        benchmark = load_benchmark(tasks, seed, options)
+        train, test = benchmark.train_tasks, benchmark.test_tasks
+        own, other = (train, test) if side == "train" else (test, train)
+        reference = Reference(runnable(own), other)
+    elif split is not None or seed is not None or options:
+        raise ConfigError("--split, --seed and --option describe a benchmark: name it with --tasks")
+    report = verifier.verify(
+        files, reference, max_tasks=max_tasks, task_column=task_column, goal_column=goal_column
+    )
+    if not report.ok and not report.violations:
+        hint = " Give --tasks or --max-tasks." if report.max_tasks is None else ""
+        raise ConfigError(f"no rule could be checked on {', '.join(files)}.{hint}\n{report}")
+    emit(report.to_dict(), str(report), as_json)
+    if report.violations:
+        raise typer.Exit(1)
