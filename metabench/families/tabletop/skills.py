@@ -13,6 +13,8 @@ OPEN, CLOSE = -1.0, 1.0
 UP = np.array([0.0, 0.0, 1.0])
 FLAT = np.array([1.0, 1.0, 0.0])
 """Multiplying by this drops a vector's height."""
+_FIST = np.array([2 * robot.FINGER_HALF[0], robot.FINGER_HALF[1], 0.0])  # m; the closed fingers
+_PUSH_HEIGHT = 0.018  # m; low, so that nothing topples
 
 
 def move_to(s: Seen, point: Floats, grip: Floats | float = OPEN, speed: float = 1.0) -> Floats:
@@ -68,16 +70,35 @@ def carry(s: Seen, to: Floats, width: float = 0.04) -> Floats:
     return first((holding(s, width), bring), otherwise=pick_up(s))
 
 
-def push(s: Seen, to: Floats, radius: float) -> Floats:
+def shove(gap: Floats, way: Floats, moved: Floats, speed: float) -> tuple[Bools, Floats]:
+    """Whether a pusher is behind its object, and the actions that drive that along `way`.
+
+    `gap` leads from the pusher to where it should touch, and `moved` is the object's last step.
+    """
+    ahead = direction(way)
+    behind = (gap * ahead).sum(axis=1)
+    aside = gap - behind[:, None] * ahead
+    # Struck hard, the object tumbles; steered hard, it sticks to the pusher and is dragged aside.
+    gentle = 0.25 + (moved * ahead).sum(axis=1).clip(0.0) / robot.STRIDE + 10.0 * behind.clip(0.0)
+    pace = np.minimum(gentle, speed * np.minimum(length(way) / 0.1, 1.0))
+    actions = np.full((len(gap), 4), CLOSE)
+    actions[:, :3] = ahead * pace[:, None] + aside * np.array([15.0, 15.0, 40.0])
+    return (length(aside[:, :2]) < 0.02) & (behind > -0.02) & (gap[:, 2] > -0.02), actions
+
+
+def push(
+    s: Seen, to: Floats, radius: float, speed: float = 0.75, clearance: float = 0.07
+) -> Floats:
     """Get behind a round object with closed fingers, and push it along the table `to` a point."""
-    ahead = direction((to - s.object) * FLAT)
-    fist = np.array([2 * robot.FINGER_HALF[0], robot.FINGER_HALF[1], 0.0])
-    contact = s.object - ahead * radius - (3 * ahead).clip(-1.0, 1.0) * fist
-    left = apart(s.object, to)
-    shove = move_to(s, contact + ahead * np.minimum(left, 0.02)[:, None], CLOSE, speed=0.6)
-    behind = (apart(s.hand, contact) < 0.03) & (s.hand[:, 2] < s.object[:, 2] + 0.012)
+    way, centre = (to - s.object) * FLAT, s.object * FLAT + UP * _PUSH_HEIGHT
+    ahead, outward = direction(way), direction((s.hand - s.object) * FLAT)
+    contact = centre - ahead * (radius + _FIST)
+    # Rising beside the object would flip it, so a hand that is down walks around it instead.
+    beside = (s.hand[:, 2] < _PUSH_HEIGHT + 0.02) & ((outward * ahead).sum(axis=1) < 0.5)
+    around = centre + direction(outward - 2.0 * ahead) * (radius + 0.02 + _FIST)
     return first(
-        (left < 0.015, move_to(s, s.hand, CLOSE)),
-        (behind, shove),
-        otherwise=descend_on(s, contact - ahead * 0.015, CLOSE, clearance=0.06),
+        (length(way) < 0.02, move_to(s, s.hand, CLOSE)),
+        shove(contact - s.hand, way, s.object - s.previous.object, speed),
+        (beside, move_to(s, around, CLOSE)),
+        otherwise=descend_on(s, contact - ahead * 0.016, CLOSE, clearance),
     )

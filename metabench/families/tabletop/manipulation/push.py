@@ -1,15 +1,20 @@
-"""Families in which an object is pushed along the table."""
+"""Families in which a puck is pushed along the table."""
 
 from __future__ import annotations
+
+import numpy as np
 
 from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.manipulation.props import PUCK, PUCK_HALF_HEIGHT, PUCK_RADIUS
-from metabench.families.tabletop.rewards import move_reward
+from metabench.families.tabletop.manipulation.props import PUCK, PUCK_HALF_HEIGHT, PUCK_RADIUS, wall
+from metabench.families.tabletop.rewards import distance, move_reward, near, staged
 from metabench.families.tabletop.scene import Scene, region
-from metabench.families.tabletop.skills import push
-from metabench.families.tabletop.state import Seen
+from metabench.families.tabletop.skills import first, push
+from metabench.families.tabletop.state import Seen, State
+
+WALL_HALF_WIDTH = 0.08  # m
+WALL_END = WALL_HALF_WIDTH + PUCK_RADIUS  # m from the wall's middle, where a puck just passes
 
 
 @register("push-v1")
@@ -25,3 +30,42 @@ class Push(Tabletop):
 
     def solve(self, s: Seen) -> Floats:
         return push(s, s.goal, PUCK_RADIUS)
+
+
+@register("push-back-v1")
+class PushBack(Push):
+    """Get beyond a puck, and push it towards the robot, to a point on the table."""
+
+    task_space = {
+        "object": region(x=(-0.1, 0.1), y=(0.78, 0.86), z=PUCK_HALF_HEIGHT),
+        "goal": region(x=(-0.2, 0.2), y=(0.5, 0.7), z=PUCK_HALF_HEIGHT),
+    }
+
+
+@register("push-wall-v1")
+class PushWall(Tabletop):
+    """Push a puck around a wall, to a point on the table behind it."""
+
+    scene = Scene(PUCK, wall(WALL_HALF_WIDTH, height=0.06))
+    task_space = {
+        "object": region(x=(-0.04, 0.04), y=(0.57, 0.62), z=PUCK_HALF_HEIGHT),
+        "wall": region(x=(-0.015, 0.015), y=(0.72, 0.74)),
+        "goal": region(x=(-0.15, 0.15), y=(0.88, 1.06), z=PUCK_HALF_HEIGHT),
+    }
+
+    @staticmethod
+    def reward(s: State) -> Floats:
+        # The way to the wall's nearer end counts double, so that it beats leaning on the wall.
+        from_wall = s.object - s.second
+        detour = np.maximum(WALL_END - np.abs(from_wall[:, 0]), 0.0) * (from_wall[:, 1] < 0.0)
+        left = distance(s.object, s.goal) + 2.0 * detour
+        return staged(near(s.hand, s.object, within=0.05), np.maximum(1.0 - left / 0.75, 0.0))
+
+    def solve(self, s: Seen) -> Floats:
+        from_wall = s.object - s.second
+        side = np.where(from_wall[:, 0] + 0.2 * s.goal[:, 0] < 0.0, -1.0, 1.0)
+        # The point steered for slides along the wall's end, ahead of the puck.
+        beside = s.object.copy()
+        beside[:, 0] = s.second[:, 0] + side * (WALL_END + 0.035)
+        beside[:, 1] = np.maximum(s.second[:, 1] - 0.02, s.object[:, 1] + 0.08)
+        return push(s, first((from_wall[:, 1] > 0.04, s.goal), otherwise=beside), PUCK_RADIUS)

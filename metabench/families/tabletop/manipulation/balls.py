@@ -1,0 +1,126 @@
+"""Families in which a ball is played."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from metabench.arrays import Floats
+from metabench.families.registry import register
+from metabench.families.tabletop.family import Tabletop
+from metabench.families.tabletop.geoms import (
+    Geom,
+    box,
+    capsule,
+    circle,
+    cylinder,
+    decor,
+    frame,
+    sphere,
+    wire,
+)
+from metabench.families.tabletop.manipulation.fitting import Delivery, deliver, fitted
+from metabench.families.tabletop.rewards import move_reward
+from metabench.families.tabletop.scene import Fixture, Loose, Scene, region
+from metabench.families.tabletop.skills import CLOSE, first, move_to, push
+from metabench.families.tabletop.state import Fit, Seen
+
+RADIUS = 0.025  # m
+BASKET_HALF, BASKET_DEPTH, RIM_HEIGHT = 0.055, 0.07, 0.2  # m
+MOUTH_HALF, NET_DEPTH, CROSSBAR = 0.07, 0.08, 0.08  # m
+
+
+def ball(material: str, *markings: Geom) -> Loose:
+    geoms = (sphere(RADIUS, material=material), *decor(*markings))
+    return Loose(geoms, mass=0.05, rolling_drag=4e-4)
+
+
+def hoop() -> tuple[Geom, ...]:
+    """A closed net on a backboard. Its origin is on the table, and it is square to the touch."""
+    bottom = RIM_HEIGHT - BASKET_DEPTH
+    sides = frame(
+        (BASKET_HALF,) * 2, 0.02, BASKET_DEPTH / 2, (0, 0, bottom + BASKET_DEPTH / 2), None
+    )
+    rim, base = circle(0.07, (0, 0, RIM_HEIGHT)), circle(0.062, (0, 0, bottom))
+    net = [ring[i] for i, ring in zip(range(17), [rim, base] * 9, strict=False)]
+    crossing = [ring[i] for i, ring in zip(range(17), [base, rim] * 9, strict=False)]
+    return (
+        *sides,
+        box((0.075, 0.075, 0.01), (0.0, 0.0, bottom - 0.01), None),
+        box((0.11, 0.01, 0.07), (0.0, 0.085, RIM_HEIGHT + 0.05), "white"),
+        box((0.012, 0.012, 0.13), (0.0, 0.107, 0.13), "graphite"),
+        *wire(rim, 0.005, "orange"),
+        *(cord for path in (net, crossing, base) for cord in wire(path, 0.0012, "white")),
+        *decor(
+            cylinder(0.062, 0.001, (0.0, 0.0, bottom - 0.001), "white"),
+            box((0.045, 0.001, 0.032), (0.0, 0.075, RIM_HEIGHT + 0.037), "red"),
+            box((0.039, 0.0015, 0.026), (0.0, 0.075, RIM_HEIGHT + 0.037), "white"),
+            cylinder(0.04, 0.002, (0.0, 0.107, 0.002), "graphite"),
+        ),
+    )
+
+
+def soccer_goal() -> tuple[Geom, ...]:
+    """A net that is open towards the robot. Its origin is on the table, in its middle."""
+    x, y, z = MOUTH_HALF + 0.005, NET_DEPTH / 2, CROSSBAR + 0.005
+    arches = [[(-x, at, 0), (-x, at, z), (x, at, z), (x, at, 0)] for at in np.linspace(-y, y, 5)]
+    ribs = [[(at, -y, z), (at, y, z), (at, y, 0)] for at in np.linspace(-x, x, 9)]
+    bands = [[(-x, -y, at), (-x, y, at), (x, y, at), (x, -y, at)] for at in np.linspace(0, z, 5)]
+    return (
+        *(box((0.01, y, z / 2), (side * (x + 0.005), 0.0, z / 2), None) for side in (-1, 1)),
+        box((x + 0.015, 0.01, z / 2), (0.0, y + 0.01, z / 2), None),
+        box((x + 0.015, y + 0.01, 0.01), (0.0, 0.01, CROSSBAR + 0.01), None),
+        *wire(arches[0], 0.006, "white"),
+        *(cord for path in arches + ribs + bands for cord in wire(path, 0.001, "white")),
+        *decor(box((x + 0.03, y + 0.02, 0.0004), material="green")),
+        *decor(box((x + 0.03, 0.003, 0.0006), (0.0, -y, 0.0), "white")),
+    )
+
+
+@register("basketball-v1")
+class Basketball(Delivery):
+    """Pick up a ball and carry it down into a raised hoop."""
+
+    IN_NET = RIM_HEIGHT - BASKET_DEPTH + RADIUS
+
+    scene = Scene(
+        ball(
+            "orange",
+            *(cylinder(RADIUS + 2e-4, 7e-4, material="graphite", axis=a) for a in ("x", "y", "z")),
+        ),
+        Fixture(hoop(), at="goal", offset=(0.0, 0.0, -IN_NET)),
+    )
+    task_space = {
+        "object": region(x=(-0.1, 0.1), y=(0.58, 0.68), z=RADIUS),
+        "goal": region(x=(-0.15, 0.15), y=(0.83, 0.95), z=IN_NET),
+    }
+    fit = Fit(slack=(BASKET_HALF, BASKET_HALF, 0.02), approach=(0.0, 0.0, BASKET_DEPTH + 0.03))
+
+    def solve(self, s: Seen) -> Floats:
+        return deliver(s, self.fit, width=2 * RADIUS)
+
+
+@register("soccer-v1")
+class Soccer(Tabletop):
+    """Push a ball along the table, over the line and into a goal mouth."""
+
+    scene = Scene(
+        ball(
+            "white",
+            *(capsule(0.012, RADIUS + 0.001, material="graphite", axis=a) for a in ("x", "y", "z")),
+        ),
+        Fixture(soccer_goal(), at="goal", offset=(0.0, 0.0, -RADIUS)),
+    )
+    task_space = {
+        "object": region(x=(-0.1, 0.1), y=(0.6, 0.68), z=RADIUS),
+        "goal": region(x=(-0.18, 0.18), y=(0.9, 1.0), z=RADIUS),
+    }
+    fit = Fit(slack=(MOUTH_HALF, 0.025, 0.02))
+    reward = staticmethod(move_reward)
+    success = staticmethod(fitted)
+
+    def solve(self, s: Seen) -> Floats:
+        # Aim in front of the goal at first, to come in between the posts.
+        aside = np.abs(s.object[:, :1] - s.goal[:, :1])
+        aim = s.goal - np.array([0.0, 1.0, 0.0]) * aside.clip(0.0, 0.07)
+        scored = (s.object[:, 1] > s.goal[:, 1] - 0.02) & (aside[:, 0] < MOUTH_HALF)
+        return first((scored, move_to(s, s.hand, CLOSE)), otherwise=push(s, aim, RADIUS))

@@ -1,0 +1,123 @@
+"""Rewards, success tests and skills for the families that declare a `Fit`.
+
+They read it from the state, so that a mixed batch calls each of them once for all such families.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from metabench.arrays import Bools, Floats
+from metabench.families.tabletop.family import Tabletop
+from metabench.families.tabletop.rewards import distance, grasp, length, near, progress, staged
+from metabench.families.tabletop.skills import (
+    CLOSE,
+    FLAT,
+    OPEN,
+    UP,
+    first,
+    holding,
+    move_to,
+    pick_up,
+)
+from metabench.families.tabletop.state import Fit, Seen, State
+
+FUNNEL = 0.04  # m beside the way in, from which the route leads to its entrance instead
+LEVEL = 0.01
+"""The most that an upright object's quaternion has of x² + y²: a tilt of 11 degrees."""
+
+# A quaternion's y axis is (0, 1, 0) + 2 (xy - wz, -xx - zz, yz + wx).
+_LEFT, _RIGHT = np.array([1, 1, 2, 0, 3, 0]), np.array([2, 1, 3, 3, 3, 1])
+_SIGNS = np.array([2.0, -2.0, 2.0, -2.0, -2.0, 2.0])
+_AHEAD = np.array([0.0, 1.0, 0.0])
+
+
+def tip(s: Seen, along: Floats | float) -> Floats:
+    """The point of the object that lies `along` its own y axis."""
+    q = s.object_quaternion
+    terms = q.take(_LEFT, axis=1) * q.take(_RIGHT, axis=1) * _SIGNS
+    return s.object + (terms[:, :3] + terms[:, 3:] + _AHEAD) * along
+
+
+def astray(offset: Floats, approach: Floats) -> Floats:
+    """How far a point at `offset` from its target is from the way in."""
+    on_the_way = np.minimum(
+        np.maximum(offset, np.minimum(approach, 0.0)), np.maximum(approach, 0.0)
+    )
+    return distance(offset, on_the_way)
+
+
+def route_length(offset: Floats, approach: Floats) -> Floats:
+    """How far a point at `offset` from its target has to go, by the way in.
+
+    The straight distance would be least when pressed against the outside of a bin or a socket.
+    """
+    last_leg = approach * np.minimum(astray(offset, approach) / FUNNEL, 1.0)[:, None]
+    return distance(offset, last_leg) + length(last_leg)
+
+
+def gripped(s: Seen) -> Bools:
+    """Whether the object's origin is between the fingers, and they have closed on it."""
+    return (distance(s.hand, s.object) < 0.03) & (np.abs(s.opening - 0.4) < 0.3)
+
+
+def fitted(s: State) -> Bools:
+    """The object's tip is at the goal, and it is upright or held if it has to be."""
+    there = (np.abs(tip(s, s.tip_length) - s.goal) < s.slack).all(axis=1)
+    if not there.any():
+        return there
+    tilt = s.object_quaternion[:, 1:3]
+    upright = (tilt * tilt).sum(axis=1) < LEVEL
+    return there & (upright | s.may_tilt) & (gripped(s) | s.may_let_go)
+
+
+def worked(s: State) -> Bools:
+    """The second object is at the goal, and the tool is in the hand with its tip at that object."""
+    there = distance(s.second, s.goal) < s.tolerance
+    if not there.any():
+        return there
+    return there & gripped(s) & (np.abs(tip(s, s.tip_length) - s.second) < s.slack).all(axis=1)
+
+
+def deliver_reward(s: State) -> Floats:
+    """Reach the object, grasp it, then bring its tip to the goal by the way in."""
+    left = route_length(tip(s, s.tip_length) - s.goal, s.approach)
+    delivered = 0.5 * np.maximum(1.0 - left / 0.5, 0.0) + 0.05 / (left + 0.1)
+    return staged(near(s.hand, s.object, within=0.01), grasp(s), delivered)
+
+
+def tool_reward(s: State) -> Floats:
+    """Reach the tool, grasp it, bring its tip to the second object, then move that to the goal."""
+    left = route_length(tip(s, s.tip_length) - s.second, s.approach)
+    engaged = 0.15 / np.maximum(left + 0.11, 0.15)
+    moved = progress(s.second, s.start.second, s.goal)
+    return staged(near(s.hand, s.object, within=0.01), grasp(s), engaged, moved)
+
+
+def guide(s: Seen, fit: Fit, to: Floats, aim: float = 0.005) -> Floats:
+    """Lift the held object, line its tip up with the way in to within `aim`, and go in."""
+    point, approach = tip(s, fit.tip), np.array(fit.approach)
+    off = astray(point - to, approach)
+    entrance = to + approach * ((off - aim) / aim).clip(0.0, 1.0)[:, None]
+    too_low = (off > 2 * aim) & (point[:, 2] < entrance[:, 2] - 0.015)
+    target = first((too_low, point * FLAT + entrance * UP), otherwise=entrance)
+    return move_to(s, target + (s.hand - point), CLOSE)
+
+
+def deliver(s: Seen, fit: Fit, width: float = 0.04, aim: float = 0.005) -> Floats:
+    """Pick the object up, and bring its tip to the goal by the way in."""
+    return first((holding(s, width), guide(s, fit, s.goal, aim)), otherwise=pick_up(s))
+
+
+def set_down(s: Seen, fit: Fit, width: float = 0.04, aim: float = 0.005) -> Floats:
+    """Deliver the object, let go of it, and back out."""
+    there = (np.abs(tip(s, fit.tip) - s.goal) < 0.8 * np.array(fit.slack)).all(axis=1)
+    away = s.object + np.array(fit.approach) * (s.opening[:, None] > 0.8)
+    return first((there, move_to(s, away, OPEN)), otherwise=deliver(s, fit, width, aim))
+
+
+class Delivery(Tabletop):
+    """A family in which an object is picked up and fitted at the goal."""
+
+    reward = staticmethod(deliver_reward)
+    success = staticmethod(fitted)
