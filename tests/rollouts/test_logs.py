@@ -264,6 +264,9 @@ def test_foreign_arrays(check, arrays):
         ("step,task", "0,a 1,a 2,b 3,b", "not checked"),
         ("steps,task", "10,a 14,b 9,c 30,a", "not checked"),
         ("episode,task", "0,a 1,b", "not checked"),
+        # Same-step autoreset.
+        ("step,done,task", "1,0,a 2,1,b 3,0,b 4,1,c", "not checked"),
+        ("step,done,task", "1,0,a 2,1,b 3,0,b 4,0,c", "broken"),
     ],
 )
 def test_episodes_are_followed_only_where_the_log_shows_them(check, header, rows, status):

@@ -38,6 +38,7 @@ class Episodes:
         self._latest: dict[tuple[object, ...], str] = {}
         self._strides: set[float] = set()
         self._followed = self._bounded = self._restarted = self._mixed = False
+        self._changed_at_end = False
 
     @property
     def doubt(self) -> str | None:
@@ -48,6 +49,8 @@ class Episodes:
             )
         if not (self._followed and (self._bounded or self._restarted)):
             return "the log does not show which rows belong to one episode"
+        if self._changed_at_end and not self.change:
+            return "tasks change in the last row of episodes, which an autoreset would explain"
         return None
 
     def opening(self, row: Row, sighting: Sighting, where: str) -> Sighting:
@@ -61,13 +64,18 @@ class Episodes:
         if step is None and not numbered:
             return sighting
         slot = (row.slot, *[cells[column] for column in layout.slot])
+        done = any(is_true(cells[column]) for column in layout.done)
         episode = self._open.get((slot, number))
         if episode and step is None and self._latest.get(slot) != number:
             self._mixed = True
         if episode and self._continues(episode, sighting, step):
             self._followed = True
             if sighting is not episode.last and sighting.same_task(episode.opening) is False:
-                self.change = self.change or changed_task(episode.opening, sighting, where)
+                # Under same-step autoreset, an episode's last row shows the next one's task.
+                if done and sighting.same_task(episode.last) is False:
+                    self._changed_at_end = True
+                else:
+                    self.change = self.change or changed_task(episode.opening, sighting, where)
             episode.last, episode.step = sighting, step
         else:
             episode = self._open[slot, number] = _Episode(sighting, sighting, step)
@@ -75,7 +83,7 @@ class Episodes:
                 self._open.popitem(last=False)
                 self._latest = self._latest if len(self._latest) < _MAX_OPEN_EPISODES else {}
         self._latest[slot] = number
-        episode.done = any(is_true(cells[column]) for column in layout.done)
+        episode.done = done
         self._bounded |= numbered or episode.done
         return episode.opening
 
