@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from metabench.families.tabletop.geoms import Geom
+import numpy as np
+
+from metabench.families.rendering import GOAL_GROUP
+from metabench.families.tabletop import robot
+from metabench.families.tabletop.geoms import Geom, Vector, box, cylinder, decor
 from metabench.families.tabletop.scene import Scene
 
 MATERIALS = {
@@ -21,24 +25,84 @@ MATERIALS = {
     "blue": (0.2, 0.42, 0.8),
 }
 
-CAMERAS = ("corner",)
-HAND_DECOR: tuple[Geom, ...] = ()
-FINGER_DECOR: tuple[Geom, ...] = ()
+_SHINY = {"steel", "glass", "graphite", "red", "orange", "yellow", "green", "blue"}
+
+_VIEWPOINTS: dict[str, tuple[Vector, Vector]] = {
+    # Where each camera stands, and what it looks at.
+    "corner": ((0.62, 0.17, 0.55), (0.0, 0.75, 0.11)),
+    "front": ((0.0, 1.55, 0.6), (0.0, 0.72, 0.1)),
+    "behind": ((0.0, -0.05, 0.6), (0.0, 0.75, 0.1)),
+    "side": ((0.95, 0.75, 0.3), (0.0, 0.75, 0.14)),
+    "top": ((0.0, 0.749, 1.25), (0.0, 0.75, 0.0)),
+}
+CAMERAS = tuple(_VIEWPOINTS)
+"""The first is the default."""
+
+_PALM = robot.PALM.at[2]  # m above the hand's position
+HAND_DECOR: tuple[Geom, ...] = decor(
+    box((0.046, 0.021, 0.016), (0.0, 0.0, _PALM + 0.018), "white"),
+    *(cylinder(0.016, 0.021, (x, 0.0, _PALM + 0.018), "white", "y") for x in (-0.046, 0.046)),
+    cylinder(0.024, 0.004, (0.0, 0.0, _PALM + 0.038), "blue"),
+    cylinder(0.021, 0.012, (0.0, 0.0, _PALM + 0.052), "steel"),
+)
+_WIDE, _DEEP, _ = robot.FINGER_HALF
+FINGER_DECOR: tuple[Geom, ...] = decor(
+    box((_WIDE + 0.0003, _DEEP + 0.0003, robot.FINGERTIP + 0.0003), (_WIDE, 0.0, 0.0), "graphite"),
+    box((_WIDE + 0.001, _DEEP + 0.002, 0.008), (_WIDE, 0.0, _PALM - 0.02), "white"),
+)
 """For the finger on the +x side; the other is its mirror image."""
-GOAL_MARKER = '<site name="goal" size="0.015" rgba="0.1 0.8 0.3 0.7"/>'
+
+GOAL_MARKER = f'<site name="goal" size="0.016" rgba="0.05 0.85 0.35 0.7" group="{GOAL_GROUP}"/>'
+
+TABLE_HALF = (0.6, 0.5, 0.02)
+TABLE_CENTRE = 0.75  # m along y
+_FLOOR = -0.75  # m
 
 
 def assets() -> str:
     """MJCF sections that define materials and the renderer's settings."""
     materials = "".join(
-        f'<material name="{name}" rgba="{r} {g} {b} 1"/>' for name, (r, g, b) in MATERIALS.items()
+        f'<material name="{name}" rgba="{r} {g} {b} 1" specular="{0.4 if name in _SHINY else 0.05}"/>'
+        for name, (r, g, b) in MATERIALS.items()
     )
-    return f"<asset>{materials}</asset>"
+    return f"""
+    <statistic extent="1" center="0 {TABLE_CENTRE} 0"/>
+    <visual>
+      <headlight ambient=".42 .42 .44" diffuse=".28 .28 .28" specular="0 0 0"/>
+      <quality shadowsize="2048" offsamples="4" numslices="20" numstacks="10" numquads="1"/>
+      <map znear=".01" zfar="20" shadowclip=".85"/>
+    </visual>
+    <asset>
+      <texture type="skybox" builtin="gradient" rgb1=".62 .74 .88" rgb2=".95 .96 .97"
+               width="32" height="32"/>
+      <texture name="floor" type="2d" builtin="flat" mark="edge" rgb1=".66 .7 .76"
+               markrgb=".58 .62 .68" width="64" height="64"/>
+      <material name="floor" texture="floor" texuniform="true" texrepeat="4 4" specular="0"/>
+      {materials}
+    </asset>"""
 
 
 def room(scene: Scene) -> str:
     """MJCF for the world body: lights, cameras, the floor and the table."""
-    return (
-        '<light pos="0 0.5 2"/><camera name="corner" pos="0.7 0.1 0.6" xyaxes="1 1 0 -.4 .4 1"/>'
-        f'<geom type="box" size=".6 .5 .02" pos="0 .75 {-0.02 - scene.pit_depth}" material="table"/>'
+    x, y, half_thickness = TABLE_HALF
+    top = -scene.pit_depth
+    legs = "".join(
+        f'<geom type="box" size=".03 .03 {(top - _FLOOR) / 2 - half_thickness}" material="dark-wood" '
+        f'pos="{dx} {TABLE_CENTRE + dy} {(top + _FLOOR) / 2 - half_thickness}"/>'
+        for dx in (0.06 - x, x - 0.06)
+        for dy in (0.06 - y, y - 0.06)
     )
+    return f"""
+    <light type="directional" pos=".3 .3 2" dir="-.1 .22 -1" diffuse=".42 .41 .38"/>
+    {"".join(_camera(name, *points) for name, points in _VIEWPOINTS.items())}
+    <geom type="plane" size="8 8 4" pos="0 0 {_FLOOR}" material="floor"/>
+    <geom type="box" size="{x} {y} {half_thickness}" pos="0 {TABLE_CENTRE} {top - half_thickness}"
+          material="table"/>
+    {legs}"""
+
+
+def _camera(name: str, position: Vector, target: Vector) -> str:
+    forward = np.subtract(target, position)
+    right = np.cross(forward, (0, 0, 1))
+    place, axes = (" ".join(map(str, v)) for v in (position, [*right, *np.cross(right, forward)]))
+    return f'<camera name="{name}" pos="{place}" xyaxes="{axes}" fovy="42"/>'

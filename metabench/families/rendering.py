@@ -1,0 +1,168 @@
+"""Pictures of MuJoCo models.
+
+A process has one OpenGL context, which all its environments share. They hold nothing of it, so
+they can be copied, sent to workers and dropped without care.
+"""
+
+from __future__ import annotations
+
+import atexit
+import copy
+import ctypes
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from metabench.arrays import Array
+from metabench.errors import ConfigError
+from metabench.families import opengl
+from metabench.families.base import View
+from metabench.families.physics import load_mujoco
+
+GOAL_GROUP = 2
+"""Geoms and sites with `group="2"` mark the goal, and `show_goal=False` hides them."""
+
+_KEPT_MODELS = 10
+"""Each holds some tens of megabytes of buffers. The one unused for longest makes room."""
+_SPARE_GEOMS = 100
+
+
+def draw(
+    model: Any,
+    state: Mapping[str, Array],
+    view: View,
+    camera: Any,
+    changes: Mapping[str, Array] | None = None,
+) -> Array:
+    """A picture `(height, width, 3)` of bytes or, for `view.depth`, metres `(height, width)`.
+
+    Args:
+        model: an `MjModel`, which is not changed. Pass the same object each time: its textures are
+            uploaded once.
+        state: fields of `MjData`, such as "qpos" and "mocap_pos". The rest have their defaults.
+        camera: the name of one of the model's cameras, or an `MjvCamera`.
+        changes: fields of the model, such as "geom_size", to replace for this picture.
+    """
+    return _studio.draw(model, state, view, camera, changes or {})
+
+
+class _Stage:
+    """What MuJoCo needs to draw one model. The OpenGL context must be current throughout."""
+
+    def __init__(self, model: Any) -> None:
+        self.mujoco = mujoco = load_mujoco()
+        self.original, self.model = model, copy.copy(model)
+        self.data = mujoco.MjData(self.model)
+        self.scene = mujoco.MjvScene(self.model, model.ngeom + model.nsite + _SPARE_GEOMS)
+        self.option = mujoco.MjvOption()
+        self.buffers = mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self.buffers.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR
+
+    def arrange(
+        self, state: Mapping[str, Array], camera: Any, changes: Mapping[str, Array], show_goal: bool
+    ) -> None:
+        mujoco, model, data = self.mujoco, self.model, self.data
+        if isinstance(camera, str):
+            number, camera = model.camera(camera).id, mujoco.MjvCamera()
+            camera.type, camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, number
+        self.option.geomgroup[GOAL_GROUP] = self.option.sitegroup[GOAL_GROUP] = show_goal
+        mujoco.mj_resetData(model, data)
+        for field, values in state.items():
+            getattr(data, field)[...] = values
+        try:
+            for field, values in changes.items():
+                getattr(model, field)[...] = values
+            for compute in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
+                compute(model, data)
+            everything = mujoco.mjtCatBit.mjCAT_ALL
+            mujoco.mjv_updateScene(model, data, self.option, None, camera, everything, self.scene)
+        finally:
+            for field in changes:
+                getattr(model, field)[...] = getattr(self.original, field)
+
+    def expose(self, view: View) -> Array:
+        mujoco, buffers, size = self.mujoco, self.buffers, (view.height, view.width)
+        if size != (buffers.offHeight, buffers.offWidth):
+            mujoco.mjr_resizeOffscreen(view.width, view.height, buffers)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, buffers)
+        # Flat colours skip the lighting, and give glass a depth.
+        self.scene.flags[mujoco.mjtRndFlag.mjRND_SEGMENT] = view.depth
+        area = mujoco.MjrRect(0, 0, view.width, view.height)
+        mujoco.mjr_render(area, self.scene, buffers)
+        if not view.depth:
+            colours = np.empty((*size, 3), np.uint8)
+            mujoco.mjr_readPixels(colours, None, area, buffers)
+            return colours[::-1].copy()
+        nearness = np.empty(size, np.float32)
+        mujoco.mjr_readPixels(None, nearness, area, buffers)
+        # The buffer is linear in 1 / depth: 1 at the near plane and 0 at the far one.
+        near, far = self.scene.camera[0].frustum_near, self.scene.camera[0].frustum_far
+        depths: Array = 1 / (1 / far + nearness[::-1] * (1 / near - 1 / far))
+        return depths
+
+
+class _Studio:
+    """The process's OpenGL context, and the stages of the models drawn most recently."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._context: Any = None
+        self._stages: dict[int, _Stage] = {}
+        self._inherited = False
+
+    def draw(
+        self,
+        model: Any,
+        state: Mapping[str, Array],
+        view: View,
+        camera: Any,
+        changes: Mapping[str, Array],
+    ) -> Array:
+        if self._inherited:
+            raise ConfigError(
+                "a process cannot render after fork() if its parent had already rendered. Start it "
+                'with "spawn" (for AsyncVectorEnv: context="spawn"), or use mb.make_vec(workers=).'
+            )
+        with self._lock:
+            if self._context is None:
+                self._context = opengl.new_context()
+                atexit.register(self._close)  # After EGL's own handler, so that this runs first.
+            with self._context.as_current():
+                stage = self._stage(model)
+                stage.arrange(state, camera, changes, view.show_goal)
+                return stage.expose(view)
+
+    def _stage(self, model: Any) -> _Stage:
+        try:
+            stage = self._stages.pop(id(model), None) or _Stage(model)
+        except load_mujoco().FatalError as error:
+            raise opengl.unavailable(error) from error
+        self._stages[id(model)] = stage
+        if len(self._stages) > _KEPT_MODELS:
+            self._stages.pop(next(iter(self._stages))).buffers.free()
+        return stage
+
+    def _close(self) -> None:
+        if self._inherited:
+            return
+        with self._lock:
+            with self._context.as_current():
+                while self._stages:
+                    self._stages.popitem()[1].buffers.free()
+            self._context.free()
+            self._context = None
+
+    def after_fork(self) -> None:
+        """The driver's threads stayed in the parent: using or freeing its context would hang."""
+        self._lock = threading.Lock()
+        if self._context is not None:
+            self._inherited = True
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._context, self._stages)))
+
+
+_studio = _Studio()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_studio.after_fork)
