@@ -5,13 +5,14 @@ from __future__ import annotations
 from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, capsule, decor
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting, touch_reward
 from metabench.families.tabletop.mechanisms.moves import shove
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.state import Seen
 
 TRAVEL = 0.16  # m
 BAR_RADIUS = 0.009  # m
+LOOP = 0.03  # m behind the bar; the handle is observed there, where fingers hook into it
 
 DRAWER = Fixture(
     (
@@ -29,7 +30,7 @@ DRAWER = Fixture(
             *decor(box((0.08, 0.09, 0.001), (0.0, 0.09, -0.061), "white")),
         ),
         pivot=(0.0, 0.0, 0.064),
-        handle=(0.0, -0.085, 0.0),
+        handle=(0.0, LOOP - 0.085, 0.0),
         mass=0.5,
     ),
 )
@@ -39,9 +40,6 @@ class _Drawer(Mechanism):
     task_space = {"cabinet": region(x=(-0.1, 0.1), y=(0.88, 0.95))}
     tolerance = 0.03
 
-    def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), BAR_RADIUS, clearance=0.07)
-
 
 @register("drawer-open-v1")
 class DrawerOpen(_Drawer):
@@ -49,6 +47,10 @@ class DrawerOpen(_Drawer):
 
     scene = Scene(starting(DRAWER, 0.0, or_up_to=0.03))
     solved_at = TRAVEL
+    reward = staticmethod(touch_reward)
+
+    def solve(self, s: Seen) -> Floats:
+        return shove(s, self.onward(s), BAR_RADIUS - LOOP, clearance=0.07)
 
 
 @register("drawer-close-v1")
@@ -57,3 +59,6 @@ class DrawerClose(_Drawer):
 
     scene = Scene(starting(DRAWER, TRAVEL, or_up_to=TRAVEL - 0.03))
     solved_at = 0.0
+
+    def solve(self, s: Seen) -> Floats:
+        return shove(s, self.onward(s), BAR_RADIUS + LOOP)

@@ -11,10 +11,10 @@ from metabench.arrays import Floats
 from metabench.families.base import Params
 from metabench.families.tabletop import poses
 from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.rewards import move_reward
+from metabench.families.tabletop.rewards import move_reward, near, progress, staged
 from metabench.families.tabletop.scene import Fixture, Hinge, Scene
 from metabench.families.tabletop.skills import direction
-from metabench.families.tabletop.state import Seen
+from metabench.families.tabletop.state import Seen, State
 
 STEP_AHEAD = 0.025  # m that an expert aims beyond the handle
 
@@ -25,6 +25,11 @@ def starting(fixture: Fixture, at: float, or_up_to: float) -> Fixture:
     (joint,) = fixture.moving.joints
     joint = replace(joint, start=at, random_start=(min(at, or_up_to), max(at, or_up_to)))
     return replace(fixture, moving=replace(fixture.moving, joints=(joint,)))
+
+
+def touch_reward(s: State) -> Floats:
+    """Like `move_reward`, but drawing the hand all the way in, for what has to be pulled."""
+    return staged(near(s.hand, s.object), progress(s.object, s.start.object, s.goal))
 
 
 class Mechanism(Tabletop):

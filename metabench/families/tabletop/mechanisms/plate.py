@@ -8,7 +8,7 @@ from dataclasses import replace
 from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, cylinder, decor
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting, touch_reward
 from metabench.families.tabletop.mechanisms.moves import press, shove
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import UP
@@ -43,11 +43,12 @@ TRACK = Fixture(
             ),
         ),
         pivot=(0.0, 0.0, HALF_HEIGHT + 0.001),
+        handle=(0.0, 0.0, HALF_HEIGHT),
     ),
 )
 PLATE_OUT = starting(TRACK, 0.0, or_up_to=0.05)
 PLATE_IN = starting(TRACK, TRAVEL, or_up_to=TRAVEL - 0.03)
-AHEAD = {"track": region(x=(-0.1, 0.1), y=(0.62, 0.7))}
+AHEAD = {"track": region(x=(-0.1, 0.1), y=(0.58, 0.66))}
 ACROSS = {"track": region(x=(-0.05, 0.05), y=(0.62, 0.8))}
 
 
@@ -80,9 +81,10 @@ class PlateSlideBack(Mechanism):
     task_space = AHEAD
     solved_at = 0.0
     tolerance = 0.03
+    reward = staticmethod(touch_reward)
 
     def solve(self, s: Seen) -> Floats:
-        return press(s, self.onward(s) - UP * 0.004, depth=HALF_HEIGHT)
+        return press(s, self.onward(s) - UP * 0.004)
 
 
 @register("plate-slide-back-side-v1")
