@@ -1,0 +1,235 @@
+"""Whether a family is sound: it can be solved, not by accident, and rough handling cannot break it."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from metabench import arguments
+from metabench.arrays import Array, Floats
+from metabench.benchmarks.drawn import TASKS_PER_FAMILY
+from metabench.benchmarks.suites import ML1
+from metabench.envs.vector import VectorEnv, make_vec
+from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
+from metabench.episodes.expert import expert
+from metabench.episodes.policies import Policy
+from metabench.episodes.spaces import ActionRules
+from metabench.errors import SimulationError
+from metabench.families.base import BaseFamily
+from metabench.tasks.task import Task, task_rows, tasks_from_rows
+from metabench.tasks.task_set import TaskSet, check_size
+
+SEEDS = 4
+"""The fewest benchmark seeds that the tasks are spread over."""
+ABUSE_STEPS = 500
+_FLIP = 0.03
+"""The chance in each step that a full-force action changes sign: it has time to hit something."""
+
+EXPERT_SUCCESS, EXPERT_FINAL_SUCCESS, RANDOM_SUCCESS = 0.98, 0.95, 0.1
+
+
+@dataclass(frozen=True)
+class Score:
+    """A policy's means over the episodes. The shares are None without a notion of success."""
+
+    success: float | None
+    """At any step."""
+    final_success: float | None
+    """At the last step."""
+    mean_return: float
+
+
+@dataclass(frozen=True)
+class FamilyCheck:
+    """What `check_family` measured. A score is None if there is no expert, or if its run diverged.
+
+    Attributes:
+        tasks: the distinct tasks. A small task space has fewer than there are `episodes`.
+        goal_blind: the expert, told the mean training task in place of the true one.
+        expert_ahead: the share of episodes in which the expert's return is above both baselines'.
+        faults: what is broken: a simulation diverged, or an observation left its space.
+    """
+
+    family: str
+    options: Mapping[str, Any]
+    tasks: int
+    episodes: int
+    has_expert: bool
+    has_success: bool
+    expert: Score | None
+    expert_random_init: Score | None
+    goal_blind: Score | None
+    zero: Score | None
+    random: Score | None
+    expert_ahead: float | None
+    faults: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether there are no `faults`."""
+        return not self.faults
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """The tabletop families' standards that this one misses. A bandit does so by design."""
+        standards = [
+            ("the expert", self.expert, EXPERT_SUCCESS, 1.0),
+            ("the expert under random_init", self.expert_random_init, EXPERT_SUCCESS, 1.0),
+            ("doing nothing", self.zero, 0.0, 0.0),
+            ("the random policy", self.random, 0.0, RANDOM_SUCCESS),
+        ]
+        remarks = []
+        for who, score, least, most in standards:
+            if score is None or score.success is None or score.final_success is None:
+                continue
+            if not least <= score.success <= most:
+                remarks.append(f"{who} succeeds in {score.success:.1%} of the episodes")
+            elif least and score.final_success < EXPERT_FINAL_SUCCESS:
+                remarks.append(f"{who} ends only {score.final_success:.1%} of the episodes solved")
+        if self.expert_ahead is not None and self.expert_ahead < 1:
+            remarks.append(
+                f"the expert's return is above both baselines' in only {self.expert_ahead:.1%} of "
+                "the episodes"
+            )
+        return tuple(remarks)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as plain data for JSON."""
+        return {**dataclasses.asdict(self), "remarks": self.remarks, "ok": self.ok}
+
+
+def check_family(
+    name: str,
+    *,
+    options: Mapping[str, Any] | None = None,
+    tasks: int = 200,
+    threads: int | None = None,
+) -> FamilyCheck:
+    """Run the expert, the goal-blind expert and two baselines on a family, and then abuse it.
+
+    Each policy runs one episode on each of `tasks` test tasks, from several seeds of `mb.ML1`. The
+    result is the same every time.
+
+    Args:
+        options: those of `mb.ML1`, such as `horizon` or the family's own.
+        threads: a cap on the simulator's threads.
+    """
+    chosen, task_set, mean_task = pick_tasks(name, tasks, options)
+    family, varied = mean_task.definition, task_set.replace(random_init=True)
+    has_expert = type(family).expert is not BaseFamily.expert
+    runs: dict[str, tuple[TaskSet, Policy]] = {}
+    if has_expert:
+        runs["expert"] = task_set, expert(chosen)
+        runs["expert_random_init"] = varied, expert(chosen)
+        runs["goal_blind"] = task_set, expert(mean_task)
+    runs |= {"zero": (task_set, ZeroPolicy(task_set)), "random": (task_set, RandomPolicy(task_set))}
+
+    faults, scores, returns = [], {}, {}
+    for run, (rules, policy) in runs.items():
+        try:
+            scores[run], returns[run] = score_policy(policy, rules, chosen, threads)
+        except SimulationError as error:
+            faults.append(f"in the run {run!r}, {error}")
+    endless = varied.replace(horizon=ABUSE_STEPS)
+    for kind, policy in (("random", RandomPolicy(endless)), ("full-force", _FullForce(endless))):
+        if fault := _abuse(policy, endless, chosen, threads):
+            faults.append(f"under {kind} actions, {fault}")
+
+    ahead = None
+    if returns.keys() >= {"expert", "zero", "random"}:
+        ahead = float(np.mean(returns["expert"] > np.maximum(returns["zero"], returns["random"])))
+    return FamilyCheck(
+        family=family.name,
+        options=dict(family.options),
+        tasks=len(task_set),
+        episodes=len(chosen),
+        has_expert=has_expert,
+        has_success=family.has_success,
+        expert=scores.get("expert"),
+        expert_random_init=scores.get("expert_random_init"),
+        goal_blind=scores.get("goal_blind"),
+        zero=scores.get("zero"),
+        random=scores.get("random"),
+        expert_ahead=ahead,
+        faults=tuple(faults),
+    )
+
+
+def pick_tasks(
+    name: str, count: int, options: Mapping[str, Any] | None = None
+) -> tuple[list[Task], TaskSet, Task]:
+    """`count` test tasks taken from several seeds in turn, their set, and the mean training task."""
+    check_size(count := arguments.integer("tasks", count))
+    seeds = range(max(SEEDS, math.ceil(count / TASKS_PER_FAMILY)))
+    benchmarks = [ML1(name, seed, **(options or {})) for seed in seeds]
+    in_turn = zip(*(benchmark.test_tasks for benchmark in benchmarks), strict=True)
+    distinct = dict.fromkeys(itertools.chain.from_iterable(in_turn))
+    chosen = list(itertools.islice(itertools.cycle(distinct), count))
+    training = [task for benchmark in benchmarks for task in benchmark.train_tasks]
+    mean_row = task_rows(training).mean(axis=0, keepdims=True)
+    (mean_task,) = tasks_from_rows(training[0].definition, mean_row)
+    return chosen, TaskSet(dict.fromkeys(chosen), **benchmarks[0].test_tasks.rules), mean_task
+
+
+def score_policy(
+    policy: Policy, task_set: TaskSet, tasks: Sequence[Task], threads: int | None = None
+) -> tuple[Score, Floats]:
+    """The score of one episode on each task, and the episodes' returns `(len(tasks),)`."""
+    returns, running = np.zeros(len(tasks)), np.ones(len(tasks), bool)
+    ever, last = np.zeros((2, len(tasks)), bool)
+    with make_vec(task_set, len(tasks), threads=threads) as envs:
+        for _, rewards, ended, info in itertools.islice(_play(policy, envs, tasks), 1, None):
+            returns += rewards * running
+            if task_set.has_success:
+                last = np.where(running, info["success"], last)
+                ever |= last
+            running &= ~ended
+            if not running.any():
+                break
+    success, final = (float(np.mean(x)) if task_set.has_success else None for x in (ever, last))
+    return Score(success, final, float(returns.mean())), returns
+
+
+def _abuse(
+    policy: Policy, task_set: TaskSet, tasks: Sequence[Task], threads: int | None
+) -> str | None:
+    """What went wrong in `ABUSE_STEPS` steps, if anything did. Episodes that end begin again."""
+    with make_vec(task_set, len(tasks), threads=threads) as envs:
+        try:
+            for step, (obs, *_) in zip(range(ABUSE_STEPS + 1), _play(policy, envs, tasks)):  # noqa: B905
+                if not envs.observation_space.contains(obs):
+                    return f"an observation left the observation space at step {step}"
+        except SimulationError as error:
+            return str(error)
+    return None
+
+
+def _play(policy: Policy, envs: VectorEnv, tasks: Sequence[Task]) -> Iterator[tuple[Any, ...]]:
+    """Observations, rewards, episode ends and info: of the reset, and then of step after step."""
+    rng = np.random.default_rng(0)
+    obs, info = envs.reset(seed=0, options={"task": tasks})
+    yield obs, None, None, info
+    while True:
+        obs, rewards, terminated, truncated, info = envs.step(policy(obs, rng))
+        yield obs, rewards, terminated | truncated, info
+
+
+class _FullForce:
+    """Holds every action at one of its bounds, and now and then jumps to the other."""
+
+    def __init__(self, tasks: TaskSet) -> None:
+        rules = ActionRules(tasks.definitions[0].action_space, clip=True)
+        self._bounds = np.nan_to_num([rules.low, rules.high], neginf=-1.0, posinf=1.0)
+        self._zero = ZeroPolicy(tasks)
+        self._high: Array | None = None
+
+    def __call__(self, obs: Any, rng: np.random.Generator) -> Array:
+        chance = rng.random(self._zero(obs, rng).shape)
+        self._high = chance < 0.5 if self._high is None else self._high ^ (chance < _FLIP)
+        return np.asarray(np.where(self._high, self._bounds[1], self._bounds[0]))
