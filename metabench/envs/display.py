@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from metabench import arguments
 from metabench.arrays import Array
 from metabench.episodes.slots import Slots
-from metabench.errors import ConfigError
+from metabench.errors import ConfigError, DependencyError
 from metabench.families.base import View
+from metabench.families.opengl import has_screen
 from metabench.tasks.task_set import TaskSet
+
+if TYPE_CHECKING:
+    from metabench.envs.window import Window
+
+WINDOW_SLOTS = 4
+"""A window shows this many slots at most, since each one slows every step."""
 
 
 class Display:
@@ -26,6 +36,8 @@ class Display:
     ) -> None:
         families = tasks.definitions
         modes = [m for m in families[0].render_modes if all(m in f.render_modes for f in families)]
+        if "rgb_array" in modes and "human" not in modes:
+            modes.append("human")
         cameras = [c for c in families[0].cameras if all(c in f.cameras for f in families)]
         for name, value, known in (("render_mode", mode, modes), ("camera", camera, cameras)):
             if value is not None and value not in known:
@@ -33,7 +45,14 @@ class Display:
                     f"{name}={value!r} is not offered by {', '.join(tasks.families)}. "
                     f"The choices are: {arguments.quoted(known) or 'none'}."
                 )
+        if mode == "human" and not has_screen():
+            raise DependencyError(
+                'render_mode="human" needs a screen, and DISPLAY is not set. Use "rgb_array", or '
+                "write a video with `metabench render`."
+            )
         self.mode = mode
+        self._title = f"metabench: {families[0].name}" if len(families) == 1 else "metabench"
+        self._window: Window | None = None
         self.metadata: dict[str, Any] = {
             "render_modes": modes,
             "render_fps": families[0].render_fps,
@@ -50,7 +69,31 @@ class Display:
         """A picture of each slot; None if there is no mode, or if the mode shows them itself."""
         if self.mode is None:
             return None
+        if self.mode == "human":
+            self._show(slots)
+            return None
         return [slots.render(slot, self._view) for slot in range(slots.size)]
 
     def close(self) -> None:
         """Close the window, if there is one."""
+        if self._window:
+            self._window.close()
+
+    def _show(self, slots: Slots) -> None:
+        from metabench.envs.window import Window
+
+        if self._window and not self._window.is_open:
+            return
+        pictures = [slots.render(slot, self._view) for slot in range(min(slots.size, WINDOW_SLOTS))]
+        across = math.ceil(math.sqrt(len(pictures)))
+        pictures += [np.zeros_like(pictures[0])] * (-len(pictures) % across)
+        grid = np.vstack(
+            [np.hstack(pictures[i : i + across]) for i in range(0, len(pictures), across)]
+        )
+        if self._window is None:
+            height, width, _ = grid.shape
+            self._window = Window(self._title, width, height, self.metadata["render_fps"])
+        self._window.show(grid)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_window": None}
