@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 import time
 import warnings
 import weakref
@@ -24,7 +23,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "glWindowPos2i": [ctypes.c_int] * 2,
     "glDrawPixels": [ctypes.c_int] * 2 + [ctypes.c_uint] * 2 + [ctypes.c_void_p],
 }
-_Function = ctypes.WINFUNCTYPE if sys.platform == "win32" else ctypes.CFUNCTYPE
+_Function: Any = getattr(ctypes, "WINFUNCTYPE", ctypes.CFUNCTYPE)
 
 
 class Window:
@@ -33,7 +32,7 @@ class Window:
     def __init__(self, title: str, width: int, height: int, fps: float) -> None:
         with warnings.catch_warnings(record=True) as complaints:  # GLFW reports errors so.
             warnings.simplefilter("always")
-            self._handle = None
+            self._handle: Any = None
             if glfw.init():
                 glfw.default_window_hints()
                 self._handle = glfw.create_window(width, height, title, None, None)

@@ -12,7 +12,7 @@ from metabench.families.tabletop.scene import Scene
 MATERIALS = {
     "wood": (0.72, 0.53, 0.34),
     "dark-wood": (0.42, 0.28, 0.18),
-    "table": (0.86, 0.76, 0.62),
+    "table": (0.85, 0.77, 0.65),
     "steel": (0.72, 0.74, 0.78),
     "graphite": (0.2, 0.21, 0.24),
     "white": (0.93, 0.93, 0.91),
@@ -29,11 +29,12 @@ _SHINY = {"steel", "glass", "graphite", "red", "orange", "yellow", "green", "blu
 
 _VIEWPOINTS: dict[str, tuple[Vector, Vector]] = {
     # Where each camera stands, and what it looks at.
-    "corner": ((0.62, 0.17, 0.55), (0.0, 0.75, 0.11)),
-    "front": ((0.0, 1.55, 0.6), (0.0, 0.72, 0.1)),
-    "behind": ((0.0, -0.05, 0.6), (0.0, 0.75, 0.1)),
-    "side": ((0.95, 0.75, 0.3), (0.0, 0.75, 0.14)),
-    "top": ((0.0, 0.749, 1.25), (0.0, 0.75, 0.0)),
+    "corner": ((0.66, 0.06, 0.62), (0.0, 0.74, 0.15)),
+    "front": ((0.0, 1.65, 0.85), (0.0, 0.72, 0.14)),
+    "behind": ((0.0, -0.25, 0.6), (0.0, 0.75, 0.15)),
+    "side": ((1.25, 0.77, 0.42), (0.0, 0.77, 0.16)),
+    "top": ((0.0, 0.749, 1.45), (0.0, 0.75, 0.0)),
+    "overview": ((1.6, -1.35, 1.15), (0.0, 0.75, -0.17)),
 }
 CAMERAS = tuple(_VIEWPOINTS)
 """The first is the default."""
@@ -41,7 +42,7 @@ CAMERAS = tuple(_VIEWPOINTS)
 _PALM = robot.PALM.at[2]  # m above the hand's position
 HAND_DECOR: tuple[Geom, ...] = decor(
     box((0.046, 0.021, 0.016), (0.0, 0.0, _PALM + 0.018), "white"),
-    *(cylinder(0.016, 0.021, (x, 0.0, _PALM + 0.018), "white", "y") for x in (-0.046, 0.046)),
+    *(cylinder(0.0162, 0.0213, (x, 0.0, _PALM + 0.018), "white", "y") for x in (-0.046, 0.046)),
     cylinder(0.024, 0.004, (0.0, 0.0, _PALM + 0.038), "blue"),
     cylinder(0.021, 0.012, (0.0, 0.0, _PALM + 0.052), "steel"),
 )
@@ -68,15 +69,15 @@ def assets() -> str:
     return f"""
     <statistic extent="1" center="0 {TABLE_CENTRE} 0"/>
     <visual>
-      <headlight ambient=".42 .42 .44" diffuse=".28 .28 .28" specular="0 0 0"/>
+      <headlight ambient=".5 .5 .52" diffuse=".3 .3 .3" specular="0 0 0"/>
       <quality shadowsize="2048" offsamples="4" numslices="20" numstacks="10" numquads="1"/>
-      <map znear=".01" zfar="20" shadowclip=".85"/>
+      <map znear=".01" zfar="60" shadowclip=".85"/>
     </visual>
     <asset>
       <texture type="skybox" builtin="gradient" rgb1=".62 .74 .88" rgb2=".95 .96 .97"
                width="32" height="32"/>
-      <texture name="floor" type="2d" builtin="flat" mark="edge" rgb1=".66 .7 .76"
-               markrgb=".58 .62 .68" width="64" height="64"/>
+      <texture name="floor" type="2d" builtin="flat" mark="edge" rgb1=".8 .83 .88"
+               markrgb=".7 .74 .8" width="64" height="64"/>
       <material name="floor" texture="floor" texuniform="true" texrepeat="4 4" specular="0"/>
       {materials}
     </asset>"""
@@ -93,11 +94,11 @@ def room(scene: Scene) -> str:
         for dy in (0.06 - y, y - 0.06)
     )
     return f"""
-    <light type="directional" pos=".3 .3 2" dir="-.1 .22 -1" diffuse=".42 .41 .38"/>
+    <light type="directional" pos="-.18 .375 1.5" dir=".12 .25 -1" diffuse=".36 .35 .32" specular=".2 .2 .2"/>
     {"".join(_camera(name, *points) for name, points in _VIEWPOINTS.items())}
-    <geom type="plane" size="8 8 4" pos="0 0 {_FLOOR}" material="floor"/>
+    <geom type="plane" size="40 40 20" pos="0 0 {_FLOOR}" material="floor"/>
     <geom type="box" size="{x} {y} {half_thickness}" pos="0 {TABLE_CENTRE} {top - half_thickness}"
-          material="table"/>
+          material="{"dark-wood" if scene.pit_depth else "table"}"/>
     {legs}"""
 
 
@@ -105,4 +106,4 @@ def _camera(name: str, position: Vector, target: Vector) -> str:
     forward = np.subtract(target, position)
     right = np.cross(forward, (0, 0, 1))
     place, axes = (" ".join(map(str, v)) for v in (position, [*right, *np.cross(right, forward)]))
-    return f'<camera name="{name}" pos="{place}" xyaxes="{axes}" fovy="42"/>'
+    return f'<camera name="{name}" pos="{place}" xyaxes="{axes}" fovy="37"/>'
