@@ -96,7 +96,8 @@ def frame(
     """Four boxes around an upright hole, whose half extents along x and y are `hole`."""
     (x, y), t = hole, thickness / 2
     sides = [((x + thickness, t), (0.0, sign * (y + t))) for sign in (-1, 1)]
-    sides += [((t, y), (sign * (x + t), 0.0)) for sign in (-1, 1)]
+    # They overlap at the corners, because a finger can be forced into a seam and stick there.
+    sides += [((t, y + min(thickness, 0.04)), (sign * (x + t), 0.0)) for sign in (-1, 1)]
     return tuple(
         box((*half, half_length), (at[0] + dx, at[1] + dy, at[2]), material)
         for half, (dx, dy) in sides

@@ -114,13 +114,15 @@ class Soccer(Tabletop):
         "object": region(x=(-0.1, 0.1), y=(0.6, 0.68), z=RADIUS),
         "goal": region(x=(-0.18, 0.18), y=(0.9, 1.0), z=RADIUS),
     }
-    fit = Fit(slack=(MOUTH_HALF, 0.025, 0.02))
+    fit = Fit(slack=(MOUTH_HALF, NET_DEPTH / 2 - 0.005, 0.02))
     reward = staticmethod(move_reward)
     success = staticmethod(fitted)
 
     def solve(self, s: Seen) -> Floats:
-        # Aim in front of the goal at first, to come in between the posts.
-        aside = np.abs(s.object[:, :1] - s.goal[:, :1])
-        aim = s.goal - np.array([0.0, 1.0, 0.0]) * aside.clip(0.0, 0.07)
-        scored = (s.object[:, 1] > s.goal[:, 1] - 0.02) & (aside[:, 0] < MOUTH_HALF)
+        # From the side, aim in front of the net, so as to come in between the posts.
+        aside = s.object[:, 0] - s.goal[:, 0]
+        aim = s.goal.copy()
+        aim[:, 0] += aside.clip(-0.02, 0.02)
+        aim[:, 1] += 0.04 - (2.0 * (np.abs(aside) - 0.02)).clip(0.0, 0.13)
+        scored = (s.object[:, 1] > s.goal[:, 1] - 0.025) & (np.abs(aside) < MOUTH_HALF)
         return first((scored, move_to(s, s.hand, CLOSE)), otherwise=push(s, aim, RADIUS))

@@ -47,7 +47,7 @@ def socket(play: float, material: str) -> tuple[Geom, ...]:
         *(box((side, -y, hole), (x * (hole + side), y, 0.0), material) for x in (-1, 1)),
         box((hole + 2 * side, -y, below), (0.0, y, -hole - below), material),
         box((hole + 2 * side, -y, side), (0.0, y, hole + side), material),
-        box((hole + 2 * side, 0.01, below + hole + side), (0.0, 0.01, side - below), material),
+        box((hole + 2 * side, 0.015, below + hole + side), (0.0, 0.015, side - below), material),
         *decor(box((hole, 0.0005, hole), material="graphite")),
     )
 
@@ -77,7 +77,7 @@ class Disassemble(Delivery):
     )
     task_space = {"peg": region(x=(-0.15, 0.15), y=(0.72, 0.9))}
     parameters = PHYSICS_PARAMETERS  # A scaled ring would start inside the peg.
-    fit = Fit((0.05, 0.05, 0.04), tip=RING_AHEAD, held=True)
+    fit = Fit((0.05, 0.05, 0.035), tip=RING_AHEAD, held=True)
 
     def goal(self, task: Params) -> Floats:
         return task["peg"] + np.array([0.0, 0.0, POST_HEIGHT + 0.06])
@@ -95,7 +95,7 @@ class PegInsertSide(Delivery):
         "object": region(x=(-0.1, 0.1), y=(0.55, 0.65), z=GRIP_HALF),
         "goal": region(x=(-0.2, 0.2), y=(0.88, 1.0), z=SOCKET_HEIGHT),
     }
-    fit = Fit((0.02, 0.02, 0.02), approach=(0.0, -SOCKET_DEPTH - 0.025, 0.0), tip=PEG_TIP)
+    fit = Fit((0.015, 0.015, 0.015), approach=(0.0, -SOCKET_DEPTH - 0.025, 0.0), tip=PEG_TIP)
 
     def solve(self, s: Seen) -> Floats:
         return deliver(s, self.fit, width=2 * GRIP_HALF, aim=0.004)
