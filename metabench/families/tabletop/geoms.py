@@ -95,10 +95,12 @@ def frame(
 ) -> tuple[Geom, ...]:
     """Four boxes around an upright hole, whose half extents along x and y are `hole`."""
     (x, y), t = hole, thickness / 2
-    sides = [((x + thickness, t), (0.0, sign * (y + t))) for sign in (-1, 1)]
-    # They overlap at the corners, because a finger can be forced into a seam and stick there.
-    sides += [((t, y + min(thickness, 0.04)), (sign * (x + t), 0.0)) for sign in (-1, 1)]
-    return tuple(
-        box((*half, half_length), (at[0] + dx, at[1] + dy, at[2]), material)
-        for half, (dx, dy) in sides
-    )
+    geoms: list[Geom] = []
+    for side in (-1, 1):
+        end, flank = (at[0], at[1] + side * (y + t), at[2]), (at[0] + side * (x + t), at[1], at[2])
+        geoms += [box((x + thickness, t, half_length), end, material)]
+        # Solids overlap at the corners, or a finger could be forced into a seam and stick there.
+        # What is drawn does not, since faces that coincide are lit twice.
+        geoms += [box((t, y + min(thickness, 0.04), half_length), flank, None)]
+        geoms += decor(box((t, y, half_length), flank, material))
+    return tuple(geoms)

@@ -19,7 +19,7 @@ from metabench.families.tabletop.state import Fit, Seen
 RING_HOLE, RING_AHEAD = 0.022, 0.08  # m: half the hole's width, and from the grip to its middle
 RING = Loose(
     (
-        box((GRIP_HALF, 0.04, GRIP_HALF), (0.0, 0.005, 0.0), "green"),
+        box((GRIP_HALF, 0.042, GRIP_HALF), material="green"),
         *frame((RING_HOLE, RING_HOLE), 0.016, GRIP_HALF, (0.0, RING_AHEAD, 0.0), "steel"),
     )
 )
