@@ -57,7 +57,7 @@ def _terms(part: Fixture) -> Floats:
     turn, c, s = _turn(part.yaw), math.cos(part.yaw / 2), math.sin(part.yaw / 2)
     moving = part.moving
     if moving is None:
-        terms[0] = (*turn @ part.landmark, c, 0, 0, s)
+        terms[0] = (*turn @ np.array(part.landmark), c, 0, 0, s)
     elif isinstance(moving.joints[0], Hinge):
         axis, handle = _axes(part)[0], turn @ moving.handle
         along = axis * (axis @ handle)

@@ -26,7 +26,8 @@ def distance(a: Floats, b: Floats) -> Floats:
 
 def near(a: Floats, b: Floats, within: float = 0.0, scale: float = 0.1) -> Floats:
     """1 while the points are `within` each other, and a half when they are `scale` further apart."""
-    return scale / np.maximum(distance(a, b) + (scale - within), scale)
+    score: Floats = scale / np.maximum(distance(a, b) + (scale - within), scale)
+    return score
 
 
 def progress(point: Floats, start: Floats, goal: Floats) -> Floats:

@@ -75,12 +75,12 @@ class Station:
         return Placed(pose_formula(family.scene, origins, len(rows)), start_state)
 
     def _loose_start(self, part: Loose, name: str, task: Params, draws: Draws | None) -> Floats:
-        place = task[part.at]
+        place: Floats = task[part.at]
         if draws is not None and part.jitter is None:
             place = self.family.task_space[part.at].sample(draws, part.at)
         elif draws is not None:
             place = place + (2 * draws.uniform(name, (3,)) - 1) * np.asarray(part.jitter)
-        return place + np.asarray(part.offset)
+        return place + part.offset
 
     def _start_joints(self, part: Fixture, number: int, qpos: Floats, draws: Draws | None) -> None:
         for j, joint in enumerate(part.moving.joints if part.moving else ()):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from metabench.arrays import Floats
@@ -27,29 +29,28 @@ from metabench.families.tabletop.state import Fit, Seen
 RADIUS = 0.025  # m
 BASKET_HALF, BASKET_DEPTH, RIM_HEIGHT = 0.055, 0.07, 0.2  # m
 MOUTH_HALF, NET_DEPTH, CROSSBAR = 0.07, 0.08, 0.08  # m
+IN_NET = RIM_HEIGHT - BASKET_DEPTH + RADIUS  # m; the height of a ball that lies in the hoop
 
 
-def ball(material: str, *markings: Geom) -> Loose:
-    geoms = (sphere(RADIUS, material=material), *decor(*markings))
-    return Loose(geoms, mass=0.05, rolling_drag=4e-4)
+def ball(material: str, rod: Callable[..., Geom], radius: float, half_length: float) -> Loose:
+    """A ball that is marked where a dark `rod` along each axis comes through."""
+    marks = (rod(radius, half_length, material="graphite", axis=axis) for axis in "xyz")
+    return Loose((sphere(RADIUS, material=material), *decor(*marks)), mass=0.05, rolling_drag=4e-4)
 
 
 def hoop() -> tuple[Geom, ...]:
     """A closed net on a backboard. Its origin is on the table, and it is square to the touch."""
     bottom = RIM_HEIGHT - BASKET_DEPTH
-    sides = frame(
-        (BASKET_HALF,) * 2, 0.02, BASKET_DEPTH / 2, (0, 0, bottom + BASKET_DEPTH / 2), None
-    )
+    middle = (0.0, 0.0, bottom + BASKET_DEPTH / 2)
     rim, base = circle(0.07, (0, 0, RIM_HEIGHT)), circle(0.062, (0, 0, bottom))
-    net = [ring[i] for i, ring in zip(range(17), [rim, base] * 9, strict=False)]
-    crossing = [ring[i] for i, ring in zip(range(17), [base, rim] * 9, strict=False)]
+    zigzags = [[(rim, base)[(i + k) % 2][i] for i in range(len(rim))] for k in (0, 1)]
     return (
-        *sides,
+        *frame((BASKET_HALF, BASKET_HALF), 0.02, BASKET_DEPTH / 2, middle, None),
         box((0.075, 0.075, 0.01), (0.0, 0.0, bottom - 0.01), None),
         box((0.11, 0.01, 0.07), (0.0, 0.085, RIM_HEIGHT + 0.05), "white"),
         box((0.012, 0.012, 0.13), (0.0, 0.107, 0.13), "graphite"),
         *wire(rim, 0.005, "orange"),
-        *(cord for path in (net, crossing, base) for cord in wire(path, 0.0012, "white")),
+        *(cord for path in (*zigzags, base) for cord in wire(path, 0.0012, "white")),
         *decor(
             cylinder(0.062, 0.001, (0.0, 0.0, bottom - 0.001), "white"),
             box((0.045, 0.001, 0.032), (0.0, 0.075, RIM_HEIGHT + 0.037), "red"),
@@ -80,13 +81,8 @@ def soccer_goal() -> tuple[Geom, ...]:
 class Basketball(Delivery):
     """Pick up a ball and carry it down into a raised hoop."""
 
-    IN_NET = RIM_HEIGHT - BASKET_DEPTH + RADIUS
-
     scene = Scene(
-        ball(
-            "orange",
-            *(cylinder(RADIUS + 2e-4, 7e-4, material="graphite", axis=a) for a in ("x", "y", "z")),
-        ),
+        ball("orange", cylinder, RADIUS + 0.0002, 0.0007),
         Fixture(hoop(), at="goal", offset=(0.0, 0.0, -IN_NET)),
     )
     task_space = {
@@ -104,10 +100,7 @@ class Soccer(Tabletop):
     """Push a ball along the table, over the line and into a goal mouth."""
 
     scene = Scene(
-        ball(
-            "white",
-            *(capsule(0.012, RADIUS + 0.001, material="graphite", axis=a) for a in ("x", "y", "z")),
-        ),
+        ball("white", capsule, 0.012, RADIUS + 0.001),
         Fixture(soccer_goal(), at="goal", offset=(0.0, 0.0, -RADIUS)),
     )
     task_space = {

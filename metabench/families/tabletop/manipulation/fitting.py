@@ -23,8 +23,7 @@ from metabench.families.tabletop.skills import (
 from metabench.families.tabletop.state import Fit, Seen, State
 
 FUNNEL = 0.04  # m beside the way in, from which the route leads to its entrance instead
-LEVEL = 0.01
-"""The most that an upright object's quaternion has of x² + y²: a tilt of 11 degrees."""
+LEVEL = 0.1  # the sine of half the tilt, 11 degrees, up to which an object is upright
 
 # A quaternion's y axis is (0, 1, 0) + 2 (xy - wz, -xx - zz, yz + wx).
 _LEFT, _RIGHT = np.array([1, 1, 2, 0, 3, 0]), np.array([2, 1, 3, 3, 3, 1])
@@ -36,15 +35,14 @@ def tip(s: Seen, along: Floats | float) -> Floats:
     """The point of the object that lies `along` its own y axis."""
     q = s.object_quaternion
     terms = q.take(_LEFT, axis=1) * q.take(_RIGHT, axis=1) * _SIGNS
-    return s.object + (terms[:, :3] + terms[:, 3:] + _AHEAD) * along
+    axis: Floats = terms[:, :3] + terms[:, 3:] + _AHEAD
+    return s.object + axis * along
 
 
 def astray(offset: Floats, approach: Floats) -> Floats:
     """How far a point at `offset` from its target is from the way in."""
-    on_the_way = np.minimum(
-        np.maximum(offset, np.minimum(approach, 0.0)), np.maximum(approach, 0.0)
-    )
-    return distance(offset, on_the_way)
+    low, high = np.minimum(approach, 0.0), np.maximum(approach, 0.0)
+    return distance(offset, np.minimum(np.maximum(offset, low), high))
 
 
 def route_length(offset: Floats, approach: Floats) -> Floats:
@@ -56,18 +54,22 @@ def route_length(offset: Floats, approach: Floats) -> Floats:
     return distance(offset, last_leg) + length(last_leg)
 
 
+def inside(point: Floats, centre: Floats, half: Floats) -> Bools:
+    """Whether each point is in the box that reaches `half` from `centre` along each axis."""
+    return np.asarray((np.abs(point - centre) < half).all(axis=1))
+
+
 def gripped(s: Seen) -> Bools:
     """Whether the object's origin is between the fingers, and they have closed on it."""
-    return (distance(s.hand, s.object) < 0.03) & (np.abs(s.opening - 0.4) < 0.3)
+    return (distance(s.hand, s.object) < 0.03) & (s.opening > 0.1) & (s.opening < 0.7)
 
 
 def fitted(s: State) -> Bools:
     """The object's tip is at the goal, and it is upright or held if it has to be."""
-    there = (np.abs(tip(s, s.tip_length) - s.goal) < s.slack).all(axis=1)
+    there = inside(tip(s, s.tip_length), s.goal, s.slack)
     if not there.any():
         return there
-    tilt = s.object_quaternion[:, 1:3]
-    upright = (tilt * tilt).sum(axis=1) < LEVEL
+    upright = length(s.object_quaternion[:, 1:3]) < LEVEL
     return there & (upright | s.may_tilt) & (gripped(s) | s.may_let_go)
 
 
@@ -76,12 +78,13 @@ def worked(s: State) -> Bools:
     there = distance(s.second, s.goal) < s.tolerance
     if not there.any():
         return there
-    return there & gripped(s) & (np.abs(tip(s, s.tip_length) - s.second) < s.slack).all(axis=1)
+    return there & gripped(s) & inside(tip(s, s.tip_length), s.second, s.slack)
 
 
 def deliver_reward(s: State) -> Floats:
     """Reach the object, grasp it, then bring its tip to the goal by the way in."""
     left = route_length(tip(s, s.tip_length) - s.goal, s.approach)
+    # One half pulls evenly from afar, and the other is steep where precision is needed.
     delivered = 0.5 * np.maximum(1.0 - left / 0.5, 0.0) + 0.05 / (left + 0.1)
     return staged(near(s.hand, s.object, within=0.01), grasp(s), delivered)
 
@@ -89,7 +92,7 @@ def deliver_reward(s: State) -> Floats:
 def tool_reward(s: State) -> Floats:
     """Reach the tool, grasp it, bring its tip to the second object, then move that to the goal."""
     left = route_length(tip(s, s.tip_length) - s.second, s.approach)
-    engaged = 0.15 / np.maximum(left + 0.11, 0.15)
+    engaged = 0.15 / np.maximum(left + 0.11, 0.15)  # 1 within 4 cm, where the two touch
     moved = progress(s.second, s.start.second, s.goal)
     return staged(near(s.hand, s.object, within=0.01), grasp(s), engaged, moved)
 
@@ -111,7 +114,7 @@ def deliver(s: Seen, fit: Fit, width: float = 0.04, aim: float = 0.005) -> Float
 
 def set_down(s: Seen, fit: Fit, width: float = 0.04, aim: float = 0.005) -> Floats:
     """Deliver the object, let go of it, and back out."""
-    there = (np.abs(tip(s, fit.tip) - s.goal) < 0.8 * np.array(fit.slack)).all(axis=1)
+    there = inside(tip(s, fit.tip), s.goal, 0.8 * np.array(fit.slack))
     away = s.object + np.array(fit.approach) * (s.opening[:, None] > 0.8)
     return first((there, move_to(s, away, OPEN)), otherwise=deliver(s, fit, width, aim))
 

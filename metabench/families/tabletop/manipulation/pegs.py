@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from metabench.arrays import Floats
 from metabench.families.base import Params
 from metabench.families.physics import PHYSICS_PARAMETERS
@@ -80,7 +78,7 @@ class Disassemble(Delivery):
     fit = Fit((0.05, 0.05, 0.035), tip=RING_AHEAD, held=True)
 
     def goal(self, task: Params) -> Floats:
-        return task["peg"] + np.array([0.0, 0.0, POST_HEIGHT + 0.06])
+        return task["peg"] + (0.0, 0.0, POST_HEIGHT + 0.06)
 
     def solve(self, s: Seen) -> Floats:
         return deliver(s, self.fit, width=2 * GRIP_HALF)
@@ -116,7 +114,7 @@ class PegUnplugSide(Delivery):
     fit = Fit((0.05, 0.04, 0.05), tip=PEG_TIP, held=True)
 
     def goal(self, task: Params) -> Floats:
-        return task["socket"] - np.array([0.0, SOCKET_DEPTH + 0.05, 0.0])
+        return task["socket"] - (0.0, SOCKET_DEPTH + 0.05, 0.0)
 
     def solve(self, s: Seen) -> Floats:
         return deliver(s, self.fit, width=2 * GRIP_HALF)

@@ -35,7 +35,7 @@ _X, _NEAR, _FAR = TABLE_HALF[0], TABLE_CENTRE - TABLE_HALF[1], TABLE_CENTRE + TA
 _SUNK = -0.0001  # m, because faces that coincide are lit twice
 BORDER = decor(
     *(top((-_X, _X), y, _SUNK) for y in ((_NEAR, 0.7), (0.96, _FAR))),
-    *(top(x, (0.7, 0.96), _SUNK) for x in ((-_X, -0.205), (0.205, _X))),
+    *(top(x, (0.7, 0.96), _SUNK) for x in ((-_X, -0.21), (0.21, _X))),
 )
 
 
@@ -49,7 +49,7 @@ def pit(half_x: float, half_y: float, at: str) -> tuple[Fixture, Fixture]:
     inner = (half_x - 0.001, half_y - 0.001)
     geoms = (
         *frame((half_x, half_y), SLAB, DEPTH / 2, middle, None),
-        *decor(*frame((half_x, half_y), 0.3, DEPTH / 2, middle, "table")),
+        *decor(*frame((half_x, half_y), 0.31, DEPTH / 2, middle, "table")),
         *decor(*frame(inner, 0.008, DEPTH / 2 + 0.0005, middle, "graphite")),
         *decor(box((half_x, half_y, 0.0005), (0.0, 0.0, -DEPTH), "steel")),
     )

@@ -11,7 +11,7 @@ from metabench.families.base import Params
 from metabench.families.registry import register
 from metabench.families.tabletop.family import Tabletop
 from metabench.families.tabletop.geoms import Geom, Vector, box, cylinder, decor, frame
-from metabench.families.tabletop.manipulation.fitting import guide, tip, tool_reward, worked
+from metabench.families.tabletop.manipulation.fitting import guide, inside, tip, tool_reward, worked
 from metabench.families.tabletop.manipulation.props import GRIP_HALF
 from metabench.families.tabletop.rewards import distance, length
 from metabench.families.tabletop.scene import Fixture, Loose, Moving, Scene, Slide, region
@@ -131,7 +131,7 @@ class Hammer(ToolUse):
     fit = Fit((HEAD_HALF + 0.02, 0.03, 0.03), approach=(HEAD_HALF + 0.03, 0.0, 0.0), tip=TIP)
 
     def goal(self, task: Params) -> Floats:
-        return task["block"] + np.array([NAIL_HEAD, 0.0, NAIL_HEIGHT])
+        return task["block"] + (NAIL_HEAD, 0.0, NAIL_HEIGHT)
 
     def use(self, s: Seen) -> Floats:
         into_nail = np.maximum(s.second - np.array([0.02, 0.0, 0.0]), s.goal)
@@ -182,7 +182,7 @@ class StickPull(ToolUse):
 
     def use(self, s: Seen) -> Floats:
         hook, seat = tip(s, TIP), s.second + 0.02 * UP
-        hooked = (np.abs(hook - seat) < np.array([LOOP_HALF, LOOP_HALF, 0.01])).all(axis=1)
+        hooked = inside(hook, seat, np.array([LOOP_HALF, LOOP_HALF, 0.01]))
         lead = (s.goal - s.second) + (seat - hook) * UP
         pull = move_to(s, s.hand + lead, CLOSE, speed=0.6)
         return first((hooked, pull), otherwise=guide(s, self.fit, seat, aim=0.007))
