@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, capsule, cylinder, decor
+from metabench.families.tabletop.manipulation.props import wall
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.families.tabletop.mechanisms.moves import press, shove
+from metabench.families.tabletop.mechanisms.moves import drive, press
 from metabench.families.tabletop.rewards import distance, progress, staged
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import CLOSE, UP, first, move_to
@@ -51,15 +54,7 @@ TOP_BUTTON = Fixture(
         mass=0.15,
     ),
 )
-WALL = Fixture(
-    (
-        box((0.15, 0.012, 0.11), (0.0, 0.0, 0.11), "brick"),
-        *decor(box((0.153, 0.014, 0.004), (0.0, 0.0, 0.217), "white")),
-    ),
-    at="button",
-    offset=(0.0, -0.16, 0.0),
-    landmark=(0.0, 0.0, 0.22),
-)
+WALL = replace(wall(half_width=0.08, height=0.21), at="button", offset=(0.0, -0.16, 0.0))
 OVER_WALL = UP * 0.035
 """From the wall's top to a height at which the fingertips clear it."""
 PAST_WALL = np.array([0.0, 0.035, 0.0])
@@ -96,7 +91,7 @@ class ButtonPress(Mechanism):
     tolerance = 0.008
 
     def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), radius=0.0)
+        return drive(s, self.onward(s), radius=0.0)
 
 
 @register("button-press-wall-v1")

@@ -6,7 +6,7 @@ from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, cylinder, decor
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.families.tabletop.mechanisms.moves import shove
+from metabench.families.tabletop.mechanisms.moves import drive
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.state import Seen
 
@@ -33,7 +33,7 @@ is lower than 12 cm passes under it.
 TRAVEL = 0.028  # m
 BUTTON = Moving(
     (Slide((0, 1, 0), (0.0, TRAVEL), damping=3.0, friction=1.0),),
-    (box((0.014, 0.02, 0.012), (0.0, 0.02, 0.0), "green"),),
+    (box((0.014, 0.02, 0.012), (0.0, 0.02, 0.0), "yellow"),),
     pivot=(0.0, -0.066, 0.275),
     mass=0.05,
 )
@@ -49,4 +49,4 @@ class CoffeeButton(Mechanism):
     tolerance = 0.008
 
     def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), radius=0.0)
+        return drive(s, self.onward(s), radius=0.0)

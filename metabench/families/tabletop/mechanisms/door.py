@@ -6,7 +6,7 @@ from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, capsule, cylinder, decor
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.families.tabletop.mechanisms.moves import shove
+from metabench.families.tabletop.mechanisms.moves import drive
 from metabench.families.tabletop.scene import Fixture, Hinge, Moving, Scene, region
 from metabench.families.tabletop.skills import carry
 from metabench.families.tabletop.state import Seen
@@ -18,25 +18,25 @@ DOOR = Fixture(
     (
         box((0.14, 0.01, 0.1), (0.0, 0.15, 0.1), "dark-wood"),
         box((0.14, 0.07, 0.01), (0.0, 0.07, 0.19), "dark-wood"),
-        *(box((0.01, 0.07, 0.09), (x, 0.07, 0.09), "dark-wood") for x in (-0.13, 0.13)),
+        *(box((0.013, 0.07, 0.09), (x, 0.07, 0.09), "dark-wood") for x in (-0.127, 0.127)),
         *decor(
             box((0.12, 0.07, 0.001), (0.0, 0.07, 0.001), "dark-wood"),
-            *(cylinder(0.013, 0.018, (-0.13, -0.011, z)) for z in (0.04, 0.16)),
+            *(cylinder(0.013, 0.018, (-0.13, -0.014, z)) for z in (0.04, 0.16)),
         ),
     ),
     at="cupboard",
     moving=Moving(
         (Hinge((0, 0, -1), (0.0, SWING + 0.15), damping=0.15, friction=0.15),),
         (
-            box((0.135, 0.01, 0.098), (0.135, 0.0, 0.0), "wood"),
+            box((0.135, 0.013, 0.098), (0.135, 0.0, 0.0), "wood"),
             capsule(BAR_RADIUS, 0.06, (0.23, -0.08, 0.03)),
             capsule(BAR_RADIUS, 0.045, (0.23, -0.045, -0.02), axis="y"),
             *decor(
-                box((0.085, 0.011, 0.07), (0.115, 0.0, 0.0), "table"),
-                cylinder(0.018, 0.002, (0.23, -0.011, -0.02), axis="y"),
+                box((0.085, 0.014, 0.07), (0.115, 0.0, 0.0), "table"),
+                cylinder(0.018, 0.002, (0.23, -0.014, -0.02), axis="y"),
             ),
         ),
-        pivot=(-0.13, -0.011, 0.101),
+        pivot=(-0.13, -0.014, 0.101),
         handle=(0.23, -0.08, 0.06),
         mass=0.6,
     ),
@@ -68,4 +68,4 @@ class DoorClose(_Door):
     solved_at = 0.0
 
     def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), BAR_RADIUS, clearance=0.08)
+        return drive(s, self.onward(s), BAR_RADIUS, clearance=0.08)

@@ -6,7 +6,7 @@ from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, capsule, decor
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting, touch_reward
-from metabench.families.tabletop.mechanisms.moves import shove
+from metabench.families.tabletop.mechanisms.moves import drive
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.state import Seen
 
@@ -24,7 +24,7 @@ DRAWER = Fixture(
         (Slide((0, -1, 0), (0.0, TRAVEL), damping=5.0, friction=1.5),),
         (
             box((0.105, 0.01, 0.05), (0.0, -0.01, -0.01), "wood"),
-            *(box((0.01, 0.09, 0.04), (x, 0.09, -0.02), "wood") for x in (-0.085, 0.085)),
+            *(box((0.013, 0.09, 0.04), (x, 0.09, -0.02), "wood") for x in (-0.085, 0.085)),
             capsule(BAR_RADIUS, 0.08, (0.0, -0.085, 0.0), axis="x"),
             *(capsule(BAR_RADIUS, 0.04, (x, -0.054, 0.0), axis="y") for x in (-0.071, 0.071)),
             *decor(box((0.08, 0.09, 0.001), (0.0, 0.09, -0.061), "white")),
@@ -50,7 +50,7 @@ class DrawerOpen(_Drawer):
     reward = staticmethod(touch_reward)
 
     def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), BAR_RADIUS - LOOP, clearance=0.07)
+        return drive(s, self.onward(s), BAR_RADIUS - LOOP, clearance=0.07)
 
 
 @register("drawer-close-v1")
@@ -61,4 +61,4 @@ class DrawerClose(_Drawer):
     solved_at = 0.0
 
     def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), BAR_RADIUS + LOOP)
+        return drive(s, self.onward(s), BAR_RADIUS + LOOP)

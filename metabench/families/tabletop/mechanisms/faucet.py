@@ -6,7 +6,7 @@ from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import capsule, cylinder, decor
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.families.tabletop.mechanisms.moves import shove
+from metabench.families.tabletop.mechanisms.moves import drive
 from metabench.families.tabletop.scene import Fixture, Hinge, Moving, Scene, region
 from metabench.families.tabletop.state import Seen
 
@@ -15,7 +15,7 @@ HANDLE_RADIUS = 0.013  # m
 
 FAUCET = Fixture(
     (
-        capsule(0.024, 0.08, (0.0, 0.0, 0.056)),
+        capsule(0.024, 0.085, (0.0, 0.0, 0.061)),
         capsule(0.013, 0.055, (0.0, -0.045, 0.07), axis="y"),
         *decor(
             cylinder(0.042, 0.005, (0.0, 0.0, 0.005)),
@@ -31,7 +31,7 @@ FAUCET = Fixture(
             capsule(HANDLE_RADIUS, 0.09, (0.0, -0.08, 0.0), "blue", "y"),
             *decor(cylinder(0.027, 0.016), cylinder(0.011, 0.017, material="red")),
         ),
-        pivot=(0.0, 0.0, 0.135),
+        pivot=(0.0, 0.0, 0.145),  # Any lower, the handle wedges the palm down into the table.
         handle=(0.0, -0.14, 0.0),
         mass=0.2,
     ),
@@ -43,7 +43,7 @@ class _Faucet(Mechanism):
     tolerance = 0.03
 
     def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), HANDLE_RADIUS)
+        return drive(s, self.onward(s), HANDLE_RADIUS)
 
 
 @register("faucet-open-v1")

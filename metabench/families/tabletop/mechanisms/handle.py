@@ -32,7 +32,7 @@ HANDLE = Fixture(
         (Slide((0, 0, 1), (0.0, TRAVEL), damping=4.0, friction=2.0),),
         (
             box(GRIP_HALF, material="red"),
-            box((0.01, 0.052, 0.01), (0.0, 0.04, -0.028), "steel"),
+            box((0.012, 0.052, 0.01), (0.0, 0.04, -0.028), "steel"),
         ),
         pivot=(0.0, 0.0, 0.055),
         mass=0.2,

@@ -15,12 +15,12 @@ KNOB_RADIUS = 0.012  # m
 
 LOCK = Fixture(
     (
-        box((0.13, 0.07, 0.13), (0.0, 0.07, 0.13), "graphite"),
+        box((0.13, 0.07, 0.145), (0.0, 0.07, 0.145), "graphite"),
         *decor(
-            box((0.112, 0.002, 0.112), (0.0, 0.0, 0.13), "green"),
-            cylinder(0.03, 0.003, (0.0, -0.003, 0.17), axis="y"),
-            *(cylinder(0.007, 0.02, (-0.114, -0.002, z)) for z in (0.065, 0.195)),
-            cylinder(0.008, 0.002, (0.0, -0.002, 0.05), "red", "y"),
+            box((0.112, 0.002, 0.127), (0.0, 0.0, 0.145), "green"),
+            cylinder(0.03, 0.003, (0.0, -0.003, 0.225), axis="y"),
+            *(cylinder(0.007, 0.02, (-0.114, -0.002, z)) for z in (0.07, 0.22)),
+            cylinder(0.008, 0.002, (0.0, -0.002, 0.11), "red", "y"),
         ),
     ),
     at="safe",
@@ -31,7 +31,7 @@ LOCK = Fixture(
             capsule(KNOB_RADIUS, 0.04, (0.0, -0.032, -0.08), "yellow", "y"),
             *decor(cylinder(0.017, 0.012, material="yellow", axis="y")),
         ),
-        pivot=(0.0, -0.012, 0.17),
+        pivot=(0.0, -0.012, 0.225),  # Any lower, the knob wedges the palm down into the table.
         handle=(0.0, -0.045, -0.08),
         mass=0.15,
     ),

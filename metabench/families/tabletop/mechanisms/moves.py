@@ -23,7 +23,7 @@ _FIST = np.array([2 * robot.FINGER_HALF[0], robot.FINGER_HALF[1], 0.0])
 """Half the extent of the closed fingers."""
 
 
-def shove(s: Seen, move: Floats, radius: float, clearance: float = 0.06) -> Floats:
+def drive(s: Seen, move: Floats, radius: float, clearance: float = 0.06) -> Floats:
     """Come down behind a handle of this `radius` with closed fingers, and push it by `move`."""
     ahead = direction(move * FLAT)
     contact = s.object - ahead * radius - (3 * ahead).clip(-1.0, 1.0) * _FIST

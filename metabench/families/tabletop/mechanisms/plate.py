@@ -9,7 +9,7 @@ from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, cylinder, decor
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting, touch_reward
-from metabench.families.tabletop.mechanisms.moves import press, shove
+from metabench.families.tabletop.mechanisms.moves import drive, press
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import UP
 from metabench.families.tabletop.state import Seen
@@ -62,7 +62,7 @@ class PlateSlide(Mechanism):
     tolerance = 0.03
 
     def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), RADIUS)
+        return drive(s, self.onward(s), RADIUS)
 
 
 @register("plate-slide-side-v1")

@@ -6,12 +6,12 @@ from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, decor
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.families.tabletop.mechanisms.moves import shove
+from metabench.families.tabletop.mechanisms.moves import drive
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.state import Seen
 
 TRAVEL = 0.2  # m
-HANDLE_HALF = 0.01  # m
+HANDLE_HALF = 0.014  # m; a finger that is struck along its own slide can cross 2 cm
 
 WINDOW = Fixture(
     (
@@ -26,7 +26,7 @@ WINDOW = Fixture(
         (Slide((1, 0, 0), (0.0, TRAVEL), damping=3.0, friction=2.5),),
         (
             box((0.108, 0.01, 0.119), material="glass"),
-            box((HANDLE_HALF, 0.03, 0.035), (-0.096, -0.04, -0.02), "orange"),
+            box((HANDLE_HALF, 0.03, 0.035), (-0.093, -0.04, -0.02), "orange"),
             *decor(
                 *(box((0.012, 0.011, 0.12), (x, 0.0, 0.0), "white") for x in (-0.097, 0.097)),
                 *(box((0.1, 0.011, 0.01), (0.0, 0.0, z), "white") for z in (-0.11, 0.11)),
@@ -35,7 +35,7 @@ WINDOW = Fixture(
             ),
         ),
         pivot=(-0.108, 0.0, 0.16),
-        handle=(-0.096, -0.05, -0.02),
+        handle=(-0.093, -0.05, -0.02),
         mass=0.8,
     ),
     offset=(0.1, 0.0, 0.0),
@@ -47,7 +47,7 @@ class _Window(Mechanism):
     tolerance = 0.03
 
     def solve(self, s: Seen) -> Floats:
-        return shove(s, self.onward(s), HANDLE_HALF)
+        return drive(s, self.onward(s), HANDLE_HALF)
 
 
 @register("window-open-v1")
