@@ -156,6 +156,11 @@ class BaseFamily(ABC):
         names = ["goal"] if "goal" in self.task_space else list(self.task_space)
         return np.concatenate([task[name].reshape(len(task[name]), -1) for name in names], axis=1)
 
+    @property
+    def has_expert(self) -> bool:
+        """Whether `expert` is defined."""
+        return type(self).expert is not BaseFamily.expert
+
     def expert(self, obs: Array, task: Params) -> Array:
         """Actions `(n, ...)` that solve each task, from observations `(n, ...)`."""
         raise ConfigError(f"the family {self.name} has no expert: it defines no `expert` method")

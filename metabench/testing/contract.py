@@ -1,0 +1,257 @@
+"""The rules that every family must keep, each checked by running it."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import check_env, data_equivalence
+from gymnasium.vector.utils import iterate
+
+from metabench import arguments
+from metabench.benchmarks.suites import ML1
+from metabench.envs.single import Env, make
+from metabench.envs.vector import make_vec
+from metabench.episodes.baselines import RandomPolicy
+from metabench.episodes.expert import expert
+from metabench.errors import MetabenchError
+from metabench.families.base import BaseFamily
+from metabench.families.registry import find_family
+from metabench.rollouts.rollouts import Rollouts
+from metabench.samplers.sampler import Sampler
+from metabench.tasks.task_set import TaskSet
+
+PASSED = "passed"
+_STEPS = 12
+
+
+class ContractError(MetabenchError, AssertionError):
+    """A family broke rules of the contract. `broken` maps each of them to its cause."""
+
+    def __init__(self, message: str, broken: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.broken = broken or {}
+
+
+class _Broken(Exception):
+    pass
+
+
+class _NotApplicable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Subject:
+    family: BaseFamily
+
+    def benchmark(self) -> ML1:
+        return ML1(self.family.name, **self.family.options)
+
+    def tasks(self, **rules: Any) -> TaskSet:
+        return self.benchmark().train_tasks[:4].replace(**rules)
+
+
+def check_contract(family: str, *, skip: Collection[str] = (), **options: Any) -> dict[str, str]:
+    """Check a registered family against every rule, and raise `ContractError` for all that break.
+
+    Args:
+        skip: names of rules to leave out, such as "copies" for a simulator that cannot be pickled.
+        options: the family's options.
+
+    Returns:
+        For each rule, "passed" or why it was not exercised.
+    """
+    for name in skip:
+        arguments.one_of("a rule to skip", name, RULES)
+    subject = _Subject(find_family(family, options))
+    results, broken, cause = {}, {}, None
+    for name, rule in RULES.items():
+        try:
+            if name in skip:
+                raise _NotApplicable("it was skipped")
+            rule(subject)
+            results[name] = PASSED
+        except _NotApplicable as reason:
+            results[name] = f"not checked: {reason}"
+        except _Broken as reason:
+            broken[name] = str(reason)
+        except Exception as error:
+            broken[name], cause = f"{type(error).__name__}: {error}", cause or error
+    if broken:
+        lines = "".join(f"\n  {name}: {reason}" for name, reason in broken.items())
+        raise ContractError(f"{subject.family.name} breaks the contract:{lines}", broken) from cause
+    return results
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise _Broken(otherwise)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return data_equivalence(a, b, exact=True)
+
+
+def _play(env: Env, steps: int, seed: int = 0) -> Iterator[Any]:
+    """Step with seeded random actions, resetting where an episode ends."""
+    space = copy.deepcopy(env.action_space)
+    space.seed(seed)
+    for _ in range(steps):
+        outcome = env.step(space.sample())
+        yield outcome
+        if outcome[2] or outcome[3]:
+            yield env.reset()
+
+
+def _collect(tasks: TaskSet, policy: Any = None, **settings: Any) -> Rollouts:
+    with Sampler(tasks, len(tasks), 2, threads=1, **settings) as sampler:
+        return sampler.collect(policy or RandomPolicy(tasks), tasks)
+
+
+def _tasks_are_fixed(subject: _Subject) -> None:
+    first, second = subject.benchmark(), subject.benchmark()
+    _require(
+        first == second and _same(first.train_tasks.goals, second.train_tasks.goals),
+        "the same seed gave other tasks or goals: `quantile` and `goal` must be pure functions",
+    )
+
+
+def _gymnasium_accepts_it(subject: _Subject) -> None:
+    with warnings.catch_warnings(), closing(make(subject.tasks(random_init=True))) as env:
+        warnings.simplefilter("error")
+        check_env(env, skip_render_check=True, skip_close_check=True)
+
+
+def _observations_stay_in_their_space(subject: _Subject) -> None:
+    tasks = subject.tasks(random_init=True, goal_visible=True)
+    policy, rng = RandomPolicy(tasks), np.random.default_rng(0)
+    with make_vec(tasks, len(tasks), threads=1) as envs:
+        obs, _ = envs.reset(seed=0)
+        for step in range(tasks.horizon + 1):
+            _require(
+                obs in envs.observation_space,
+                f"an observation at step {step} is outside observation_space: widen it or clip",
+            )
+            obs = envs.step(policy(obs, rng))[0]
+
+
+def _goal_is_hidden(subject: _Subject) -> None:
+    place = subject.family.observation_parts.get("goal")
+    if place is None:
+        raise _NotApplicable('observation_parts has no "goal", so ML and MT observe the same')
+    hidden, shown = (subject.tasks(goal_visible=visible, horizon=2) for visible in (False, True))
+    _require(not _collect(hidden, verify=False).obs[..., place].any(), "a hidden goal is not zero")
+    seen = _collect(shown, verify=False).obs[:, 0, 0, place]
+    _require(
+        seen.shape == shown.goals.shape and np.allclose(seen, shown.goals, atol=1e-5),
+        'the part "goal" of the observation does not show task.goal',
+    )
+
+
+def _reset_keeps_the_start(subject: _Subject) -> None:
+    with closing(make(subject.tasks())) as env:
+        first = env.reset(seed=0)
+        list(_play(env, _STEPS))
+        _require(
+            _same(first, env.reset(seed=1)),
+            "without random_init, two episodes of one task began differently",
+        )
+
+
+def _info_tells_the_truth(subject: _Subject) -> None:
+    tasks = subject.tasks(random_init=True)
+    with Sampler(tasks, len(tasks), 2, threads=1, verify=False) as sampler:
+        sampler.collect(RandomPolicy(tasks), tasks)
+        violations = sampler.report().violations
+    _require(not violations, "; ".join(violation.message for violation in violations))
+
+
+def _episodes_are_independent(subject: _Subject) -> None:
+    tasks = subject.tasks(random_init=True)
+    with closing(make(tasks)) as fresh, closing(make(tasks)) as used:
+        used.reset(seed=7, options={"task": tasks[-1]})
+        list(_play(used, _STEPS, seed=7))
+        runs = [
+            [env.reset(seed=0, options={"task": tasks[0]}), *_play(env, _STEPS)]
+            for env in (fresh, used)
+        ]
+    _require(
+        _same(*runs),
+        "the same task, seed and actions gave two different episodes: take random numbers from "
+        "`draws` alone, and keep nothing from an earlier episode",
+    )
+
+
+def _copies_continue_exactly(subject: _Subject) -> None:
+    with closing(make(subject.tasks(random_init=True))) as env:
+        env.reset(seed=0)
+        list(_play(env, 3))
+        with closing(pickle.loads(pickle.dumps(env))) as twin:
+            expected = list(_play(env, _STEPS, seed=1))
+            _require(
+                _same(expected, list(_play(twin, _STEPS, seed=1))),
+                "a copy made in mid-episode went another way: keep all that changes in the state",
+            )
+
+
+def _slots_do_not_interact(subject: _Subject) -> None:
+    tasks = subject.tasks(random_init=True)
+    with make_vec(tasks, len(tasks), autoreset_mode="same_step") as envs:
+        envs.action_space.seed(0)
+        actions = [envs.action_space.sample() for _ in range(_STEPS)]
+        envs.reset(seed=0)
+        together = [envs.step(each)[:2] for each in actions]
+        observed = [list(iterate(envs.observation_space, obs)) for obs, _ in together]
+    for slot, task in enumerate(tasks):
+        with closing(make(tasks)) as env:
+            env.reset(seed=slot, options={"task": task})
+            for step, each in enumerate(actions):
+                obs, reward, terminated, truncated, _ = env.step(each[slot])
+                obs = env.reset()[0] if terminated or truncated else obs
+                _require(
+                    _same(obs, observed[step][slot]) and reward == together[step][1][slot],
+                    f"slot {slot} of a batch and a single environment differ at step {step + 1}: "
+                    "a row may depend neither on the other rows nor on their number",
+                )
+
+
+def _workers_give_the_same(subject: _Subject) -> None:
+    tasks = subject.tasks(random_init=True, horizon=_STEPS)
+    here, there = (_collect(tasks, workers=workers, verify=False) for workers in (0, 1))
+    _require(
+        _same(here.obs, there.obs) and _same(here.rewards, there.rewards),
+        "a worker process gave other rollouts than this process",
+    )
+
+
+def _expert_beats_chance(subject: _Subject) -> None:
+    if not subject.family.has_expert:
+        raise _NotApplicable("the family has no expert")
+    tasks = subject.tasks()
+    good = _collect(tasks, expert(tasks), verify=False).returns.mean()
+    chance = _collect(tasks, verify=False).returns.mean()
+    _require(
+        good > chance, f"the expert's return is {good:.4g}, and a random policy's {chance:.4g}"
+    )
+
+
+RULES: dict[str, Callable[[_Subject], None]] = {
+    "tasks": _tasks_are_fixed,
+    "gymnasium": _gymnasium_accepts_it,
+    "spaces": _observations_stay_in_their_space,
+    "goal": _goal_is_hidden,
+    "start": _reset_keeps_the_start,
+    "info": _info_tells_the_truth,
+    "episodes": _episodes_are_independent,
+    "copies": _copies_continue_exactly,
+    "batching": _slots_do_not_interact,
+    "workers": _workers_give_the_same,
+    "expert": _expert_beats_chance,
+}

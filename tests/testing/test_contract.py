@@ -1,0 +1,135 @@
+"""Each rule of the contract is proved by a family that is broken in that way."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import find, given
+
+import metabench as mb
+from metabench import testing
+from metabench.testing.contract import RULES
+
+
+class Walk(mb.Family):
+    horizon = 15
+    task_space = {"goal": mb.Uniform(-1.0, 1.0)}
+    action_space = spaces.Box(-1.0, 1.0, (1,))
+    observation_space = spaces.Box(-5.0, 5.0, (2,))
+    observation_parts = {"goal": slice(1, 2)}
+
+    def start(self, task, draws):
+        count = len(task["goal"])
+        return {"x": np.zeros(count) if draws is None else draws.uniform("x")}
+
+    def step(self, state, actions, draws):
+        state["x"] += 0.1 * actions[:, 0]
+        return mb.Outcome(-np.abs(state["x"] - state["goal"]))
+
+    def observe(self, state):
+        return np.stack([state["x"], state["goal"]], axis=1)
+
+    def expert(self, obs, task):
+        return (10 * (task["goal"] - obs[:, 0])).clip(-1, 1)[:, None]
+
+
+def broken(**overrides):
+    return mb.register("walk")(type("Variant", (Walk,), {"__module__": __name__, **overrides}))
+
+
+def counting():
+    counter = itertools.count()
+    return lambda: next(counter)
+
+
+class Restless(mb.Distribution):
+    calls = 0
+
+    def quantile(self, u):
+        Restless.calls += 1
+        return (u + Restless.calls / 97) % 1
+
+
+def drifting_goal(self, state, actions, draws):
+    state["goal"] = state["goal"] * 0.99
+    return Walk.step(self, state, actions, draws)
+
+
+def batch_mean(self, state, actions, draws):
+    return Walk.step(self, state, actions + actions.mean(), draws)
+
+
+def state_on_self(self, state, actions, draws):
+    self.momentum = getattr(self, "momentum", 0.0) + 0.001
+    return Walk.step(self, state, actions + self.momentum, draws)
+
+
+def by_process(self, state, actions, draws):
+    return mb.Outcome(Walk.step(self, state, actions, draws).reward - os.getpid())
+
+
+tick = counting()
+FAULTS = {
+    "tasks": {"task_space": {"goal": Restless()}},
+    "gymnasium": {"observation_space": spaces.Box(-np.inf, np.inf, (2,))},
+    "spaces": {"observe": lambda self, state: Walk.observe(self, state) * [100, 1]},
+    "goal": {"observation_parts": {"goal": slice(0, 1)}},
+    "start": {"start": lambda self, task, draws: {"x": np.full(len(task["goal"]), tick() / 1e4)}},
+    "info": {"step": drifting_goal},
+    "episodes": {"step": state_on_self},
+    "copies": {"step": state_on_self},
+    "batching": {"step": batch_mean},
+    "workers": {"step": by_process},
+    "expert": {"expert": lambda self, obs, task: -Walk.expert(self, obs, task)},
+}
+
+
+def test_a_sound_family_passes_every_rule():
+    broken()
+    assert testing.check_contract("walk") == dict.fromkeys(RULES, "passed")
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_fault_breaks_its_rule(rule):
+    broken(**FAULTS[rule])
+    with pytest.raises(testing.ContractError, match=f"{rule}: ") as caught:
+        testing.check_contract("walk", skip=set(RULES) - {rule})
+    assert list(caught.value.broken) == [rule]
+    assert "Error" not in caught.value.broken[rule]
+
+
+def test_all_broken_rules_are_reported_at_once():
+    broken(**FAULTS["batching"], **FAULTS["expert"])
+    with pytest.raises(testing.ContractError) as caught:
+        testing.check_contract("walk", skip=["workers"])
+    assert {"batching", "expert"} <= set(caught.value.broken)
+
+
+def test_a_rule_that_was_not_exercised_says_so():
+    broken(observation_parts={}, expert=mb.Family.expert)
+    results = testing.check_contract("walk", skip=["workers"])
+    unchecked = {rule for rule, result in results.items() if result.startswith("not checked")}
+    assert unchecked == {"goal", "expert", "workers"}
+
+
+def test_skipping_an_unknown_rule_is_an_error():
+    with pytest.raises(mb.ConfigError, match="copies"):
+        testing.check_contract("point-nav", skip=["copy"])
+
+
+@given(testing.tasks("bandit", arms=3) | testing.tasks("pick-place"))
+def test_generated_tasks_are_valid(task):
+    assert mb.Task(task.family, task.params, task.options) == task
+
+
+def test_generated_tasks_reach_the_edge_of_the_space():
+    assert find(testing.tasks("point-nav"), lambda task: task.goal[0] == -0.5).goal[0] == -0.5
+
+
+@given(testing.task_sets("reach", "push", min_size=2, max_size=4, horizon=7))
+def test_generated_sets_obey_their_arguments(tasks):
+    assert 2 <= len(tasks) <= 4
+    assert tasks.horizon == 7
+    assert set(tasks.families) <= {"reach-v1", "push-v1"}
