@@ -1,0 +1,56 @@
+import mujoco
+import numpy as np
+import pytest
+
+import metabench as mb
+from metabench.families.tabletop.mjcf import compile_scene
+
+
+def test_switching_families_builds_no_new_model():
+    tasks = mb.ML10().train_tasks
+    envs = mb.make_vec(tasks, 10)
+    envs.reset()
+    compiled = compile_scene.cache_info().misses
+    for seed in range(3):
+        batch = tasks.sample(10, seed=seed)
+        assert envs.reset(options={"task": batch})[1]["family"].tolist() == [
+            t.family for t in batch
+        ]
+    assert compile_scene.cache_info().misses == compiled
+
+
+def test_no_scene_holds_anything_by_a_weld():
+    assert {compile_scene(family.scene).neq for family in mb.MT50().train_tasks.definitions} == {0}
+
+
+def test_a_block_is_held_by_friction_and_falls_when_it_is_let_go():
+    task = mb.Task("pick-place", {"object": (0, 0.65, 0.02), "goal": (0, 0.85, 0.3)})
+    env, expert = mb.make(mb.TaskSet([task])), mb.expert(task)
+    obs, _ = env.reset()
+    for _ in range(120):
+        obs, reward, *_ = env.step(expert(obs))
+    assert (obs[6], reward) == (pytest.approx(0.3, abs=0.005), 10)
+    for _ in range(70):
+        obs, _, _, _, info = env.step([0, 0, 0, -1])
+    assert (obs[6], info["success"]) == (pytest.approx(0.02, abs=0.002), False)
+
+
+@pytest.mark.parametrize("families", [["push"], ["push", "reach"]])
+def test_a_simulation_that_blows_up_names_its_slot_and_task(families, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo writes a log.
+    envs = mb.make_vec(mb.Benchmark.from_families(train=families, test=families).train_tasks, 40)
+    envs.reset()
+    simulator = envs._loop.slots.simulators[0]
+    simulator._station_of[33].physics.bind("qvel")[33 % simulator._lane_size] = 1e30
+    with pytest.raises(mb.SimulationError, match=f"slot 33 .* task {envs.task[33].id}"):
+        envs.step(np.zeros((40, 4)))
+    with pytest.raises(mb.ResetNeeded):
+        envs.step(np.zeros((40, 4)))
+    envs.reset()
+    assert envs.step(np.zeros((40, 4)))[0] in envs.observation_space
+
+
+def test_an_old_mujoco_is_told_to_upgrade(monkeypatch):
+    monkeypatch.setattr(mujoco, "__version__", "3.3.0")
+    with pytest.raises(mb.DependencyError, match="pip install --upgrade"):
+        mb.make(mb.ML1("reach").train_tasks).reset()

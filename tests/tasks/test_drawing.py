@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import metabench as mb
+from metabench.families.classic.point import PointNav
+from metabench.families.registry import family_names, find_family
+
+
+def point_family(goals):
+    mb.register("custom")(type("Custom", (PointNav,), {"task_space": {"goal": goals}}))
+    return "custom"
+
+
+def test_goals_are_uniform_over_the_task_space():
+    goals = mb.ML1("point-nav", tasks_per_family=3000).train_tasks.goals
+    assert all(stats.kstest(axis + 0.5, "uniform").pvalue > 0.001 for axis in goals.T)
+
+
+def test_a_small_space_is_used_whole_on_both_sides_and_reports_say_so():
+    benchmark = mb.ML1(point_family(mb.Choice([(0.2, 0), (-0.2, 0)])))
+    assert len(benchmark.train_tasks) == 2
+    assert list(benchmark.train_tasks) == list(benchmark.test_tasks)
+    info = mb.make(benchmark.train_tasks).reset()[1]
+    for text in (repr(benchmark), str(mb.verify([info], benchmark.train_tasks))):
+        assert "share all 2 tasks" in text
+
+
+def test_a_range_that_rounding_leaves_too_few_tasks_is_an_error():
+    with pytest.raises(mb.ConfigError, match="ran out of distinct tasks after 4"):
+        mb.ML1(point_family(mb.Uniform((0, 0), (3e-6, 0))))
+
+
+def test_a_huge_set_is_refused_before_it_is_drawn():
+    with pytest.raises(mb.ConfigError, match="limit is 1,000,000"):
+        mb.ML1("reach", tasks_per_family=10**12)
+
+
+@pytest.mark.parametrize("name", family_names())
+def test_extrapolation_leaves_a_gap_between_train_and_test(name):
+    supports = [values.support() for values in find_family(name).task_space.values()]
+    if all(values is not None and len(values) <= 2 for values in supports):
+        with pytest.raises(mb.ConfigError, match="inner and an outer part"):
+            mb.ML1(name, shift="extrapolate")
+        return
+    benchmark = mb.ML1(name, shift="extrapolate")
+    train, test = benchmark.train_tasks.goals, benchmark.test_tasks.goals
+    centre = train.mean(axis=0)
+    assert (
+        np.linalg.norm(train - centre, axis=1).max() < np.linalg.norm(test - centre, axis=1).min()
+    )
+
+
+@pytest.mark.parametrize("name", ["reach", "push", "pick-place"])
+def test_no_extrapolated_test_goal_is_within_the_success_radius_of_a_training_goal(name):
+    benchmark = mb.ML1(name, shift="extrapolate")
+    gaps = benchmark.test_tasks.goals[:, None] - benchmark.train_tasks.goals
+    assert np.linalg.norm(gaps, axis=2).min() > 0.05

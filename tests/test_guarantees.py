@@ -1,0 +1,259 @@
+"""The eight guarantees of docs/concepts.md, each as a property."""
+
+import copy
+import pickle
+
+import cloudpickle
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+import metabench as mb
+from metabench import testing
+from metabench.episodes.baselines import RandomPolicy
+from metabench.families.classic.point import PointNav
+from metabench.families.registry import family_names
+
+NAMES = st.sampled_from(family_names())
+SEEDS = st.integers(0, 2**70)
+COPIERS = st.sampled_from(
+    [
+        copy.deepcopy,
+        lambda value: pickle.loads(pickle.dumps(value)),
+        lambda value: pickle.loads(cloudpickle.dumps(value)),
+    ]
+)
+TASK_SETS = st.one_of(
+    testing.task_sets("reach", "push", "pick-place", horizon=8),
+    testing.task_sets("point-nav", horizon=8),
+    testing.task_sets("bandit", horizon=8),
+)
+
+
+def same(a, b):
+    return data_equivalence(a, b, exact=True)
+
+
+def actions_for(env, seed, count):
+    env.action_space.seed(seed)
+    return [env.action_space.sample() for _ in range(count)]
+
+
+@given(NAMES, SEEDS, st.integers(0, 2**32 - 1))
+def test_1_same_name_and_seed_give_the_same_tasks(name, seed, global_seed):
+    first = mb.ML1(name, seed=seed)
+    np.random.seed(global_seed)  # noqa: NPY002
+    second = mb.ML1(name, seed=seed, random_init=True, horizon=3)
+    assert list(first.train_tasks) == list(second.train_tasks)
+    assert list(first.test_tasks) == list(second.test_tasks)
+    for value in first.train_tasks[0].params.values():
+        assert np.array_equal(np.round(value, 6), value)
+
+
+@given(st.sampled_from(["pick-place", "point-nav", "bandit"]), SEEDS, st.integers(1, 49))
+def test_1_a_draw_depends_on_its_index_and_not_on_the_count_or_the_next_seed(name, seed, count):
+    whole, fewer = mb.ML1(name, seed), mb.ML1(name, seed, tasks_per_family=count)
+    assert list(fewer.train_tasks) == list(whole.train_tasks[:count])
+    assert list(fewer.test_tasks) == list(whole.test_tasks[:count])
+    assert set(whole.test_tasks).isdisjoint(mb.ML1(name, seed + 1).train_tasks)
+
+
+@given(NAMES, SEEDS)
+def test_2_train_and_test_share_no_task_unless_the_benchmark_says_so(name, seed):
+    benchmark = mb.ML1(name, seed=seed)
+    train, test = set(benchmark.train_tasks), set(benchmark.test_tasks)
+    if benchmark.notes:
+        assert train == test
+        assert f"share all {len(train)} tasks" in benchmark.notes[0]
+    else:
+        assert len(train | test) == 100
+
+
+@given(st.integers(10, 14), SEEDS)
+def test_2_duplicates_are_redrawn_in_a_space_that_barely_fits(size, seed):
+    @mb.register("few-goals")
+    class FewGoals(PointNav):
+        task_space = {"goal": mb.Choice([(i / 100, 0.3) for i in range(size)])}
+
+    benchmark = mb.ML1("few-goals", seed=seed, tasks_per_family=5)
+    assert len(set(benchmark.train_tasks) | set(benchmark.test_tasks)) == 10
+
+
+@given(NAMES, SEEDS, COPIERS)
+def test_3_copies_and_manifests_keep_the_tasks(tmp_path_factory, name, seed, copier):
+    benchmark = mb.ML1(name, seed=seed, tasks_per_family=3)
+    path = tmp_path_factory.mktemp("manifest") / "benchmark.json"
+    benchmark.save(path)
+    for twin in (copier(benchmark), mb.load(path)):
+        assert twin.fingerprint == benchmark.fingerprint
+        assert list(twin.train_tasks) == list(benchmark.train_tasks)
+        assert list(twin.test_tasks) == list(benchmark.test_tasks)
+        assert twin.train_tasks.other_ids == {task.id for task in benchmark.test_tasks}
+
+
+@given(TASK_SETS, SEEDS, st.integers(0, 15), COPIERS)
+def test_3_an_environment_copied_in_mid_episode_continues_bit_for_bit(tasks, seed, steps, copier):
+    envs = mb.make_vec(tasks, 3, randomize={"observation_noise": 0.01}, wrappers=["rl2"])
+    envs.reset(seed=seed)
+    actions = actions_for(envs, seed, steps + 12)
+    for action in actions[:steps]:
+        envs.step(action)
+    twin = copier(envs)
+    for action in actions[steps:]:
+        assert same(envs.step(action), twin.step(action))
+
+
+@given(TASK_SETS, st.lists(st.none() | SEEDS, min_size=2, max_size=4))
+def test_4_reset_never_changes_the_task(tasks, seeds):
+    env, task = mb.make(tasks), tasks[-1]
+    env.set_task(task)
+    starts = [env.reset(seed=seed) for seed in seeds]
+    for _, info in starts:
+        assert (env.task, info["task_id"]) == (task, task.id)
+        assert np.array_equal(info["goal"], task.goal)
+    if not tasks.random_init:
+        assert all(same(start, starts[0]) for start in starts)
+
+
+@settings(max_examples=5)
+@given(testing.tasks("pick-place"), SEEDS)
+def test_4_random_init_covers_the_start_regions_and_keeps_the_goal(task, seed):
+    obs, info = mb.make_vec(mb.TaskSet([task], random_init=True), 300).reset(seed=seed)
+    assert (info["goal"] == task.goal).all()
+    assert len(set(info["start_id"])) == 300
+    assert obs[:, 4:6].min(axis=0) == pytest.approx([-0.1, 0.6], abs=0.01)
+    assert obs[:, 4:6].max(axis=0) == pytest.approx([0.1, 0.7], abs=0.01)
+    assert np.ptp(obs[:, :3], axis=0) == pytest.approx([0.1, 0.1, 0.06], abs=0.01)
+
+
+@given(SEEDS, st.integers(0, 49), testing.tasks("point-nav") | testing.tasks("reach"))
+def test_5_a_foreign_task_is_refused_and_changes_nothing(seed, index, stranger):
+    benchmark = mb.ML1("point-nav", seed=seed)
+    tasks = benchmark.train_tasks
+    envs = mb.make_vec(tasks, 2)
+    with mb.Sampler(tasks, 2, 1) as sampler:
+        for offer in (
+            mb.make(tasks).set_task,
+            lambda task: envs.set_task([tasks[9], task]),
+            lambda task: envs.reset(options={"task": task}),
+            lambda task: sampler.collect(RandomPolicy(tasks), [tasks[9], task]),
+        ):
+            with pytest.raises(mb.ForeignTaskError, match="a test task"):
+                offer(benchmark.test_tasks[index])
+            with pytest.raises(mb.ForeignTaskError):
+                offer(stranger)
+    assert envs.task == (tasks[0], tasks[1])
+
+
+@given(testing.tasks("pick-place"), st.floats(0.01, 0.1))
+def test_6_info_reports_the_simulators_goal_and_the_slots_task(task, shift):
+    other = mb.ML1("pick-place").train_tasks[0]
+    env = mb.make(mb.TaskSet([task, other]))
+    env.reset()
+    (station,) = env._loop.slots.simulators[0]._stations.values()
+    station.physics.bind("mocap_pos")[0, 0, 0] += shift
+    env._loop.task_indices[0] = 1  # The parent's belief changes, but the slot is not told.
+    info = env.step(np.zeros(4))[4]
+    assert np.array_equal(info["goal"], task.goal + np.array([shift, 0, 0]))
+    assert info["task_id"] == task.id
+
+
+@settings(max_examples=6)
+@given(TASK_SETS, SEEDS, st.integers(1, 3), st.booleans())
+def test_7_parallelism_never_changes_results(tasks, seed, workers, one_policy):
+    def noisy(obs, rng):
+        actions = RandomPolicy(tasks)(obs, rng)
+        return actions, {"echo": obs[..., 0]}
+
+    def run(**parallelism):
+        with mb.Sampler(
+            tasks,
+            meta_batch_size=5,
+            envs_per_task=7,
+            seed=seed,
+            wrappers=["normalize_reward", "rl2", "normalize_observation"],
+            randomize={"action_noise": mb.Uniform(0, 0.3)},
+            **parallelism,
+        ) as sampler:
+            policy = noisy if one_policy else [noisy] * 5
+            return [vars(sampler.collect(policy, episodes=2)) for _ in range(2)]
+
+    expected = run(threads=1)
+    assert same(run(threads=2), expected)
+    assert same(run(workers=workers), expected)
+
+
+@given(st.sampled_from(["point-nav", "point-nav-v1"]), st.integers(1, 99), SEEDS)
+def test_8_a_revision_stands_beside_a_released_family_and_never_replaces_it(name, minor, seed):
+    released = mb.ML1("point-nav", seed=seed)
+
+    class Revised(PointNav):
+        tolerance = 0.02
+
+    with pytest.raises(mb.ConfigError, match="taken"):
+        mb.register(name)(Revised)
+    mb.register(f"point-nav-v1.{minor}")(Revised)
+    assert mb.ML1(name, seed=seed) == released
+    task = released.train_tasks[0]
+    assert mb.Task(f"point-nav-v1.{minor}", task.params).id != task.id
+
+
+class EnvironmentLife(RuleBasedStateMachine):
+    """One environment is copied again and again, another never is, and a model knows the rest."""
+
+    @initialize(tasks=TASK_SETS, seed=SEEDS)
+    def begin(self, tasks, seed):
+        self.tasks, self.task = tasks, tasks[0]
+        self.copied, self.original = mb.make(tasks), mb.make(tasks)
+        self.verifier = mb.Verifier(tasks)
+        self.reset(seed)
+
+    @rule(index=st.integers(0, 7))
+    def set_task(self, index):
+        self.task, self.steps = self.tasks[index % len(self.tasks)], None
+        self.copied.set_task(self.task)
+        self.original.task = self.task
+
+    @rule(seed=st.none() | SEEDS)
+    def reset(self, seed):
+        self.steps = 0
+        self.check(self.copied.reset(seed=seed), self.original.reset(seed=seed))
+
+    @precondition(lambda self: self.steps is not None)
+    @rule(seed=st.integers(0, 1000), count=st.integers(1, 5))
+    def step(self, seed, count):
+        for action in actions_for(self.original, seed, count):
+            self.steps += 1
+            outcome = self.copied.step(action)
+            self.check(outcome, self.original.step(action))
+            assert outcome[3] == (self.steps == self.tasks.horizon)
+            if outcome[2] or outcome[3]:
+                self.steps = None
+                return
+
+    @precondition(lambda self: self.steps is None)
+    @rule()
+    def step_without_a_reset(self):
+        with pytest.raises(mb.ResetNeeded):
+            self.copied.step(self.copied.action_space.sample())
+
+    @rule(copier=COPIERS)
+    def copy(self, copier):
+        self.copied = copier(self.copied)
+
+    def check(self, outcome, expected):
+        assert same(outcome, expected)
+        assert (outcome[-1]["task_id"], outcome[-1]["step"]) == (self.task.id, self.steps)
+        self.verifier.update(outcome[-1], sent=self.task)
+
+    @invariant()
+    def keeps_its_task_and_the_rules(self):
+        assert self.copied.task == self.task
+        assert self.verifier.report().ok
+
+
+TestEnvironmentLife = EnvironmentLife.TestCase
+TestEnvironmentLife.settings = settings(max_examples=30, stateful_step_count=25)
