@@ -1,0 +1,129 @@
+"""Measures the peers, in their own virtual environment. speed.py starts this and talks to it.
+
+Each line of standard input is a JSON list: a function's name and its arguments, which prepares a
+workload, or the word "run", which runs it once. Each answer is one line with a number.
+"""
+
+import functools
+import json
+import os
+import sys
+import time
+import warnings
+
+import gymnasium
+import numpy as np
+
+HORIZON = 200
+RANDOM = np.random.default_rng(0)
+
+
+def metaworld_env(family):
+    import metaworld
+
+    env = metaworld.ALL_V3_ENVIRONMENTS[f"{family}-v3"]()
+    env.set_task(metaworld_task(family))
+    return gymnasium.wrappers.TimeLimit(env, HORIZON)
+
+
+@functools.cache
+def metaworld_task(family):
+    """One task, without drawing the 50 that a benchmark would."""
+    import pickle
+
+    import metaworld
+
+    cls = metaworld.ALL_V3_ENVIRONMENTS[f"{family}-v3"]
+    env = cls()
+    env._freeze_rand_vec, env._set_task_called = False, True
+    env.reset()
+    data = {"rand_vec": env._last_rand_vec, "env_cls": cls, "partially_observable": True}
+    return metaworld.Task(f"{family}-v3", pickle.dumps(data))
+
+
+def episode_of(env, count=1):
+    """A workload: a reset and an episode of random actions in a single or vector environment."""
+
+    def run():
+        env.reset()
+        for _ in range(HORIZON):
+            env.step(RANDOM.uniform(-1, 1, env.action_space.shape).astype(np.float32))
+        return count * HORIZON
+
+    return run, env.close
+
+
+def metaworld_single(family):
+    return episode_of(metaworld_env(family))
+
+
+def metaworld_vector(families, each, kind):
+    for family in families:
+        metaworld_task(family)
+    makers = [functools.partial(metaworld_env, name) for name in families for _ in range(each)]
+    vector = {"sync": gymnasium.vector.SyncVectorEnv, "async": gymnasium.vector.AsyncVectorEnv}
+    return episode_of(vector[kind](makers), len(makers))
+
+
+def metaworld_build(suite, *arguments):
+    import metaworld
+
+    def run():
+        getattr(metaworld, suite)(*arguments, seed=0)
+        return 1
+
+    return run, lambda: None
+
+
+def envpool_pools(counts, threads):
+    """One pool for each id. All are sent their actions before any is waited for."""
+    import envpool
+
+    pools = [
+        envpool.make_gymnasium(name, num_envs=count, num_threads=threads, max_episode_steps=HORIZON)
+        for name, count in counts.items()
+    ]
+
+    def run():
+        for pool in pools:
+            pool.reset()
+        for _ in range(HORIZON):
+            for pool in pools:
+                pool.send(RANDOM.uniform(-1, 1, (len(pool), *pool.action_space.shape)))
+            for pool in pools:
+                pool.recv()
+        return sum(counts.values()) * HORIZON
+
+    return run, pools.clear
+
+
+def adapter(family, count, workers):
+    """metabench's adapter, which needs Meta-World and so runs here too."""
+    import metabench as mb
+
+    tasks = mb.ML1(f"metaworld/{family}-v3", horizon=HORIZON).train_tasks
+    sampler = mb.Sampler(tasks, count, 1, workers)
+    policies = [lambda obs, rng: rng.uniform(-1, 1, (1, 4))] * count
+    sampler.collect(policies)
+    return lambda: sampler.collect(policies).valid.sum(), sampler.close
+
+
+def main():
+    warnings.simplefilter("ignore")
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # The peers print.
+    run, close = None, lambda: None
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        if name == "run":
+            began = time.perf_counter()
+            print(float(run()) / (time.perf_counter() - began), file=answers)
+        else:
+            close()
+            run, close = globals()[name](*arguments)
+            print(0, file=answers)
+    close()
+
+
+if __name__ == "__main__":
+    main()

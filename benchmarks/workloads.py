@@ -1,0 +1,112 @@
+"""The workloads that speed.py compares. Each yields a function that runs once and returns a rate."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from mujoco.batch import Batch
+
+import metabench as mb
+from metabench.episodes.baselines import RandomPolicy
+from metabench.resources import usable_cpus
+
+ROOT = Path(__file__).parents[1]
+PEERS = Path(os.environ.get("PEERS_VENV", ROOT / ".venv-peers"))
+
+
+def timed(work):
+    """Turns a function that returns an amount of work into one that returns work per second."""
+
+    def run():
+        began = time.perf_counter()
+        return float(work()) / (time.perf_counter() - began)
+
+    run()  # Models are compiled and memory is touched on first use.
+    return run
+
+
+@contextlib.contextmanager
+def peer(*request):
+    """A workload of peers.py."""
+    command = [PEERS / "bin" / "python", ROOT / "benchmarks" / "peers.py"]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+
+        def ask(*message):
+            print(json.dumps(message), file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        ask(*request)
+        yield lambda: ask("run"), ask
+
+
+@contextlib.contextmanager
+def sampler(tasks, batch=None, size=20, per_task=False, **settings):
+    """`Sampler.collect` with random actions: resets, storage and verification included."""
+    policy = RandomPolicy(tasks)
+    policy = [policy] * size if per_task else policy
+    with mb.Sampler(tasks, size, 10, **settings) as opened:
+        yield timed(lambda: opened.collect(policy, batch).valid.sum())
+
+
+@contextlib.contextmanager
+def stepping(env, steps):
+    """A reset and `steps` random actions in a single or vector Gymnasium environment."""
+    rng, count = np.random.default_rng(0), getattr(env, "num_envs", 1)
+
+    def work():
+        env.reset()
+        for _ in range(steps):
+            env.step(rng.uniform(-1, 1, env.action_space.shape).astype(np.float32))
+        return steps * count
+
+    with contextlib.closing(env):
+        yield timed(work)
+
+
+def gymnasium_sync(tasks, count):
+    envs = gymnasium.vector.SyncVectorEnv([lambda: mb.make(tasks)] * count)
+    return stepping(envs, tasks.horizon)
+
+
+@contextlib.contextmanager
+def bare_physics(tasks, count=200):
+    """Nothing but `Batch.step`, fed the start states and controls of real random episodes."""
+    with mb.make_vec(tasks, count) as envs:
+        envs.reset(seed=0)
+        (station,) = envs._loop.slots.simulators[0]._stations.values()
+        start, controls = station.physics.state.copy(), []
+        for _ in range(tasks.horizon):
+            envs.step(envs.action_space.sample())
+            controls.append(station.physics.bind("ctrl").copy())
+    batch = Batch(station.physics.model, count, usable_cpus())
+    ctrl = batch.bind("ctrl")
+
+    def work():
+        batch.state[:] = start
+        for each in controls:
+            ctrl[:] = each
+            batch.step()
+        return count * len(controls)
+
+    yield timed(work)
+
+
+def resident_bytes(count):
+    """The memory of a fresh process that has stepped `count` pick-place environments."""
+    program = f"""
+import metabench as mb, psutil
+envs = mb.make_vec(mb.ML1("pick-place").train_tasks, {count})
+envs.reset(seed=0)
+for _ in range(20):
+    envs.step(envs.action_space.sample())
+print(psutil.Process().memory_info().rss)
+"""
+    return int(subprocess.check_output([sys.executable, "-c", program]))
