@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint test-interop bench
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-interop: .venv-interop/installed
+	.venv-interop/bin/pytest tests/interop
+
+bench: .venv/installed-dev .venv-peers/installed
+	$(BIN)/python benchmarks/speed.py
+
+%/bin/python:
+	$(PYTHON) -m venv $*
+
+.PRECIOUS: %/bin/python
+
+.venv/installed: pyproject.toml constraints.txt | .venv/bin/python
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | .venv/bin/python
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+.venv-interop/installed: pyproject.toml constraints-interop.txt | .venv-interop/bin/python
+	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints-interop.txt \
+		--editable '.[metaworld]' pytest pytest-timeout torch==2.13.0 stable-baselines3
+	touch $@
+
+.venv-peers/installed: | .venv-peers/bin/python
+	.venv-peers/bin/python $(PIP_INSTALL) envpool==1.2.5 metaworld==3.1.2
+	touch $@
