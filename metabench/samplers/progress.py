@@ -124,6 +124,8 @@ class Progress:
         }
 
     def _check_same_run(self, state: Mapping[str, Any], source: str) -> None:
+        if not isinstance(state["tasks"], str):  # A manifest, say.
+            raise FormatError(f"{source} is not a {KIND}, as `Sampler.save` writes it")
         if state["tasks"] != self.tasks.fingerprint:
             raise ConfigError(
                 f"{source} belongs to another task set, with the fingerprint {state['tasks']}; this "

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import copy
+import functools
 import json
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from metabench.rollouts.report import Report
 from metabench.rollouts.rollouts import Rollouts
 from metabench.samplers import progress
 from metabench.samplers.assembly import assemble, check_room
+from metabench.samplers.submissions import Submissions
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, as_tasks, runnable, seed_or_entropy
 from metabench.workers.placement import open_slots
@@ -101,8 +103,6 @@ class Sampler:
         self._progress = progress.Progress(
             tasks, seed_or_entropy(seed), layout, self.wrappers, randomization, total_steps
         )
-        self._background = concurrent.futures.ThreadPoolExecutor(1, "metabench-submit")
-        self._submitted: list[concurrent.futures.Future[Rollouts]] = []
         self._closed = False
         self._slots = open_slots(
             tasks,
@@ -116,6 +116,7 @@ class Sampler:
             backend=backend,
             address=address,
         )
+        self._submissions = Submissions(self._slots.interrupt)
 
     @property
     def seed(self) -> int:
@@ -160,7 +161,7 @@ class Sampler:
             tasks: `meta_batch_size` tasks of the set; by default, `sample_tasks()`.
             training: if False, normalisers, lessons and `steps` stay as they are.
         """
-        self._finish_submissions()
+        self._submissions.finish()
         policies = self._checked(policy, episodes, training)
         stream = copy.deepcopy(self._progress.stream) if tasks is None else self._progress.stream
         try:
@@ -176,7 +177,7 @@ class Sampler:
         episodes: int = 1,
         *,
         training: bool = True,
-    ) -> concurrent.futures.Future[Rollouts]:
+    ) -> Future[Rollouts]:
         """Like `collect`, but in the background, on a snapshot of the policies as they are now.
 
         Submissions run in order, and give what the same calls to `collect` would.
@@ -185,23 +186,22 @@ class Sampler:
         if not isinstance(policies, list):
             policies = pack(policies, "the policy", travels=False).unpack()
         batch = self._meta_batch(tasks)
-        future = self._background.submit(self._collect, policies, batch, episodes, training)
-        self._submitted = [*(each for each in self._submitted if not each.done()), future]
-        return future
+        work = functools.partial(self._collect, policies, batch, episodes, training)
+        return self._submissions.add(work)
 
     def report(self) -> Report:
         """The verifier's verdict on everything collected or submitted so far."""
-        self._finish_submissions()
+        self._submissions.finish()
         return self._progress.verifier.report()
 
     def state_dict(self) -> dict[str, Any]:
         """All that an exact resume needs, as data that JSON can hold."""
-        self._finish_submissions()
+        self._submissions.finish()
         return self._progress.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue the run that `state` came from, with its seed. The worker count may differ."""
-        self._finish_submissions()
+        self._submissions.finish()
         self._progress.load_state_dict(state, "this state")
 
     def save(self, path: files.PathLike) -> None:
@@ -210,19 +210,14 @@ class Sampler:
 
     def load(self, path: files.PathLike) -> None:
         """Continue from a file that `save` wrote."""
-        self._finish_submissions()
+        self._submissions.finish()
         state = files.read_document(path, progress.KIND, progress.FORMAT)
         self._progress.load_state_dict(state, f"{path}")
 
     def close(self) -> None:
         """End the workers, and with them any unfinished submission. `report` still works."""
         self._closed = True
-        self._background.shutdown(wait=False, cancel_futures=True)
-        running = [future for future in self._submitted if not future.done()]
-        self._submitted = []
-        if running:
-            self._slots.interrupt()
-            concurrent.futures.wait(running, timeout=2.0)
+        self._submissions.cancel()
         self._slots.close()
 
     def __enter__(self) -> Self:
@@ -239,10 +234,6 @@ class Sampler:
             f"<Sampler of {self.meta_batch_size} tasks × {self.envs_per_task} environments from "
             f"{self.tasks.describe()}, workers={len(self.worker_pids)}, seed={self.seed}>"
         )
-
-    def _finish_submissions(self) -> None:
-        concurrent.futures.wait([future for future in self._submitted if not future.done()])
-        self._submitted = []
 
     def _checked(self, policy: Any, episodes: int, training: bool) -> Policy | list[PackedPolicy]:
         """The one policy, or snapshots of all. Whatever can be refused early is refused here."""

@@ -17,6 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
+from metabench.workers.protocol import Advanced, Step
+
 if TYPE_CHECKING:
     from multiprocessing.connection import _ConnectionBase
 
@@ -41,7 +43,8 @@ class Channel:
 
     def send(self, message: object) -> None:
         buffers: list[pickle.PickleBuffer] = []
-        head = cloudpickle.dumps(message, protocol=5, buffer_callback=buffers.append)
+        dumps = pickle.dumps if type(message) in (Step, Advanced) else cloudpickle.dumps
+        head = dumps(message, protocol=5, buffer_callback=buffers.append)
         parts = [memoryview(head), *(buffer.raw() for buffer in buffers)]
         lengths = array.array("q", [part.nbytes for part in parts])
         for part, place in zip(parts, self._places(lengths), strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import multiprocessing.connection
 import os
 import signal
@@ -18,6 +19,8 @@ def main(pipe: int, memory: int) -> None:
     """Answer commands until the parent closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _end_with_parent()
+    if sys.stderr:  # A crash in C code then shows where in Python it happened.
+        faulthandler.enable()
     channel, worker = _inherited(pipe, memory), Worker()
     with contextlib.suppress(EOFError, ConnectionError), contextlib.closing(worker):
         while True:
@@ -29,8 +32,15 @@ def main(pipe: int, memory: int) -> None:
                 channel.send(Failed.of(error))
                 continue
             reply = worker.handle(command)
-            sys.stdout.flush()
+            _flush_prints()
             channel.send(reply)
+
+
+def _flush_prints() -> None:
+    try:  # noqa: SIM105
+        sys.stdout.flush()
+    except (AttributeError, OSError):  # Having nowhere to print is no reason to stop working.
+        pass
 
 
 def _inherited(pipe: int, memory: int) -> Channel:

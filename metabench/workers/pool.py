@@ -60,7 +60,7 @@ class WorkerPool(Slots):
             commands[post] = protocol.Reset(
                 Starts(rows, indices, starts.keys[within], starts.varied)
             )
-            held = self.frame.task_index[_span(post)].copy()
+            held = self.frame.task_index[post.span].copy()
             held[rows] = indices
             self._note_tasks(post, held)
         self._advance(commands)
@@ -68,7 +68,7 @@ class WorkerPool(Slots):
     def step(self, slots: Rows, actions: Array) -> None:
         self._advance(
             {
-                post: protocol.Step(rows, actions[within])
+                post: protocol.Step.of(rows, actions[within])
                 for post, rows, within in self._split(slots)
             }
         )
@@ -79,7 +79,7 @@ class WorkerPool(Slots):
         """Have each worker run whole episodes, with the policies of its own tasks."""
         commands: dict[Post, protocol.Command] = {}
         for post in self.supervisor.posts:
-            span = _span(post)
+            span = post.span
             own = slice(span.start // order.envs_per_task, span.stop // order.envs_per_task)
             commands[post] = protocol.Record(
                 order.share(span), tuple(policies[own]), tuple(keys[own])
@@ -88,7 +88,7 @@ class WorkerPool(Slots):
         return join([reply.recording for reply in self.supervisor.exchange(commands).values()])
 
     def render(self, slot: int, view: View) -> Array:
-        post = next(post for post in self.supervisor.posts if slot < _span(post).stop)
+        post = next(post for post in self.supervisor.posts if slot < post.span.stop)
         replies = self.supervisor.exchange({post: protocol.Render(slot - post.build.first, view)})
         return np.array(replies[post].picture)
 
@@ -97,17 +97,19 @@ class WorkerPool(Slots):
         self.supervisor.interrupted = True
 
     def close(self) -> None:
+        self.interrupt()
         self.supervisor.close()
 
     def _advance(self, commands: dict[Post, protocol.Command]) -> None:
         for post, reply in self.supervisor.exchange(commands).items():
-            self.frame.obs[_span(post)] = reply.obs
-            self.frame.packed[_span(post)] = reply.packed
+            obs, packed = self.frame.obs[post.span], self.frame.packed[post.span]
+            obs[:] = np.ndarray(obs.shape, obs.dtype, reply.obs)
+            packed[:] = np.ndarray(packed.shape, packed.dtype, reply.packed)
 
     def _split(self, slots: Rows) -> Iterator[tuple[Post, Rows, slice]]:
         """Each concerned post, its own numbers for its slots, and where they stand in `slots`."""
         for post in self.supervisor.posts:
-            span = _span(post)
+            span = post.span
             if isinstance(slots, slice):
                 yield post, ALL, span
                 continue
@@ -137,10 +139,6 @@ def worker_pids(slots: Slots) -> list[int | None]:
     """The process id of each worker that runs `slots`; None while one is down."""
     posts = slots.supervisor.posts if isinstance(slots, WorkerPool) else []
     return [post.link.pid if post.link else None for post in posts]
-
-
-def _span(post: Post) -> slice:
-    return slice(post.build.first, post.build.first + post.build.size)
 
 
 def _shipped(tasks: TaskSet) -> bytes:

@@ -10,10 +10,12 @@ import contextlib
 import multiprocessing
 import multiprocessing.connection
 import os
+import select
 import signal
 import subprocess
 import sys
 import time
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,7 @@ class ProcessLink(Link):
         finally:
             theirs.close()
         self.pid = self.process.pid
+        _links.add(self)
 
     def send(self, command: Command) -> None:
         with contextlib.suppress(ConnectionError):
@@ -69,11 +72,32 @@ class ProcessLink(Link):
 
     def kill(self) -> None:
         self.process.kill()
+        if sys.platform != "win32":  # Its group holds whatever its environments have started.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(_GRACE_SECONDS)
+        self.let_go()
+
+    def let_go(self) -> None:
+        """Close this process's ends."""
         self.channel.close()
         assert self.process.stdin is not None
         self.process.stdin.close()
+
+
+_links: weakref.WeakSet[ProcessLink] = weakref.WeakSet()
+
+
+def _let_go_after_fork() -> None:
+    """A fork that kept the pipes open, such as a data loader, would keep orphaned workers alive."""
+    for link in list(_links):
+        link.let_go()
+        link.process.poll()  # It is no child of the fork, and so not for the fork to warn about.
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_let_go_after_fork)
 
 
 class Processes(Transport[ProcessLink]):
@@ -83,11 +107,9 @@ class Processes(Transport[ProcessLink]):
     def start(self) -> ProcessLink:
         return ProcessLink(self.threads)
 
-    def wait(self, links: Sequence[ProcessLink], timeout: float | None) -> list[ProcessLink]:
-        pipes: list[Any] = [link.channel.pipe for link in links]
-        patience = _POLL_SECONDS if timeout is None else min(timeout, _POLL_SECONDS)
-        if ready := multiprocessing.connection.wait(pipes, patience):
-            return [link for link, pipe in zip(links, pipes, strict=True) if pipe in ready]
+    def wait(self, links: Sequence[ProcessLink], timeout: float) -> list[ProcessLink]:
+        if ready := _readable(links, min(timeout, _POLL_SECONDS)):
+            return ready
         # A dead worker's pipe stays open if a process that it forked is still alive.
         return [link for link in links if link.process.poll() is not None]
 
@@ -102,6 +124,17 @@ class Processes(Transport[ProcessLink]):
         finally:
             for link in links:
                 link.kill()
+
+
+def _readable(links: Sequence[ProcessLink], timeout: float) -> list[ProcessLink]:
+    if sys.platform == "win32":
+        by_pipe: dict[Any, ProcessLink] = {link.channel.pipe: link for link in links}
+        return [by_pipe[pipe] for pipe in multiprocessing.connection.wait(by_pipe, timeout)]
+    by_number = {link.channel.pipe.fileno(): link for link in links}
+    poll = select.poll()  # This runs at every step, and is far cheaper than the portable form.
+    for number in by_number:
+        poll.register(number, select.POLLIN)
+    return [by_number[number] for number, _ in poll.poll(timeout * 1000)]
 
 
 def _inheritance(pipe: int, memory: int) -> tuple[list[int], dict[str, Any]]:

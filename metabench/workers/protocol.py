@@ -7,9 +7,11 @@ commands since the last full `Reset` is in the state of the one that it replaces
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from metabench.arrays import Array, Rows
+import numpy as np
+
+from metabench.arrays import ALL, Array, Rows
 from metabench.episodes.policies import PackedPolicy
 from metabench.episodes.recording import Order, Recording
 from metabench.episodes.slots import Starts
@@ -39,12 +41,23 @@ class Reset:
     starts: Starts
 
 
-@dataclass(frozen=True)
-class Step:
-    """Answered by `Advanced`."""
+class Step(NamedTuple):
+    """Answered by `Advanced`. Both hold plain bytes, which pickle many times faster than arrays."""
 
-    slots: Rows
-    actions: Array
+    slots: bytes | None
+    """None for all."""
+    actions: bytes
+    dtype: str
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, slots: Rows, actions: Array) -> Step:
+        numbers = None if isinstance(slots, slice) else slots.astype(np.int64).tobytes()
+        return cls(numbers, actions.tobytes(), actions.dtype.str, actions.shape)
+
+    def arrays(self) -> tuple[Rows, Array]:
+        slots = ALL if self.slots is None else np.frombuffer(self.slots, np.int64)
+        return slots, np.ndarray(self.shape, self.dtype, bytearray(self.actions))
 
 
 @dataclass(frozen=True)
@@ -77,12 +90,11 @@ class Ready:
     versions: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Advanced:
+class Advanced(NamedTuple):
     """The worker's whole frame, with a checksum by which a replay is recognised as exact."""
 
-    obs: Array
-    packed: Array
+    obs: bytes
+    packed: bytes
     checksum: int | None
 
 

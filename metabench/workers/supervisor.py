@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 import os
 import time
-import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
@@ -16,7 +16,7 @@ from typing import Any
 from metabench import arguments
 from metabench.errors import WorkerError
 from metabench.workers import protocol
-from metabench.workers.failures import Failed
+from metabench.workers.failures import Failed, warn
 from metabench.workers.transport import Link, Lost, Transport
 from metabench.workers.worker import versions
 
@@ -27,6 +27,7 @@ CRASH_LOOP = (5, 60.0)
 """A worker that is lost this often within this many seconds, with no collect finished, is given up."""
 
 _ERROR_GRACE = 0.5  # s that other workers get to finish, after one has raised
+_TASKS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,12 @@ class Post:
     losses: list[float] = field(default_factory=list)
     given_up: str | None = None
 
+    @functools.cached_property
+    def span(self) -> slice:
+        return slice(self.build.first, self.build.first + self.build.size)
+
     def __str__(self) -> str:
-        first, size = self.build.first, self.build.size
-        return f"worker {self.number} (slots {first} to {first + size - 1})"
+        return f"worker {self.number} (slots {self.span.start} to {self.span.stop - 1})"
 
 
 class Supervisor:
@@ -103,11 +107,14 @@ class Supervisor:
             for post, command in commands.items():
                 self._begin(post, command)
             self._gather(list(commands), replies)
+            return {post: replies[post] for post in commands}
+        except Exception:
+            self._stop_if_closed()  # Another thread may have taken the workers away.
+            raise
         finally:
             for post in commands:
                 if post.queue:  # Its reply would be taken for that of a later command.
                     self._dismiss(post)
-        return {post: replies[post] for post in commands}
 
     def note_progress(self) -> None:
         """Say that a whole collect has finished, so earlier losses were no crash loop."""
@@ -118,6 +125,10 @@ class Supervisor:
     def _begin(self, post: Post, command: protocol.Command) -> None:
         if post.given_up:
             raise WorkerError(post.given_up)
+        if post.queue:  # A second Ctrl-C cut the last exchange's cleaning short.
+            self._dismiss(post)
+        if post.link is None and isinstance(command, protocol.Step | protocol.Render):
+            raise WorkerError(f"{post} is down. Call reset() to go on with a new worker.")
         if post.link is None or _begins_afresh(command, post):
             post.journal = []
         elif not self._replay:
@@ -129,6 +140,7 @@ class Supervisor:
             self._send(post)
 
     def _launch(self, post: Post, command: protocol.Command) -> None:
+        self._stop_if_closed()
         before = [] if isinstance(command, protocol.Build) else [(post.build, None)]
         post.queue.extend([*before, *(post.journal or ()), (command, None)])
         post.link = self._transport.start()
@@ -144,20 +156,26 @@ class Supervisor:
         timeout = self._limits.timeout or math.inf
         return max(timeout, START_TIMEOUT) if isinstance(command, protocol.Build) else timeout
 
-    def _gather(self, posts: list[Post], replies: dict[Post, Any]) -> None:
+    def _stop_if_closed(self) -> None:
+        if self.interrupted:
+            raise CancelledError("the Sampler was closed during this collect") from None
+
+    def _gather(self, busy: list[Post], replies: dict[Post, Any]) -> None:
         errors: dict[int, BaseException] = {}
-        give_up = math.inf
-        while (busy := [post for post in posts if post.queue]) and time.monotonic() < give_up:
-            if self.interrupted:
-                raise CancelledError("the Sampler was closed during this collect")
-            left = min(give_up, *(post.deadline for post in busy)) - time.monotonic()
-            links = [post.link for post in busy]
-            ready = self._transport.wait(links, None if left == math.inf else max(left, 0.0))
+        now, give_up = time.monotonic(), math.inf
+        while busy and now < give_up:
+            self._stop_if_closed()
+            left = min(give_up, *[post.deadline for post in busy]) - now
+            ready = set(self._transport.wait([post.link for post in busy], max(left, 0.0)))
             now = time.monotonic()
-            for post in [post for post in busy if post.link in ready or now > post.deadline]:
-                if error := self._attend(post, post.link in ready, replies):
+            for post in busy:
+                answered = post.link in ready
+                if not answered and now <= post.deadline:
+                    continue
+                if (error := self._attend(post, answered, replies)) is not None:
                     errors[post.number] = error
                     give_up = min(give_up, now + _ERROR_GRACE)
+            busy = [post for post in busy if post.queue and post.number not in errors]
         if errors:
             raise errors[min(errors)]
 
@@ -167,7 +185,7 @@ class Supervisor:
         command, checksum = post.queue[0]
         try:
             if not answered:
-                raise Lost(f"did not answer within timeout={self._patience(command):g} s")
+                raise Lost(_silence(command, self._patience(command)))
             reply = post.link.receive()
         except Lost as loss:
             return self._replace(post, str(loss))
@@ -205,9 +223,10 @@ class Supervisor:
         return None
 
     def _replace(self, post: Post, fate: str) -> WorkerError | None:
+        self._stop_if_closed()
         command, journal, now = post.queue[-1][0], post.journal, time.monotonic()
         self._dismiss(post)
-        tasks = f", on the tasks {', '.join(map(str, post.task_ids))}," if post.task_ids else ""
+        tasks = f", on the tasks {_listed(post.task_ids)}," if post.task_ids else ""
         story = f"{post}{tasks} {fate}."
         often, seconds = CRASH_LOOP
         post.losses = [*(when for when in post.losses if now - when < seconds), now]
@@ -224,11 +243,9 @@ class Supervisor:
             return WorkerError(
                 f"{story} Call reset() to go on with a new worker and the same tasks."
             )
-        warnings.warn(
+        warn(
             f"{story} A new worker is repeating its work (restart {post.restarts} of "
-            f"{self._limits.max_restarts}).",
-            RuntimeWarning,
-            stacklevel=2,
+            f"{self._limits.max_restarts})."
         )
         post.journal = journal
         self._launch(post, command)
@@ -245,6 +262,17 @@ def _begins_afresh(command: protocol.Command, post: Post) -> bool:
     if isinstance(command, protocol.Reset):
         return len(command.starts.slots) == post.build.size
     return isinstance(command, protocol.Record)
+
+
+def _silence(command: protocol.Command, seconds: float) -> str:
+    if isinstance(command, protocol.Build):
+        return f"did not start within {seconds:g} s"
+    return f"did not answer within timeout={seconds:g} s (raise that if its work is merely slow)"
+
+
+def _listed(task_ids: Sequence[int]) -> str:
+    more = len(task_ids) - _TASKS_NAMED
+    return ", ".join(map(str, task_ids[:_TASKS_NAMED])) + (f" and {more} more" if more > 0 else "")
 
 
 def _close(transport: Transport[Any], posts: list[Post], owner: int) -> None:

@@ -51,7 +51,7 @@ class Transport(ABC, Generic[LinkType]):
         """Launch a worker, without waiting for it to come up."""
 
     @abstractmethod
-    def wait(self, links: Sequence[LinkType], timeout: float | None) -> list[LinkType]:
+    def wait(self, links: Sequence[LinkType], timeout: float) -> list[LinkType]:
         """The links that have replied or are gone. Returns within a second, if need be with none."""
 
     @abstractmethod

@@ -62,7 +62,7 @@ class Worker:
         assert slots is not None, "the first command must be Build"
         match command:
             case protocol.Step():
-                slots.step(command.slots, command.actions)
+                slots.step(*command.arrays())
             case protocol.Reset():
                 slots.reset(command.starts)
             case protocol.Record():
@@ -75,6 +75,6 @@ class Worker:
                 return protocol.Saved(cloudpickle.dumps(slots))
             case _:
                 assert_never(command)
-        obs, packed = slots.frame.obs, slots.frame.packed
-        checksum = zlib.crc32(obs.data, zlib.crc32(packed.data)) if self._checksums else None
+        obs, packed = slots.frame.obs.tobytes(), slots.frame.packed.tobytes()
+        checksum = zlib.crc32(obs, zlib.crc32(packed)) if self._checksums else None
         return protocol.Advanced(obs, packed, checksum)
