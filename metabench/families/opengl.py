@@ -16,10 +16,12 @@ _ADVICE = (
     "Without a screen, rendering needs EGL or OSMesa: on Debian or Ubuntu run "
     "`apt-get install libosmesa6` (or `libegl1`, to use a GPU)."
 )
-_PROBE = (
-    "import mujoco; gl = mujoco.GLContext(1, 1); gl.make_current(); mujoco.MjrContext(MODEL, 50)"
-)
-_EMPTY_MODEL = "mujoco.MjModel.from_xml_string('<mujoco/>')"
+_PROBE = """
+import mujoco
+context = mujoco.GLContext(1, 1)
+context.make_current()
+mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 50).free()
+"""
 _PROBE_TIMEOUT = 60  # s
 
 
@@ -68,7 +70,7 @@ def _works(backend: str) -> bool:
     """Tried in another process: a failed attempt here would rule out the other backends, or crash."""
     try:
         attempt = subprocess.run(
-            [sys.executable, "-P", "-c", _PROBE.replace("MODEL", _EMPTY_MODEL)],
+            [sys.executable, "-P", "-c", _PROBE],
             env={**os.environ, "MUJOCO_GL": backend, "PYTHONPATH": os.pathsep.join(sys.path)},
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -10,6 +10,7 @@ import atexit
 import copy
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -86,7 +87,7 @@ class _Stage:
     def expose(self, view: View) -> Array:
         mujoco, buffers, size = self.mujoco, self.buffers, (view.height, view.width)
         if size != (buffers.offHeight, buffers.offWidth):
-            mujoco.mjr_resizeOffscreen(view.width, view.height, buffers)
+            self._resize(view.width, view.height)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, buffers)
         # Flat colours skip the lighting, and give glass a depth.
         self.scene.flags[mujoco.mjtRndFlag.mjRND_SEGMENT] = view.depth
@@ -102,6 +103,19 @@ class _Stage:
         near, far = self.scene.camera[0].frustum_near, self.scene.camera[0].frustum_far
         depths: Array = 1 / (1 / far + nearness[::-1] * (1 / near - 1 / far))
         return depths
+
+    def _resize(self, width: int, height: int) -> None:
+        """MuJoCo does not notice when OpenGL refuses a size, and would then read back rubbish."""
+        mujoco = self.mujoco
+        if max(width, height) < 2**31:
+            mujoco.mjr_getError()  # Clears any earlier one.
+            mujoco.mjr_resizeOffscreen(width, height, self.buffers)
+            if not mujoco.mjr_getError():
+                return
+        mujoco.mjr_resizeOffscreen(1, 1, self.buffers)
+        raise ConfigError(
+            f"this machine's OpenGL cannot draw {width:,} × {height:,} pixels. Lower width or height."
+        )
 
 
 class _Studio:
@@ -161,6 +175,8 @@ class _Studio:
         if self._context is not None:
             self._inherited = True
             ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._context, self._stages)))
+            if egl := sys.modules.get("mujoco.egl"):
+                vars(egl)["EGL_DISPLAY"] = None  # Or MuJoCo would shut it down at exit.
 
 
 _studio = _Studio()

@@ -29,9 +29,9 @@ _SHINY = {"steel", "glass", "graphite", "red", "orange", "yellow", "green", "blu
 
 _VIEWPOINTS: dict[str, tuple[Vector, Vector]] = {
     # Where each camera stands, and what it looks at.
-    "corner": ((0.66, 0.06, 0.62), (0.0, 0.74, 0.15)),
+    "corner": ((0.66, 0.02, 0.64), (0.03, 0.755, 0.145)),
     "front": ((0.0, 1.65, 0.85), (0.0, 0.72, 0.14)),
-    "behind": ((0.0, -0.25, 0.6), (0.0, 0.75, 0.15)),
+    "behind": ((0.0, -0.3, 0.42), (0.0, 0.75, 0.16)),
     "side": ((1.25, 0.77, 0.42), (0.0, 0.77, 0.16)),
     "top": ((0.0, 0.749, 1.45), (0.0, 0.75, 0.0)),
     "overview": ((1.6, -1.35, 1.15), (0.0, 0.75, -0.17)),
@@ -106,4 +106,4 @@ def _camera(name: str, position: Vector, target: Vector) -> str:
     forward = np.subtract(target, position)
     right = np.cross(forward, (0, 0, 1))
     place, axes = (" ".join(map(str, v)) for v in (position, [*right, *np.cross(right, forward)]))
-    return f'<camera name="{name}" pos="{place}" xyaxes="{axes}" fovy="37"/>'
+    return f'<camera name="{name}" pos="{place}" xyaxes="{axes}" fovy="38"/>'
