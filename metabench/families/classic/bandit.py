@@ -9,7 +9,8 @@ from metabench import arguments
 from metabench.arrays import Array
 from metabench.draws.distributions import Uniform
 from metabench.draws.keyed import Draws
-from metabench.families.base import Outcome, Params
+from metabench.families.base import Outcome, Params, View
+from metabench.families.classic import canvas
 from metabench.families.family import Family, State
 from metabench.families.registry import register
 
@@ -17,6 +18,8 @@ from metabench.families.registry import register
 @register("bandit-v1")
 class Bandit(Family):
     """Pull arms that pay 1 with unknown odds. A pull of the best arm is a success."""
+
+    render_modes = ("rgb_array",)
 
     def __init__(self, arms: int = 5, pulls: int = 100) -> None:
         arms = arguments.integer("arms", arms, minimum=2)
@@ -27,11 +30,13 @@ class Bandit(Family):
         self.observation_parts = {"goal": slice(0, arms)}
 
     def start(self, task: Params, draws: Draws | None) -> State:
-        return {}
+        count = len(task["odds"])  # The last pull is kept only for pictures.
+        return {"pulled": np.full(count, -1), "paid": np.zeros(count, bool)}
 
     def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
         odds = state["odds"][np.arange(len(actions)), actions]
         paid = draws.uniform("payout") < odds
+        state["pulled"], state["paid"] = actions, paid
         return Outcome(paid.astype(float), success=odds == state["odds"].max(axis=1))
 
     def observe(self, state: State) -> Array:
@@ -39,3 +44,17 @@ class Bandit(Family):
 
     def expert(self, obs: Array, task: Params) -> Array:
         return np.asarray(task["odds"].argmax(axis=1))
+
+    def render(self, state: State, view: View) -> Array:
+        """A bar for each arm's odds, and a mark under the arm last pulled: blue if it paid."""
+        width = 1 / len(state["odds"])
+        picture = canvas.Canvas(view, (-0.05, -0.17), (1.05, 1.05))
+        for arm, odds in enumerate(state["odds"]):
+            left, right = (arm + 0.1) * width, (arm + 0.9) * width
+            picture.box((left, 0), (right, 1), canvas.GROUND)
+            if view.show_goal:
+                picture.box((left, 0), (right, odds), canvas.GOAL)
+            if arm == state["pulled"]:
+                colour = canvas.AGENT if state["paid"] else canvas.MARK
+                picture.box((left, -0.12), (right, -0.04), colour)
+        return picture.pixels
