@@ -1,0 +1,153 @@
+"""Families whose tasks change the reward: a speed, a heading or a place to reach."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from metabench.arrays import Bools, Floats
+from metabench.draws.distributions import ROUNDING, Choice, Distribution, Uniform
+from metabench.families.base import Params
+from metabench.families.locomotion.family import Locomotion, Stride
+from metabench.families.locomotion.robots import ANT, CHEETAH, HUMANOID
+from metabench.families.registry import register
+
+_UP = np.array([0.0, 0.0, 1.0])
+
+
+@dataclass(frozen=True)
+class Disc(Distribution):
+    """Uniform in a disc around the origin.
+
+    Concentric squares of quantiles map to concentric circles (Shirley and Chiu, 1997), so that
+    under `shift="extrapolate"` training goals are near and test goals are far.
+    """
+
+    radius: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (2,)
+
+    def quantile(self, u: Floats) -> Floats:
+        x, y = 2 * u.T - 1
+        wide = np.abs(x) > np.abs(y)
+        far, near = np.where(wide, x, y), np.where(wide, y, x)
+        angle = np.pi / 4 * near / np.where(far == 0, 1, far)
+        point = self.radius * far[:, None] * np.stack([np.cos(angle), np.sin(angle)], axis=1)
+        return np.asarray(np.where(wide[:, None], point, point[:, ::-1]))
+
+    def contains(self, values: Floats) -> Bools:
+        return np.asarray(np.hypot(*values.T) <= self.radius + ROUNDING)
+
+
+class _Directed(Locomotion):
+    """A family whose goal is a vector along the ground."""
+
+    goal_bound = 1.0
+    arrow_height = 0.6  # m above the torso
+
+    def arrow(self, goal: Floats, torso: Floats) -> tuple[Floats, Floats]:
+        middle, half = torso + self.arrow_height * _UP, np.pad(goal, (0, 3 - len(goal))) / 2
+        return middle - half, middle + half
+
+
+class _Headed(_Directed):
+    """A family whose task is an angle. The goal is its unit vector, which has no seam at 2π."""
+
+    task_space = {"heading": Uniform(0.0, 2 * math.pi)}
+
+    def goal(self, task: Params) -> Floats:
+        return np.stack([np.cos(task["heading"]), np.sin(task["heading"])], axis=1)
+
+
+@register("cheetah-vel-v1")
+class CheetahVel(_Directed):
+    """Run at a target speed, as in the MAML and PEARL papers."""
+
+    robot = CHEETAH
+    goal_bound = 3.0  # m/s
+    task_space = {"speed": Uniform(0.0, goal_bound)}
+
+    def reward(self, s: Stride) -> Floats:
+        error: Floats = np.abs(s.velocity[:, 0] - s.goal[:, 0])
+        return -error - 0.05 * s.effort
+
+    def arrow(self, goal: Floats, torso: Floats) -> tuple[Floats, Floats]:
+        return super().arrow(goal / 2, torso)
+
+
+@register("cheetah-dir-v1")
+class CheetahDir(_Directed):
+    """Run forward or backward, as in the MAML and PEARL papers."""
+
+    robot = CHEETAH
+    task_space = {"direction": Choice((1.0, -1.0))}
+
+    def reward(self, s: Stride) -> Floats:
+        return _progress(s) - 0.05 * s.effort
+
+
+@register("ant-dir-v1")
+class AntDir(_Headed):
+    """Walk along a heading without toppling, as in the PEARL paper."""
+
+    robot = ANT
+
+    def reward(self, s: Stride) -> Floats:
+        return _progress(s) + 1 - 0.5 * s.effort - _ant_contact_cost(s)
+
+    def fallen(self, s: Stride) -> Bools:
+        return _height_outside(s, 0.2, 1.0)
+
+
+@register("ant-goal-v1")
+class AntGoal(Locomotion):
+    """Walk to a point on the ground, as in the PEARL paper."""
+
+    # Unlike the others, this robot has to know where it is.
+    robot = dataclasses.replace(
+        ANT, readings=(ANT.readings[0]._replace(start=0), *ANT.readings[1:])
+    )
+    goal_bound = 3.0  # m
+    task_space = {"goal": Disc(goal_bound)}
+    cameras = ("overview", "track")
+
+    def reward(self, s: Stride) -> Floats:
+        distance: Floats = np.abs(s.place - s.goal).sum(axis=1)
+        return -distance - 0.1 * s.effort - _ant_contact_cost(s)
+
+    def arrow(self, goal: Floats, torso: Floats) -> tuple[Floats, Floats]:
+        spot = np.append(goal, 0.0)
+        return spot + 1.2 * _UP, spot
+
+
+@register("humanoid-dir-v1")
+class HumanoidDir(_Headed):
+    """Run along a heading on two legs, as in the PEARL paper."""
+
+    robot = HUMANOID
+
+    def reward(self, s: Stride) -> Floats:
+        # The paper divides a whole step's progress by the length of one substep.
+        pace = _progress(s) * self.robot.substeps
+        impact = np.minimum(5e-7 * np.square(s.contact_forces).sum(axis=1), 10.0)
+        return np.asarray(0.25 * pace + 5 - 0.1 * s.effort - impact)
+
+    def fallen(self, s: Stride) -> Bools:
+        return _height_outside(s, 1.0, 2.0)
+
+
+def _progress(s: Stride) -> Floats:
+    return np.asarray((s.velocity * s.goal).sum(axis=1))
+
+
+def _ant_contact_cost(s: Stride) -> Floats:
+    return np.asarray(5e-4 * np.minimum(np.square(s.contact_forces), 1.0).sum(axis=1))
+
+
+def _height_outside(s: Stride, low: float, high: float) -> Bools:
+    return (s.qpos[:, 2] < low) | (s.qpos[:, 2] > high)

@@ -1,0 +1,149 @@
+"""The robots that Gymnasium ships, with the conventions of its v5 environments.
+
+Their sizes are written out here, so that a family can be declared without loading MuJoCo.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from metabench.families.physics import load_mujoco
+
+TORSO = 1
+"""The number of every robot's root body."""
+UNBOUNDED = 1e6
+"""The bound of a reading that Gymnasium does not clip."""
+
+
+class Reading(NamedTuple):
+    """A part of the observation: the numbers `start:stop` of a flattened `MjData` field."""
+
+    name: str
+    field: str
+    start: int
+    stop: int
+    bound: float = UNBOUNDED
+
+
+@dataclass(frozen=True)
+class Robot:
+    """A model, and how it is driven, started and observed."""
+
+    file: str
+    timestep: float  # s
+    substeps: int
+    motors: int
+    readings: tuple[Reading, ...]
+    start_noise: float
+    """Under `random_init`, positions and velocities are moved by up to this much."""
+    gaussian_velocities: bool = False
+    """Whether `start_noise` is instead the deviation of the velocities."""
+    action_bound: float = 1.0
+    tracked: str | None = None
+    """The field whose row for the torso says where a free robot is. A planar one has none."""
+
+    @property
+    def period(self) -> float:
+        """The seconds that one step takes."""
+        return self.timestep * self.substeps
+
+    @property
+    def feels_contacts(self) -> bool:
+        """Whether it observes contact forces."""
+        return any(reading.field == "cfrc_ext" for reading in self.readings)
+
+
+CHEETAH = Robot(
+    "half_cheetah.xml",
+    timestep=0.01,
+    substeps=5,
+    motors=6,
+    readings=(Reading("position", "qpos", 1, 9), Reading("velocity", "qvel", 0, 9)),
+    start_noise=0.1,
+    gaussian_velocities=True,
+)
+ANT = Robot(
+    "ant.xml",
+    timestep=0.01,
+    substeps=5,
+    motors=8,
+    readings=(
+        Reading("position", "qpos", 2, 15),
+        Reading("velocity", "qvel", 0, 14),
+        Reading("contact_force", "cfrc_ext", 6, 84, bound=1.0),
+    ),
+    start_noise=0.1,
+    gaussian_velocities=True,
+    tracked="xpos",
+)
+HUMANOID = Robot(
+    "humanoid.xml",
+    timestep=0.003,
+    substeps=5,
+    motors=17,
+    readings=(
+        Reading("position", "qpos", 2, 24),
+        Reading("velocity", "qvel", 0, 23),
+        Reading("body_inertia", "cinert", 10, 140),
+        Reading("body_velocity", "cvel", 6, 84),
+        Reading("actuator_force", "qfrc_actuator", 6, 23),
+        Reading("contact_force", "cfrc_ext", 6, 84),
+    ),
+    start_noise=0.01,
+    action_bound=0.4,
+    tracked="subtree_com",
+)
+WALKER = Robot(
+    "walker2d_v5.xml",
+    timestep=0.002,
+    substeps=4,
+    motors=6,
+    readings=(Reading("position", "qpos", 1, 9), Reading("velocity", "qvel", 0, 9, bound=10.0)),
+    start_noise=0.005,
+)
+HOPPER = Robot(
+    "hopper.xml",
+    timestep=0.002,
+    substeps=4,
+    motors=3,
+    readings=(Reading("position", "qpos", 1, 6), Reading("velocity", "qvel", 0, 6, bound=10.0)),
+    start_noise=0.005,
+)
+
+
+def read_spec(robot: Robot) -> Any:
+    """The robot's `MjSpec`, from the installed Gymnasium."""
+    assets = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+    return load_mujoco().MjSpec.from_file(str(assets / robot.file))
+
+
+def compile_spec(spec: Any) -> Any:
+    """The `MjModel`, without MuJoCo's warning about the way that the cheetah's mass is set."""
+    mujoco = load_mujoco()
+    total_mass = spec.compiler.settotalmass
+    spec.compiler.settotalmass = -1
+    model = spec.compile()
+    if total_mass > 0:
+        mujoco.mj_setTotalmass(model, total_mass)
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
+
+
+@functools.cache
+def physical_model(robot: Robot) -> Any:
+    """The `MjModel` to simulate. It is shared, and must not be changed."""
+    mujoco, spec = load_mujoco(), read_spec(robot)
+    for unused in (*spec.cameras, *spec.lights):  # MuJoCo would move them at every substep.
+        spec.delete(unused)
+    if robot.feels_contacts:  # MuJoCo sums the contact forces only if a sensor needs them.
+        spec.add_sensor(
+            type=mujoco.mjtSensor.mjSENS_FRAMEANGACC,
+            objtype=mujoco.mjtObj.mjOBJ_XBODY,
+            objname="torso",
+        )
+    return compile_spec(spec)
