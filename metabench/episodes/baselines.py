@@ -14,15 +14,18 @@ from metabench.tasks.task_set import TaskSet
 
 class _Blind:
     def __init__(self, tasks: TaskSet) -> None:
-        self._observed = tasks.definitions[0].observation_space
+        space: Space[Any] = tasks.definitions[0].observation_space
+        self._path = []  # The keys that lead to one array of a Dict observation.
+        while isinstance(space, spaces.Dict):
+            name, space = next(iter(space.items()))
+            self._path.append(name)
+        self._own_axes = len(space.shape or ())
         self._rules = ActionRules(tasks.definitions[0].action_space, clip=True)
 
     def _shape(self, obs: Any) -> tuple[int, ...]:
-        space: Space[Any] = self._observed
-        while isinstance(space, spaces.Dict):
-            name, space = next(iter(space.items()))
+        for name in self._path:
             obs = obs[name]
-        return (*obs.shape[: obs.ndim - len(space.shape or ())], *self._rules.shape)
+        return (*obs.shape[: obs.ndim - self._own_axes], *self._rules.shape)
 
 
 class RandomPolicy(_Blind):

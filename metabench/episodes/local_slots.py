@@ -103,7 +103,7 @@ class LocalSlots(Slots):
         if place and not self.tasks.goal_visible:
             frame.obs[slots, place] = 0
         frame.goal[slots, : goal.shape[1]] = goal
-        self._check_finite(slots)
+        self._check_finite(slots, obs)
 
     def _noisy(self, values: Array, name: str, slots: Rows, draws: Draws, space: object) -> Array:
         deviation = self.frame.parameters[slots, self.parameters.index(name)]
@@ -114,8 +114,8 @@ class LocalSlots(Slots):
         noisy = np.minimum(np.maximum(values + noise, space.low), space.high)  # type: ignore[attr-defined]
         return np.asarray(noisy, values.dtype)
 
-    def _check_finite(self, slots: Rows) -> None:
-        rewards, obs = self.frame.reward[slots], self.frame.obs[slots]
+    def _check_finite(self, slots: Rows, obs: Array) -> None:
+        rewards = self.frame.reward[slots]
         numbers = obs if obs.dtype.kind == "f" else rewards
         if math.isnan(numbers.max()) or not math.isfinite(np.abs(rewards).max()):
             broken = np.isnan(numbers).reshape(len(obs), -1).any(axis=1) | ~np.isfinite(rewards)

@@ -77,11 +77,12 @@ class TabletopSimulator(Simulator):
         self._lane_size = -(-size // self._lanes)
         self._stations: dict[tuple[bytes, int], Station] = {}
         self._station_of: list[Station | None] = [None] * size
-        self._targets = np.zeros((size, JOINTS))
-        self._target_low = np.tile(_TARGET_LOW, (size, 1))
-        self._readings = np.zeros((size, READING_SIZE))
-        self._formula = np.zeros((4, size, 2 * poses.POSE))
-        self._state = np.zeros((size, state.STATE_SIZE))
+        # Column-major, so that NumPy's inner loops run over all slots, not over three coordinates.
+        self._targets = np.zeros((size, JOINTS), order="F")
+        self._target_low = np.asfortranarray(np.tile(_TARGET_LOW, (size, 1)))
+        self._readings = np.zeros((size, READING_SIZE), order="F")
+        self._formula = np.zeros((4, 2 * poses.POSE, size)).swapaxes(1, 2)
+        self._state = np.zeros((size, state.STATE_SIZE), order="F")
         self._last_plan: tuple[bytes, _Plan] | None = None
 
     def start(
@@ -144,7 +145,7 @@ class TabletopSimulator(Simulator):
     def _aim(self, slots: Rows, actions: Array) -> None:
         """Move the servos' targets."""
         joints = self._readings[slots, :JOINTS]
-        targets = self._targets[slots] + actions.take(_ACTION_OF_JOINT, axis=1) * _JOINT_STRIDE
+        targets = self._targets[slots] + actions.T[_ACTION_OF_JOINT].T * _JOINT_STRIDE
         np.minimum(targets, joints + _JOINT_LEAD, out=targets)
         np.maximum(targets, joints - _JOINT_LEAD, out=targets)
         np.minimum(targets, _TARGET_HIGH, out=targets)
@@ -174,13 +175,12 @@ class TabletopSimulator(Simulator):
     def _describe(self, slots: Rows, hinged: Ints) -> Floats:
         """The slots' state rows, moved on to the latest readings. For `ALL` this is in place."""
         now, readings = self._state[slots], self._readings[slots]
-        frame = np.empty((len(now), FRAME))
+        now[:, FRAME : 2 * FRAME] = frame = now[:, :FRAME]
         frame[:, :3] = readings[:, :3]
         frame[:, 3] = (readings[:, 3] + readings[:, 4]) * (0.5 / robot.FINGER_TRAVEL)
         frame[:, 4:] = poses.evaluate(self._formula[:, slots], readings[:, POSES], hinged)
         np.minimum(frame, _FRAME_HIGH, out=frame)
-        now[:, FRAME : 2 * FRAME] = now[:, :FRAME]
-        now[:, :FRAME] = np.maximum(frame, _FRAME_LOW, out=frame)
+        np.maximum(frame, _FRAME_LOW, out=frame)
         now[:, state.OBSERVATION_PARTS["goal"]] = readings[:, GOAL]
         now[:, state.CLOSING] = (robot.FINGER_TRAVEL - self._targets[slots, 3]) / _GRIP_SPAN
         return now
@@ -248,7 +248,7 @@ def _apply(groups: list[tuple[Callable[[State], Array], Rows]], now: Floats, dty
         return groups[0][0](State(now))
     results: Array = np.empty(len(now), dtype)
     for function, rows in groups:
-        results[rows] = function(State(now[rows]))
+        results[rows] = function(State(now[rows] if isinstance(rows, slice) else now.T.take(rows, 1).T))
     return results
 
 
