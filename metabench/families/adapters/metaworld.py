@@ -1,0 +1,194 @@
+"""Meta-World's 50 environments as families. Importing this file registers them."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from metabench.arrays import Array, Bools, Floats, Ints, Rows, row_numbers
+from metabench.draws.distributions import Distribution, Uniform
+from metabench.draws.keyed import Draws, key_of
+from metabench.errors import ConfigError
+from metabench.families.adapters import sawyer
+from metabench.families.base import BaseFamily, Outcome, Params, Settings, Simulator, View
+from metabench.families.registry import METAWORLD_PREFIX, register
+from metabench.families.tabletop.state import OBSERVATION_PARTS
+
+NO_RANDOM_INIT = (
+    "Meta-World cannot honour random_init=True: its tasks fix where the objects start, and its hand "
+    "always starts at one place. Leave it off, or use metabench's own families."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Placements(Distribution):
+    """The values of `rand_vec` that Meta-World draws for an environment. Its model loads on use."""
+
+    env_name: str
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return sawyer.layout(self.env_name).low.shape
+
+    def quantile(self, u: Floats) -> Floats:
+        return np.array([self._first_kept(row) for row in u])
+
+    def contains(self, values: Floats) -> Bools:
+        inside = self._box().contains(values)
+        inside[inside] = [sawyer.accepts(self.env_name, row) for row in values[inside]]
+        return inside
+
+    def _first_kept(self, u: Floats) -> Floats:
+        def uniform(low: Floats, high: Floats) -> Floats:
+            nonlocal u
+            chosen, key = u, np.array([key_of(u.astype("<f8").tobytes().hex())], np.uint64)
+            u = Draws(key).uniform("redraw", u.shape)[0]
+            return low + chosen * (high - low)
+
+        return sawyer.draw(self.env_name, uniform)
+
+    def _box(self) -> Uniform:
+        layout = sawyer.layout(self.env_name)
+        return Uniform(layout.low, layout.high)
+
+    def __repr__(self) -> str:
+        return f"{self._box()!r} without the placements that Meta-World redraws"
+
+
+class MetaWorld(BaseFamily):
+    """One of Meta-World's environments. A task's one parameter is Meta-World's `rand_vec`."""
+
+    env_name: str
+
+    horizon = 500
+    decimals = None
+    clips_actions = False
+    goal_size = 3
+    action_space = spaces.Box(-1.0, 1.0, (4,))
+    observation_space = spaces.Box(-np.inf, np.inf, (39,))
+    observation_parts = OBSERVATION_PARTS
+    render_modes = ("rgb_array",)
+    cameras = ("corner", "corner2", "corner3", "corner4", "topview", "behindGripper", "gripperPOV")
+    render_fps = 80
+
+    def goal(self, task: Params) -> Floats:
+        layout = sawyer.layout(self.env_name)
+        return task["rand_vec"] @ layout.weights + layout.offset
+
+    def expert(self, obs: Array, task: Params) -> Array:
+        from metaworld.policies import ENV_POLICY_MAP
+
+        policy = ENV_POLICY_MAP[self.env_name]()
+        seen = obs.astype(float)  # A copy: some of the policies write into their observation.
+        goals = seen[:, self.observation_parts["goal"]]
+        hidden = ~goals.any(axis=1)
+        goals[hidden] = self.goal(task)[hidden].clip(*sawyer.layout(self.env_name).shown)
+        with warnings.catch_warnings():  # They warn whenever they move at full speed.
+            warnings.filterwarnings("ignore", "Constant.s. may be too high")
+            return np.array([policy.get_action(row) for row in seen])
+
+    def simulator(self, settings: Settings) -> Simulator:
+        if settings.random_init:
+            raise ConfigError(NO_RANDOM_INIT)
+        return MetaWorldSimulator(settings)
+
+    @property
+    def simulator_key(self) -> str:
+        return METAWORLD_PREFIX
+
+
+class MetaWorldSimulator(Simulator):
+    """Keeps one of Meta-World's environments for each slot, and steps them in turn."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._scenes: dict[str, sawyer.Scene] = {}
+        self._renderers: dict[tuple[str, View], Any] = {}
+        self._episodes: dict[int, sawyer.Episode] = {}
+        self._tasks: dict[int, tuple[str, Floats]] = {}
+        self._obs = np.zeros((settings.size, 39))
+
+    def start(
+        self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
+    ) -> Floats:
+        assert isinstance(family, MetaWorld)
+        for slot, rand_vec in zip(slots.tolist(), task["rand_vec"], strict=True):
+            self._obs[slot] = self._begin(slot, family.env_name, rand_vec).first_obs
+        return self._obs[slots, :18]
+
+    def _begin(self, slot: int, name: str, rand_vec: Floats) -> sawyer.Episode:
+        if name not in self._scenes:
+            self._scenes[name] = sawyer.Scene(name)
+        rules = self._settings.goal_visible, self._settings.horizon
+        self._episodes[slot] = sawyer.Episode(self._scenes[name], rand_vec, *rules)
+        self._tasks[slot] = name, rand_vec
+        return self._episodes[slot]
+
+    def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
+        rewards, success = np.empty(len(actions)), np.empty(len(actions), bool)
+        for row, slot in enumerate(self._numbers(slots)):
+            self._obs[slot], rewards[row], success[row] = self._episodes[slot].step(actions[row])
+        return Outcome(rewards, success)
+
+    def observe(self, slots: Rows) -> Array:
+        return self._obs[slots]
+
+    def goal(self, slots: Rows) -> Floats:
+        return np.array([self._episodes[slot].goal for slot in self._numbers(slots)])
+
+    def render(self, slot: int, view: View) -> Array:
+        from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
+
+        if not view.show_goal:
+            raise ConfigError("Meta-World always draws its goal, so show_goal must be True")
+        episode = self._episodes[slot]
+        episode.show()
+        model, data, key = episode.env.model, episode.env.data, (episode.scene.name, view)
+        if key not in self._renderers:
+            self._renderers[key] = MujocoRenderer(
+                model, data, width=view.width, height=view.height, camera_name=view.camera
+            )
+        renderer = self._renderers[key]
+        if renderer.viewer is not None:  # Slots share it: each would need a graphics context.
+            renderer.viewer.data = data
+            renderer.viewer.make_context_current()
+        return np.array(renderer.render("rgb_array"))
+
+    def close(self) -> None:
+        while self._renderers:
+            self._renderers.popitem()[1].close()
+
+    def _numbers(self, slots: Rows) -> list[int]:
+        numbers: list[int] = row_numbers(slots, self._settings.size).tolist()
+        return numbers
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        snapshots = {slot: episode.snapshot() for slot, episode in self._episodes.items()}
+        return self._settings, self._obs, self._tasks, snapshots
+
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        settings, obs, tasks, snapshots = saved
+        MetaWorldSimulator.__init__(self, settings)
+        self._obs[:] = obs
+        for slot, snapshot in snapshots.items():
+            episode = self._begin(slot, *tasks[slot])
+            if snapshot is not None:
+                episode.restore(snapshot)
+
+
+def _register_all() -> None:
+    for name, cls in sawyer.CLASSES.items():
+        declared = {
+            "__doc__": f"Meta-World's own {name}.",
+            "__module__": __name__,
+            "env_name": name,
+            "task_space": {"rand_vec": Placements(name)},
+        }
+        register(METAWORLD_PREFIX + name)(type(cls.__name__, (MetaWorld,), declared))
+
+
+_register_all()

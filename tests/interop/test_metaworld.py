@@ -1,0 +1,295 @@
+"""The adapter against the real Meta-World."""
+
+import copy
+import json
+import pickle
+
+import metaworld
+import numpy as np
+import pytest
+from metaworld.policies import ENV_POLICY_MAP
+from metaworld.sawyer_xyz_env import SawyerXYZEnv
+
+import metabench as mb
+from metabench.families import opengl
+from metabench.families.adapters import sawyer
+
+
+def vectors(tasks):
+    return [(task.family, task.params["rand_vec"]) for task in tasks]
+
+
+def their_vectors(tasks):
+    return [
+        (f"metaworld/{task.env_name}", tuple(pickle.loads(task.data)["rand_vec"])) for task in tasks
+    ]
+
+
+def their_env(task, visible, **view):
+    name = task.family.removeprefix("metaworld/")
+    env = metaworld.ALL_V3_ENVIRONMENTS[name](**view)
+    data = {
+        "env_cls": type(env),
+        "rand_vec": np.array(task.params["rand_vec"]),
+        "partially_observable": not visible,
+    }
+    env.set_task(metaworld.Task(name, pickle.dumps(data)))
+    return env
+
+
+def assert_same_step(ours, theirs):
+    np.testing.assert_array_equal(ours[0], theirs[0].astype(np.float32))
+    assert ours[1:4] == theirs[1:4]
+    assert ours[4]["success"] == bool(theirs[4]["success"])
+
+
+@pytest.fixture(scope="module")
+def mt50():
+    return mb.MT50(seed=1, source="metaworld")
+
+
+@pytest.fixture(scope="module")
+def ml1():
+    return mb.ML1("metaworld/pick-place-v3", seed=3)
+
+
+@pytest.fixture
+def quick_draws(monkeypatch):
+    """Meta-World settles the hand 100 times to draw a family's tasks, which uses no random number."""
+    settle = SawyerXYZEnv._reset_hand
+
+    def draw(benchmark, *args, **kwargs):
+        with monkeypatch.context() as patch:
+            patch.setattr(SawyerXYZEnv, "_reset_hand", lambda env, steps=0: settle(env, 1))
+            return benchmark(*args, **kwargs)
+
+    return draw
+
+
+def test_ml1_and_mt1_have_meta_worlds_tasks(ml1):
+    theirs = metaworld.ML1("pick-place-v3", seed=3)
+    assert vectors(ml1.train_tasks) == their_vectors(theirs.train_tasks)
+    assert vectors(ml1.test_tasks) == their_vectors(theirs.test_tasks)
+    mt1 = mb.MT1("metaworld/pick-place-v3", seed=3)
+    assert list(mt1.train_tasks) == list(ml1.train_tasks)
+    assert mt1.train_tasks.goal_visible
+    assert not mt1.test_tasks
+
+
+def test_mt50_has_meta_worlds_tasks(mt50, quick_draws):
+    theirs = quick_draws(metaworld.MT50, seed=1)
+    assert vectors(mt50.train_tasks) == their_vectors(theirs.train_tasks)
+
+
+def test_ml10_has_meta_worlds_tasks(quick_draws):
+    ours, theirs = mb.load("ML10:metaworld", seed=2), quick_draws(metaworld.ML10, seed=2)
+    assert vectors(ours.train_tasks) == their_vectors(theirs.train_tasks)
+    assert vectors(ours.test_tasks) == their_vectors(theirs.test_tasks)
+
+
+@pytest.mark.parametrize("kind", ["MT10", "MT25", "ML25", "ML45"])
+def test_the_other_suites_draw_the_same_families_from_the_same_seeds(kind, monkeypatch):
+    """Loading their models again would take a minute, and the draws are compared above."""
+    ours, theirs = [], []
+    monkeypatch.setattr(
+        metaworld, "_make_tasks", lambda _, names, __, seed: theirs.append((list(names), seed))
+    )
+    monkeypatch.setattr(
+        "metabench.benchmarks.metaworld._draw",
+        lambda names, _, seed: ours.append((list(names), seed)) or [],
+    )
+    getattr(metaworld, kind)(seed=5)
+    getattr(mb, kind)(seed=5, source="metaworld")
+    assert [side for side in ours if side[0]] == theirs
+
+
+@pytest.mark.parametrize("name", metaworld.ALL_V3_ENVIRONMENTS)
+def test_every_family_follows_meta_world_step_for_step(name, mt50):
+    """After another task's episode, under the expert, and in a copy made on the way."""
+    tasks = mt50.train_tasks.replace(t for t in mt50.train_tasks if t.family == f"metaworld/{name}")
+    env = mb.make(tasks)
+    for task in tasks[:3]:
+        np.testing.assert_allclose(
+            env.reset(options={"task": task})[1]["goal"], task.goal, 0, 1e-12
+        )
+        env.step(np.ones(4))
+    task = tasks[3]
+    theirs, expert, envs = their_env(task, visible=True), mb.expert(task), [env]
+    obs, _ = env.reset(options={"task": task})
+    np.testing.assert_array_equal(obs, theirs.reset()[0].astype(np.float32))
+    for step in range(100):
+        if step == 60:
+            envs.append(copy.deepcopy(env))
+        action = expert(obs)
+        expected = theirs.step(action)
+        for each in envs:
+            obs, *_, info = outcome = each.step(action)
+            assert_same_step(outcome, expected)
+            np.testing.assert_array_equal(info["goal"], theirs._target_pos)
+    np.testing.assert_allclose(info["goal"], task.goal, 0, 1e-12)
+
+
+def test_a_whole_hidden_goal_episode_matches_under_actions_out_of_bounds(ml1):
+    task = ml1.test_tasks[0]
+    env, theirs = mb.make(ml1.test_tasks), their_env(task, visible=False)
+    env.reset(), theirs.reset()
+    for action in np.random.default_rng(0).uniform(-2, 2, (500, 4)):
+        assert_same_step(outcome := env.step(action), theirs.step(action))
+    assert outcome[3]
+    assert not outcome[0][-3:].any()
+
+
+def test_a_grasp_is_recognised_at_the_same_steps_as_in_meta_world(ml1):
+    env, expert, grasps = mb.make(ml1.train_tasks), mb.expert(ml1.train_tasks[0]), set()
+    obs, _ = env.reset()
+    inner = env._loop.slots.simulators[0]._episodes[0].env
+    for _ in range(60):
+        obs = env.step(expert(obs))[0]
+        grasps.add(grasped := SawyerXYZEnv.touching_object(inner, inner._get_id_main_object()))
+        assert inner.touching_main_object == grasped
+    assert grasps == {False, True}
+
+
+def test_the_horizon_may_exceed_meta_worlds():
+    env = mb.make(mb.MT1("metaworld/reach-v3", horizon=502).train_tasks)
+    env.reset()
+    assert [env.step(np.zeros(4))[3] for _ in range(502)] == [False] * 501 + [True]
+
+
+def test_slots_that_share_a_model_do_not_disturb_each_other(mt50):
+    tasks = mt50.train_tasks.replace(t for t in mt50.train_tasks if "/door-open" in t.family)
+    theirs = [their_env(task, visible=True) for task in tasks[:2]]
+    expert = mb.expert(list(tasks[:2]))
+    with mb.make_vec(tasks, 2) as envs:
+        obs, _ = envs.reset()
+        for env in theirs:
+            env.reset()
+        for _ in range(80):
+            actions = expert(obs)
+            obs, rewards, *_ = envs.step(actions)
+            assert list(rewards) == [env.step(a)[1] for env, a in zip(theirs, actions, strict=True)]
+
+
+def test_the_goal_is_read_from_the_simulator(ml1):
+    env = mb.make(ml1.train_tasks)
+    env.reset()
+    env._loop.slots.simulators[0]._episodes[0].env._target_pos = np.array([0.0, 0.5, 0.5])
+    assert env.step(np.zeros(4))[4]["goal"].tolist() == [0.0, 0.5, 0.5]
+
+
+@pytest.mark.parametrize("steps", [0, 40])
+def test_a_pickle_is_small_and_continues_exactly(ml1, steps):
+    env, expert = mb.make(ml1.train_tasks), mb.expert(ml1.train_tasks[0])
+    obs, _ = env.reset()
+    for _ in range(steps):
+        obs = env.step(expert(obs))[0]
+    data = pickle.dumps(env)
+    assert len(data) < 20_000
+    twin = pickle.loads(data)
+    for _ in range(40):
+        action = expert(obs)
+        np.testing.assert_equal(twin.step(action), outcome := env.step(action))
+        obs = outcome[0]
+
+
+@pytest.mark.filterwarnings("ignore:Constant")
+def test_the_expert_is_meta_worlds_policy_shown_the_goal(ml1):
+    task = ml1.train_tasks[0]
+    env, expert = mb.make(ml1.train_tasks), mb.expert(task)
+    obs, info = env.reset()
+    for _ in range(100):
+        shown = np.concatenate([obs[:-3], task.goal])
+        action = expert(obs)
+        np.testing.assert_array_equal(action, ENV_POLICY_MAP["pick-place-v3"]().get_action(shown))
+        obs, *_, info = env.step(action)
+    assert info["success"]
+
+
+def test_rollouts_pass_the_verifier_and_are_the_same_on_workers(mt50):
+    tasks = mt50.train_tasks[45:55].replace(goal_visible=False, horizon=20)
+    collected = []
+    for workers in (0, 2):
+        with mb.Sampler(tasks, meta_batch_size=4, envs_per_task=2, workers=workers) as sampler:
+            for _ in range(2):
+                chosen = sampler.sample_tasks()
+                rollouts = sampler.collect([mb.expert(task) for task in chosen], chosen, episodes=2)
+            assert sampler.report().ok
+        collected.append((rollouts.obs, rollouts.rewards, rollouts.env_info))
+    np.testing.assert_equal(*collected)
+
+
+def test_numpys_global_generator_is_left_as_found():
+    before = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    env = mb.make(mb.ML1("metaworld/push-v3").train_tasks)
+    env.reset(), env.step(np.zeros(4)), copy.deepcopy(env)
+    assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
+
+
+def test_a_manifest_records_the_version_and_loads_without_a_draw(ml1, tmp_path, monkeypatch):
+    ml1.save(path := tmp_path / "ml1.json")
+    assert json.loads(path.read_text())["versions"] == {"metaworld": "3.1.2"}
+    monkeypatch.delattr(sawyer, "draw")
+    loaded = mb.load(path)
+    assert (loaded, loaded.versions, loaded.notes) == (ml1, ml1.versions, ml1.notes)
+
+
+def test_the_notes_name_meta_worlds_overlaps(ml1):
+    assert "training tasks of seed 4" in ml1.notes[0]
+    assert list(mb.ML1("metaworld/pick-place-v3", seed=4).train_tasks) == list(ml1.test_tasks)
+    assert "have one goal" in mb.ML1("metaworld/hammer-v3").notes[0]
+    assert "basketball-v3 is both" in mb.ML25(source="metaworld").notes[0]
+
+
+def test_a_placement_that_meta_world_would_redraw_for_ever_is_refused():
+    mb.Task("metaworld/push-v3", {"rand_vec": (0.0, 0.6, 0.02, 0.0, 0.8, 0.015)})
+    with pytest.raises(mb.ConfigError, match="that Meta-World redraws"):
+        mb.Task("metaworld/push-v3", {"rand_vec": (0.0, 0.7, 0.02, 0.0, 0.8, 0.015)})
+
+
+def test_metabenchs_own_draws_give_only_placements_that_meta_world_keeps(ml1):
+    space = ml1.train_tasks[0].definition.task_space["rand_vec"]
+    u = np.random.default_rng(0).random((40, 6))
+    assert not space.contains(space._box().quantile(u)).all()
+    assert space.contains(space.quantile(u)).all()
+    np.testing.assert_array_equal(space.quantile(u)[::-1], space.quantile(u[::-1]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"random_init": True}, "random_init"),
+        ({"tasks_per_family": 10}, "tasks_per_family=10"),
+        ({"shift": "extrapolate"}, "shift="),
+        ({"seed": 2**32}, "seeds go up to"),
+        ({"arms": 3}, "no option 'arms'"),
+    ],
+)
+def test_settings_that_meta_world_cannot_honour_are_errors(settings, message):
+    with pytest.raises(mb.ConfigError, match=message):
+        mb.ML1("metaworld/reach-v3", **settings)
+
+
+def test_rules_that_meta_world_cannot_honour_are_errors(ml1):
+    with pytest.raises(mb.ConfigError, match="random_init"):
+        mb.make(ml1.train_tasks.replace(random_init=True))
+    with pytest.raises(mb.ConfigError, match="no parameter 'mass'"):
+        mb.make(ml1.train_tasks, randomize={"mass": 2.0})
+
+
+def test_each_slot_is_drawn_as_meta_world_draws_it(ml1, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", opengl._backend())
+    view = {"render_mode": "rgb_array", "width": 64, "height": 48}
+    with mb.make_vec(ml1.train_tasks, 2, camera="topview", **view) as envs:
+        envs.reset()
+        envs.step(np.ones((2, 4)))
+        pictures = envs.render()
+    assert (pictures[0] != pictures[1]).any()
+    theirs = their_env(ml1.train_tasks[1], False, camera_name="topview", **view)
+    theirs.reset(), theirs.step(np.ones(4))
+    np.testing.assert_array_equal(pictures[1], theirs.render())
+    theirs.close()
+
+
+def test_on_meta_worlds_mujoco_the_native_families_name_the_upgrade():
+    with pytest.raises(mb.DependencyError, match=r"3\.3\.0 is installed.*--upgrade 'mujoco>=4'"):
+        mb.make(mb.ML1("reach").train_tasks).reset()
