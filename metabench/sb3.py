@@ -1,0 +1,132 @@
+"""Stable-Baselines3's vector interface, over `mb.make_vec`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from metabench.arrays import Array
+from metabench.envs.vector import VectorEnv
+from metabench.errors import ConfigError, DependencyError
+
+try:
+    from stable_baselines3.common import vec_env
+except ModuleNotFoundError as error:
+    raise DependencyError(
+        f"metabench.sb3 needs Stable-Baselines3 ({error}). Run `pip install stable-baselines3`."
+    ) from None
+
+__all__ = ["VecEnv"]
+
+_PER_SLOT = {
+    "observation_space": "single_observation_space",
+    "action_space": "single_action_space",
+}
+
+
+class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
+    """What Stable-Baselines3's algorithms take: `PPO("MlpPolicy", VecEnv(mb.make_vec(...)))`.
+
+    A slot is reset in the step that ends its episode, whatever the autoreset mode of `envs`. That
+    step's info is still the ended episode's, and gains `terminal_observation` and `is_success` (at
+    any step of the episode).
+
+    Attributes:
+        envs: the vector environment, which `close` closes.
+    """
+
+    def __init__(self, envs: VectorEnv) -> None:
+        if not isinstance(envs, VectorEnv):
+            raise ConfigError(
+                "expected what mb.make_vec returns, as in VecEnv(mb.make_vec(tasks, num_envs=8)), "
+                f"got a {type(envs).__name__}"
+            )
+        self.envs = envs
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+        self._actions: Array | None = None
+        self._solved = np.zeros(envs.num_envs, bool)
+
+    def reset(self) -> Any:
+        if any(self._options):
+            if unknown := {key for options in self._options for key in options} - {"task"}:
+                raise ConfigError(f"the only reset option is 'task', got {sorted(unknown)}")
+            chosen = zip(self._options, self.envs.task, strict=True)
+            self.envs.set_task([options.get("task", task) for options, task in chosen])
+        obs, info = self.envs.reset(seed=self._seeds)
+        self._reset_seeds()
+        self._reset_options()
+        self.reset_infos = _by_slot(info)
+        self._solved[:] = False
+        return obs
+
+    def step_async(self, actions: Array) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
+        obs, rewards, terminated, truncated, info = self.envs.step(self._actions)
+        infos, ended = _by_slot(info), terminated | truncated
+        if ended.any():
+            if "final_obs" in info:
+                last_obs, last_infos = info["final_obs"], _by_slot(info["final_info"])
+                first_infos = list(infos)
+            else:
+                last_obs, last_infos = _by_slot(obs, info=False), infos
+                obs, info = self.envs.reset(options={"reset_mask": ended})
+                first_infos = _by_slot(info)
+            for slot in np.flatnonzero(ended):
+                self.reset_infos[slot] = first_infos[slot]
+                infos[slot] = last_infos[slot] | {"terminal_observation": last_obs[slot]}
+        self._solved |= [each.get("success", False) for each in infos]
+        for each, cut in zip(infos, (truncated & ~terminated).tolist(), strict=True):
+            each["TimeLimit.truncated"] = cut
+        for slot in np.flatnonzero(ended):
+            if "success" in infos[slot]:
+                infos[slot]["is_success"] = bool(self._solved[slot])
+        self._solved[ended] = False
+        return obs, rewards.astype(np.float32), ended, infos
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def get_images(self) -> list[Array | None]:
+        return list(self.envs.render() or [None] * self.num_envs)
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        """Each slot's own `task`. Any other attribute is the vector environment's."""
+        value = getattr(self.envs, _PER_SLOT.get(attr_name, attr_name))
+        return [value[i] if attr_name == "task" else value for i in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        """Give the chosen slots a `task`. `reset` must come before the next step."""
+        if attr_name != "task":
+            raise ConfigError(f"the only attribute that a slot has is 'task', got {attr_name!r}")
+        tasks = list(self.envs.task)
+        for slot in self._get_indices(indices):
+            tasks[slot] = value
+        self.envs.set_task(tasks)
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any
+    ) -> list[Any]:
+        """`set_task` for the chosen slots, or one call of a method of the vector environment."""
+        count = len(list(self._get_indices(indices)))
+        if method_name == "set_task":
+            (task,) = (*args, *kwargs.values())
+            self.set_attr("task", task, indices)
+            return [None] * count
+        if count != self.num_envs:
+            raise ConfigError(f"{method_name} concerns all slots at once, so leave out indices=")
+        return [getattr(self.envs, method_name)(*args, **kwargs)] * count
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+
+def _by_slot(columns: dict[str, Any] | Array, info: bool = True) -> Any:
+    """A batch of observations, or with `info` a batch of infos, as one entry for each slot."""
+    if not isinstance(columns, dict):
+        return columns.tolist() if info and columns.ndim == 1 else list(columns)
+    names = [name for name in columns if not (info and name.startswith(("_", "final_")))]
+    rows = zip(*(_by_slot(columns[name], info) for name in names), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in rows]

@@ -1,0 +1,110 @@
+"""Stable-Baselines3 and PyTorch. These run on MuJoCo 4, apart from the Meta-World tests."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+
+import metabench as mb
+from metabench.sb3 import VecEnv
+
+torch.set_num_threads(1)
+
+
+def test_ppo_learns_mt1_reach():
+    tasks = mb.MT1("reach", horizon=50).train_tasks
+    envs = VecNormalize(VecMonitor(VecEnv(mb.make_vec(tasks, 50, threads=1))))
+    model = PPO(
+        "MlpPolicy", envs, n_steps=50, batch_size=250, gamma=0.9, learning_rate=1e-3, seed=0
+    )
+    before, _ = evaluate_policy(model, envs, 50)
+    model.learn(50_000)
+    after, _ = evaluate_policy(model, envs, 50)
+    envs.close()
+    assert after > 1.5 * before
+    assert np.mean(model.ep_success_buffer) > 0.5
+
+
+@pytest.mark.parametrize("mode", ["next_step", "same_step", "disabled"])
+def test_it_behaves_as_sb3s_own_vector_of_single_environments(mode):
+    tasks = mb.MT1("point-nav", horizon=5, random_init=True).train_tasks
+    ours = VecEnv(mb.make_vec(tasks, 6, autoreset_mode=mode))
+    theirs = DummyVecEnv([lambda: mb.make(tasks)] * 6)
+    for envs in (ours, theirs):
+        envs.seed(4)
+        envs.set_options([{"task": task} for task in tasks[:6]])
+    np.testing.assert_array_equal(obs := ours.reset(), theirs.reset())
+    expert, endings = mb.expert(list(tasks[:6])), set()
+    for _ in range(16):
+        actions = expert(obs) * np.array([[1], [1], [1], [1], [0], [0]], np.float32)
+        obs, rewards, ended, infos = outcome = ours.step(actions)
+        for info, done in zip(infos, ended, strict=True):
+            if done:
+                endings.add((info.pop("is_success"), info["TimeLimit.truncated"]))
+        np.testing.assert_equal(outcome, theirs.step(actions))
+        np.testing.assert_equal(ours.reset_infos, theirs.reset_infos)
+    assert rewards.flags.writeable
+    assert endings == {(True, False), (False, True)}
+
+
+def test_is_success_means_at_any_step():
+    tasks = mb.MT1("reach", horizon=80).train_tasks
+    envs, expert = VecEnv(mb.make_vec(tasks, 1)), mb.expert(tasks[0])
+    obs = envs.reset()
+    for step in range(160):
+        obs, _, ended, (info,) = envs.step(expert(obs) if step < 60 else -np.ones((1, 4)))
+        if ended[0]:
+            assert (info["success"], info["is_success"]) == (False, step == 79)
+
+
+def test_tasks_are_read_and_set_for_each_slot():
+    benchmark = mb.ML1("point-nav")
+    tasks = benchmark.train_tasks
+    envs = VecEnv(mb.make_vec(tasks, 3))
+    envs.env_method("set_task", tasks[7], indices=[0])
+    envs.set_attr("task", tasks[8], indices=2)
+    envs.reset()
+    assert envs.get_attr("task") == [tasks[7], tasks[1], tasks[8]]
+    assert [info["task_index"] for info in envs.reset_infos] == [7, 1, 8]
+    with pytest.raises(mb.ForeignTaskError, match="test task"):
+        envs.env_method("set_task", benchmark.test_tasks[0])
+    with pytest.raises(mb.ConfigError, match=r"mb\.make_vec"):
+        VecEnv(tasks)
+
+
+def test_ppo_takes_dict_observations_from_workers():
+    def make_env():
+        return gymnasium.wrappers.TimeAwareObservation(gymnasium.make("CartPole-v1"), flatten=False)
+
+    name = mb.from_gymnasium(
+        "timed-pole",
+        make_env,
+        {"gravity": mb.Uniform(5, 15)},
+        lambda env, task: setattr(env.unwrapped, "gravity", task["gravity"]),
+    )
+    envs = VecEnv(mb.make_vec(mb.MT1(name, horizon=5).train_tasks, 2, workers=2))
+    model = PPO("MultiInputPolicy", envs, n_steps=8, batch_size=16, seed=0).learn(16)
+    envs.close()
+    assert (
+        model.rollout_buffer.observations["time"].ravel().tolist() == [0, 1, 2, 3, 4, 0, 1, 2] * 2
+    )
+
+
+def test_workers_start_beside_pytorchs_threads_and_run_a_shipped_policy():
+    class Policy(torch.nn.Linear):
+        @torch.no_grad()
+        def __call__(self, obs, rng):
+            return self.forward(torch.from_numpy(obs)).tanh().numpy()
+
+    torch.set_num_threads(2)
+    torch.ones(500, 500) @ torch.ones(500, 500)  # Starts the thread pool, which a fork would break.
+    torch.set_num_threads(1)
+    tasks = mb.MT1("reach", horizon=10).train_tasks
+    policies = [Policy(39, 4), Policy(39, 4)]
+    with mb.Sampler(tasks, meta_batch_size=2, envs_per_task=3, workers=2) as sampler:
+        rollouts = sampler.collect(policies, list(tasks[:2]))
+    for policy, obs, actions in zip(policies, rollouts.obs, rollouts.actions, strict=True):
+        np.testing.assert_allclose(actions, policy(obs, None), atol=1e-6)
