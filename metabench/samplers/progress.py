@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from metabench import arguments, files
 from metabench.draws.curricula import Standing
 from metabench.draws.keyed import key_of
 from metabench.episodes.randomization import Randomization
-from metabench.episodes.wrapper import Memory, Wrapper
+from metabench.episodes.wrapper import Memory, Wrapper, WrapperStack
 from metabench.errors import ConfigError, FormatError
 from metabench.rollouts.rollouts import Rollouts
 from metabench.rollouts.verifier import Verifier
@@ -94,18 +95,21 @@ class Progress:
     def load_state_dict(self, state: Any, source: str) -> None:
         """Take over a state whole, or change nothing."""
         files.check_format(state, source, KIND, FORMAT)
+        if "stream" not in state:  # A manifest, say.
+            raise FormatError(f"{source} is not a {KIND}, as `Sampler.save` writes it")
         try:
             self._check_same_run(state, source)
-            seed, collects, steps = (
-                arguments.integer(name, state[name], minimum=0)
-                for name in ("seed", "collects", "steps")
-            )
+            seed, collects, steps = state["seed"], state["collects"], state["steps"]
+            arguments.integer("seed", seed, minimum=0)
+            _check_counts(collects, steps, state["stream"]["rounds"], *state["stream"]["uses"])
             stream, verifier = _stream(self.tasks, seed), Verifier(self.tasks)
             stream.load_state_dict(state["stream"])
             verifier.load_state_dict(state["verifier"])
             standings = {name: self._standing(name, state) for name in self.randomization.curricula}
-            for wrapper, saved in zip(self.wrappers, state["wrappers"], strict=True):
-                copy.deepcopy(wrapper).load_state_dict(saved)
+            trial = copy.deepcopy(self.wrappers)
+            for wrapper, saved in zip(trial, state["wrappers"], strict=True):
+                wrapper.load_state_dict(saved)
+            WrapperStack(trial, self.tasks, 0, online=False)  # Refuses statistics of another shape.
         except ConfigError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -124,8 +128,6 @@ class Progress:
         }
 
     def _check_same_run(self, state: Mapping[str, Any], source: str) -> None:
-        if not isinstance(state["tasks"], str):  # A manifest, say.
-            raise FormatError(f"{source} is not a {KIND}, as `Sampler.save` writes it")
         if state["tasks"] != self.tasks.fingerprint:
             raise ConfigError(
                 f"{source} belongs to another task set, with the fingerprint {state['tasks']}; this "
@@ -140,9 +142,18 @@ class Progress:
 
     def _standing(self, name: str, state: Mapping[str, Any]) -> Standing:
         standing = Standing(**copy.deepcopy(state["lessons"][name]))
+        _check_counts(standing.lesson, standing.episodes)
+        if not all(map(math.isfinite, [*standing.recent, standing.smoothed or 0.0])):
+            raise ValueError(f"the measurements of {name} are not finite")
         if standing.lesson not in range(len(self.randomization.curricula[name].lessons)):
             raise ValueError(f"{name} has no lesson {standing.lesson}")
         return standing
+
+
+def _check_counts(*counts: object) -> None:
+    for count in counts:
+        if type(count) is not int or not 0 <= count < 2**63:
+            raise ValueError(f"{count!r} is not a count")
 
 
 def _stream(tasks: TaskSet, seed: int) -> TaskStream:
