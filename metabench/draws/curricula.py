@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -35,7 +36,10 @@ class CompletionCriteria:
         arguments.one_of("measure", self.measure, MEASURES)
         arguments.integer("min_lesson_length", self.min_lesson_length, minimum=0)
         arguments.flag("signal_smoothing", self.signal_smoothing)
-        if not isinstance(self.threshold, numbers.Real) or not math.isfinite(self.threshold):
+        is_number = isinstance(self.threshold, numbers.Real) and not isinstance(
+            self.threshold, bool
+        )
+        if not is_number or not abs(self.threshold) <= sys.float_info.max:
             raise ConfigError(f"threshold must be a finite number, got {self.threshold!r}")
         if self.measure != "reward" and not 0 <= self.threshold <= 1:
             raise ConfigError(
@@ -53,6 +57,15 @@ class Lesson:
     seed: int | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise ConfigError(f"a Lesson takes a name and then a value, got the name {self.name!r}")
+        if not isinstance(self.completion_criteria, CompletionCriteria | None):
+            raise ConfigError(
+                f"the lesson {self.name!r} needs mb.CompletionCriteria(...) or None as its "
+                f"completion_criteria, got {self.completion_criteria!r}"
+            )
+        if self.seed is not None:
+            arguments.integer(f"the seed of the lesson {self.name!r}", self.seed, minimum=0)
         value = as_distribution(f"the value of the lesson {self.name!r}", self.value)
         object.__setattr__(self, "value", value)
 
@@ -64,9 +77,12 @@ class Curriculum:
     lessons: Sequence[Lesson]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "lessons", tuple(self.lessons))
-        if not self.lessons or not all(isinstance(lesson, Lesson) for lesson in self.lessons):
-            raise ConfigError(f"a curriculum needs one or more Lessons, got {self.lessons!r}")
+        lessons = tuple(self.lessons) if isinstance(self.lessons, Iterable) else ()
+        if not lessons or not all(isinstance(lesson, Lesson) for lesson in lessons):
+            raise ConfigError(
+                f"a curriculum needs a list of one or more Lessons, got {self.lessons!r}"
+            )
+        object.__setattr__(self, "lessons", lessons)
         for lesson in self.lessons[:-1]:
             if lesson.completion_criteria is None:
                 raise ConfigError(

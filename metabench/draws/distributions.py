@@ -19,6 +19,8 @@ Numbers: TypeAlias = float | Sequence[Any] | Floats
 
 ROUNDING = 1e-6
 """Task parameters are rounded, so one may lie this far outside the range that it came from."""
+_LARGEST = 1e150
+"""Anything larger counts as infinite, because widths and ratios of such numbers overflow."""
 
 
 class Distribution(ABC):
@@ -56,10 +58,13 @@ class Distribution(ABC):
         if (
             array.dtype.kind not in "iuf"
             or not array.size
-            or not np.isfinite(array).all()
+            or not (np.abs(array.astype(float)) < _LARGEST).all()
+            or any(isinstance(number, bool) for number in np.array(value, object).flat)
             or ndim not in (None, array.ndim)
         ):
-            raise ConfigError(f"{type(self).__name__}: {field} must be {wanted}, got {value!r}")
+            raise ConfigError(
+                f"{type(self).__name__}: {field} must be {wanted}, got {value!r:.200}"
+            )
         object.__setattr__(self, field, as_tuples(array.astype(float)))
         return array.astype(float)
 
@@ -207,11 +212,11 @@ class Choice(Distribution):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.values[0])
+        return tuple(np.shape(self.values[0]))
 
     def quantile(self, u: Floats) -> Floats:
         first = u.reshape(len(u), -1)[:, 0]
-        return np.array(self.values)[(first * len(self.values)).astype(int)]
+        return np.asarray(np.array(self.values)[(first * len(self.values)).astype(int)])
 
     def contains(self, values: Floats) -> Bools:
         return np.asarray(np.any([_within(values, value, value) for value in self.values], axis=0))
