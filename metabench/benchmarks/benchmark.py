@@ -8,16 +8,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metabench import files
-from metabench.benchmarks import manifest
+from metabench import arguments, files
+from metabench.benchmarks import custom, manifest
+from metabench.benchmarks.drawn import TASKS_PER_FAMILY
 from metabench.envs.single import Env, make
+from metabench.errors import ConfigError
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import FINGERPRINT_DIGITS, TaskSet, check_same_spaces
+from metabench.tasks.task_set import FINGERPRINT_DIGITS, TaskSet, as_tasks, check_same_spaces
 
 
 @dataclass(frozen=True, eq=False)
 class Benchmark:
-    """Fixed train and test tasks. Make one with `mb.ML1`, another suite, or `mb.load`.
+    """Fixed train and test tasks. Make one with a suite, `mb.load`, `from_families` or `from_tasks`.
 
     Attributes:
         seed: the seed that picked the tasks; None if they were given.
@@ -31,6 +33,56 @@ class Benchmark:
     test_tasks: TaskSet
     shift: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def from_families(
+        train: Sequence[custom.MemberLike],
+        test: Sequence[custom.MemberLike] = (),
+        seed: int = 0,
+        *,
+        name: str = "custom",
+        tasks_per_family: int = TASKS_PER_FAMILY,
+        shift: str | None = None,
+        goal_visible: bool | None = None,
+        random_init: bool = False,
+        horizon: int | None = None,
+    ) -> Benchmark:
+        """Draw a benchmark of your own. A family on both sides has other tasks on each.
+
+        Args:
+            train, test: lists of family names, of single tasks, or of mappings with the key
+                "family" and any of "options", "tasks" (how many) and "task_space" (narrower
+                distributions for some of the family's task parameters).
+            goal_visible: by default, goals are shown only if there is no test side.
+
+        The other arguments are those of `mb.ML1`.
+        """
+        seed = arguments.integer("seed", seed, minimum=0)
+        drawn = custom.draw_custom(train, test, seed, tasks_per_family, shift)
+        rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
+        sets = _own_sets(name, drawn.train, drawn.test, drawn.notes, rules)
+        return Benchmark(name, seed, *sets, shift, custom.versions_of([*drawn.train, *drawn.test]))
+
+    @staticmethod
+    def from_tasks(
+        train: Iterable[Task],
+        test: Iterable[Task] = (),
+        *,
+        name: str = "custom",
+        goal_visible: bool | None = None,
+        random_init: bool | None = None,
+        horizon: int | None = None,
+    ) -> Benchmark:
+        """A benchmark of exactly these tasks, none of which may be on both sides.
+
+        A rule that is not given is that of the task sets, if those are passed rather than lists.
+        """
+        chosen = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
+        rules = custom.common_rules((train, test), chosen)
+        train, test = as_tasks(train), as_tasks(test)
+        custom.check_apart(train, test)
+        sets = _own_sets(name, train, test, (), rules)
+        return Benchmark(name, None, *sets, None, custom.versions_of([*train, *test]))
 
     @property
     def fingerprint(self) -> str:
@@ -97,6 +149,21 @@ def paired(
         TaskSet(train, split="train", other_ids=(task.id for task in test), **rules),
         TaskSet(test, split="test", other_ids=(task.id for task in train), **rules),
     )
+
+
+def _own_sets(
+    name: str,
+    train: Sequence[Task],
+    test: Sequence[Task],
+    notes: Iterable[str],
+    rules: Mapping[str, Any],
+) -> tuple[TaskSet, TaskSet]:
+    if not isinstance(name, str) or not name.strip():
+        raise ConfigError(f"a benchmark's name must be some text, got {name!r}")
+    if not train:
+        raise ConfigError("train is empty, but a benchmark needs at least one training task")
+    given = {rule: value for rule, value in rules.items() if value is not None}
+    return paired(train, test, notes, **{"goal_visible": not test, **given})
 
 
 def _factories(tasks: TaskSet) -> dict[str, Callable[..., Env]]:

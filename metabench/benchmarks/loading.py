@@ -15,19 +15,25 @@ from metabench.families.registry import family_names, versioned
 
 
 def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Benchmark:
-    """A benchmark, from a name such as "ML1:pick-place", "ML10" or "ML10:metaworld", or a manifest.
+    """A benchmark, from a name such as "ML1:pick-place", "ML10" or "ML10:metaworld", or a file.
+
+    A file is a JSON manifest, or a `.yaml` file that describes a custom benchmark.
 
     Args:
-        seed: picks a named benchmark's tasks; 0 by default.
+        seed: picks the tasks; by default the YAML file's seed, or else 0.
         options: those of `mb.ML1`. A manifest fixes everything, so it takes none.
     """
     if not isinstance(name, str | os.PathLike):
-        raise ConfigError(f"expected a benchmark's name or a manifest's path, got {name!r}")
+        raise ConfigError(f"expected a benchmark's name or a file's path, got {name!r}")
     if isinstance(name, str) and name.partition(":")[0] in ONE_FAMILY | MANY_FAMILIES:
         return by_name(name, seed=0 if seed is None else seed, **options)
     path = Path(name).expanduser()
     if isinstance(name, str) and not path.suffix and not os.path.exists(path):  # noqa: PTH110
         raise ConfigError(_unknown(name))
+    if path.suffix.lower() in (".yaml", ".yml"):
+        from metabench.benchmarks.described import read_file
+
+        return read_file(name, options if seed is None else {**options, "seed": seed})
     benchmark = _from_manifest(name)
     if options or seed not in (None, benchmark.seed):
         asked = ", ".join(options) or f"seed={seed}"
