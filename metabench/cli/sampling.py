@@ -24,14 +24,18 @@ from metabench.cli.common import (
     progress,
     table,
 )
+from metabench.cli.config import Overrides
 from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
 from metabench.episodes.expert import expert
 from metabench.episodes.policies import Policy
+from metabench.errors import ConfigError
 from metabench.resources import check_fits, usable_cpus
 from metabench.rollouts.archive import FIELDS
 from metabench.rollouts.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.task_set import TaskSet
+from metabench.wrappers import NormalizeObservation
+from metabench.wrappers.names import as_wrappers
 
 _BLIND: dict[str, Callable[[TaskSet], Policy]] = {"random": RandomPolicy, "zero": ZeroPolicy}
 
@@ -43,36 +47,73 @@ Workers = Annotated[int, typer.Option(help="Worker processes; 0 runs on threads.
 Threads = Annotated[int | None, typer.Option(help="A cap on the threads of all workers together.")]
 
 
+def _unless_in_file(text: str, default: int) -> Any:
+    return typer.Option(help=f"{text}  [default: {default}, or the experiment's]")
+
+
 def collect(
-    benchmark: BenchmarkName,
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="A benchmark such as ML1:pick-place, a benchmark's file, or an experiment file.",
+        ),
+    ],
+    overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The .npz file for the rollouts.")] = None,
     split: Split = "train",
     policy: PolicyName = "expert",
     batches: Batches = 1,
-    meta_batch_size: MetaBatchSize = 20,
-    envs_per_task: EnvsPerTask = 10,
+    meta_batch_size: Annotated[int | None, _unless_in_file("Tasks in each meta-batch.", 20)] = None,
+    envs_per_task: Annotated[int | None, _unless_in_file("Environments for each task.", 10)] = None,
     episodes: Annotated[int, typer.Option(help="Episodes for each environment.")] = 1,
-    workers: Workers = 0,
+    workers: Annotated[
+        int | None, _unless_in_file("Worker processes; 0 runs on threads.", 0)
+    ] = None,
     threads: Threads = None,
     seed: Seed = None,
-    sampler_seed: Annotated[int, typer.Option(help="The seed of everything but the tasks.")] = 0,
+    sampler_seed: Annotated[
+        int | None, _unless_in_file("The seed of all but the tasks.", 0)
+    ] = None,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Collect meta-batches with a built-in policy, verify them, and save them."""
     arguments.one_of("--policy", policy, ("expert", *_BLIND))
+    arguments.one_of("--split", split, ("train", "test"))
     arguments.integer("--batches", batches)
     if out is not None:
         files.check_writable(out)
-    tasks = load_tasks(benchmark, split, seed, option)
+    flags = {
+        "sampler.meta_batch_size": meta_batch_size,
+        "sampler.envs_per_task": envs_per_task,
+        "sampler.workers": workers,
+        "sampler.threads": threads,
+        "seed": sampler_seed,
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    if _is_experiment(source):
+        changes = [*(overrides or ()), *(f"{name}={value}" for name, value in given.items())]
+        changes += [f"benchmark.{each}" for each in option or ()]
+        changes += [] if seed is None else [f"benchmark.seed={seed}"]
+        tasks, options = _from_experiment(source, changes, split, policy)
+    elif overrides:
+        raise ConfigError(
+            f"{overrides[0]!r} would override an experiment file, but {source} is a benchmark. Use "
+            "options such as --workers 2 or --option horizon=500."
+        )
+    else:
+        tasks = load_tasks(source, split, seed, option)
+        options = {name.removeprefix("sampler."): value for name, value in given.items()}
     kept: list[Rollouts] = []
     scores: list[tuple[Any, Any, Any]] = []
-    with Sampler(
-        tasks, meta_batch_size, envs_per_task, workers, sampler_seed, threads=threads, verify=False
-    ) as sampler:
+    steps = 0
+    options["verify"] = False  # A breach is told by the report and the exit status instead.
+    with Sampler(tasks, **options) as sampler:
         began = time.perf_counter()
         for _ in progress(range(batches), "Collecting"):
-            rollouts = _collect_one(sampler, policy, episodes)
+            rollouts = _collect_one(sampler, policy, episodes, training=split == "train")
+            steps += int(rollouts.valid.sum())
             scores.append((rollouts.returns, rollouts.success, rollouts.final_success))
             if out is not None:
                 kept.append(rollouts)
@@ -85,23 +126,29 @@ def collect(
         None if each[0] is None else float(np.mean(each)) for each in zip(*scores, strict=True)
     )
     report = sampler.report()
+    lessons = {
+        name: sampler.lessons[name].name
+        for name, curriculum in options.get("randomize", {}).items()
+        if len(curriculum.lessons) > 1
+    }
     data = {
-        "steps": sampler.steps,
-        "steps_per_second": sampler.steps / seconds,
+        "steps": steps,
+        "steps_per_second": steps / seconds,
         "mean_return": mean_return,
         "success": success,
         "final_success": final_success,
+        "seed": sampler.seed,
+        "lessons": lessons,
         "out": None if out is None else str(out),
         "report": report.to_dict(),
     }
     rows = [
-        (
-            "steps",
-            f"{sampler.steps:,} in {seconds:.1f} s, {sampler.steps / seconds:,.0f} per second",
-        ),
+        ("steps", f"{steps:,} in {seconds:.1f} s, {steps / seconds:,.0f} per second"),
+        ("sampler seed", sampler.seed),
         ("mean return", f"{mean_return:.2f}"),
         ("success at any step", percent(success)),
         ("success at the last step", percent(final_success)),
+        *((f"lesson of {name}", lesson) for name, lesson in lessons.items()),
         *([("saved to", out)] if out else []),
     ]
     emit(data, f"{table(rows)}\n\n{report}", as_json)
@@ -148,12 +195,40 @@ def bench(
     emit(data, text, as_json)
 
 
-def _collect_one(sampler: Sampler, policy: str, episodes: int) -> Rollouts:
+def _is_experiment(source: str) -> bool:
+    """A custom benchmark is YAML too, but lists what it trains on."""
+    if Path(source).suffix.lower() not in (".yaml", ".yml"):
+        return False
+    from metabench.yaml_files import read
+
+    root = read(source, "file")
+    return root.has("benchmark") or not root.has("train", "test")
+
+
+def _from_experiment(
+    path: str, overrides: Sequence[str], split: str, policy: str
+) -> tuple[TaskSet, dict[str, Any]]:
+    """The tasks of one split, and the Sampler's options."""
+    from metabench.config.experiment import parse_config
+
+    experiment = parse_config(path, overrides)
+    benchmark, options = experiment.benchmark, experiment.sampler_options
+    wrappers = as_wrappers(options["wrappers"])
+    if policy == "expert" and any(isinstance(each, NormalizeObservation) for each in wrappers):
+        raise ConfigError(
+            f"{path} normalises observations, which an expert cannot read. Use --policy random, or "
+            "leave the wrappers out with the override wrappers=[]."
+        )
+    return benchmark.train_tasks if split == "train" else benchmark.test_tasks, options
+
+
+def _collect_one(sampler: Sampler, policy: str, episodes: int, training: bool = True) -> Rollouts:
     tasks = sampler.sample_tasks()
     if policy == "expert":  # One call for all tasks is quicker than shipping one to each.
-        return sampler.collect(expert(tasks), tasks, episodes)
+        return sampler.collect(expert(tasks), tasks, episodes, training=training)
     blind = _BLIND[policy](sampler.tasks)
-    return sampler.collect([blind] * len(tasks) if sampler.worker_pids else blind, tasks, episodes)
+    policies = [blind] * len(tasks) if sampler.worker_pids else blind
+    return sampler.collect(policies, tasks, episodes, training=training)
 
 
 def _bytes(value: Any) -> int:

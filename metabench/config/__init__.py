@@ -1,0 +1,1 @@
+"""Experiment files, overrides, and the files of Unity ML-Agents."""

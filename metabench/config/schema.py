@@ -1,0 +1,122 @@
+"""The keys of an experiment file, with their types and defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from metabench import arguments
+from metabench.errors import ConfigError
+from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT
+from metabench.yaml_files import Node, as_count
+
+FORMAT = 1
+
+Positive = Annotated[int, Field(ge=1), BeforeValidator(as_count)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(as_count)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Sampling(_Section):
+    """The arguments of `mb.Sampler`, and the two that only `Experiment.env` has."""
+
+    meta_batch_size: Positive = 20
+    envs_per_task: Positive = 10
+    workers: Natural = 0
+    threads: Positive | None = None
+    backend: Literal["local", "ray"] = "local"
+    address: str | None = None
+    verify: bool = True
+    total_steps: Positive | None = None
+    timeout: Seconds | None = DEFAULT_TIMEOUT
+    max_restarts: Natural = DEFAULT_RESTARTS
+    num_envs: Positive | None = None
+    resample: bool = False
+
+
+class Learner(_Section):
+    """Open, since a learner checks its own options. These three are shared out among ranks."""
+
+    model_config = ConfigDict(extra="allow")
+
+    minibatch_size: Positive | None = None
+    total_steps: Positive | None = None
+    initial_steps: Natural | None = None
+
+
+class Evaluation(_Section):
+    """The arguments of an evaluation."""
+
+    adaptation_steps: Natural = 1
+    adaptation_episodes: Positive = 10
+    episodes: Positive = 3
+    seed: Natural = 0
+    workers: Natural = 0
+    wrappers: Any = None
+    randomize: Any = None
+
+
+class Document(_Section):
+    """A whole file. The keys of type `Any` have readers of their own, which know their lines."""
+
+    format: Positive = FORMAT
+    benchmark: Any
+    seed: Natural | None = 0
+    sampler: Sampling = Sampling()
+    wrappers: Any = None
+    environment_parameters: Any = None
+    learner: Learner = Learner()
+    evaluation: Evaluation = Evaluation()
+
+
+_MODELS: dict[str, type[_Section]] = {
+    "sampler": Sampling,
+    "learner": Learner,
+    "evaluation": Evaluation,
+}
+
+
+def validated(root: Node) -> Document:
+    """The document, or one error that lists every fault with its line."""
+    data = {
+        key: node.plain()
+        for key, node in root.mapping().items()
+        if not (key in _MODELS and node.value is None)
+    }
+    try:
+        return Document.model_validate(data)
+    except pydantic.ValidationError as failure:
+        faults = (_explained(root, fault) for fault in failure.errors())
+        raise ConfigError("\n".join(map(str, faults))) from None
+
+
+def _explained(root: Node, fault: Any) -> ConfigError:
+    *sections, key = fault["loc"]
+    if fault["type"] == "missing":
+        return root.error(f"{key} is missing. Add a line such as `benchmark: ML1:reach`.")
+    node = root
+    for step in fault["loc"]:
+        node = node.mapping()[step]
+    if fault["type"] == "extra_forbidden":
+        here = (_MODELS[sections[0]] if sections else Document).model_fields
+        elsewhere = [name for name in _dotted_names() if name.rpartition(".")[2] == key]
+        hint = (
+            f" Did you mean {elsewhere[0]!r}?" if elsewhere else arguments.did_you_mean(key, here)
+        )
+        return node.error(f"unknown key {key!r}.{hint} The keys here are: {', '.join(here)}.")
+    if fault["type"] == "model_type":
+        return node.error(f"expected a mapping of names to values, got {node.shown()}")
+    return node.error(f"{fault['msg'].replace('Input should be', 'expected')}, got {node.shown()}")
+
+
+def _dotted_names() -> Iterator[str]:
+    yield from Document.model_fields
+    for section, model in _MODELS.items():
+        yield from (f"{section}.{name}" for name in model.model_fields)

@@ -1,0 +1,22 @@
+# MAML's sampling on ML1 reach: 20 tasks with 10 environments each, from one fixed set of 50 goals.
+#
+#   metabench collect samplers/maml-reach.yaml --batches 5
+#   metabench config show samplers/maml-reach.yaml sampler.workers=2
+benchmark:
+  name: ML1:reach
+  seed: 0                 # picks the 50 train and 50 test goals
+seed: 0                   # picks everything else; null draws a seed and records it
+
+sampler:
+  meta_batch_size: 20
+  envs_per_task: 10
+  workers: 0              # 0 runs on threads; any number of processes gives the same rollouts
+
+learner:                  # for your training script, as `experiment.learner`
+  inner_lr: 0.1
+  total_steps: 30e6
+
+evaluation:               # likewise, as `experiment.evaluation`
+  adaptation_steps: 1
+  adaptation_episodes: 10
+  episodes: 3
