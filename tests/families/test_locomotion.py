@@ -128,6 +128,24 @@ def test_episodes_match_gymnasium_on_a_model_edited_the_same_way(family, randomi
 
 
 @pytest.mark.parametrize(
+    ("family", "turned"), [("cheetah-dir", {2: 2.8}), ("ant-goal", {3: 0.1, 4: 1.0})]
+)
+def test_a_robot_on_its_back_matches_gymnasium_too(family, turned):
+    env, peer = mb.make(mb.ML1(family).train_tasks), make_peer(family)
+    env.reset(seed=0)
+    peer.reset(seed=0)
+    qpos, touched = physics_of(env).bind("qpos")[0], set()
+    qpos[list(turned)] = list(turned.values())
+    peer.set_state(qpos, peer.init_qvel)
+    for action in np.sign(random_actions(env.action_space, 0, 100)):
+        obs, their_obs = env.step(action)[0], peer.step(action)[0]
+        np.testing.assert_array_equal(qpos, peer.data.qpos)
+        np.testing.assert_allclose(obs[: len(their_obs)], their_obs, rtol=1e-6, atol=1e-6)
+        touched.update(peer.model.geom_bodyid[peer.data.contact.geom2])
+    assert peer.model.body("torso").id in touched
+
+
+@pytest.mark.parametrize(
     ("family", "field", "index", "alive", "dead"),
     [
         ("ant-dir", "qpos", 2, 0.95, 1.1),
@@ -234,6 +252,17 @@ def test_the_most_extreme_bodies_survive_full_force_and_pass_the_verifier(family
         rollouts = sampler.collect(lambda obs, rng: rng.choice([-1.0, 1.0], shape), episodes=2)
         assert sampler.report().ok
     assert len(set(rollouts.valid.sum(axis=-1).ravel())) > 5
+
+
+def test_the_two_cheetah_families_run_side_by_side():
+    tasks = (
+        mb.ML1("cheetah-vel", horizon=5).train_tasks[:2]
+        + mb.ML1("cheetah-dir", horizon=5).train_tasks
+    )
+    with mb.Sampler(tasks, 4, 1, threads=1) as sampler:
+        rollouts = sampler.collect(lambda obs, rng: np.ones((4, 1, 6)), list(tasks))
+    assert (rollouts.obs == rollouts.obs[0]).all()
+    assert len(set(rollouts.returns.ravel())) == 4
 
 
 def test_body_factors_span_the_documented_ranges():

@@ -20,8 +20,6 @@ _ROOT_JOINTS = 3
 class _Rebuilt(Locomotion):
     """A planar robot, which has a body on each motor besides its torso, and a geom on each body."""
 
-    goal_bound = SPREAD
-
     def __init__(self) -> None:
         bodies = self.robot.motors + 1
         self.task_space = {

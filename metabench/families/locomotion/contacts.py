@@ -11,7 +11,7 @@ import numpy as np
 
 from metabench.arrays import Rows, row_numbers
 from metabench.families.locomotion.robots import TORSO
-from metabench.families.physics import Physics
+from metabench.families.physics import Physics, load_mujoco
 
 _NEXT, _LAST = [1, 2, 0], [2, 0, 1]
 
@@ -22,9 +22,9 @@ class ContactGauge:
     def __init__(self, physics: Physics) -> None:
         model, bind = physics.model, physics.bind
         self._physics = physics
-        hinges = model.actuator_trnid[:, 0]
-        motors = np.argsort(hinges)
-        self._motors, self._gears = motors, model.actuator_gear[motors, 0]
+        self._converges = model.opt.solver == load_mujoco().mjtSolver.mjSOL_NEWTON
+        self._motors = np.argsort(model.actuator_trnid[:, 0])  # In the order of their hinges.
+        self._gears = model.actuator_gear[self._motors, 0]
         self._qpos, self._qvel, self._guess = bind("qpos"), bind("qvel"), bind("qacc_warmstart")
         self._lengths, self._speeds = bind("actuator_length"), bind("actuator_velocity")
         self._torso = [
@@ -34,9 +34,13 @@ class ContactGauge:
     def step(self, slots: Rows, substeps: int) -> None:
         """Advance `slots` exactly as `Physics.step` does."""
         physics = self._physics
-        physics.step(slots, substeps - 1)
-        guess = self._guess[slots].copy()
-        physics.step(slots)
+        if self._converges:
+            physics.step(slots, substeps)
+            guess = self._guess[slots]
+        else:  # The solver's answer depends on its first guess, so it must get the same one again.
+            physics.step(slots, substeps - 1)
+            guess = self._guess[slots].copy()
+            physics.step(slots)
         reached = physics.state[slots].copy()
         self._return_to_last_stage(slots)
         self._guess[slots] = guess

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from metabench.arrays import Bools, Floats
 from metabench.families.base import BaseFamily, Settings, Simulator
-from metabench.families.locomotion.robots import Robot
+from metabench.families.locomotion.robots import UNBOUNDED, Robot
 from metabench.families.physics import PHYSICS_PARAMETERS
 
 
@@ -33,8 +33,6 @@ class Locomotion(BaseFamily):
     """A `robot`, and what it is paid for."""
 
     robot: Robot
-    goal_bound: float
-    """No number of a goal is further from zero."""
 
     horizon = 200
     has_success = False
@@ -45,7 +43,7 @@ class Locomotion(BaseFamily):
     def __init__(self) -> None:
         robot = self.robot
         parts = [(part.name, part.stop - part.start, part.bound) for part in robot.readings]
-        names, sizes, bounds = zip(*parts, ("goal", self.goal_size, self.goal_bound), strict=True)
+        names, sizes, bounds = zip(*parts, ("goal", self.goal_size, UNBOUNDED), strict=True)
         ends = np.cumsum(sizes).tolist()
         high = np.repeat(bounds, sizes).astype(np.float32)
         self.observation_parts = {

@@ -16,6 +16,7 @@ from metabench.families.locomotion.robots import ANT, CHEETAH, HUMANOID
 from metabench.families.registry import register
 
 _UP = np.array([0.0, 0.0, 1.0])
+_ARROW_HEIGHT = 0.6  # m above the torso
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,8 @@ class Disc(Distribution):
 class _Directed(Locomotion):
     """A family whose goal is a vector along the ground."""
 
-    goal_bound = 1.0
-    arrow_height = 0.6  # m above the torso
-
     def arrow(self, goal: Floats, torso: Floats) -> tuple[Floats, Floats]:
-        middle, half = torso + self.arrow_height * _UP, np.pad(goal, (0, 3 - len(goal))) / 2
+        middle, half = torso + _ARROW_HEIGHT * _UP, np.pad(goal, (0, 3 - len(goal))) / 2
         return middle - half, middle + half
 
 
@@ -69,8 +67,7 @@ class CheetahVel(_Directed):
     """Run at a target speed, as in the MAML and PEARL papers."""
 
     robot = CHEETAH
-    goal_bound = 3.0  # m/s
-    task_space = {"speed": Uniform(0.0, goal_bound)}
+    task_space = {"speed": Uniform(0.0, 3.0)}  # m/s
 
     def reward(self, s: Stride) -> Floats:
         error: Floats = np.abs(s.velocity[:, 0] - s.goal[:, 0])
@@ -112,8 +109,7 @@ class AntGoal(Locomotion):
     robot = dataclasses.replace(
         ANT, readings=(ANT.readings[0]._replace(start=0), *ANT.readings[1:])
     )
-    goal_bound = 3.0  # m
-    task_space = {"goal": Disc(goal_bound)}
+    task_space = {"goal": Disc(3.0)}  # m
     cameras = ("overview", "track")
 
     def reward(self, s: Stride) -> Floats:

@@ -17,7 +17,7 @@ from metabench.families.physics import load_mujoco
 TORSO = 1
 """The number of every robot's root body."""
 UNBOUNDED = 1e6
-"""The bound of a reading that Gymnasium does not clip."""
+"""The bound of goals, and of readings that Gymnasium does not clip."""
 
 
 class Reading(NamedTuple):
@@ -46,6 +46,8 @@ class Robot:
     action_bound: float = 1.0
     tracked: str | None = None
     """The field whose row for the torso says where a free robot is. A planar one has none."""
+    floor_pairs: bool = False
+    """Whether its only contacts are with the floor, and all its surfaces are alike."""
 
     @property
     def period(self) -> float:
@@ -66,6 +68,7 @@ CHEETAH = Robot(
     readings=(Reading("position", "qpos", 1, 9), Reading("velocity", "qvel", 0, 9)),
     start_noise=0.1,
     gaussian_velocities=True,
+    floor_pairs=True,
 )
 ANT = Robot(
     "ant.xml",
@@ -79,6 +82,7 @@ ANT = Robot(
     ),
     start_noise=0.1,
     gaussian_velocities=True,
+    floor_pairs=True,
     tracked="xpos",
 )
 HUMANOID = Robot(
@@ -146,4 +150,23 @@ def physical_model(robot: Robot) -> Any:
             objtype=mujoco.mjtObj.mjOBJ_XBODY,
             objname="torso",
         )
+    if robot.floor_pairs:
+        _list_floor_pairs(spec)
     return compile_spec(spec)
+
+
+def _list_floor_pairs(spec: Any) -> None:
+    """Name the pairs that can touch. MuJoCo finds the same contacts, and is spared the search."""
+    floor, *limbs = spec.geoms
+    slide, spin, roll = floor.friction
+    for limb in limbs:
+        spec.add_pair(
+            geomname1=floor.name,
+            geomname2=limb.name,
+            margin=floor.margin + limb.margin,
+            friction=[slide, slide, spin, roll, roll],
+            solref=floor.solref,
+            solimp=floor.solimp,
+        )
+    for geom in spec.geoms:
+        geom.contype = geom.conaffinity = 0

@@ -40,6 +40,8 @@ class LocomotionSimulator(Simulator):
         factors = randomized_factors(parameters, heavy=np.ones(physics.model.nbody, bool))
         for field, factor in self.family.model_factors(self._goal[slots]).items():
             factors[field] = factor * factors.get(field, 1.0)
+        if self.family.robot.floor_pairs and "geom_friction" in factors:
+            factors["pair_friction"] = factors.pop("geom_friction")
         physics.scale(slots, factors)
         physics.reset(slots)
         if self._random_init:
