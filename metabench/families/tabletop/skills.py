@@ -56,7 +56,10 @@ def descend_on(
 def holding(s: Seen, width: float = 0.04) -> Bools:
     """Whether the fingers have closed on the object, which is `width` across where it is held."""
     gap = s.opening * (2 * robot.FINGER_TRAVEL)
-    return (distance(s.hand, s.object) < 0.03) & (gap < width + 0.006) & (gap > width / 2)
+    # An object whose size was randomized stops the fingers sooner.
+    stopped = (np.abs(s.opening - s.previous.opening) < 0.004) & (s.opening < 0.9)
+    closed = (gap < width + 0.006) | stopped
+    return (distance(s.hand, s.object) < 0.03) & closed & (gap > width / 2)
 
 
 def pick_up(s: Seen) -> Floats:
@@ -87,7 +90,7 @@ def shove(gap: Floats, way: Floats, moved: Floats, speed: float) -> tuple[Bools,
 
 
 def push(
-    s: Seen, to: Floats, radius: float, speed: float = 0.75, clearance: float = 0.07
+    s: Seen, to: Floats, radius: float, speed: float = 0.7, clearance: float = 0.07
 ) -> Floats:
     """Get behind a round object with closed fingers, and push it along the table `to` a point."""
     way, centre = (to - s.object) * FLAT, s.object * FLAT + UP * _PUSH_HEIGHT

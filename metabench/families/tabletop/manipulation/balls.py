@@ -45,8 +45,8 @@ def hoop() -> tuple[Geom, ...]:
     rim, base = circle(0.07, (0, 0, RIM_HEIGHT)), circle(0.062, (0, 0, bottom))
     zigzags = [[(rim, base)[(i + k) % 2][i] for i in range(len(rim))] for k in (0, 1)]
     return (
-        *frame((BASKET_HALF, BASKET_HALF), 0.02, BASKET_DEPTH / 2, middle, None),
-        box((0.075, 0.075, 0.01), (0.0, 0.0, bottom - 0.01), None),
+        *frame((BASKET_HALF, BASKET_HALF), 0.03, BASKET_DEPTH / 2, middle, None),
+        box((0.085, 0.085, 0.01), (0.0, 0.0, bottom - 0.01), None),
         box((0.11, 0.01, 0.07), (0.0, 0.085, RIM_HEIGHT + 0.05), "white"),
         box((0.012, 0.012, 0.13), (0.0, 0.107, 0.13), "graphite"),
         *wire(rim, 0.005, "orange"),

@@ -51,7 +51,7 @@ LID = Loose(
 
 def open_box(half: float, height: float, material: str) -> tuple[Geom, ...]:
     """Four walls around a square of the table, which is painted as their floor."""
-    walls = frame((half, half), 0.02, height / 2, (0.0, 0.0, height / 2), material)
+    walls = frame((half, half), 0.025, height / 2, (0.0, 0.0, height / 2), material)
     return (*walls, *decor(box((half, half, 0.0005), material=material)))
 
 

@@ -131,4 +131,4 @@ class Sweep(Tabletop):
     success = staticmethod(fitted)
 
     def solve(self, s: Seen) -> Floats:
-        return push(s, s.goal, BLOCK_RADIUS)
+        return push(s, s.goal, BLOCK_RADIUS, speed=0.55)  # Any faster, it may tumble off.

@@ -13,7 +13,7 @@ from metabench.families.tabletop.scene import Scene, region
 from metabench.families.tabletop.skills import first, push
 from metabench.families.tabletop.state import Seen, State
 
-WALL_HALF_WIDTH = 0.08  # m
+WALL_HALF_WIDTH = 0.085  # m
 WALL_END = WALL_HALF_WIDTH + PUCK_RADIUS  # m from the wall's middle, where a puck just passes
 
 
@@ -64,8 +64,11 @@ class PushWall(Tabletop):
     def solve(self, s: Seen) -> Floats:
         from_wall = s.object - s.second
         side = np.where(from_wall[:, 0] + 0.2 * s.goal[:, 0] < 0.0, -1.0, 1.0)
-        # The point steered for slides along the wall's end, ahead of the puck.
+        # First out past the wall's end, well clear of its corner, and then straight ahead.
         beside = s.object.copy()
-        beside[:, 0] = s.second[:, 0] + side * (WALL_END + 0.035)
-        beside[:, 1] = np.maximum(s.second[:, 1] - 0.02, s.object[:, 1] + 0.08)
-        return push(s, first((from_wall[:, 1] > 0.04, s.goal), otherwise=beside), PUCK_RADIUS)
+        beside[:, 0] = s.second[:, 0] + side * (WALL_END + 0.05)
+        beside[:, 1] = s.second[:, 1] - 0.02
+        out = np.abs(from_wall[:, 0]) > WALL_END + 0.005
+        ahead = s.object + np.array([0.0, 0.1, 0.0])
+        aim = first((from_wall[:, 1] > 0.04, s.goal), (out, ahead), otherwise=beside)
+        return push(s, aim, PUCK_RADIUS)
