@@ -323,3 +323,15 @@ def test_a_block_swept_too_far_falls_off_the_table():
     episodes = play("sweep", lambda s: push(s, s.goal + 0.12 * RIGHT, 0.022))
     assert (State(episodes.rows[-1]).object[:, 2] < -0.03).all()
     assert not episodes.success[-1].any()
+
+
+@pytest.mark.parametrize("name", [n for n in FAMILIES if "scale" in find_family(n).parameters])
+def test_a_family_that_offers_scale_can_be_solved_at_other_sizes(name):
+    family = find_family(name)
+    simulator, task, draws = start(name)
+    simulator.start(
+        family, np.arange(SLOTS), task, draws, {"scale": np.tile([0.8, 1.2], SLOTS // 2)}
+    )
+    for _ in range(family.horizon):
+        outcome = simulator.step(ALL, family.expert(simulator.observe(ALL), task), draws)
+    assert outcome.success.mean() >= 0.75

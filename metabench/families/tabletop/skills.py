@@ -89,9 +89,7 @@ def shove(gap: Floats, way: Floats, moved: Floats, speed: float) -> tuple[Bools,
     return (length(aside[:, :2]) < 0.02) & (behind > -0.02) & (gap[:, 2] > -0.02), actions
 
 
-def push(
-    s: Seen, to: Floats, radius: float, speed: float = 0.7, clearance: float = 0.07
-) -> Floats:
+def push(s: Seen, to: Floats, radius: float, speed: float = 0.7, clearance: float = 0.07) -> Floats:
     """Get behind a round object with closed fingers, and push it along the table `to` a point."""
     way, centre = (to - s.object) * FLAT, s.object * FLAT + UP * _PUSH_HEIGHT
     ahead, outward = direction(way), direction((s.hand - s.object) * FLAT)

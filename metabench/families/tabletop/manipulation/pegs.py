@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from metabench.arrays import Floats
 from metabench.families.base import Params
-from metabench.families.physics import PHYSICS_PARAMETERS
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import Geom, box, cylinder, decor, frame
 from metabench.families.tabletop.manipulation.fitting import Delivery, deliver
@@ -60,6 +59,7 @@ class Assembly(Delivery):
         "goal": region(x=(-0.15, 0.15), y=(0.82, 0.94), z=GRIP_HALF),
     }
     fit = Fit((0.02, 0.02, 0.03), approach=(0.0, 0.0, POST_HEIGHT + 0.025), tip=RING_AHEAD)
+    scalable = False
 
     def solve(self, s: Seen) -> Floats:
         return deliver(s, self.fit, width=2 * GRIP_HALF, aim=0.004)
@@ -74,8 +74,8 @@ class Disassemble(Delivery):
         Fixture(POST, at="peg"),
     )
     task_space = {"peg": region(x=(-0.15, 0.15), y=(0.72, 0.9))}
-    parameters = PHYSICS_PARAMETERS  # A scaled ring would start inside the peg.
     fit = Fit((0.05, 0.05, 0.035), tip=RING_AHEAD, held=True)
+    scalable = False
 
     def goal(self, task: Params) -> Floats:
         return task["peg"] + (0.0, 0.0, POST_HEIGHT + 0.06)
@@ -94,6 +94,7 @@ class PegInsertSide(Delivery):
         "goal": region(x=(-0.2, 0.2), y=(0.88, 1.0), z=SOCKET_HEIGHT),
     }
     fit = Fit((0.015, 0.015, 0.015), approach=(0.0, -SOCKET_DEPTH - 0.025, 0.0), tip=PEG_TIP)
+    scalable = False
 
     def solve(self, s: Seen) -> Floats:
         return deliver(s, self.fit, width=2 * GRIP_HALF, aim=0.004)
@@ -110,8 +111,8 @@ class PegUnplugSide(Delivery):
         Fixture(socket(play=0.0015, material="white"), at="socket"),
     )
     task_space = {"socket": region(x=(-0.2, 0.2), y=(0.82, 0.96), z=SOCKET_HEIGHT)}
-    parameters = PHYSICS_PARAMETERS  # A scaled peg would start inside the socket's walls.
     fit = Fit((0.05, 0.04, 0.05), tip=PEG_TIP, held=True)
+    scalable = False
 
     def goal(self, task: Params) -> Floats:
         return task["socket"] - (0.0, SOCKET_DEPTH + 0.05, 0.0)

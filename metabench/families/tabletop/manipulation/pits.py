@@ -126,7 +126,7 @@ class Sweep(Tabletop):
         "object": region(x=(-0.1, 0.05), y=(0.62, 0.78), z=BLOCK_HALF),
         "goal": region(x=0.3, y=(0.5, 0.9), z=BLOCK_HALF),
     }
-    fit = Fit(slack=(EDGE - 0.3, 0.05, 0.005))
+    fit = Fit(slack=(EDGE - 0.3, 0.05, 0.015))
     reward = staticmethod(move_reward)
     success = staticmethod(fitted)
 
