@@ -75,7 +75,7 @@ def rows(checks: Sequence[FamilyCheck]) -> list[list[str]]:
     lines = [["family", "tasks", *POLICIES.values(), "ahead", "stable"]]
     for each in checks:
         cells = [
-            _cell(getattr(each, run))
+            cell(getattr(each, run))
             if each.has_expert or run in ("zero", "random")
             else "no expert"
             for run in POLICIES
@@ -90,7 +90,8 @@ def label(checked: FamilyCheck) -> str:
     return checked.family.removesuffix("-v1")
 
 
-def _cell(score: Score | None) -> str:
+def cell(score: Score | None) -> str:
+    """A score as the legend explains it."""
     if score is None:
         return "diverged"
     mean_return = f"{score.mean_return:.{0 if abs(score.mean_return) >= 10 else 1}f}"

@@ -52,7 +52,7 @@ class Episode:
     @property
     def key_steps(self) -> list[int]:
         """The start, the middle and the end. The middle lies in the work, not in the wait after it."""
-        return [0, (self.solved_at or len(self.actions)) * 2 // 3, len(self.actions)]
+        return [0, (self.solved_at or len(self.actions)) * 3 // 4, len(self.actions)]
 
     def pictures(self, steps: Sequence[int]) -> Iterator[Array]:
         """What the camera sees after each of the rising numbers of steps."""
