@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import metabench as mb
+from metabench.testing import check_contract
 
 POLE = {"length": mb.Uniform(0.25, 1.0), "gravity": mb.Uniform(5.0, 15.0)}
 
@@ -192,6 +193,18 @@ def test_the_expert_sees_one_observation_and_its_task():
     with mb.Sampler(tasks, meta_batch_size=2, envs_per_task=2) as sampler:
         chosen = sampler.sample_tasks()
         assert (sampler.collect(mb.expert(chosen), chosen).returns == 60).all()
+
+
+def test_an_expert_for_dict_observations_is_refused():
+    with pytest.raises(mb.ConfigError, match="not Dict observations"):
+        walker(expert=lambda obs, task: task["goal"] - obs["position"])
+
+
+def test_a_wrapped_environment_keeps_the_contract():
+    # Gymnasium's checker objects to CartPole's own unbounded observation space.
+    results = check_contract(cartpole(), skip=["gymnasium"])
+    assert results["copies"] == results["workers"] == "passed"
+    assert "no expert" in results["expert"]
 
 
 def test_discrete_observations_and_the_environments_own_time_limit_pass_through():

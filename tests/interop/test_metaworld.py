@@ -246,7 +246,7 @@ def test_a_placement_that_meta_world_would_redraw_for_ever_is_refused():
         mb.Task("metaworld/push-v3", {"rand_vec": (0.0, 0.7, 0.02, 0.0, 0.8, 0.015)})
 
 
-def test_metabenchs_own_draws_give_only_placements_that_meta_world_keeps(ml1):
+def test_the_task_space_gives_only_placements_that_meta_world_keeps(ml1):
     space = ml1.train_tasks[0].definition.task_space["rand_vec"]
     u = np.random.default_rng(0).random((40, 6))
     assert not space.contains(space._box().quantile(u)).all()

@@ -86,6 +86,11 @@ def from_gymnasium(
         raise ConfigError(f"the environment of {name} has no time limit, so pass horizon=")
     if not isinstance(action_space, _PLAIN):
         raise ConfigError(f"the action space {action_space} is not supported: flatten it to a Box")
+    if expert and isinstance(observation_space, spaces.Dict):
+        raise ConfigError(
+            "mb.expert takes arrays, not Dict observations. Leave out expert= and pass your policy "
+            "to collect(), or wrap the environment in gymnasium.wrappers.FlattenObservation."
+        )
     noisy = {
         "action_noise": _is_float(action_space) or isinstance(action_space, spaces.Discrete),
         "observation_noise": _is_float(observation_space),
@@ -106,7 +111,7 @@ def from_gymnasium(
         "render_modes": render_modes,
         "render_fps": render_fps,
     }
-    cls: type[Wrapped] = type("FromGymnasium", (Wrapped,), declared)
+    cls: type[Wrapped] = type("FromGymnasium", (WithExpert if expert else Wrapped,), declared)
     return register(name)(cls).name
 
 
@@ -150,13 +155,16 @@ class Wrapped(BaseFamily):
     hooks: Hooks
     made_by_user = True
 
-    def expert(self, obs: Array, task: Params) -> Array:
-        if self.hooks.expert is None:
-            raise ConfigError(f"{self.name} has no expert: pass expert= to mb.from_gymnasium")
-        return np.array([self.hooks.expert(one, _row(task, i)) for i, one in enumerate(obs)])
-
     def simulator(self, settings: Settings) -> Simulator:
         return GymnasiumSimulator(self, settings)
+
+
+class WithExpert(Wrapped):
+    """A class of its own, because a family has an expert exactly if it defines this method."""
+
+    def expert(self, obs: Array, task: Params) -> Array:
+        assert self.hooks.expert is not None
+        return np.array([self.hooks.expert(one, _row(task, i)) for i, one in enumerate(obs)])
 
 
 @dataclass
