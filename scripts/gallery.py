@@ -13,11 +13,11 @@ from metabench.benchmarks.suite_table import TABLETOP
 from metabench.cli.render import Episode
 from metabench.families.tabletop.look import CAMERAS
 
-FRAME = (200, 160)  # pixels
+FRAME = (200, 200)  # pixels
 SHEETS = 5
 HERO = (
-    *("pick-place", "door-open", "basketball", "hammer"),
-    *("coffee-pull", "assembly", "faucet-open", "bin-picking"),
+    *("pick-place-wall", "door-open", "basketball", "plate-slide"),
+    *("coffee-pull", "lever-pull", "window-open", "bin-picking"),
 )
 GAP = 6  # pixels
 OVERSAMPLING = 2
@@ -63,9 +63,9 @@ def main() -> None:
         image = grid(strips[sheet * each :][:each], 2)
         image.save(out / f"families-{sheet + 1}.webp", quality=88, method=6)
 
-    views = [labelled(key_frames("coffee-pull", (320, 240), name)[1], name) for name in CAMERAS]
+    views = [labelled(key_frames("bin-picking", (320, 240), name)[1], name) for name in CAMERAS]
     grid(views, 3).save(out / "cameras.webp", quality=88, method=6)
-    hero = grid([labelled(key_frames(name, (320, 256))[1], name) for name in HERO], 4)
+    hero = grid([labelled(key_frames(name, (320, 320))[1], name) for name in HERO], 4)
     hero.save(out / "hero.png", optimize=True)
 
 

@@ -74,12 +74,7 @@ def rows(checks: Sequence[FamilyCheck]) -> list[list[str]]:
     """A table's heading, and a row for each family."""
     lines = [["family", "tasks", *POLICIES.values(), "ahead", "stable"]]
     for each in checks:
-        cells = [
-            cell(getattr(each, run))
-            if each.has_expert or run in ("zero", "random")
-            else "no expert"
-            for run in POLICIES
-        ]
+        cells = [_lack(each, run) or cell(getattr(each, run)) for run in POLICIES]
         ahead = "n/a" if each.expert_ahead is None else f"{_percent(each.expert_ahead)}%"
         lines.append([label(each), str(each.tasks), *cells, ahead, "yes" if each.ok else "NO"])
     return lines
@@ -98,6 +93,12 @@ def cell(score: Score | None) -> str:
     if score.success is None or score.final_success is None:
         return f"not defined ({mean_return})"
     return f"{_percent(score.success)} / {_percent(score.final_success)} ({mean_return})"
+
+
+def _lack(checked: FamilyCheck, run: str) -> str | None:
+    if not checked.has_expert and run not in ("zero", "random"):
+        return "no expert"
+    return "not offered" if run == "expert_random_init" and not checked.has_random_init else None
 
 
 def _percent(share: float) -> str:

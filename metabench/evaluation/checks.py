@@ -15,13 +15,13 @@ from metabench import arguments
 from metabench.arrays import Array, Floats
 from metabench.benchmarks.drawn import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
+from metabench.envs.single import make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
 from metabench.episodes.expert import expert
 from metabench.episodes.policies import Policy
 from metabench.episodes.spaces import ActionRules
-from metabench.errors import SimulationError
-from metabench.families.base import BaseFamily
+from metabench.errors import ConfigError, SimulationError
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_size
 
@@ -47,7 +47,7 @@ class Score:
 
 @dataclass(frozen=True)
 class FamilyCheck:
-    """What `check_family` measured. A score is None if there is no expert, or if its run diverged.
+    """What `check_family` measured. A score is None if its run diverged, or could not be made.
 
     Attributes:
         tasks: the distinct tasks. A small task space has fewer than there are `episodes`.
@@ -62,6 +62,7 @@ class FamilyCheck:
     episodes: int
     has_expert: bool
     has_success: bool
+    has_random_init: bool
     expert: Score | None
     expert_random_init: Score | None
     goal_blind: Score | None
@@ -121,13 +122,14 @@ def check_family(
         threads: a cap on the simulator's threads.
     """
     chosen, task_set, mean_task = pick_tasks(name, tasks, options)
-    family, varied = mean_task.definition, task_set.replace(random_init=True)
-    has_expert = type(family).expert is not BaseFamily.expert
+    family, with_expert = mean_task.definition, has_expert(chosen[0])
+    varied = task_set.replace(random_init=_takes_random_init(chosen[0]))
     runs: dict[str, tuple[TaskSet, Policy]] = {}
-    if has_expert:
+    if with_expert:
         runs["expert"] = task_set, expert(chosen)
-        runs["expert_random_init"] = varied, expert(chosen)
         runs["goal_blind"] = task_set, expert(mean_task)
+        if varied.random_init:
+            runs["expert_random_init"] = varied, expert(chosen)
     runs |= {"zero": (task_set, ZeroPolicy(task_set)), "random": (task_set, RandomPolicy(task_set))}
 
     faults, scores, returns = [], {}, {}
@@ -149,8 +151,9 @@ def check_family(
         options=dict(family.options),
         tasks=len(task_set),
         episodes=len(chosen),
-        has_expert=has_expert,
+        has_expert=with_expert,
         has_success=family.has_success,
+        has_random_init=varied.random_init,
         expert=scores.get("expert"),
         expert_random_init=scores.get("expert_random_init"),
         goal_blind=scores.get("goal_blind"),
@@ -159,6 +162,27 @@ def check_family(
         expert_ahead=ahead,
         faults=tuple(faults),
     )
+
+
+def has_expert(task: Task) -> bool:
+    """Whether the task's family has an expert. One that has none refuses to act."""
+    with make(TaskSet([task])) as env:
+        obs, _ = env.reset(seed=0)
+    family = task.definition
+    try:
+        family.expert(np.asarray([obs]), family.unpack(task_rows([task])))
+    except ConfigError:
+        return False
+    return True
+
+
+def _takes_random_init(task: Task) -> bool:
+    """False for a family that refuses it, as Meta-World's do."""
+    try:
+        make(TaskSet([task], random_init=True)).close()
+    except ConfigError:
+        return False
+    return True
 
 
 def pick_tasks(

@@ -13,7 +13,6 @@ from typer.testing import CliRunner
 
 import metabench as mb
 from metabench.cli import app
-from metabench.families.base import BaseFamily
 from tests.graphics import require_opengl
 
 
@@ -68,13 +67,10 @@ def test_an_mp4_of_odd_size_is_padded_and_not_stretched():
     assert np.abs(frames[[0, -1], :61, :81] - np.array(expected, int)).mean() < 4
 
 
-def test_a_family_without_an_expert_needs_another_policy(monkeypatch):
-    monkeypatch.setattr(
-        type(mb.ML1("reach").train_tasks[0].definition), "expert", BaseFamily.expert
-    )
+def test_a_family_without_an_expert_needs_another_policy():
     with pytest.raises(mb.ConfigError, match="no expert: pass --policy random"):
-        run("reach --out a.png")
-    assert "not solved" in run("reach --policy zero --out a.png")
+        run("cheetah-vel --out a.png")
+    assert json.loads(run("cheetah-vel --policy random --out a.png --json"))["success"] is None
 
 
 @pytest.mark.parametrize(("module", "out"), [("imageio.v3", "a.png"), ("imageio_ffmpeg", "a.mp4")])

@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -88,6 +89,30 @@ def test_what_a_family_lacks_is_none_and_never_zero():
     assert result.random.success is result.random.final_success is None
     assert result.random.mean_return > 0
     assert (result.has_expert, result.has_success, result.remarks) == (False, False, ())
+
+
+def test_an_adapted_environment_without_an_expert_is_checked():
+    name = mb.from_gymnasium(
+        "swing",
+        lambda: gymnasium.make("Pendulum-v1"),
+        {"g": mb.Uniform(8, 12)},
+        lambda env, task: setattr(env.unwrapped, "g", task["g"]),
+    )
+    result = check_family(name, tasks=2)
+    assert (result.has_expert, result.ok) == (False, True)
+    assert result.zero.mean_return < 0
+
+
+def test_a_family_that_refuses_random_init_is_checked_without_it():
+    class Rigid(Solved):
+        def simulator(self, settings):
+            if settings.random_init:
+                raise mb.ConfigError("the start is fixed")
+            return super().simulator(settings)
+
+    result = checked(Rigid, tasks=4)
+    assert (result.has_random_init, result.expert_random_init, result.ok) == (False, None, True)
+    assert result.expert.success == 1.0
 
 
 def test_an_episode_that_ends_early_is_scored_up_to_its_end():

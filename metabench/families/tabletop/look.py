@@ -57,7 +57,9 @@ GOAL_MARKER = f'<site name="goal" size="0.016" rgba="0.05 0.85 0.35 0.7" group="
 
 TABLE_HALF = (0.6, 0.5, 0.02)
 TABLE_CENTRE = 0.75  # m along y
+"""Scenes with a pit build their solid top from these two, so a change reaches their physics."""
 _FLOOR = -0.75  # m
+_FAR = 600  # m; MuJoCo's shadow bias grows with this, and with much less the floor is speckled
 
 
 def assets() -> str:
@@ -71,7 +73,7 @@ def assets() -> str:
     <visual>
       <headlight ambient=".5 .5 .52" diffuse=".3 .3 .3" specular="0 0 0"/>
       <quality shadowsize="2048" offsamples="4" numslices="20" numstacks="10" numquads="1"/>
-      <map znear=".01" zfar="60" shadowclip=".85"/>
+      <map znear=".01" zfar="{_FAR}" shadowclip=".85"/>
     </visual>
     <asset>
       <texture type="skybox" builtin="gradient" rgb1=".62 .74 .88" rgb2=".95 .96 .97"
@@ -94,7 +96,8 @@ def room(scene: Scene) -> str:
         for dy in (0.06 - y, y - 0.06)
     )
     return f"""
-    <light type="directional" pos="-.18 .375 1.5" dir=".12 .25 -1" diffuse=".36 .35 .32" specular=".2 .2 .2"/>
+    <light type="directional" pos="-.18 .375 1.5" dir=".12 .25 -1"
+           diffuse=".36 .35 .32" specular=".2 .2 .2"/>
     {"".join(_camera(name, *points) for name, points in _VIEWPOINTS.items())}
     <geom type="plane" size="40 40 20" pos="0 0 {_FLOOR}" material="floor"/>
     <geom type="box" size="{x} {y} {half_thickness}" pos="0 {TABLE_CENTRE} {top - half_thickness}"
