@@ -42,6 +42,9 @@ from metabench.errors import (
     SimulationError,
     WorkerError,
 )
+from metabench.evaluation.aggregation import aggregate
+from metabench.evaluation.evaluating import evaluate
+from metabench.evaluation.result import Result
 from metabench.families.base import Outcome, Parameter
 from metabench.families.family import Family
 from metabench.families.registry import register
@@ -82,6 +85,7 @@ __all__ = [
     "Parameter",
     "ProtocolError",
     "ResetNeeded",
+    "Result",
     "Rollouts",
     "Sampler",
     "SimulationError",
@@ -91,6 +95,8 @@ __all__ = [
     "Verifier",
     "WorkerError",
     "__version__",
+    "aggregate",
+    "evaluate",
     "expert",
     "load",
     "make",

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, overload
 import numpy as np
 
 from metabench import arguments
-from metabench.arrays import Floats, Ints, group_by
+from metabench.arrays import Array, Floats, Ints, group_by
 from metabench.draws.keyed import key_of
 from metabench.errors import ConfigError, ForeignTaskError
 from metabench.families.base import BaseFamily
@@ -35,6 +35,7 @@ class TaskSet(Sequence[Task]):
         split: "train", "test" or None.
         other_ids: the ids of the benchmark's other split, so that errors can recognise them.
         notes: what reports should say about the set, such as that it is not the standard one.
+        benchmark_fingerprint: that of the benchmark which the tasks come from, for results to record.
 
     Attributes:
         definitions: the distinct families, in order of first appearance.
@@ -47,6 +48,7 @@ class TaskSet(Sequence[Task]):
     split: str | None
     other_ids: frozenset[int]
     notes: tuple[str, ...]
+    benchmark_fingerprint: str | None
     definitions: tuple[BaseFamily, ...]
     family_indices: Ints
     _tasks: tuple[Task, ...]
@@ -62,6 +64,7 @@ class TaskSet(Sequence[Task]):
         split: str | None = None,
         other_ids: Iterable[int] = (),
         notes: Iterable[str] = (),
+        benchmark_fingerprint: str | None = None,
     ) -> None:
         members = as_tasks(tasks)
         check_size(len(members))
@@ -78,6 +81,7 @@ class TaskSet(Sequence[Task]):
             split=None if split is None else arguments.one_of("split", split, _OTHER_SPLIT),
             other_ids=frozenset(other_ids),
             notes=tuple(notes),
+            benchmark_fingerprint=benchmark_fingerprint,
             definitions=tuple(definitions.values()),
             family_indices=_frozen(indices),
             _tasks=members,
@@ -124,7 +128,7 @@ class TaskSet(Sequence[Task]):
 
     def params_at(self, positions: Ints) -> dict[str, Floats]:
         """The parameters `(n, ...)` of the tasks at `positions`, which are of one family."""
-        tasks = [self._tasks[position] for position in positions.tolist()]
+        tasks: list[Task] = [self._tasks[position] for position in positions.tolist()]
         return tasks[0].definition.unpack(task_rows(tasks))
 
     def sample(self, count: int, seed: int | None = None) -> list[Task]:
@@ -165,10 +169,13 @@ class TaskSet(Sequence[Task]):
 
     def replace(self, tasks: Iterable[Task] | None = None, **changes: Any) -> TaskSet:
         """A set like this one, with other tasks or with some of the constructor's arguments changed."""
+        if any(changes.get(rule, value) != value for rule, value in self.rules.items()):
+            changes.setdefault("benchmark_fingerprint", None)
         return TaskSet(self._tasks if tasks is None else tasks, **{**self._settings(), **changes})
 
     def _settings(self) -> dict[str, Any]:
-        return {**self.rules, "split": self.split, "other_ids": self.other_ids, "notes": self.notes}
+        provenance = ("split", "other_ids", "notes", "benchmark_fingerprint")
+        return {**self.rules, **{name: getattr(self, name) for name in provenance}}
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -199,11 +206,13 @@ class TaskSet(Sequence[Task]):
         if differences:
             raise ConfigError(f"cannot join task sets whose rules differ: {'; '.join(differences)}")
         same_split = self.split == other.split
+        same_benchmark = self.benchmark_fingerprint == other.benchmark_fingerprint
         return self.replace(
             dict.fromkeys(self._tasks + other._tasks),
             split=self.split if same_split else None,
             other_ids=self.other_ids | other.other_ids if same_split else (),
             notes=dict.fromkeys(self.notes + other.notes),
+            benchmark_fingerprint=self.benchmark_fingerprint if same_benchmark else None,
         )
 
     def __eq__(self, other: object) -> bool:
@@ -288,6 +297,6 @@ def _positions(tasks: tuple[Task, ...]) -> dict[int, int]:
     return positions
 
 
-def _frozen(array: Any) -> Any:
+def _frozen(array: Array) -> Array:
     array.flags.writeable = False
     return array

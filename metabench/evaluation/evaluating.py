@@ -1,0 +1,167 @@
+"""The adapt-then-test protocol."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import platform
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metabench import arguments
+from metabench.episodes.randomization import Randomization
+from metabench.errors import ConfigError
+from metabench.evaluation import trials
+from metabench.evaluation.result import Measured, Result
+from metabench.rollouts.rollouts import Rollouts
+from metabench.rollouts.verifier import verify
+from metabench.tasks.task_set import TaskSet, runnable
+from metabench.workers.worker import versions
+from metabench.wrappers.endings import EndOnSuccess
+from metabench.wrappers.names import as_wrappers
+from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
+
+LARGEST_META_BATCH = 500
+SAMPLER_OPTIONS = (
+    "workers",
+    "threads",
+    "backend",
+    "address",
+    "timeout",
+    "max_restarts",
+    "wrappers",
+    "randomize",
+)
+
+
+def evaluate(
+    policy: Any,
+    tasks: TaskSet,
+    adapt: Callable[[Any, Rollouts], Any] | None = None,
+    adaptation_steps: int = 1,
+    adaptation_episodes: int = 10,
+    episodes: int = 3,
+    seed: int = 0,
+    *,
+    meta_batch_size: int | None = None,
+    **options: Any,
+) -> Result:
+    """Let a policy adapt to each task, then score it on the same number of whole episodes of each.
+
+    Args:
+        policy: one policy, or a list with one for each of `tasks`; every meta-batch starts from a
+            copy. Or an agent written for Meta-World's evaluation protocol.
+        adapt: `adapt(policy, rollouts)` gets a whole meta-batch's rollouts, and returns either
+            policy form. With None, a task's adaptation and scored episodes are one trial in one
+            environment, after a single `policy.reset()`.
+        adaptation_steps: how often to adapt; 0 scores the policy as it is.
+        adaptation_episodes: the episodes for each task in each of those steps.
+        episodes: the scored episodes for each task.
+        meta_batch_size: the tasks that run at once; by default all, up to 500. The last
+            meta-batch is filled up with tasks that are not scored again.
+        options: the Sampler's `workers`, `threads`, `backend`, `address`, `timeout`,
+            `max_restarts`, `wrappers` and `randomize`. Normalisers and lessons stay as they are.
+    """
+    count = len(runnable(tasks))
+    if meta_batch_size is None:
+        meta_batch_size = -(-count // -(-count // LARGEST_META_BATCH))
+    is_agent = hasattr(policy, "eval_action")
+    steps = arguments.integer("adaptation_steps", adaptation_steps, minimum=0)
+    plan = trials.Plan(
+        tasks,
+        arguments.integer("meta_batch_size", meta_batch_size),
+        0 if is_agent and not hasattr(policy, "adapt_action") else steps,
+        arguments.integer("adaptation_episodes", adaptation_episodes),
+        arguments.integer("episodes", episodes),
+        arguments.integer("seed", seed, minimum=0),
+        _frozen(options, tasks),
+    )
+    per_task = isinstance(policy, Sequence)
+    if per_task and len(policy) != count:
+        raise ConfigError(
+            f"a list of policies needs one for each of the {count} tasks, got {len(policy)}"
+        )
+    if adapt is not None and (is_agent or not callable(adapt)):
+        raise ConfigError(
+            "adapt must be a function adapt(policy, rollouts), and None for an agent that has its "
+            f"own, got {adapt!r}"
+        )
+
+    with contextlib.ExitStack() as stack:
+        if is_agent:
+            runner: trials.Trials = trials.MetaWorldAgent(plan, stack)
+        else:
+            runner = (
+                trials.Adapting(plan, stack, adapt) if adapt else trials.Remembering(plan, stack)
+            )
+        batches = []
+        for first in range(0, count, plan.meta_batch_size):
+            positions = [
+                position % count for position in range(first, first + plan.meta_batch_size)
+            ]
+            starting = [policy[position] for position in positions] if per_task else policy
+            batches.append(runner.run(starting, [tasks[position] for position in positions]))
+        report = verify(runner.reports(), tasks)
+
+    success, final_success, mean_return = np.concatenate(batches, axis=2)[..., :count].swapaxes(
+        0, 1
+    )
+    if not tasks.has_success:
+        success = final_success = None
+    return Result(
+        task_ids=tuple(tasks.ids.tolist()),
+        families=tuple(task.family for task in tasks),
+        measured=Measured(success, final_success, mean_return),
+        fingerprint=tasks.fingerprint,
+        benchmark_fingerprint=tasks.benchmark_fingerprint,
+        protocol=_protocol(plan),
+        seed=plan.seed,
+        versions={
+            **versions(),
+            "gymnasium": gymnasium.__version__,
+            "numpy": np.__version__,
+            "python": platform.python_version(),
+        },
+        report=report.to_dict(),
+    )
+
+
+def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
+    """The Sampler's options, with frozen copies of the normalisers and only the current lessons."""
+    for name in options:
+        if name not in SAMPLER_OPTIONS:
+            known = ("adaptation_steps", "adaptation_episodes", "episodes", *SAMPLER_OPTIONS)
+            raise ConfigError(
+                f"evaluate has no option {name!r}.{arguments.did_you_mean(name, known)}"
+            )
+    wrappers = [copy.copy(wrapper) for wrapper in as_wrappers(options.get("wrappers"))]
+    for wrapper in wrappers:
+        if isinstance(wrapper, NormalizeObservation | NormalizeReward):
+            if not wrapper.count and not wrapper.frozen:
+                raise ConfigError(
+                    f"{wrapper!r} has no statistics, and none are learned in an evaluation. Pass "
+                    "the one that was trained with, as in wrappers=sampler.wrappers."
+                )
+            wrapper.frozen = True
+        elif isinstance(wrapper, EndOnSuccess):
+            raise ConfigError(
+                "evaluation scores whole episodes, and with end_on_success, success at the last "
+                "step would be success at any step: leave that wrapper out"
+            )
+    lessons = Randomization(options.get("randomize"), tasks).lessons
+    return {**options, "wrappers": wrappers, "randomize": lessons}
+
+
+def _protocol(plan: trials.Plan) -> dict[str, Any]:
+    lessons = plan.options["randomize"]
+    return {
+        "adaptation_steps": plan.adaptation_steps,
+        "adaptation_episodes": plan.adaptation_episodes if plan.adaptation_steps else 0,
+        "episodes": plan.episodes,
+        **plan.tasks.rules,
+        "wrappers": [type(wrapper).__name__ for wrapper in plan.options["wrappers"]],
+        "randomize": {name: repr(lesson.value) for name, lesson in lessons.items()},
+    }

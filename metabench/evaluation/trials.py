@@ -1,0 +1,201 @@
+"""The three ways in which a learner can adapt to one meta-batch and be scored on it."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metabench.arrays import Array, Floats
+from metabench.draws.keyed import key_of
+from metabench.envs.vector import make_vec
+from metabench.episodes.policies import pack
+from metabench.errors import ConfigError, ProtocolError
+from metabench.rollouts.report import Report
+from metabench.rollouts.rollouts import Rollouts
+from metabench.rollouts.verifier import Verifier
+from metabench.samplers.sampler import Sampler
+from metabench.tasks.task import Task
+from metabench.tasks.task_set import TaskSet
+from metabench.wrappers.normalizers import NormalizeReward
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An evaluation's checked settings."""
+
+    tasks: TaskSet
+    meta_batch_size: int
+    adaptation_steps: int
+    adaptation_episodes: int
+    episodes: int
+    seed: int
+    options: Mapping[str, Any]
+
+
+class Trials(ABC):
+    """Runs meta-batches. What it opens is closed with `stack`."""
+
+    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
+        self.plan = plan
+        self._stack = stack
+        self._samplers: list[Sampler] = []
+
+    @abstractmethod
+    def run(self, policy: Any, tasks: Sequence[Task]) -> list[Floats]:
+        """After each number of adaptation steps, the three measures of each task, `(3, tasks)`."""
+
+    def reports(self) -> list[Report]:
+        return [sampler.report() for sampler in self._samplers]
+
+    def _sampler(self, purpose: str, envs_per_task: int) -> Sampler:
+        plan = self.plan
+        seed = key_of("evaluation", purpose, plan.seed)
+        sampler = Sampler(
+            plan.tasks, plan.meta_batch_size, envs_per_task, seed=seed, **plan.options
+        )
+        self._samplers.append(self._stack.enter_context(sampler))
+        return sampler
+
+
+class Adapting(Trials):
+    """A function turns a policy and its rollouts into the next policy."""
+
+    def __init__(
+        self, plan: Plan, stack: contextlib.ExitStack, adapt: Callable[[Any, Rollouts], Any]
+    ) -> None:
+        super().__init__(plan, stack)
+        self._adapt = adapt
+        self._scoring = self._sampler("scoring", plan.episodes)
+        if plan.adaptation_steps:
+            self._exploring = self._sampler("adaptation", plan.adaptation_episodes)
+
+    def run(self, policy: Any, tasks: Sequence[Task]) -> list[Floats]:
+        policy, curve = _copy(policy), []
+        for _ in range(self.plan.adaptation_steps):
+            rollouts = self._exploring.collect(policy, tasks, training=False)
+            curve.append(_measures(rollouts).mean(axis=2))
+            policy = self._adapt(policy, rollouts)
+            if policy is None:
+                raise ConfigError(
+                    "adapt(policy, rollouts) must return the adapted policy, got None"
+                )
+        return [
+            *curve,
+            _measures(self._scoring.collect(policy, tasks, training=False)).mean(axis=2),
+        ]
+
+
+class Remembering(Trials):
+    """All of a task's episodes are one trial in one environment, as recurrent policies need."""
+
+    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
+        super().__init__(plan, stack)
+        self._trial = self._sampler("trial", 1)
+
+    def run(self, policy: Any, tasks: Sequence[Task]) -> list[Floats]:
+        plan = self.plan
+        ends = plan.adaptation_episodes * np.arange(plan.adaptation_steps + 1)
+        episodes = int(ends[-1]) + plan.episodes
+        measures = _measures(self._trial.collect(_copy(policy), tasks, episodes, training=False))
+        return [block.mean(axis=2) for block in np.split(measures, ends[1:], axis=2)]
+
+
+class Timestep(NamedTuple):
+    """What an agent written for Meta-World's protocol is given to learn from."""
+
+    observation: Array
+    action: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    aux_policy_outputs: dict[str, Array]
+
+
+class MetaWorldAgent(Trials):
+    """Calls an agent as Meta-World does, with one environment for each task.
+
+    Unlike there, a slot's surplus episodes never count, and episodes do not end at success.
+    """
+
+    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
+        super().__init__(plan, stack)
+        options = dict(plan.options)
+        if options.pop("backend", "local") != "local" or options.pop("address", None):
+            raise ConfigError("an agent for Meta-World's protocol runs here, so it cannot use Ray")
+        self._envs = stack.enter_context(
+            make_vec(plan.tasks, plan.meta_batch_size, autoreset_mode="same_step", **options)
+        )
+        if any(isinstance(wrapper, NormalizeReward) for wrapper in self._envs.wrappers):
+            raise ConfigError(
+                "with an agent for Meta-World's protocol, returns would be normalised too: leave "
+                "out normalize_reward, and rescale rewards in the agent's `step`"
+            )
+        self._verifier = Verifier(plan.tasks)
+        self._batches = 0
+
+    def run(self, policy: Any, tasks: Sequence[Task]) -> list[Floats]:
+        agent, plan, curve = policy, self.plan, []
+        seed: int | None = key_of("evaluation", "agent", plan.seed, self._batches)
+        self._batches += 1
+        self._envs.set_task(tasks)
+        if hasattr(agent, "init"):
+            agent.init()
+        for _ in range(plan.adaptation_steps):
+            curve.append(self._play(agent, tasks, plan.adaptation_episodes, seed, adapting=True))
+            agent.adapt()
+            seed = None
+        return [*curve, self._play(agent, tasks, plan.episodes, seed, adapting=False)]
+
+    def reports(self) -> list[Report]:
+        return [self._verifier.report()]
+
+    def _play(
+        self, agent: Any, tasks: Sequence[Task], episodes: int, seed: int | None, adapting: bool
+    ) -> Floats:
+        count = len(tasks)
+        totals, current = np.zeros((2, 3, count))
+        finished = np.zeros(count, int)
+        obs, info = self._envs.reset(seed=seed)
+        self._verifier.update(info, tasks)
+        if not adapting:
+            agent.reset(np.ones(count, bool))
+        while finished.min() < episodes:
+            actions, extras = agent.adapt_action(obs) if adapting else (agent.eval_action(obs), {})
+            after, rewards, terminated, truncated, info = self._envs.step(actions)
+            self._verifier.update(info, tasks)
+            ended = terminated | truncated
+            if adapting:
+                agent.step(Timestep(obs, actions, rewards, terminated, truncated, extras))
+            else:
+                agent.reset(ended)
+            obs = after
+            if "success" in info:
+                current[1] = np.where(
+                    ended, info.get("final_info", info)["success"], info["success"]
+                )
+            current[0] = np.maximum(current[0], current[1])
+            current[2] += rewards
+            totals += current * (ended & (finished < episodes))
+            current[:, ended] = 0
+            finished += ended
+        if (report := self._verifier.report()).violations:
+            raise ProtocolError(str(report))
+        return np.asarray(totals / episodes)
+
+
+def _measures(rollouts: Rollouts) -> Floats:
+    """Success at any step, at the last step, and the return, `(3, tasks, episodes)`."""
+    each = (rollouts.success, rollouts.final_success, rollouts.returns)
+    return np.array([np.zeros_like(rollouts.returns) if x is None else x for x in each], float)
+
+
+def _copy(policy: Any) -> Any:
+    """So that whatever one meta-batch teaches a policy reaches neither the next nor the caller."""
+    if isinstance(policy, Sequence):
+        return [_copy(each) for each in policy]
+    return pack(policy, "the policy", travels=False).unpack()

@@ -1,0 +1,222 @@
+"""Evaluation is tested with scripted agents whose true scores are known."""
+
+import json
+
+import numpy as np
+import pytest
+
+import metabench as mb
+from metabench.evaluation.intervals import bootstrap, interquartile_mean
+
+BENCHMARK = mb.ML1("point-nav", horizon=12)
+TASKS = BENCHMARK.test_tasks
+
+
+def still(obs, rng):
+    return np.zeros((*obs.shape[:-1], 2))
+
+
+def peek(policy, rollouts):
+    """Adapts perfectly in one step."""
+    return [mb.expert(task) for task in rollouts.tasks]
+
+
+def solving(count, tasks=TASKS):
+    return [mb.expert(task) if index < count else still for index, task in enumerate(tasks)]
+
+
+class Agent:
+    """Written for Meta-World's protocol. Once adapted it solves the goals far to the right."""
+
+    def __init__(self):
+        self.calls, self.episodes = [], 0
+
+    def init(self):
+        self.calls.append("init")
+        self.adapted = False
+
+    def adapt_action(self, observations):
+        return np.zeros((len(observations), 2)), {"log_prob": np.zeros(len(observations))}
+
+    def step(self, timestep):
+        assert set(timestep.aux_policy_outputs) == {"log_prob"}
+        self.episodes += timestep.truncated.sum()
+
+    def adapt(self):
+        self.calls.append("adapt")
+        self.adapted = True
+
+    def reset(self, env_mask):
+        assert env_mask.dtype == bool
+
+    def eval_action(self, observations):
+        position, goal = observations[:, :2], observations[:, 2:4]
+        return (10 * (goal - position)).clip(-1, 1) * (self.adapted & (goal[:, :1] > 0.3))
+
+
+@pytest.mark.parametrize("meta_batch_size", [None, 7, 64])
+def test_short_successful_episodes_count_no_more_than_long_failures(meta_batch_size):
+    result = mb.evaluate(solving(5), TASKS, adaptation_steps=0, meta_batch_size=meta_batch_size)
+    assert result.success == result.final_success == pytest.approx(0.1)
+    assert [scores["success"] for scores in result.by_task.values()] == [1] * 5 + [0] * 45
+    assert result.by_task[TASKS[9].id]["mean_return"] == pytest.approx(
+        -12 * np.hypot(*TASKS[9].goal)
+    )
+    assert 0 < result.success_interval[0] < 0.1 < result.success_interval[1] <= 0.2
+
+
+def test_the_curve_shows_each_adaptation_step():
+    shapes = []
+
+    def adapt(policy, rollouts):
+        shapes.append(rollouts.valid.shape)
+        return still if len(shapes) == 1 else peek(policy, rollouts)
+
+    result = mb.evaluate(still, TASKS, adapt, adaptation_steps=2, adaptation_episodes=4, workers=1)
+    assert [scores.success for scores in result.curve] == [0, 0, 1]
+    assert shapes == [(50, 4, 12)] * 2
+    assert (result.report["ok"], result.report["unique_tasks"]) == (True, 50)
+
+
+def test_success_at_any_step_and_at_the_last_are_told_apart_by_family():
+    tasks = mb.ML1("reach", horizon=90).test_tasks[:3] + mb.ML1("push", horizon=90).test_tasks[:2]
+    expert = mb.expert(tasks)
+
+    class Leaves:
+        steps = 0
+
+        def __call__(self, obs, rng):
+            self.steps += 1
+            return (
+                expert(obs) * (np.arange(5) < 3)[:, None, None]
+                if self.steps < 60
+                else obs[..., :4] * 0 + 1
+            )
+
+    result = mb.evaluate(Leaves(), tasks, adaptation_steps=0, episodes=1)
+    assert (result.success, result.final_success) == (pytest.approx(0.6), 0)
+    assert {name: s.success for name, s in result.by_family.items()} == {
+        "reach-v1": 1,
+        "push-v1": 0,
+    }
+
+
+def test_nothing_learned_reaches_other_tasks_or_the_caller():
+    class Learner:
+        lessons = 0
+        __call__ = staticmethod(still)
+
+    def adapt_in_place(policy, rollouts):
+        found.append(policy.lessons)
+        policy.lessons += 1
+        return policy
+
+    found, learner = [], Learner()
+    mb.evaluate(learner, TASKS, adapt_in_place, adaptation_steps=2, meta_batch_size=20)
+    assert (found, learner.lessons) == ([0, 1] * 3, 0)
+
+
+def test_without_adapt_all_episodes_are_one_trial():
+    class PullsWellAfterFourEpisodes:
+        def reset(self):
+            self.episodes = 0
+
+        def __call__(self, obs, rng):
+            self.episodes += obs[..., -1]
+            return np.where(self.episodes >= 4, obs[..., :5].argmax(-1), obs[..., :5].argmin(-1))
+
+    tasks = mb.MT1("bandit", pulls=3).train_tasks
+    result = mb.evaluate(PullsWellAfterFourEpisodes(), tasks, None, 2, 2, wrappers=["rl2"])
+    assert [scores.success for scores in result.curve] == [0, 0, 1]
+
+
+def test_an_agent_for_meta_worlds_protocol_gets_its_true_score():
+    agent, tasks = Agent(), TASKS.replace(goal_visible=True)
+    result = mb.evaluate(agent, tasks, meta_batch_size=25)
+    solved = tasks.goals[:, 0] > 0.3
+    same = [mb.expert(task) if easy else still for task, easy in zip(tasks, solved, strict=True)]
+    assert 0 < result.success == result.final_success == pytest.approx(solved.mean())
+    assert result.mean_return == pytest.approx(mb.evaluate(same, tasks).mean_return)
+    assert result.curve[0].success == 0
+    assert (agent.calls, agent.episodes) == (["init", "adapt"] * 2, 500)
+    assert result.report["rules"]["assignment"] == "passed"
+
+
+@pytest.mark.parametrize("policy", [still, Agent()])
+def test_normalisers_and_lessons_are_frozen(policy):
+    criteria = mb.CompletionCriteria("progress", 0.0)
+    curriculum = mb.Curriculum([mb.Lesson("a", 0.0, criteria), mb.Lesson("b", 0.1)])
+    normalizer = mb.wrappers.NormalizeObservation()
+    mb.make_vec(TASKS, 3, wrappers=[normalizer]).reset()
+    result = mb.evaluate(
+        policy, TASKS, wrappers=[normalizer], randomize={"action_noise": curriculum}
+    )
+    assert (normalizer.count, normalizer.frozen) == (3, False)
+    assert result.mean_return == pytest.approx(-12 * np.hypot(*TASKS.goals.T).mean())
+    assert result.protocol["randomize"] == {"action_noise": "Constant(value=0.0)"}
+
+
+def test_a_family_without_success_has_none():
+    tasks = mb.ML1("cheetah-vel", horizon=3).test_tasks[:2]
+    result = mb.evaluate(lambda obs, rng: np.zeros((2, 1, 6)), tasks)
+    assert (
+        result.success
+        is result.final_success_interval
+        is mb.aggregate([result]).mean.success
+        is None
+    )
+    assert "success not defined" in repr(result)
+
+
+def test_intervals_cover_the_true_rate_95_times_in_100():
+    rng = np.random.default_rng(0)
+    intervals = [bootstrap(rng.binomial(3, rng.beta(2, 3, (1, 50))) / 3) for _ in range(400)]
+    assert np.mean([low <= 0.4 <= high for low, high in intervals]) == pytest.approx(0.95, abs=0.03)
+
+
+def test_the_file_records_what_was_run_and_opens_again(tmp_path):
+    result = mb.evaluate(still, TASKS, peek, seed=4)
+    result.save(tmp_path / "result.json")
+    document = json.loads((tmp_path / "result.json").read_text())
+    assert (document["format"], document["success"], document["seed"]) == (1, 1, 4)
+    assert document["fingerprint"] == TASKS.fingerprint
+    assert document["benchmark_fingerprint"] == BENCHMARK.fingerprint
+    assert document["protocol"]["adaptation_episodes"] == 10
+    assert document["versions"]["metabench"] == mb.__version__
+    assert mb.Result.load(tmp_path / "result.json").to_dict() == result.to_dict()
+    document["measured"]["success"][0].pop()
+    (tmp_path / "result.json").write_text(json.dumps(document))
+    with pytest.raises(mb.FormatError, match="damaged"):
+        mb.Result.load(tmp_path / "result.json")
+
+
+def test_seeds_aggregate_to_a_mean_and_an_interquartile_mean():
+    runs = [mb.evaluate(solving(count), TASKS, adaptation_steps=0) for count in (20, 45, 45, 50)]
+    total = mb.aggregate(runs)
+    assert (total.runs, total.mean.success, total.interquartile_mean.success) == (4, 0.8, 1)
+    assert total.mean.success_interval[0] < 0.6
+    assert interquartile_mean(np.array([100.0, 1, 2, 3, 4, 5, 6, -100])) == 3.5
+
+
+def test_results_of_other_task_sets_or_protocols_refuse_to_be_aggregated():
+    first = mb.evaluate(still, TASKS, adaptation_steps=0)
+    with pytest.raises(mb.ConfigError, match="different task sets"):
+        mb.aggregate([first, mb.evaluate(still, BENCHMARK.train_tasks, adaptation_steps=0)])
+    with pytest.raises(mb.ConfigError, match="different protocols"):
+        mb.aggregate([first, mb.evaluate(still, TASKS, adaptation_steps=0, episodes=1)])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"episodes": 0}, "episodes must be"),
+        ({"worker": 2}, "Did you mean 'workers'"),
+        ({"adapt": lambda policy, rollouts: None}, "must return the adapted policy"),
+        ({"wrappers": ["normalize_observation"]}, "has no statistics"),
+        ({"wrappers": ["end_on_success"]}, "whole episodes"),
+        ({"policy": [still]}, "each of the 50 tasks"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(mb.ConfigError, match=message):
+        mb.evaluate(**{"policy": still, "tasks": TASKS, **settings})
