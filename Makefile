@@ -16,8 +16,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Meta-World pins MuJoCo 3.3.0, but PPO trains on a native family, so that run gets MuJoCo 4.
 test-interop: .venv-interop/installed
-	.venv-interop/bin/pytest tests/interop
+	.venv-interop/bin/pytest tests/interop --ignore=tests/interop/test_sb3.py
+	PYTHONPATH="$(CURDIR)/.venv-interop/mujoco4" .venv-interop/bin/pytest tests/interop/test_sb3.py
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py
@@ -38,6 +40,8 @@ bench: .venv/installed-dev .venv-peers/installed
 .venv-interop/installed: pyproject.toml constraints-interop.txt | .venv-interop/bin/python
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints-interop.txt \
 		--editable '.[metaworld]' pytest pytest-timeout torch==2.13.0 stable-baselines3
+	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints.txt --upgrade --no-deps \
+		--target .venv-interop/mujoco4 mujoco mujoco-core
 	touch $@
 
 .venv-peers/installed: | .venv-peers/bin/python

@@ -81,8 +81,12 @@ class _OneFamily(_Standard):
         horizon: int | None = None,
         tasks_per_family: int = TASKS_PER_FAMILY,
         shift: str | None = None,
+        source: str = "native",
         **options: Any,
     ) -> None:
+        if arguments.one_of("source", source, SOURCES) == "metaworld" and isinstance(family, str):
+            bare = family.removeprefix(METAWORLD_PREFIX).removesuffix("-v3")
+            family = f"{METAWORLD_PREFIX}{bare}-v3"
         name = find_family(family, options).name
         self._draw(
             Suite((name,), (name,) if self._tested else ()),
@@ -137,6 +141,7 @@ class ML1(_OneFamily):
         horizon: the steps in an episode, in place of the family's own.
         tasks_per_family: the tasks on each side. Any other number than 50 is reported.
         shift: "extrapolate" trains on the inner part of the task space and tests on the outer.
+        source: "metaworld" takes the family of that name from Meta-World.
         options: the family's own, such as `arms=10` for "bandit".
     """
 

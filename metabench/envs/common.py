@@ -103,7 +103,7 @@ class BoundToTasks:
 def slot_seeds(seed: int, count: int) -> Keys:
     """`seed`, `seed + 1`, ..., as Gymnasium's vector environments seed theirs."""
     first = arguments.integer("seed", seed, minimum=0) % 2**64
-    return np.full(count, first, np.uint64) + np.arange(count, dtype=np.uint64)
+    return np.arange(count, dtype=np.uint64) + np.uint64(first)
 
 
 def reset_options(options: object) -> Mapping[str, Any]:

@@ -13,9 +13,9 @@ from metabench.envs.common import BoundToTasks, reset_options, slot_seeds
 from metabench.envs.display import Display
 from metabench.episodes.local_slots import LocalSlots
 from metabench.episodes.randomization import Randomization, Randomize
-from metabench.episodes.spaces import for_user
 from metabench.errors import ResetNeeded
 from metabench.families.base import View
+from metabench.families.spaces import for_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.wrappers.names import WrapperLike, as_wrappers
@@ -92,7 +92,7 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         loop.step(ALL, loop.actions.convert(action, (), "the action")[None])
         return self._outcome()
 
-    def render(self) -> Array | None:  # type: ignore[override]
+    def render(self) -> Array | None:
         """A picture `(height, width, 3)`, or depths `(height, width)` in metres."""
         loop = self._loop
         if self.render_mode and not loop.frame.task_id[0]:

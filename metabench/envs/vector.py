@@ -16,9 +16,9 @@ from metabench.envs.common import BoundToTasks, reset_options, slot_seeds, sprea
 from metabench.envs.display import Display
 from metabench.episodes.frame import info_columns
 from metabench.episodes.randomization import Randomization, Randomize
-from metabench.episodes.spaces import for_user
 from metabench.errors import ConfigError, ResetNeeded
 from metabench.families.base import View
+from metabench.families.spaces import for_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, as_tasks, runnable
 from metabench.workers.placement import open_slots

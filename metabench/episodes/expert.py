@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from metabench.arrays import Array
-from metabench.episodes.spaces import dtype_of
 from metabench.errors import ConfigError
 from metabench.families.base import BaseFamily
+from metabench.families.spaces import dtype_of, from_user
 from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import as_tasks
 
@@ -21,6 +21,7 @@ class Expert:
     def __init__(self, tasks: Sequence[Task], stacked: bool) -> None:
         self._count = len(tasks)
         self._stacked = stacked
+        self._observed = dtype_of(tasks[0].definition.observation_space)
         positions: dict[BaseFamily, list[int]] = {}
         for position, task in enumerate(tasks):
             positions.setdefault(task.definition, []).append(position)
@@ -31,7 +32,8 @@ class Expert:
 
     def __call__(self, obs: Any, rng: np.random.Generator | None = None) -> Array:
         first = self._groups[0][0]
-        obs, shape = np.asarray(obs), first.observation_space.shape or ()
+        obs = from_user(obs, self._observed)
+        shape = self._observed.shape
         if len(shape) == 1 and obs.ndim:  # Wrappers only ever append.
             obs = obs[..., : shape[0]]
         leading = obs.shape[: obs.ndim - len(shape)]

@@ -134,7 +134,7 @@ class LocalSlots(Slots):
         )
 
     def render(self, slot: int, view: View) -> Array:
-        return self.simulators[self._simulator_of_slot[slot]].render(slot, view)
+        return self.simulators[int(self._simulator_of_slot[slot])].render(slot, view)
 
     def close(self) -> None:
         for simulator in self.simulators:

@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from metabench.arrays import Array, Bools
-from metabench.episodes.spaces import ActionRules, for_user
+from metabench.episodes.spaces import ActionRules
 from metabench.errors import ActionError, ConfigError
+from metabench.families.spaces import for_user
 
 Policy: TypeAlias = Callable[[Any, np.random.Generator], Any]
 """`policy(obs, rng)` returns actions, or `(actions, extras)` with a dict of arrays."""
@@ -55,15 +56,16 @@ class Actor:
         asked = range(count) if wanted is None else np.flatnonzero(wanted.reshape(count, -1).any(1))
         for number in asked:
             policy, rng = self._policies[number]
-            answer, extras = policy(for_user(shares[number]), rng), {}
+            answer = policy(for_user(shares[number]), rng)
+            extras: Mapping[str, Any] = {}
             if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping):
                 answer, extras = answer
             self._actions[number] = self._rules.convert(answer, leading, "the policy's actions")
             if extras or self._extras != {}:
-                self._keep(number, extras)
+                self._keep(int(number), extras)
         rows, inner = len(obs), 1 + len(leading)
-        extras = {k: v.reshape(rows, *v.shape[inner:]) for k, v in (self._extras or {}).items()}
-        return self._actions.reshape(rows, *self._rules.shape), extras
+        kept = {k: v.reshape(rows, *v.shape[inner:]) for k, v in (self._extras or {}).items()}
+        return self._actions.reshape(rows, *self._rules.shape), kept
 
     def _keep(self, number: int, given: Mapping[str, Any]) -> None:
         extras = {name: np.asarray(values) for name, values in given.items()}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from metabench.arrays import Array, Ints, Keys, Rows
 from metabench.episodes.frame import Frame, facts_dtype
 from metabench.episodes.randomization import Varied
-from metabench.episodes.spaces import dtype_of
 from metabench.families.base import View
+from metabench.families.spaces import dtype_of
 from metabench.resources import check_fits
 from metabench.tasks.task_set import TaskSet
 

@@ -1,4 +1,4 @@
-"""Gymnasium spaces as arrays. Inside the package a Dict observation is one structured array."""
+"""Checking and clipping actions."""
 
 from __future__ import annotations
 
@@ -11,27 +11,7 @@ from gymnasium import Space, spaces
 
 from metabench.arrays import Array, Rows, row_numbers
 from metabench.errors import ActionError, ConfigError
-
-_PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-def dtype_of(space: Space[Any]) -> np.dtype[Any]:
-    """The type of one sample, its shape included."""
-    if isinstance(space, spaces.Dict):
-        return np.dtype([(name, dtype_of(part)) for name, part in space.items()], align=True)
-    if not isinstance(space, _PLAIN):
-        raise ConfigError(
-            f"the space {space} is not supported: use Box, Discrete, MultiDiscrete, MultiBinary or, "
-            "for observations, a Dict of those"
-        )
-    return np.dtype((space.dtype, space.shape))
-
-
-def for_user(obs: Array) -> Any:
-    """Observations as Gymnasium shapes them: the array itself, or for a Dict space a dict."""
-    if obs.dtype.names is None:
-        return obs
-    return {name: for_user(obs[name].copy()) for name in obs.dtype.names}
+from metabench.families.spaces import dtype_of
 
 
 class ActionRules:
@@ -63,7 +43,7 @@ class ActionRules:
 
     def prepare(self, actions: Array, slots: Rows, name: Callable[[int], str]) -> Array:
         """The rows `slots` of converted actions, checked, as a simulator takes them."""
-        chosen = actions[slots]
+        chosen: Array = actions[slots]
         if not self._continuous:
             wrong = ~((chosen >= self.low) & (chosen <= self.high) & (chosen == chosen.round()))
             fault = f"must be whole numbers from {self.low} to {self.high}"

@@ -12,7 +12,7 @@ from gymnasium import Space
 
 from metabench.arrays import Array, Bools, Floats, Ints, Rows
 from metabench.episodes.frame import Frame
-from metabench.episodes.spaces import dtype_of
+from metabench.families.spaces import dtype_of
 from metabench.tasks.task_set import TaskSet
 
 Memory: TypeAlias = dict[str, Floats]

@@ -44,7 +44,11 @@ class Parameter:
 
 
 NOISE_PARAMETERS: Mapping[str, Parameter] = {
-    "action_noise": Parameter("deviation of gaussian noise on each action", 0.0, low=0.0),
+    "action_noise": Parameter(
+        "deviation of gaussian noise on each action (if discrete, the chance of a random one)",
+        0.0,
+        low=0.0,
+    ),
     "observation_noise": Parameter("deviation of gaussian noise on each observation", 0.0, low=0.0),
 }
 """Applied by the episode loop, so a family has only to list them."""
@@ -140,6 +144,7 @@ class BaseFamily(ABC):
     """Named parts of a flat observation. The loop zeroes the part "goal" where goals are hidden."""
     parameters: Mapping[str, Parameter] = NOISE_PARAMETERS
     has_success: bool = True
+    has_random_init: bool = True
     decimals: int | None = 6
     """Task parameters are rounded to this many decimals, so that every machine draws the same."""
     clips_actions: bool = True

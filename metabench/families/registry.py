@@ -53,6 +53,8 @@ def register(name: str) -> Callable[[FamilyClass], FamilyClass]:
             raise ConfigError(
                 f"names that begin with {METAWORLD_PREFIX} are Meta-World's own. Choose another."
             )
+        if vars(cls).get("name", name) != name and vars(cls)["name"] in _classes:
+            raise ConfigError(f"this class is the family {cls.name} already: register a subclass")
         if (old := _classes.get(name)) and _origin(old) != _origin(cls):
             raise ConfigError(
                 f"the family name {name} is taken by {_origin(old)}. Choose another name or version."
@@ -154,7 +156,7 @@ def _plain(cls: type[BaseFamily], option: str, value: Any, default: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _instance(cls: type[BaseFamily], options: tuple[tuple[str, type, Any], ...]) -> BaseFamily:
+def _instance(cls: type[BaseFamily], options: tuple[tuple[Any, ...], ...]) -> BaseFamily:
     values = {name: value for name, _, value in options}
     family = cls(**values)
     family.options = MappingProxyType(values)

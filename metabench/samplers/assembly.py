@@ -11,7 +11,7 @@ from metabench.arrays import Array
 from metabench.episodes.frame import facts_dtype, info_columns
 from metabench.episodes.recording import Order, Recording
 from metabench.episodes.slots import Slots
-from metabench.episodes.spaces import dtype_of, for_user
+from metabench.families.spaces import dtype_of, for_user
 from metabench.resources import check_fits
 from metabench.rollouts.rollouts import Rollouts
 from metabench.tasks.task import Task

@@ -55,6 +55,8 @@ class _Subject:
         return ML1(self.family.name, **self.family.options)
 
     def tasks(self, **rules: Any) -> TaskSet:
+        if not self.family.has_random_init:
+            rules["random_init"] = False
         return self.benchmark().train_tasks[:4].replace(**rules)
 
 
@@ -126,6 +128,8 @@ def _tasks_are_fixed(subject: _Subject) -> None:
 def _gymnasium_accepts_it(subject: _Subject) -> None:
     with warnings.catch_warnings(), closing(make(subject.tasks(random_init=True))) as env:
         warnings.simplefilter("error")
+        # Gymnasium's own environments draw these two, and wrapped ones cannot help it.
+        warnings.filterwarnings("ignore", ".*(infinity. This is probably|symmetric and normalized)")
         check_env(env, skip_render_check=True, skip_close_check=True)
 
 

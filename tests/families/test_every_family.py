@@ -7,7 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import metabench as mb
 from metabench.episodes.baselines import RandomPolicy
@@ -66,6 +66,11 @@ def test_workers_and_threads_change_nothing(group):
     expected = run(threads=1)
     assert data_equivalence(run(threads=2), expected, exact=True)
     assert data_equivalence(run(workers=2), expected, exact=True)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_gymnasiums_checker_gives_no_warning_at_all(name):
+    check_env(mb.make(mb.ML1(name).train_tasks), skip_render_check=True)
 
 
 @pytest.mark.parametrize("name", NAMES)

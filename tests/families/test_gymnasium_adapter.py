@@ -195,15 +195,20 @@ def test_the_expert_sees_one_observation_and_its_task():
         assert (sampler.collect(mb.expert(chosen), chosen).returns == 60).all()
 
 
-def test_an_expert_for_dict_observations_is_refused():
-    with pytest.raises(mb.ConfigError, match="not Dict observations"):
-        walker(expert=lambda obs, task: task["goal"] - obs["position"])
+def test_an_expert_may_read_dict_observations():
+    name = walker(
+        expert=lambda obs, task: (task["goal"] - obs["position"]) / obs["extra"]["stride"]
+    )
+    tasks = mb.ML1(name).train_tasks[:3]
+    with mb.Sampler(tasks, 3, 2) as sampler:
+        reached = sampler.collect(mb.expert(tasks), tasks).last_obs["position"]
+    assert np.abs(reached - tasks.goals[:, None]).max() < 0.05
+    assert mb.expert(tasks[0])(mb.make(tasks).reset()[0]).shape == (2,)
 
 
 def test_a_wrapped_environment_keeps_the_contract():
-    # Gymnasium's checker objects to CartPole's own unbounded observation space.
-    results = check_contract(cartpole(), skip=["gymnasium"])
-    assert results["copies"] == results["workers"] == "passed"
+    results = check_contract(cartpole())
+    assert results["gymnasium"] == results["copies"] == results["workers"] == "passed"
     assert "no expert" in results["expert"]
 
 

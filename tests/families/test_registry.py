@@ -50,6 +50,12 @@ def test_running_a_definition_again_replaces_it():
     assert mb.ML1("mine").train_tasks.horizon == 6
 
 
+def test_one_class_cannot_take_a_second_name():
+    with pytest.raises(mb.ConfigError, match="register a subclass"):
+        mb.register("mine")(PointNav)
+    assert PointNav.name == "point-nav-v1"
+
+
 def test_an_incomplete_family_is_told_what_it_lacks():
     with pytest.raises(mb.ConfigError, match="'observe', 'start', 'step'"):
         mb.register("mine")(type("Mine", (mb.Family,), {}))

@@ -13,6 +13,7 @@ from metaworld.sawyer_xyz_env import SawyerXYZEnv
 import metabench as mb
 from metabench.families import opengl
 from metabench.families.adapters import sawyer
+from metabench.testing import check_contract
 
 
 def vectors(tasks):
@@ -293,3 +294,8 @@ def test_each_slot_is_drawn_as_meta_world_draws_it(ml1, monkeypatch):
 def test_on_meta_worlds_mujoco_the_native_families_name_the_upgrade():
     with pytest.raises(mb.DependencyError, match=r"3\.3\.0 is installed.*--upgrade 'mujoco>=4'"):
         mb.make(mb.ML1("reach").train_tasks).reset()
+
+
+def test_the_adapter_keeps_the_contract_and_can_be_asked_for_by_source():
+    assert set(check_contract("metaworld/reach-v3").values()) == {"passed"}
+    assert mb.MT1("reach", source="metaworld") == mb.MT1("metaworld/reach-v3")

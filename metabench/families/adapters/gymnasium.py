@@ -28,13 +28,13 @@ from metabench.families.base import (
     View,
 )
 from metabench.families.registry import register
+from metabench.families.spaces import PLAIN, dtype_of, for_user
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Values: TypeAlias = dict[str, Any]
 """One slot's named values: floats, and arrays for vectors."""
 
 _FIXED_SEED = 0
-_PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def from_gymnasium(
@@ -84,13 +84,8 @@ def from_gymnasium(
         render_fps = env.metadata.get("render_fps") or BaseFamily.render_fps
     if horizon is None:
         raise ConfigError(f"the environment of {name} has no time limit, so pass horizon=")
-    if not isinstance(action_space, _PLAIN):
+    if not isinstance(action_space, PLAIN):
         raise ConfigError(f"the action space {action_space} is not supported: flatten it to a Box")
-    if expert and isinstance(observation_space, spaces.Dict):
-        raise ConfigError(
-            "mb.expert takes arrays, not Dict observations. Leave out expert= and pass your policy "
-            "to collect(), or wrap the environment in gymnasium.wrappers.FlattenObservation."
-        )
     noisy = {
         "action_noise": _is_float(action_space) or isinstance(action_space, spaces.Discrete),
         "observation_noise": _is_float(observation_space),
@@ -164,7 +159,9 @@ class WithExpert(Wrapped):
 
     def expert(self, obs: Array, task: Params) -> Array:
         assert self.hooks.expert is not None
-        return np.array([self.hooks.expert(one, _row(task, i)) for i, one in enumerate(obs)])
+        return np.array(
+            [self.hooks.expert(for_user(one), _row(task, i)) for i, one in enumerate(obs)]
+        )
 
 
 @dataclass
@@ -185,7 +182,7 @@ class GymnasiumSimulator(Simulator):
         self._settings = settings
         self._envs: dict[int, Env] = {}
         self._histories: dict[int, History] = {}
-        self._obs = np.zeros(settings.size, _dtype(family.observation_space))
+        self._obs = np.zeros(settings.size, dtype_of(family.observation_space))
         self._goals = np.zeros((settings.size, family.goal_size))
 
     def start(
@@ -330,7 +327,7 @@ def _is_float(space: Space[Any]) -> bool:
 def _as_float32(space: Space[Any]) -> Space[Any]:
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, _as_float32(part)) for key, part in space.items()])
-    if not isinstance(space, _PLAIN):
+    if not isinstance(space, PLAIN):
         raise ConfigError(
             f"the observation space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
             "MultiBinary or a Dict of those, or wrap it in gymnasium.wrappers.FlattenObservation."
@@ -339,12 +336,6 @@ def _as_float32(space: Space[Any]) -> Space[Any]:
         with np.errstate(over="ignore"):  # Bounds beyond float32 become infinite.
             return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
     return copy.deepcopy(space)
-
-
-def _dtype(space: Space[Any]) -> np.dtype[Any]:
-    if isinstance(space, spaces.Dict):
-        return np.dtype([(key, _dtype(part)) for key, part in space.items()])
-    return np.dtype((space.dtype, space.shape))
 
 
 def _store(batch: Array, slot: int, obs: Any, where: str) -> None:

@@ -67,6 +67,7 @@ class MetaWorld(BaseFamily):
     horizon = 500
     decimals = None
     clips_actions = False
+    has_random_init = False
     goal_size = 3
     action_space = spaces.Box(-1.0, 1.0, (4,))
     observation_space = spaces.Box(-np.inf, np.inf, (39,))

@@ -24,6 +24,8 @@ LAG = HAND_DAMPING / HAND_STIFFNESS / TIMESTEP
 FINGERTIP = 0.015  # m below the hand's position
 FINGER_HALF = (0.01, 0.012, 0.05)
 FINGER_CENTRE = FINGER_HALF[2] - FINGERTIP  # m above the hand's position
+FIST_HALF = (2 * FINGER_HALF[0], FINGER_HALF[1], 0.0)
+"""The closed fingers, seen from above."""
 PALM = box((0.065, 0.016, 0.012), (0.0, 0.0, FINGER_CENTRE + FINGER_HALF[2] + 0.012), "graphite")
 
 WORKSPACE_LOW = (-0.5, 0.35, FINGERTIP + 0.002)

@@ -157,7 +157,7 @@ class TabletopSimulator(Simulator):
         try:
             self._work(queue)
         finally:
-            failures = [helper.exception() for helper in helpers]
+            failures = [helper.exception() for helper in helpers if not helper.cancel()]
         for failure in failures:
             if failure:
                 raise failure
@@ -248,7 +248,9 @@ def _apply(groups: list[tuple[Callable[[State], Array], Rows]], now: Floats, dty
         return groups[0][0](State(now))
     results: Array = np.empty(len(now), dtype)
     for function, rows in groups:
-        results[rows] = function(State(now[rows] if isinstance(rows, slice) else now.T.take(rows, 1).T))
+        results[rows] = function(
+            State(now[rows] if isinstance(rows, slice) else now.T.take(rows, 1).T)
+        )
     return results
 
 

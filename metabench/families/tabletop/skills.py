@@ -13,7 +13,7 @@ OPEN, CLOSE = -1.0, 1.0
 UP = np.array([0.0, 0.0, 1.0])
 FLAT = np.array([1.0, 1.0, 0.0])
 """Multiplying by this drops a vector's height."""
-_FIST = np.array([2 * robot.FINGER_HALF[0], robot.FINGER_HALF[1], 0.0])  # m; the closed fingers
+_FIST = np.array(robot.FIST_HALF)
 _PUSH_HEIGHT = 0.018  # m; low, so that nothing topples
 
 

@@ -9,7 +9,7 @@ from metabench.families.base import Params
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import Geom, box, cylinder, decor, frame
 from metabench.families.tabletop.manipulation.fitting import Delivery, deliver
-from metabench.families.tabletop.manipulation.props import GRIP_HALF
+from metabench.families.tabletop.props import GRIP_HALF
 from metabench.families.tabletop.scene import Fixture, Loose, Scene, region
 from metabench.families.tabletop.state import Fit, Seen
 

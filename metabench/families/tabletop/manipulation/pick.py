@@ -14,7 +14,7 @@ from metabench.families.tabletop.manipulation.fitting import (
     deliver_reward,
     set_down,
 )
-from metabench.families.tabletop.manipulation.props import (
+from metabench.families.tabletop.props import (
     AIR_GOAL,
     BLOCK,
     BLOCK_HALF,

@@ -7,7 +7,7 @@ import numpy as np
 from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.manipulation.props import PUCK, PUCK_HALF_HEIGHT, PUCK_RADIUS, wall
+from metabench.families.tabletop.props import PUCK, PUCK_HALF_HEIGHT, PUCK_RADIUS, wall
 from metabench.families.tabletop.rewards import distance, move_reward, near, staged
 from metabench.families.tabletop.scene import Scene, region
 from metabench.families.tabletop.skills import first, push

@@ -7,7 +7,7 @@ import numpy as np
 from metabench.arrays import Bools, Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.manipulation.props import (
+from metabench.families.tabletop.props import (
     AIR_GOAL,
     BLOCK,
     BLOCK_HALF,

@@ -12,7 +12,7 @@ from metabench.families.registry import register
 from metabench.families.tabletop.family import Tabletop
 from metabench.families.tabletop.geoms import Geom, Vector, box, cylinder, decor, frame
 from metabench.families.tabletop.manipulation.fitting import guide, inside, tip, tool_reward, worked
-from metabench.families.tabletop.manipulation.props import GRIP_HALF
+from metabench.families.tabletop.props import GRIP_HALF
 from metabench.families.tabletop.rewards import distance, length
 from metabench.families.tabletop.scene import Fixture, Loose, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import (

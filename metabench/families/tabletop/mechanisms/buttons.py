@@ -9,9 +9,9 @@ import numpy as np
 from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.geoms import box, capsule, cylinder, decor
-from metabench.families.tabletop.manipulation.props import wall
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
 from metabench.families.tabletop.mechanisms.moves import drive, press
+from metabench.families.tabletop.props import wall
 from metabench.families.tabletop.rewards import distance, progress, staged
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import CLOSE, UP, first, move_to

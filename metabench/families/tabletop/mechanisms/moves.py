@@ -19,14 +19,11 @@ from metabench.families.tabletop.skills import (
 )
 from metabench.families.tabletop.state import Seen
 
-_FIST = np.array([2 * robot.FINGER_HALF[0], robot.FINGER_HALF[1], 0.0])
-"""Half the extent of the closed fingers."""
-
 
 def drive(s: Seen, move: Floats, radius: float, clearance: float = 0.06) -> Floats:
     """Come down behind a handle of this `radius` with closed fingers, and push it by `move`."""
     ahead = direction(move * FLAT)
-    contact = s.object - ahead * radius - (3 * ahead).clip(-1.0, 1.0) * _FIST
+    contact = s.object - ahead * radius - (3 * ahead).clip(-1.0, 1.0) * robot.FIST_HALF
     behind = (apart(s.hand, contact) < 0.022) & (np.abs(s.hand - contact)[:, 2] < 0.012)
     return first(
         (length(move) < 0.005, move_to(s, s.hand, CLOSE)),
