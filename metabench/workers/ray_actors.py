@@ -92,7 +92,9 @@ class RayActors(Transport[RayLink]):
         self._reserved = 0 if self.session.address == ray_session.PRIVATE else self.threads
         try:
             self._check_room(workers)
-            self.host = self.session.ray.remote(max_restarts=0)(_host_class())
+            self.host = self.session.ray.remote(max_restarts=0, enable_task_events=False)(
+                _host_class()
+            )
         except BaseException:
             self.session.leave()
             raise
@@ -234,10 +236,10 @@ def _host_class() -> type:
 
 
 def _unable(error: Exception) -> Failed:
-    """A worker catches its own exceptions, so one that reaches Ray is a fault of the installation."""
+    """A worker catches its own exceptions, so one that reaches Ray is a fault of the node."""
     cause = getattr(error, "cause", error)
+    advice = " Install it on every machine." if isinstance(cause, ImportError) else ""
     explained = WorkerError(
-        f"a Ray actor cannot run metabench ({type(cause).__name__}: {cause}). Install the same "
-        "versions on every machine."
+        f"a Ray actor cannot run metabench ({type(cause).__name__}: {cause}).{advice}"
     )
     return replace(Failed.of(explained), traceback=str(error))
