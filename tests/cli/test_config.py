@@ -1,8 +1,13 @@
 """`metabench config`, and `metabench collect` on an experiment file."""
 
+import importlib.util
 import json
+import os
+import secrets
 import shutil
+import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -11,6 +16,8 @@ import pytest
 
 import metabench as mb
 from metabench.cli import main
+from metabench.resources import usable_cpus
+from tests.workers.test_ray import network_namespace
 
 SAMPLERS = Path(__file__).parents[2] / "samplers"
 OLD = "resampling-interval: 9\nmass: {sampler-type: uniform, max_value: 3}  # kept\n"
@@ -132,3 +139,21 @@ def test_the_curriculum_example_reaches_its_last_lessons(run):
     assert result["lessons"] == {"mass": "heavy", "action_noise": "noisy"}
     mass = rollouts.env_info["parameters/mass"]
     assert mass[:20].max() == 1 < mass[20:60].max() <= 2 <= mass[60:].min()
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra ray")
+def test_the_ray_example_gives_the_rollouts_of_a_local_run(run):
+    shutil.copy(SAMPLERS / "ray-cluster.yaml", "ray.yaml")
+    line = f"collect ray.yaml --policy random -o horizon=20 --workers {min(2, usable_cpus())}"
+    with tempfile.TemporaryDirectory() as folder:  # Short, since Ray puts sockets in it.
+        settings = {
+            "PYTHONPATH": str(SAMPLERS.parent),
+            "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "RAY_TMPDIR": folder,
+        }
+        command = [sys.executable, "-m", "metabench", *line.split(), "--out", "ray.npz"]
+        subprocess.run([*network_namespace(), *command], env=os.environ | settings, check=True)
+    assert run(f"{line} sampler.backend=local --out local.npz")[0] == 0
+    on_ray, here = mb.Rollouts.load("ray.npz"), mb.Rollouts.load("local.npz")
+    assert on_ray.obs.shape == (20, 10, 20, 39)
+    np.testing.assert_array_equal(on_ray.obs, here.obs)
