@@ -14,6 +14,7 @@ from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT
 from metabench.yaml_files import Node, as_count
 
 FORMAT = 1
+_LISTED_FAULTS = 10
 
 Positive = Annotated[int, Field(ge=1), BeforeValidator(as_count)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(as_count)]
@@ -84,7 +85,7 @@ _MODELS: dict[str, type[_Section]] = {
 
 
 def validated(root: Node) -> Document:
-    """The document, or one error that lists every fault with its line."""
+    """The document, or one error that lists the first faults with their lines."""
     data = {
         key: node.plain()
         for key, node in root.mapping().items()
@@ -93,7 +94,7 @@ def validated(root: Node) -> Document:
     try:
         return Document.model_validate(data)
     except pydantic.ValidationError as failure:
-        faults = (_explained(root, fault) for fault in failure.errors())
+        faults = (_explained(root, fault) for fault in failure.errors()[:_LISTED_FAULTS])
         raise ConfigError("\n".join(map(str, faults))) from None
 
 

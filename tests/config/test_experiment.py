@@ -3,6 +3,7 @@
 import inspect
 import pickle
 
+import gymnasium
 import numpy as np
 import psutil
 import pytest
@@ -10,7 +11,6 @@ from gymnasium import spaces
 
 import metabench as mb
 from metabench.config.schema import Sampling
-from metabench.config.specs import field_space
 
 FILE = """
 benchmark:
@@ -210,6 +210,12 @@ def test_a_bad_benchmark_is_named(write, text, cause):
         mb.parse_config(write(text))
 
 
+def test_a_large_file_of_another_kind_gets_a_short_message(write):
+    with pytest.raises(mb.ConfigError, match="benchmark is missing") as error:
+        mb.parse_config(write("".join(f"key{number}: 1\n" for number in range(2000))))
+    assert len(str(error.value).splitlines()) == 10
+
+
 def test_paths_are_relative_to_the_file_and_survive_saving_elsewhere(write, tmp_path):
     custom = mb.load(write("{train: [point-nav], test: [point-nav], seed: 4}", "sub/own.yaml"))
     custom.save(tmp_path / "sub/own.json")
@@ -277,13 +283,18 @@ def test_a_clipping_wrapper_bounds_the_reward_spec(path):
     assert mb.parse_config(path).reward_spec() == spaces.Box(-10, 10, (), np.float64)
 
 
-def test_a_field_walks_dict_spaces():
+def test_a_field_walks_dict_spaces(write):
     arm = spaces.Dict({"angles": spaces.Box(-1, 1, (3,)), "tool": spaces.Discrete(4)})
-    space = spaces.Dict({"arm": arm})
-    assert field_space(space, {}, "arm") == arm
-    assert field_space(space, {}, "arm.tool") == spaces.Discrete(4)
+
+    class Robot(gymnasium.Env):
+        observation_space, action_space = spaces.Dict({"arm": arm}), spaces.Discrete(2)
+
+    mb.from_gymnasium("robot", Robot, {"load": mb.Uniform(0, 1)}, lambda env, task: None, horizon=1)
+    exp = mb.parse_config(write("benchmark: ML1:robot"))
+    assert exp.raw_observation_spec("arm") == arm
+    assert exp.observation_spec("arm.tool") == spaces.Discrete(4)
     with pytest.raises(mb.ConfigError, match=r"fields are: arm, arm\.angles, arm\.tool"):
-        field_space(space, {}, "arm.tool.tip")
+        exp.observation_spec("arm.tool.tip")
 
 
 def test_a_rank_has_its_share_rounded_up_and_only_rank_0_evaluates(path, tmp_path):
