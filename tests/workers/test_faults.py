@@ -147,7 +147,7 @@ def test_a_dead_worker_costs_one_warning_and_disturbs_no_other(open_sampler, tmp
         seen.append(digest(sampler.collect(policy, episodes=2)))
     seen.append(digest(sampler.collect(policy, episodes=2)))
     assert seen == undisturbed(tasks, policy, 3, episodes=2, **options)
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [each.filename for each in caught if each.category is RuntimeWarning] == [__file__]
     assert list(set(pids) - set(sampler.worker_pids)) == trap.victims()
     assert sampler.report().ok
 

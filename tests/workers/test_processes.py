@@ -9,8 +9,10 @@ import subprocess
 import sys
 
 import cloudpickle
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import metabench as mb
 from metabench.workers import protocol, supervisor
@@ -159,6 +161,45 @@ def test_a_mujoco_worker_is_replayed_exactly_in_a_later_episode():
             seen = [digest(sampler.collect(policy, episodes=2)) for _ in range(2)]
     assert len(caught) == 2
     assert seen == undisturbed(tasks, policy, 2, episodes=2)
+
+
+@pytest.mark.parametrize("remembers", [False, True])
+def test_a_wrapped_environment_is_replayed_unless_it_remembers_earlier_episodes(remembers):
+    class Dice(gymnasium.Env):
+        action_space = spaces.Discrete(3)
+        observation_space = spaces.Dict(
+            face=spaces.MultiBinary(1), total=spaces.Box(0, 999, (1,), float)
+        )
+        total = 0.0
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.total *= remembers
+            return self.step(0)[0], {}
+
+        def step(self, action):
+            self.total += action + self.np_random.random()
+            obs = {"face": np.array([action % 2], np.int8), "total": np.array([self.total])}
+            return obs, 0.0, self.np_random.random() < 0.1, False, {}
+
+    mb.from_gymnasium("dice", Dice, {"bias": mb.Uniform(0, 1)}, lambda env, task: None, horizon=8)
+    tasks, doomed = mb.ML1("dice", random_init=True).train_tasks, []
+
+    def policy(obs, rng):
+        if doomed and (pid := doomed.pop(0)):
+            os.kill(pid, signal.SIGKILL)
+        return rng.integers(3, size=(4, 2))
+
+    with mb.Sampler(tasks, 4, 2, workers=1) as sampler:
+        seen = [digest(sampler.collect(policy, episodes=3))]
+        doomed += [None] * 3 + sampler.worker_pids
+        if remembers:
+            with pytest.warns(RuntimeWarning), pytest.raises(mb.WorkerError, match="not replay"):
+                sampler.collect(policy, episodes=3)
+        else:
+            with pytest.warns(RuntimeWarning):
+                seen.append(digest(sampler.collect(policy, episodes=3)))
+            assert seen == undisturbed(tasks, policy, 2, episodes=3)
 
 
 def test_a_second_interrupt_during_the_cleaning_up_leaves_no_stale_reply():
