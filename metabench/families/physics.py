@@ -20,7 +20,7 @@ PHYSICS_PARAMETERS: Mapping[str, Parameter] = {
     "mass": Parameter("multiplier of masses and inertias", 1.0, low=0.01, high=100.0),
     "friction": Parameter("multiplier of every surface's friction", 1.0, low=0.01, high=100.0),
     "damping": Parameter("multiplier of every joint's damping", 1.0, low=0.0, high=100.0),
-    "gravity": Parameter("downward acceleration in m/s²", GRAVITY, low=0.0, high=100.0),
+    "gravity": Parameter("downward acceleration in m/s²", GRAVITY, low=0.01, high=50.0),
     **NOISE_PARAMETERS,
 }
 

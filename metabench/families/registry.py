@@ -130,9 +130,10 @@ def _configured(cls: type[BaseFamily], options: Mapping[str, Any]) -> BaseFamily
         if option not in defaults:
             has = f"Its options are {arguments.quoted(defaults)}" if defaults else "It has none"
             raise ConfigError(f"the family {cls.name} has no option {option!r}. {has}.")
-    values = {**defaults, **options}
-    plain = [(key, _plain(cls, key, value, defaults[key])) for key, value in values.items()]
-    return _instance(cls, tuple((key, type(value), value) for key, value in plain))
+    values = {
+        key: _plain(cls, key, options.get(key, given), given) for key, given in defaults.items()
+    }
+    return _instance(cls, **values)
 
 
 @functools.cache
@@ -155,9 +156,8 @@ def _plain(cls: type[BaseFamily], option: str, value: Any, default: Any) -> Any:
     return value
 
 
-@functools.lru_cache(maxsize=1024)
-def _instance(cls: type[BaseFamily], options: tuple[tuple[Any, ...], ...]) -> BaseFamily:
-    values = {name: value for name, _, value in options}
+@functools.lru_cache(maxsize=1024, typed=True)
+def _instance(cls: type[BaseFamily], /, **values: Any) -> BaseFamily:
     family = cls(**values)
     family.options = MappingProxyType(values)
     for attribute in ("horizon", "task_space", "observation_space", "action_space"):

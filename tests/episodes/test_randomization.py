@@ -65,16 +65,14 @@ def steps_for(name):
 
 
 def without_effect(family):
-    """Mechanisms are counterweighted like the hand, and reaching never touches the block."""
-    if isinstance(family, Tabletop) and not family.scene.loose:
-        return {"gravity"}
+    """Reaching never touches the block."""
     return {"mass"} if family.name.startswith("reach") else set()
 
 
 @pytest.mark.parametrize("name", ON_MUJOCO)
 def test_every_mujoco_family_responds_to_its_parameters(name):
     family, own = find_family(name), physical(name)
-    scaled = isinstance(family, Tabletop) and family.scene.loose and family.scalable
+    scaled = isinstance(family, Tabletop) and family.scene.loose
     assert set(own) == {"mass", "friction", "damping", "gravity", *(["scale"] if scaled else [])}
     changes = [{key: 0.5 * parameter.default} for key, parameter in own.items()]
     plain, twin, *changed = run(name, [{}, {}, *changes], steps_for(name))
@@ -86,13 +84,8 @@ def test_every_mujoco_family_responds_to_its_parameters(name):
 
 
 @pytest.mark.parametrize("name", ON_MUJOCO)
-def test_the_limits_of_each_parameter_can_be_simulated(name, request):
+def test_the_limits_of_each_parameter_can_be_simulated(name):
     own = physical(name)
-    if name == "humanoid-dir-v1" and own["damping"].high > 2:
-        reason = "the humanoid's explicit integrator diverges at a damping of 5, or 2.5 when light"
-        request.applymarker(
-            pytest.mark.xfail(reason=reason, raises=mb.SimulationError, strict=True)
-        )
     limits = [{key: end} for key, each in own.items() for end in (each.low, each.high)]
     assert np.isfinite(run(name, limits, steps_for(name))).all()
 
@@ -129,6 +122,11 @@ def test_a_fall_takes_as_long_as_gravity_says():
     height = run("ant-dir", [{"gravity": g} for g in gravities], 2, lambda obs: np.zeros((3, 8)))
     fallen = height[:, 0, 0] - height[:, 2, 0]
     np.testing.assert_allclose(np.diff(fallen), np.diff(gravities) / 2 * 0.1**2, rtol=1e-3)
+
+
+def test_the_hand_sags_by_the_weight_that_it_does_not_expect():
+    obs = run("door-open", [{}, {"gravity": 19.81}], 40, lambda obs: np.zeros((2, 4)))
+    assert obs[0, -1, 2] - obs[1, -1, 2] == pytest.approx(1.1 * 10 / 3000, rel=0.01)
 
 
 def test_damping_slows_a_limb():

@@ -35,8 +35,6 @@ class Tabletop(BaseFamily):
     scene: Scene
     tolerance: float = 0.05  # m
     fit: Fit = Fit()
-    scalable: bool = True
-    """False where an object of another size would not fit, so that "scale" is not offered."""
     hand_start: Uniform = region(x=(-0.05, 0.05), y=(0.55, 0.65), z=(0.17, 0.23))
     """The hand starts in the middle of this region or, under `random_init`, anywhere in it."""
 
@@ -52,8 +50,7 @@ class Tabletop(BaseFamily):
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:  # type: ignore[override]
-        scalable = self.scalable and self.scene.loose
-        return {**PHYSICS_PARAMETERS, "scale": _SCALE} if scalable else PHYSICS_PARAMETERS
+        return {**PHYSICS_PARAMETERS, "scale": _SCALE} if self.scene.loose else PHYSICS_PARAMETERS
 
     @staticmethod
     @abstractmethod

@@ -91,7 +91,10 @@ class Station:
 
     def _randomize(self, rows: Ints, parameters: Params, qpos: Floats) -> None:
         model = self.physics.model
-        factors = randomized_factors(parameters, model.body_rootid != model.body("hand").id)
+        on_robot = model.body_rootid == model.body("hand").id
+        factors = randomized_factors(parameters, heavy=~on_robot)
+        if "gravity" in parameters:  # The robot goes on lifting its weight as it is on Earth.
+            factors["body_gravcomp"] = np.where(on_robot, 1 / factors["opt.gravity"], 1.0)
         if "scale" in parameters:
             scale = parameters["scale"]
             loose = model.body_dofnum == 6

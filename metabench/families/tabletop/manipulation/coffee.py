@@ -67,7 +67,6 @@ class CoffeePull(Delivery):
         "goal": region(x=(-0.2, 0.2), y=(0.52, 0.7), z=MUG_HALF_HEIGHT),
     }
     fit = Fit(slack=(0.04, 0.04, 0.01), upright=True)
-    scalable = False
 
     def solve(self, s: Seen) -> Floats:
         # The machine's head is in the way from above, so the hand comes in from the front.

@@ -59,7 +59,6 @@ class Assembly(Delivery):
         "goal": region(x=(-0.15, 0.15), y=(0.82, 0.94), z=GRIP_HALF),
     }
     fit = Fit((0.02, 0.02, 0.03), approach=(0.0, 0.0, POST_HEIGHT + 0.025), tip=RING_AHEAD)
-    scalable = False
 
     def solve(self, s: Seen) -> Floats:
         return deliver(s, self.fit, width=2 * GRIP_HALF, aim=0.004)
@@ -75,7 +74,6 @@ class Disassemble(Delivery):
     )
     task_space = {"peg": region(x=(-0.15, 0.15), y=(0.72, 0.9))}
     fit = Fit((0.05, 0.05, 0.035), tip=RING_AHEAD, held=True)
-    scalable = False
 
     def goal(self, task: Params) -> Floats:
         return task["peg"] + (0.0, 0.0, POST_HEIGHT + 0.06)
@@ -94,7 +92,6 @@ class PegInsertSide(Delivery):
         "goal": region(x=(-0.2, 0.2), y=(0.88, 1.0), z=SOCKET_HEIGHT),
     }
     fit = Fit((0.015, 0.015, 0.015), approach=(0.0, -SOCKET_DEPTH - 0.025, 0.0), tip=PEG_TIP)
-    scalable = False
 
     def solve(self, s: Seen) -> Floats:
         return deliver(s, self.fit, width=2 * GRIP_HALF, aim=0.004)
@@ -112,7 +109,6 @@ class PegUnplugSide(Delivery):
     )
     task_space = {"socket": region(x=(-0.2, 0.2), y=(0.82, 0.96), z=SOCKET_HEIGHT)}
     fit = Fit((0.05, 0.04, 0.05), tip=PEG_TIP, held=True)
-    scalable = False
 
     def goal(self, task: Params) -> Floats:
         return task["socket"] - (0.0, SOCKET_DEPTH + 0.05, 0.0)

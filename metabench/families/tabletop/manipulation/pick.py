@@ -113,7 +113,6 @@ class ShelfPlace(Delivery):
         "goal": region(x=(-0.2, 0.2), y=(0.85, 0.97), z=SHELF_HEIGHT + BLOCK_HALF),
     }
     fit = Fit(slack=(0.09, 0.05, 0.002), approach=(0.0, -0.1, 0.04))
-    scalable = False
 
     def solve(self, s: Seen) -> Floats:
         return set_down(s, self.fit)
@@ -136,7 +135,6 @@ class BoxClose(Delivery):
         "goal": region(x=(-0.15, 0.15), y=(0.8, 0.92), z=BOX_HEIGHT + LID_KNOB),
     }
     fit = Fit(slack=(0.022, 0.022, 0.003), approach=(0.0, 0.0, 0.05), upright=True)
-    scalable = False
 
     def solve(self, s: Seen) -> Floats:
         return set_down(s, self.fit, width=2 * GRIP_HALF)

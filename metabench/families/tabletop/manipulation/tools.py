@@ -107,7 +107,6 @@ def canister(centre: Vector, *extra: Geom) -> Fixture:
 class ToolUse(Tabletop):
     """A family in which a tool is picked up, and then used on the second object."""
 
-    scalable = False
     reward = staticmethod(tool_reward)
     success = staticmethod(worked)
 
