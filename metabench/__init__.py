@@ -9,8 +9,8 @@ with mb.Sampler(benchmark.train_tasks) as sampler:
     print(rollouts.success.mean(), sampler.report())
 """
 
-import importlib
-from typing import Any
+import importlib as _importlib
+import typing as _typing
 
 from metabench import wrappers
 from metabench.benchmarks.benchmark import Benchmark
@@ -27,6 +27,7 @@ from metabench.draws.distributions import (
     MultiRangeUniform,
     Uniform,
 )
+from metabench.draws.named import register_distribution
 from metabench.envs.single import make
 from metabench.envs.vector import make_vec
 from metabench.episodes.expert import expert
@@ -45,15 +46,21 @@ from metabench.errors import (
 from metabench.evaluation.aggregation import aggregate
 from metabench.evaluation.evaluating import evaluate
 from metabench.evaluation.result import Result
+from metabench.families.adapters.gymnasium import from_gymnasium
 from metabench.families.base import Outcome, Parameter
 from metabench.families.family import Family
 from metabench.families.registry import register
+from metabench.rollouts.report import Report
 from metabench.rollouts.rollouts import Rollouts
 from metabench.rollouts.verifier import Verifier, verify
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 from metabench.version import __version__
+
+if _typing.TYPE_CHECKING:
+    from metabench.config.experiment import parse_config
+    from metabench.config.parameters import load_parameters
 
 __all__ = [
     "ML1",
@@ -84,6 +91,7 @@ __all__ = [
     "Outcome",
     "Parameter",
     "ProtocolError",
+    "Report",
     "ResetNeeded",
     "Result",
     "Rollouts",
@@ -98,27 +106,33 @@ __all__ = [
     "aggregate",
     "evaluate",
     "expert",
+    "from_gymnasium",
     "load",
+    "load_parameters",
     "make",
     "make_vec",
+    "parse_config",
     "register",
+    "register_distribution",
     "verify",
     "wrappers",
 ]
 
 # These load on first use, because their modules import pydantic and YAML.
 _LAZY = {
-    "from_gymnasium": "metabench.families.adapters.gymnasium",
     "load_parameters": "metabench.config.parameters",
     "parse_config": "metabench.config.experiment",
-    "register_distribution": "metabench.draws.named",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module 'metabench' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    return getattr(_importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
 
 
 _register_ids()

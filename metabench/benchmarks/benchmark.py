@@ -34,6 +34,12 @@ class Benchmark:
     shift: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        fingerprint = self.fingerprint
+        for side in ("train_tasks", "test_tasks"):
+            marked = getattr(self, side).replace(benchmark_fingerprint=fingerprint)
+            object.__setattr__(self, side, marked)
+
     @staticmethod
     def from_families(
         train: Sequence[custom.MemberLike],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import os
 import sys
 import warnings
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from metabench.cli import catalog, sampling
+from metabench.cli import catalog, check, config, render, sampling, verify
 from metabench.errors import ActionError, ConfigError, DependencyError, MetabenchError
 from metabench.version import __version__
 
@@ -26,14 +26,11 @@ app.command("list")(catalog.list_)
 app.command()(catalog.show)
 app.command()(catalog.export)
 app.command()(sampling.collect)
+app.command()(verify.verify)
+app.command()(check.check)
+app.command()(render.render)
 app.command()(sampling.bench)
-for _name in ("verify", "check", "render", "config"):
-    if importlib.util.find_spec(f"{__name__}.{_name}"):
-        _command = getattr(importlib.import_module(f"{__name__}.{_name}"), _name)
-        if isinstance(_command, typer.Typer):
-            app.add_typer(_command, name=_name)
-        else:
-            app.command()(_command)
+app.add_typer(config.config, name="config")
 
 
 def _print_version(asked: bool) -> None:

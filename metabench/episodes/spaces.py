@@ -50,9 +50,7 @@ class ActionRules:
         elif math.isnan(chosen.max()):
             wrong, fault = np.isnan(chosen), "contains NaN"
         elif self._clip:
-            return np.minimum(np.maximum(chosen, self.low), self.high).astype(
-                self.dtype, copy=False
-            )
+            return np.asarray(np.minimum(np.maximum(chosen, self.low), self.high), self.dtype)
         else:
             return chosen.astype(chosen.dtype if chosen.dtype == float else self.dtype)
         if wrong.any():
