@@ -20,6 +20,7 @@ PRIVATE = "local"
 """Ray's word for the address of a new instance."""
 
 _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+_NICENESS = "RAY_worker_niceness"
 _CONNECT_SECONDS = 5.0
 
 
@@ -91,6 +92,8 @@ def import_ray() -> Any:
 def on_loopback() -> Iterator[None]:
     """Make Ray nodes that are started in this block keep to this machine."""
     settings = {_CLUSTER_SWITCH: "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    # Ray lowers its workers' priority, so that a busy learner would starve them.
+    settings[_NICENESS] = os.environ.get(_NICENESS, "0")
     before = {name: os.environ.get(name) for name in settings}
     os.environ.update(settings)
     try:

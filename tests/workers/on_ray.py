@@ -137,6 +137,7 @@ def test_a_private_instance_is_shared_stays_on_loopback_and_ends_with_its_last_s
     cluster, start_script, environment
 ):
     del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], environment["RAY_USAGE_STATS_ENABLED"]
+    del environment["RAY_worker_niceness"]
     environment["RAY_ADDRESS"] = cluster.address
     script = start_script(f"""{USERS_CODE}
 import json, psutil, ray
@@ -150,6 +151,7 @@ switch = ray_constants.ENABLE_RAY_CLUSTER
 with mb.Sampler(walk(), 4, 2, 1, backend="ray") as first:
     main(backend="ray")
     first.collect(noisy)
+    assert psutil.Process(first.worker_pids[0]).nice() == psutil.Process().nice()
     assert ray.get_runtime_context().gcs_address != "{cluster.address}"
     family = psutil.Process().children(recursive=True)
     sockets, commands = [], []

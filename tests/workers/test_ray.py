@@ -32,6 +32,7 @@ def test_the_faults_and_rays_own_cases_on_a_cluster(environment, request):
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # Or other tests on this machine starve the actors.
             "RAY_TMPDIR": folder,
         }
         options = ["-v", "--durations=8", "-p", "no:cacheprovider", "-W", "ignore::ResourceWarning"]
