@@ -21,6 +21,8 @@ ID_BITS = 48
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
+_SHIFTS = (np.uint64(30), np.uint64(27), np.uint64(31))
+_ONE = np.uint64(1)
 
 
 def key_of(*parts: int | str) -> int:
@@ -31,8 +33,8 @@ def key_of(*parts: int | str) -> int:
 
 def derive(keys: Keys | int, counters: Ints | int) -> Keys:
     """The `counters`-th child of each key. The arguments broadcast, and the result has an axis."""
-    steps = np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)
-    return _mix(_mix(np.atleast_1d(np.asarray(keys, np.uint64))) + steps * _GAMMA)
+    steps = np.array(counters, np.uint64, ndmin=1) + _ONE
+    return _mix(_mix(np.array(keys, np.uint64, ndmin=1)) + steps * _GAMMA)
 
 
 def hash_rows(values: Floats) -> Ints:
@@ -76,6 +78,17 @@ class Draws:
         values: Floats = radius * np.cos(2.0 * np.pi * self.uniform(f"{purpose}/angle", shape))
         return values
 
+    def noise(self, purpose: str, count: int) -> Floats:
+        """Standard normal float32 numbers `(count, n)`, for use at every step.
+
+        This is several times quicker than `normal`, because one hash gives two numbers.
+        """
+        bits = derive(self.keys ^ _purpose_key(purpose), np.arange((count + 1) // 2)[:, None])
+        halves = bits.view(np.uint32).astype(np.float32)
+        radius = np.sqrt(np.log((halves[:, 0::2] + 0.5) * 2.0**-32) * -2.0)
+        angle = halves[:, 1::2] * (2.0 * math.pi * 2.0**-32)
+        return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
+
     def integers(self, purpose: str, count: int, shape: tuple[int, ...] = ()) -> Ints:
         """Whole numbers from 0 to `count` - 1."""
         return (self.uniform(purpose, shape) * count).astype(np.int64)
@@ -87,6 +100,9 @@ def _purpose_key(purpose: str) -> np.uint64:
 
 
 def _mix(x: Keys) -> Keys:
-    x = (x ^ (x >> np.uint64(30))) * _FIRST
-    x = (x ^ (x >> np.uint64(27))) * _SECOND
-    return x ^ (x >> np.uint64(31))
+    x = x ^ (x >> _SHIFTS[0])
+    x *= _FIRST
+    x ^= x >> _SHIFTS[1]
+    x *= _SECOND
+    x ^= x >> _SHIFTS[2]
+    return x

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from metabench.arrays import Array
-from metabench.episodes.spaces import ActionRules
+from metabench.episodes.actions import ActionRules
 from metabench.tasks.task_set import TaskSet
 
 

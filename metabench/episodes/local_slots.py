@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
+from typing import Any
 
 import numpy as np
 
@@ -103,16 +104,20 @@ class LocalSlots(Slots):
         if place and not self.tasks.goal_visible:
             frame.obs[slots, place] = 0
         frame.goal[slots, : goal.shape[1]] = goal
-        self._check_finite(slots, obs)
+        if not simulator.reports_divergence:
+            self._check_finite(slots, obs)
 
-    def _noisy(self, values: Array, name: str, slots: Rows, draws: Draws, space: object) -> Array:
+    def _noisy(self, values: Array, name: str, slots: Rows, draws: Draws, space: Any) -> Array:
         deviation = self.frame.parameters[slots, self.parameters.index(name)]
         if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
-            random = space.start + draws.integers(name, space.n)  # type: ignore[attr-defined]
+            random = space.start + draws.integers(name, space.n)
             return np.where(draws.uniform(f"{name}/whether") < deviation, random, values)
-        noise = (draws.normal(name, values.shape[1:]).T * deviation).T
-        noisy = np.minimum(np.maximum(values + noise, space.low), space.high)  # type: ignore[attr-defined]
-        return np.asarray(noisy, values.dtype)
+        # With the slots on the last axis, NumPy's inner loops run over all of them at once.
+        noisy = draws.noise(name, math.prod(values.shape[1:])).reshape(values.T.shape)
+        noisy *= deviation.astype(np.float32)
+        noisy += values.T.astype(np.float32)
+        np.maximum(noisy, space.low.T[..., None], out=noisy)
+        return np.asarray(np.minimum(noisy, space.high.T[..., None], out=noisy).T)
 
     def _check_finite(self, slots: Rows, obs: Array) -> None:
         rewards = self.frame.reward[slots]

@@ -8,10 +8,10 @@ import numpy as np
 
 from metabench.arrays import Array, Ints, Keys, Rows, row_numbers
 from metabench.draws.keyed import Draws, derive
+from metabench.episodes.actions import ActionRules
 from metabench.episodes.frame import Frame
 from metabench.episodes.randomization import Varied
 from metabench.episodes.slots import Slots, Starts
-from metabench.episodes.spaces import ActionRules
 from metabench.episodes.wrapper import Wrapper, WrapperStack
 from metabench.errors import ResetNeeded
 

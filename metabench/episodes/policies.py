@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from metabench.arrays import Array, Bools
-from metabench.episodes.spaces import ActionRules
+from metabench.episodes.actions import ActionRules
 from metabench.errors import ActionError, ConfigError
 from metabench.families.spaces import for_user
 

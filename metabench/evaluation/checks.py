@@ -17,10 +17,10 @@ from metabench.benchmarks.drawn import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
 from metabench.envs.single import make
 from metabench.envs.vector import VectorEnv, make_vec
+from metabench.episodes.actions import ActionRules
 from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
 from metabench.episodes.expert import expert
 from metabench.episodes.policies import Policy
-from metabench.episodes.spaces import ActionRules
 from metabench.errors import ConfigError, SimulationError
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_size
@@ -249,7 +249,9 @@ class _FullForce:
 
     def __init__(self, tasks: TaskSet) -> None:
         rules = ActionRules(tasks.definitions[0].action_space, clip=True)
-        self._bounds = np.nan_to_num([rules.low, rules.high], neginf=-1.0, posinf=1.0)
+        self._bounds = np.nan_to_num(
+            np.broadcast_arrays(rules.low, rules.high), neginf=-1.0, posinf=1.0
+        )
         self._zero = ZeroPolicy(tasks)
         self._high: Array | None = None
 

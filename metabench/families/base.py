@@ -95,6 +95,9 @@ class Simulator(ABC):
     continue bit for bit. Returned arrays may be views: the loop copies them at once.
     """
 
+    reports_divergence = False
+    """True if `step` raises `Diverged` before any NaN can appear, so the loop need not look."""
+
     @abstractmethod
     def start(
         self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params

@@ -62,6 +62,7 @@ class Physics:
         _, self.size, threads = self._recipe
         self._batch = Batch(self.model, self.size, min(threads, self.size))
         self._failure = SimulationError
+        self._no_warnings = bytes(self._batch.warning.nbytes)
         self.state: Floats = self._batch.state
         if self._batch.nthread > 1:
             _threaded.add(self)
@@ -102,7 +103,7 @@ class Physics:
             self._batch.step(None if isinstance(slots, slice) else slots, substeps)
         except self._failure as error:
             raise Diverged(error.ids, self._batch.error(int(error.ids[0]))) from None
-        if np.count_nonzero(self._batch.warning):
+        if self._batch.warning.tobytes() != self._no_warnings:  # Far cheaper than asking NumPy.
             self._raise_warnings(row_numbers(slots, self.size))
 
     def _raise_warnings(self, slots: Ints) -> None:

@@ -30,6 +30,15 @@ def test_normal_and_integer_draws_have_their_distributions():
     assert stats.chisquare(np.bincount(draws.integers("x", 7), minlength=7)).pvalue > 0.001
 
 
+def test_noise_is_normal_independent_and_the_same_in_any_batch():
+    draws = Draws(derive(key_of("test"), np.arange(20_001)))
+    noise = draws.noise("x", 5)
+    assert all(stats.kstest(row, "norm").pvalue > 0.001 for row in noise)
+    assert np.abs(np.corrcoef([*noise, *noise**2]) - np.eye(10)).max() < 0.03
+    for row in range(40):
+        assert np.array_equal(draws[np.array([row])].noise("x", 5)[:, 0], noise[:, row])
+
+
 @given(st.lists(st.integers(0, 9), min_size=1, unique=True))
 def test_a_rows_numbers_do_not_depend_on_the_other_rows(rows):
     draws = Draws(derive(5, np.arange(10)), np.arange(10))

@@ -41,7 +41,10 @@ _OBSERVED = slice(0, state.OBSERVATION_PARTS["goal"].stop)
 
 @dataclass(frozen=True)
 class _Job:
-    """The slots that one station steps, with where their numbers lie in its flattened state."""
+    """The slots that one station steps, and where their numbers lie in its flattened state.
+
+    `controls` and `readings` are `(numbers, slots)`. They are in range, so NumPy need not check.
+    """
 
     station: Station
     slots: Rows
@@ -67,6 +70,8 @@ class TabletopSimulator(Simulator):
     One family runs on MuJoCo's thread pool. Several such pools would spin against each other, so a
     mix is cut into lanes of slots, whose single-threaded stations a Python pool shares out.
     """
+
+    reports_divergence = True
 
     def __init__(self, settings: Settings) -> None:
         size = settings.size
@@ -165,12 +170,12 @@ class TabletopSimulator(Simulator):
     def _work(self, queue: Iterator[_Job]) -> None:
         for job in queue:
             physics = job.station.physics
-            physics.state.put(job.controls, self._targets[job.slots])
+            physics.state.put(job.controls, self._targets.T[:, job.slots], mode="clip")
             try:
                 physics.step(job.rows)
             except Diverged as error:
                 raise Diverged(error.slots + job.first_slot, error.reason) from None
-            self._readings[job.slots] = physics.state.take(job.readings)
+            self._readings.T[:, job.slots] = physics.state.take(job.readings, mode="clip")
 
     def _describe(self, slots: Rows, hinged: Ints) -> Floats:
         """The slots' state rows, moved on to the latest readings. For `ALL` this is in place."""
@@ -207,15 +212,15 @@ class TabletopSimulator(Simulator):
             chosen = slots[positions]
             first_slot = int(chosen[0] - chosen[0] % self._lane_size)
             rows = (chosen - first_slot).astype(np.int32)
-            starts = rows[:, None].astype(np.intp) * station.physics.state.shape[1]
+            starts = rows.astype(np.intp) * station.physics.state.shape[1]
             jobs.append(
                 _Job(
                     station,
                     _compact(chosen),
                     ALL if len(rows) == station.physics.size else rows,
                     first_slot,
-                    starts + station.control_columns,
-                    starts + station.reading_columns,
+                    starts + station.control_columns[:, None],
+                    starts + station.reading_columns[:, None],
                 )
             )
         return _Plan(

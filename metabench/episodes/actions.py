@@ -68,7 +68,9 @@ class ActionRules:
 
 def _bounds(space: Space[Any]) -> tuple[Any, Any]:
     if isinstance(space, spaces.Box):
-        return space.low, space.high
+        # NumPy applies one number to a batch much faster than a short vector.
+        low, high = (b.flat[0] if (b == b.flat[0]).all() else b for b in (space.low, space.high))
+        return low, high
     if isinstance(space, spaces.Discrete):
         return space.start, space.start + space.n - 1
     if isinstance(space, spaces.MultiDiscrete):
