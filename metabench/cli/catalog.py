@@ -20,6 +20,7 @@ from metabench.cli.common import (
     parse_options,
     table,
 )
+from metabench.cli.names import is_benchmark
 from metabench.families.base import BaseFamily
 from metabench.families.registry import family_names, find_family, summary
 
@@ -49,8 +50,7 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Describe a family (its task space and parameters) or a benchmark."""
-    is_file = Path(name).suffix[1:].isalpha() or Path(name).is_file()
-    if is_file or ":" in name or name[:2].upper() in ("ML", "MT"):
+    if is_benchmark(name):
         benchmark = load_benchmark(name, seed, option)
         data = _benchmark_facts(benchmark)
         if len(families := benchmark.train_tasks.definitions) == 1:

@@ -54,7 +54,8 @@ class Display:
         self._title = f"metabench: {families[0].name}" if len(families) == 1 else "metabench"
         self._window: Window | None = None
         self.metadata: dict[str, Any] = {
-            "render_modes": modes,
+            # Gymnasium's checker tries every mode that is listed.
+            "render_modes": [each for each in modes if each != "human" or has_screen()],
             "render_fps": families[0].render_fps,
         }
         self._view = View(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from metabench.errors import DependencyError
@@ -38,6 +40,19 @@ def new_context() -> Any:
         return source.GLContext(1, 1)
     except Exception as error:  # A missing library surfaces as almost any type.
         raise unavailable(error) from error
+
+
+@contextlib.contextmanager
+def told_to_gymnasium() -> Iterator[None]:
+    """Make a renderer of Gymnasium's that starts in this block use the backend that works."""
+    backend = None if "MUJOCO_GL" in os.environ else _backend()
+    if backend:
+        os.environ["MUJOCO_GL"] = backend
+    try:
+        yield
+    finally:
+        if backend:
+            del os.environ["MUJOCO_GL"]
 
 
 def unavailable(cause: Exception) -> DependencyError:

@@ -109,7 +109,7 @@ def test_a_gymnasium_id_serves_the_split_that_it_names(split):
     envs = gymnasium.make_vec(f"metabench/ML1-{split}", num_envs=50, threads=1, **settings)
     assert env.tasks == expected
     assert np.array_equal(envs.reset()[1]["goal"], expected.goals)
-    check_env(env)
+    check_env(env)  # With a spec, it also tries each render mode.
 
 
 def test_suites_have_gymnasium_ids():

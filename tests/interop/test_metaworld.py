@@ -278,7 +278,7 @@ def test_rules_that_meta_world_cannot_honour_are_errors(ml1):
 
 
 def test_each_slot_is_drawn_as_meta_world_draws_it(ml1, monkeypatch):
-    monkeypatch.setenv("MUJOCO_GL", opengl._backend())
+    monkeypatch.delenv("MUJOCO_GL", raising=False)
     view = {"render_mode": "rgb_array", "width": 64, "height": 48}
     with mb.make_vec(ml1.train_tasks, 2, camera="topview", **view) as envs:
         envs.reset()
@@ -287,7 +287,8 @@ def test_each_slot_is_drawn_as_meta_world_draws_it(ml1, monkeypatch):
     assert (pictures[0] != pictures[1]).any()
     theirs = their_env(ml1.train_tasks[1], False, camera_name="topview", **view)
     theirs.reset(), theirs.step(np.ones(4))
-    np.testing.assert_array_equal(pictures[1], theirs.render())
+    with opengl.told_to_gymnasium():
+        np.testing.assert_array_equal(pictures[1], theirs.render())
     theirs.close()
 
 

@@ -13,6 +13,7 @@ from metabench.arrays import Array, Bools, Floats, Ints, Rows, row_numbers
 from metabench.draws.distributions import Distribution, Uniform
 from metabench.draws.keyed import Draws, key_of
 from metabench.errors import ConfigError
+from metabench.families import opengl
 from metabench.families.adapters import sawyer
 from metabench.families.base import BaseFamily, Outcome, Params, Settings, Simulator, View
 from metabench.families.registry import METAWORLD_PREFIX, register
@@ -157,7 +158,8 @@ class MetaWorldSimulator(Simulator):
         if renderer.viewer is not None:  # Slots share it: each would need a graphics context.
             renderer.viewer.data = data
             renderer.viewer.make_context_current()
-        return np.array(renderer.render("rgb_array"))
+        with opengl.told_to_gymnasium():
+            return np.array(renderer.render("rgb_array"))
 
     def close(self) -> None:
         while self._renderers:

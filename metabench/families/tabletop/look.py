@@ -7,7 +7,7 @@ import numpy as np
 from metabench.families.rendering import GOAL_GROUP
 from metabench.families.tabletop import robot
 from metabench.families.tabletop.geoms import Geom, Vector, box, cylinder, decor
-from metabench.families.tabletop.scene import Scene
+from metabench.families.tabletop.scene import TABLE_CENTRE, TABLE_HALF, Scene
 
 MATERIALS = {
     "wood": (0.72, 0.53, 0.34),
@@ -55,9 +55,6 @@ FINGER_DECOR: tuple[Geom, ...] = decor(
 
 GOAL_MARKER = f'<site name="goal" size="0.016" rgba="0.05 0.85 0.35 0.7" group="{GOAL_GROUP}"/>'
 
-TABLE_HALF = (0.6, 0.5, 0.02)
-TABLE_CENTRE = 0.75  # m along y
-"""Scenes with a pit build their solid top from these two, so a change reaches their physics."""
 _FLOOR = -0.75  # m
 _FAR = 600  # m; MuJoCo's shadow bias grows with this, and with much less the floor is speckled
 

@@ -10,6 +10,9 @@ from metabench.families.tabletop.geoms import ORIGIN, Geom, Vector
 
 Span: TypeAlias = float | tuple[float, float]
 
+TABLE_HALF = (0.6, 0.5, 0.02)
+TABLE_CENTRE = 0.75  # m along y
+
 
 def region(x: Span, y: Span, z: Span = 0.0) -> Uniform:
     """A box of places. Each coordinate is a range or a fixed value."""

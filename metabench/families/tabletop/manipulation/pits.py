@@ -8,11 +8,10 @@ from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.family import Tabletop
 from metabench.families.tabletop.geoms import Geom, box, decor, frame
-from metabench.families.tabletop.look import TABLE_CENTRE, TABLE_HALF
 from metabench.families.tabletop.manipulation.fitting import Delivery, deliver, fitted
 from metabench.families.tabletop.props import BLOCK, BLOCK_HALF
 from metabench.families.tabletop.rewards import carry_reward, move_reward
-from metabench.families.tabletop.scene import Fixture, Scene, region
+from metabench.families.tabletop.scene import TABLE_CENTRE, TABLE_HALF, Fixture, Scene, region
 from metabench.families.tabletop.skills import CLOSE, UP, apart, carry, first, move_to, push
 from metabench.families.tabletop.state import Fit, Seen
 
