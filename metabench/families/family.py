@@ -85,6 +85,7 @@ class ArraySimulator(Simulator):
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
         state = self._rows(slots)
+        handed = dict(state)
         outcome = self.family.step(state, actions, draws)
         for name, values in state.items():
             kept = self.state.get(name)
@@ -93,7 +94,10 @@ class ArraySimulator(Simulator):
                     f"{self.family.name}: `step` stored {values.dtype} values in {name!r}, "
                     "so `start` must return an array of that name and type"
                 )
-            kept[slots] = values
+            if not isinstance(slots, slice):
+                kept[slots] = values
+            elif values is not handed[name]:  # The old array may live on, as a previous position.
+                self.state[name] = np.array(np.broadcast_to(values, kept.shape), kept.dtype)
         return outcome
 
     def observe(self, slots: Rows) -> Array:

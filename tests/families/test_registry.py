@@ -104,3 +104,24 @@ def test_mistakes_in_a_familys_hooks_are_named(hooks, message):
     with pytest.raises(mb.ConfigError, match=message):  # noqa: PT012
         envs.reset()
         envs.step(np.zeros((3, 2)))
+
+
+@pytest.mark.parametrize("neighbour_ends", [False, True])
+def test_a_step_may_keep_the_array_that_it_replaces(neighbour_ends):
+    @mb.register("mine")
+    class Lagging(PointNav):
+        def start(self, task, draws):
+            return {name: np.zeros_like(task["goal"]) for name in ("position", "previous")}
+
+        def step(self, state, actions, draws):
+            state["previous"], state["position"] = state["position"], state["position"] + actions
+            return mb.Outcome(state["previous"][:, 0], terminated=actions[:, 1] > 0)
+
+        def observe(self, state):
+            return np.concatenate([state["position"], state["previous"]], axis=1)
+
+    envs = mb.make_vec(mb.MT1("mine").train_tasks, 2)
+    envs.reset()
+    for step in range(3):
+        obs, rewards, *_ = envs.step([[1, 0], [0, neighbour_ends]])
+        assert (obs[0, 0], obs[0, 2], rewards[0]) == (step + 1, step, step)
