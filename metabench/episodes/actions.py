@@ -31,7 +31,10 @@ class ActionRules:
         try:
             array = np.asarray(actions)
         except (ValueError, TypeError, RuntimeError) as error:
-            raise ActionError(self._uneven(actions, leading, who) or f"{who}: {error}") from None
+            raise ActionError(
+                self._uneven(actions, leading, who)
+                or f"{who} must be an array or, from a policy, a tuple (array, dict of extras): {error}"
+            ) from None
         if array.dtype.kind not in "fiub":
             raise ActionError(f"{who} must be numbers, got {actions!r:.200}")
         if array.shape != (*leading, *self.shape):

@@ -113,23 +113,32 @@ class PackedPolicy:
             def persistent_load(self, number: Any) -> type:
                 return classes[int(number)]
 
+            def find_class(self, module: str, name: str) -> Any:
+                found = super().find_class(module, name)
+                if classes and name == "_make_skeleton_class":
+                    # Without its tracking id, cloudpickle makes a new class and spares the original.
+                    return lambda *parts: found(*parts[:-2], None, parts[-1])
+                return found
+
         policy: Policy = Unpickler(io.BytesIO(self.data)).load()
         return policy
 
 
-def pack(policy: Policy, name: str, travels: bool) -> PackedPolicy:
+def pack(policy: Policy, name: str, travels: bool, later: bool = False) -> PackedPolicy:
     """Snapshot a policy with cloudpickle.
 
     A copy that stays in this process shares its classes with the original. Unpickling a script's
-    class beside itself would cut its methods off from the script's globals.
+    class beside itself would cut its methods off from the script's globals. But if the copy runs
+    `later`, those globals may change meanwhile, so the policy's own class is copied too.
     """
     import cloudpickle
 
-    classes: list[type] = []
+    classes: list[type] = [] if travels else [object]
+    own = type(getattr(policy, "__self__", policy)).__mro__
 
     class Sharing(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: object) -> int | None:
-            if not isinstance(value, type):
+            if not isinstance(value, type) or (later and value in own):
                 return None
             classes.append(value)
             return len(classes) - 1
@@ -140,7 +149,7 @@ def pack(policy: Policy, name: str, travels: bool) -> PackedPolicy:
     except Exception as error:
         raise ConfigError(
             f"{name} cannot be pickled ({type(error).__name__}: {error}). Remove what cannot be "
-            "copied from it, or pass one policy for the whole meta-batch to collect(), which runs "
-            "it in this process as it is."
+            "copied from it, such as a lock or an open file. Only collect() with one policy for "
+            "the whole meta-batch runs it without copying."
         ) from error
     return PackedPolicy(file.getvalue(), tuple(classes))

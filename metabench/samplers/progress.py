@@ -123,8 +123,11 @@ class Progress:
         curricula = self.randomization.curricula
         return {
             **self._layout,
-            "wrappers": [type(wrapper).__name__ for wrapper in self.wrappers],
-            "lessons": {name: len(curriculum.lessons) for name, curriculum in curricula.items()},
+            "wrappers": [_described(wrapper) for wrapper in self.wrappers],
+            "lessons": {
+                name: [_described(lesson.value) for lesson in each.lessons]
+                for name, each in curricula.items()
+            },
         }
 
     def _check_same_run(self, state: Mapping[str, Any], source: str) -> None:
@@ -154,6 +157,11 @@ def _check_counts(*counts: object) -> None:
     for count in counts:
         if type(count) is not int or not 0 <= count < 2**63:
             raise ValueError(f"{count!r} is not a count")
+
+
+def _described(value: object) -> str:
+    """Its repr, unless that is the default one, whose address differs between runs."""
+    return type(value).__name__ if " at 0x" in (text := repr(value)) else text
 
 
 def _stream(tasks: TaskSet, seed: int) -> TaskStream:

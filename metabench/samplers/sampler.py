@@ -182,9 +182,9 @@ class Sampler:
 
         Submissions run in order, and give what the same calls to `collect` would.
         """
-        policies = self._checked(policy, episodes, training)
+        policies = self._checked(policy, episodes, training, later=True)
         if not isinstance(policies, list):
-            policies = pack(policies, "the policy", travels=False).unpack()
+            policies = pack(policies, "the policy", travels=False, later=True).unpack()
         batch = self._meta_batch(tasks)
         work = functools.partial(self._collect, policies, batch, episodes, training)
         return self._submissions.add(work)
@@ -220,6 +220,11 @@ class Sampler:
         self._submissions.cancel()
         self._slots.close()
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and name in vars(self):
+            raise AttributeError(f"a Sampler's {name} is fixed when it is made: make another one")
+        super().__setattr__(name, value)
+
     def __enter__(self) -> Self:
         return self
 
@@ -235,7 +240,9 @@ class Sampler:
             f"{self.tasks.describe()}, workers={len(self.worker_pids)}, seed={self.seed}>"
         )
 
-    def _checked(self, policy: Any, episodes: int, training: bool) -> Policy | list[PackedPolicy]:
+    def _checked(
+        self, policy: Any, episodes: int, training: bool, later: bool = False
+    ) -> Policy | list[PackedPolicy]:
         """The one policy, or snapshots of all. Whatever can be refused early is refused here."""
         if self._closed:
             raise ConfigError("this Sampler has been closed: make a new one")
@@ -257,7 +264,7 @@ class Sampler:
         packed: dict[int, PackedPolicy] = {}
         for number, each in enumerate(policy):
             if id(each) not in packed:
-                packed[id(each)] = pack(each, f"policy {number}", travels)
+                packed[id(each)] = pack(each, f"policy {number}", travels, later)
         return [packed[id(each)] for each in policy]
 
     def _meta_batch(self, tasks: Sequence[Task] | None) -> Sequence[Task]:

@@ -208,3 +208,30 @@ def test_a_refused_collect_names_its_cause_and_leaves_no_trace(policy, more, mes
 def test_bad_settings_are_named(settings):
     with pytest.raises(mb.ConfigError, match=next(iter(settings))):
         mb.Sampler(POINT, **settings)
+
+
+def test_a_submission_keeps_the_globals_that_its_policys_class_saw():
+    script = {"__name__": "__main__", "np": np, "SPEED": 0.25}
+    exec("class Walk:\n def __call__(self, obs, rng): return obs[..., :2] * 0 + SPEED", script)
+    walk, gate = script["Walk"](), threading.Event()
+    with mb.Sampler(POINT, 2, 1) as sampler:
+        sampler._submissions.add(gate.wait)
+        futures = [sampler.submit(walk), sampler.submit([walk] * 2)]
+        script["SPEED"] = 0.75
+        gate.set()
+        assert [future.result().actions.max() for future in futures] == [0.25, 0.25]
+        assert (
+            sampler.collect([walk] * 2).actions.max() == sampler.collect(walk).actions.max() == 0.75
+        )
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"randomize": {"action_noise": 0.2}}, {"wrappers": [{"normalize_reward": {"gamma": 0.5}}]}],
+)
+def test_a_state_with_other_distributions_or_wrapper_options_is_refused(other):
+    settings = {"randomize": {"action_noise": 0.1}, "wrappers": ["normalize_reward"]}
+    with pytest.raises(mb.ConfigError, match="same run"):
+        mb.Sampler(POINT, **settings | other).load_state_dict(
+            mb.Sampler(POINT, **settings).state_dict()
+        )
