@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from metabench import arguments
+from metabench.benchmarks.benchmark import Benchmark
 from metabench.cli.common import (
     JsonFlag,
     Options,
@@ -52,9 +53,10 @@ def check(
     or an easy task gets a remark.
     """
     arguments.integer("--tasks", tasks)
+    within = load_benchmark(name, None, option) if name and is_benchmark(name) else None
     checks = [
-        check_family(family, options=options, tasks=tasks, threads=threads)
-        for family, options in progress(_subjects(name, option), "Checking")
+        check_family(family, options=options, tasks=tasks, threads=threads, within=within)
+        for family, options in progress(_subjects(name, option, within), "Checking")
     ]
     ok = all(each.ok for each in checks)
     findings = [
@@ -106,14 +108,12 @@ def _percent(share: float) -> str:
     return f"{share * 100 if share in (0, 1) else min(max(round(share * 100, 1), 0.1), 99.9):g}"
 
 
-def _subjects(name: str | None, option: Sequence[str] | None) -> list[tuple[str, dict[str, Any]]]:
+def _subjects(
+    name: str | None, option: Sequence[str] | None, within: Benchmark | None
+) -> list[tuple[str, dict[str, Any]]]:
     """The families to check, each with its options."""
-    if name is None:
-        native = [family for family in family_names() if is_native(find_family(family))]
-        return [(family, parse_options(option)) for family in native]
-    if not is_benchmark(name):
-        return [(name, parse_options(option))]
-    benchmark = load_benchmark(name, None, option)
-    tasks = benchmark.train_tasks + benchmark.test_tasks
-    rules = {"horizon": tasks.horizon, "random_init": tasks.random_init, "shift": benchmark.shift}
-    return [(family.name, {**rules, **family.options}) for family in tasks.definitions]
+    if within is not None:
+        families = (within.train_tasks + within.test_tasks).definitions
+        return [(family.name, dict(family.options)) for family in families]
+    names = [name] if name else [each for each in family_names() if is_native(find_family(each))]
+    return [(each, parse_options(option)) for each in names]

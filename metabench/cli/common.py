@@ -67,7 +67,9 @@ def parse_options(options: Sequence[str] | None) -> dict[str, Any]:
     parsed: dict[str, Any] = {}
     for option in options or ():
         name, equals, text = option.partition("=")
-        if not (name and equals) or name in ("seed", "name", "family"):
+        if name in ("seed", "name", "family", "self"):
+            raise ConfigError(f"--option cannot set {name!r}: see the command's own arguments")
+        if not (name and equals):
             raise ConfigError(f"--option takes NAME=VALUE, such as horizon=500, got {option!r}")
         try:
             parsed[name] = json.loads(text.lower())

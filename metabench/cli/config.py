@@ -56,7 +56,7 @@ def upgrade(
     if out is None:
         print(text, end="")
         return
-    if (target := files.check_writable(out)).exists() and target.samefile(file.expanduser()):
+    if (target := files.check_writable(out)).exists() and target.samefile(files.location(file)):
         raise ConfigError(
             f"--out {out} is the input, whose comments would be lost: name a new file"
         )

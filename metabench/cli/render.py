@@ -21,7 +21,6 @@ from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
 from metabench.episodes.expert import expert
 from metabench.episodes.policies import Policy
 from metabench.errors import ConfigError, DependencyError
-from metabench.evaluation.checks import has_expert
 from metabench.families.base import View
 from metabench.resources import check_fits
 
@@ -91,7 +90,7 @@ def render(
     chosen, tasks = tasks[task], tasks[task : task + 1]
     view: dict[str, Any] = {"camera": camera, "width": width, "height": height}
     with make(tasks, "rgb_array", show_goal=show_goal, **view) as env:
-        if policy == "expert" and not has_expert(chosen):
+        if policy == "expert" and not chosen.definition.has_expert:
             raise ConfigError(
                 f"{chosen.family} has no expert: pass --policy random or --policy zero"
             )

@@ -12,6 +12,7 @@ import numpy as np
 import typer
 
 from metabench import arguments, files
+from metabench.benchmarks.manifest import YAML_SUFFIXES
 from metabench.cli.common import (
     BenchmarkName,
     JsonFlag,
@@ -197,7 +198,7 @@ def bench(
 
 def _is_experiment(source: str) -> bool:
     """A custom benchmark is YAML too, but lists what it trains on."""
-    if Path(source).suffix.lower() not in (".yaml", ".yml"):
+    if Path(source).suffix.lower() not in YAML_SUFFIXES:
         return False
     from metabench.yaml_files import read
 

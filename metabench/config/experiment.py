@@ -21,7 +21,7 @@ from metabench.envs.vector import VectorEnv, make_vec
 from metabench.episodes.wrapper import WrapperStack
 from metabench.errors import ConfigError
 from metabench.samplers.sampler import Sampler
-from metabench.wrappers import NormalizeReward
+from metabench.wrappers import EndOnSuccess, NormalizeReward
 from metabench.wrappers.names import as_wrappers
 
 _SHARED_OUT = {
@@ -104,12 +104,25 @@ class Experiment:
 
     @property
     def evaluation(self) -> dict[str, Any] | None:
-        """The `evaluation` section with its defaults. None on every rank but 0, which evaluates."""
+        """Keyword arguments for `mb.evaluate`. None on every rank but 0, which evaluates.
+
+        The wrappers default to the experiment's, without `end_on_success`. Normalisers are those of
+        `sampler` or `env`, whichever is in use, with what they have learned.
+        """
         if self.rank:
             return None
         options = copy.deepcopy(dict(self._settings["evaluation"]))
         if "randomize" in options:
             options["randomize"] = dict(self._resolved.evaluation_randomize)
+        in_use = self._sampler or self._env
+        trained = in_use.wrappers if in_use else as_wrappers(self._settings["wrappers"])
+        if "wrappers" in options:
+            learned = {type(wrapper): wrapper for wrapper in trained if wrapper.state_dict()}
+            options["wrappers"] = [
+                learned.get(type(w), w) for w in as_wrappers(options["wrappers"])
+            ]
+        elif trained:
+            options["wrappers"] = [w for w in trained if not isinstance(w, EndOnSuccess)]
         return options
 
     def raw_observation_spec(self, field: str | None = None) -> Space[Any]:
@@ -210,7 +223,8 @@ class Experiment:
             env = make_vec(tasks, size, min(workers, size), **options)
             env.set_task([tasks[position] for position in spread])
         try:
-            env.reset(seed=self.seed + first)
+            # Slots take consecutive seeds, so this keeps the runs of neighbouring seeds apart.
+            env.reset(seed=self.seed * size * self.world_size + first)
         except BaseException:
             env.close()
             raise

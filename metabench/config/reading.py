@@ -17,6 +17,7 @@ from metabench.draws.curricula import Curriculum
 from metabench.episodes.randomization import Randomization
 from metabench.episodes.wrapper import WrapperStack
 from metabench.tasks.task_set import TaskSet, seed_or_entropy
+from metabench.wrappers import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
 from metabench.yaml_files import Node
 
@@ -43,9 +44,9 @@ class Resolved:
 def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     """Read a file, apply the overrides, and check the result."""
     root = yaml_files.read(path, KIND)
-    if version := root.mapping().get("format"):
-        files.check_format({"format": version.count()}, f"{path}", KIND, FORMAT)
+    _check_format(root, path)
     root = overridden(root, overrides, f"{path}")
+    _check_format(root, path)
     document, nodes = validated(root), _given(root)
     benchmark, reference = read_reference(root.mapping()["benchmark"])
     train, test = benchmark.train_tasks, benchmark.test_tasks or benchmark.train_tasks
@@ -55,8 +56,10 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     evaluation_nodes = _given(nodes.get("evaluation"))
     evaluation_found = _parameters(evaluation_nodes.get("randomize"), test)
     evaluation = document.evaluation.model_dump(exclude={"wrappers", "randomize"})
-    if "wrappers" in evaluation_nodes:
-        evaluation["wrappers"] = _wrappers(evaluation_nodes["wrappers"], test)
+    wrappers = _wrappers(nodes.get("wrappers"), train)
+    if own := evaluation_nodes.get("wrappers"):
+        evaluation["wrappers"] = _wrappers(own, test)
+        _check_evaluation_wrappers(own, evaluation["wrappers"], wrappers)
     if evaluation_found:
         evaluation["randomize"] = forms_of(evaluation_found)
 
@@ -65,13 +68,27 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
         "benchmark": reference,
         "seed": seed_or_entropy(document.seed),
         "sampler": document.sampler.model_dump(),
-        "wrappers": _wrappers(nodes.get("wrappers"), train),
+        "wrappers": wrappers,
         CURRENT: forms_of(found),
         "learner": document.learner.model_dump(exclude_unset=True),
         "evaluation": evaluation,
     }
     randomized = curricula_of(found), curricula_of(evaluation_found)
     return Resolved(f"{path}", settings, benchmark, *randomized, document.seed is None)
+
+
+def _check_format(root: Node, path: files.PathLike) -> None:
+    if version := root.mapping().get("format"):
+        files.check_format({"format": version.count()}, f"{path}", KIND, FORMAT)
+
+
+def _check_evaluation_wrappers(node: Node, chosen: list[Any], trained: list[Any]) -> None:
+    learned = {type(wrapper) for wrapper in as_wrappers(trained)}
+    for wrapper in as_wrappers(chosen):
+        if isinstance(wrapper, EndOnSuccess):
+            raise node.error("evaluation scores whole episodes, so it cannot end them on success")
+        if wrapper.state_dict() and type(wrapper) not in learned:
+            raise node.error(f"{wrapper!r} would have no statistics: add it to `wrappers` too")
 
 
 def _given(section: Node | None) -> dict[str, Node]:

@@ -91,6 +91,12 @@ def validated(root: Node) -> Document:
         for key, node in root.mapping().items()
         if not (key in _MODELS and node.value is None)
     }
+    if isinstance(data.get("learner"), dict):  # An open key's quoted "1.10" is text, as YAML says.
+        data["learner"] |= {
+            key: node.plain(unquote=False)
+            for key, node in root.mapping()["learner"].mapping().items()
+            if key not in Learner.model_fields
+        }
     try:
         return Document.model_validate(data)
     except pydantic.ValidationError as failure:

@@ -13,15 +13,16 @@ import numpy as np
 
 from metabench import arguments
 from metabench.arrays import Array, Floats
+from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.drawn import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
-from metabench.envs.single import make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.episodes.actions import ActionRules
 from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
 from metabench.episodes.expert import expert
 from metabench.episodes.policies import Policy
-from metabench.errors import ConfigError, SimulationError
+from metabench.errors import SimulationError
+from metabench.families.registry import find_family
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_size
 
@@ -111,6 +112,7 @@ def check_family(
     options: Mapping[str, Any] | None = None,
     tasks: int = 200,
     threads: int | None = None,
+    within: Benchmark | None = None,
 ) -> FamilyCheck:
     """Run the expert, the goal-blind expert and two baselines on a family, and then abuse it.
 
@@ -120,10 +122,11 @@ def check_family(
     Args:
         options: those of `mb.ML1`, such as `horizon` or the family's own.
         threads: a cap on the simulator's threads.
+        within: a benchmark whose own tasks of the family to use, in place of ML1's.
     """
-    chosen, task_set, mean_task = pick_tasks(name, tasks, options)
-    family, with_expert = mean_task.definition, has_expert(chosen[0])
-    varied = task_set.replace(random_init=_takes_random_init(chosen[0]))
+    chosen, task_set, mean_task = pick_tasks(name, tasks, options, within)
+    family = mean_task.definition
+    with_expert, varied = family.has_expert, task_set.replace(random_init=family.has_random_init)
     runs: dict[str, tuple[TaskSet, Policy]] = {}
     if with_expert:
         runs["expert"] = task_set, expert(chosen)
@@ -164,41 +167,29 @@ def check_family(
     )
 
 
-def has_expert(task: Task) -> bool:
-    """Whether the task's family has an expert. One that has none refuses to act."""
-    with make(TaskSet([task])) as env:
-        obs, _ = env.reset(seed=0)
-    family = task.definition
-    try:
-        family.expert(np.asarray([obs]), family.unpack(task_rows([task])))
-    except ConfigError:
-        return False
-    return True
-
-
-def _takes_random_init(task: Task) -> bool:
-    """False for a family that refuses it, as Meta-World's do."""
-    try:
-        make(TaskSet([task], random_init=True)).close()
-    except ConfigError:
-        return False
-    return True
-
-
 def pick_tasks(
-    name: str, count: int, options: Mapping[str, Any] | None = None
+    name: str, count: int, options: Mapping[str, Any] | None = None, within: Benchmark | None = None
 ) -> tuple[list[Task], TaskSet, Task]:
     """`count` test tasks taken from several seeds in turn, their set, and the mean training task."""
     check_size(count := arguments.integer("tasks", count))
-    seeds = range(max(SEEDS, math.ceil(count / TASKS_PER_FAMILY)))
-    benchmarks = [ML1(name, seed, **(options or {})) for seed in seeds]
-    in_turn = zip(*(benchmark.test_tasks for benchmark in benchmarks), strict=True)
-    distinct = dict.fromkeys(itertools.chain.from_iterable(in_turn))
-    chosen = list(itertools.islice(itertools.cycle(distinct), count))
-    training = [task for benchmark in benchmarks for task in benchmark.train_tasks]
+    if within is None:
+        seeds = range(max(SEEDS, math.ceil(count / TASKS_PER_FAMILY)))
+        benchmarks = [ML1(name, seed, **(options or {})) for seed in seeds]
+        in_turn = zip(*(benchmark.test_tasks for benchmark in benchmarks), strict=True)
+        testing = list(itertools.chain.from_iterable(in_turn))
+        training = [task for benchmark in benchmarks for task in benchmark.train_tasks]
+        within = benchmarks[0]
+    else:
+        wanted = find_family(name, options).identity
+        training, testing = (
+            [task for task in side if task.definition.identity == wanted]
+            for side in (within.train_tasks, within.test_tasks)
+        )
+        training, testing = training or testing, testing or training
+    chosen = list(itertools.islice(itertools.cycle(dict.fromkeys(testing)), count))
     mean_row = task_rows(training).mean(axis=0, keepdims=True)
     (mean_task,) = tasks_from_rows(training[0].definition, mean_row)
-    return chosen, TaskSet(dict.fromkeys(chosen), **benchmarks[0].test_tasks.rules), mean_task
+    return chosen, TaskSet(dict.fromkeys(chosen), **within.test_tasks.rules), mean_task
 
 
 def score_policy(

@@ -69,11 +69,16 @@ def evaluate(
     if meta_batch_size is None:
         meta_batch_size = -(-count // -(-count // LARGEST_META_BATCH))
     is_agent = hasattr(policy, "eval_action")
-    steps = arguments.integer("adaptation_steps", adaptation_steps, minimum=0)
+    if is_agent:
+        _check_agent(policy, adaptation_steps)
+    elif not (callable(policy) or isinstance(policy, list | tuple)):
+        raise ConfigError(
+            f"a policy is a function policy(obs, rng), or a list of those, got {policy!r}"
+        )
     plan = trials.Plan(
         tasks,
         arguments.integer("meta_batch_size", meta_batch_size),
-        0 if is_agent and not hasattr(policy, "adapt_action") else steps,
+        arguments.integer("adaptation_steps", adaptation_steps, minimum=0),
         arguments.integer("adaptation_episodes", adaptation_episodes),
         arguments.integer("episodes", episodes),
         arguments.integer("seed", seed, minimum=0),
@@ -117,7 +122,7 @@ def evaluate(
         measured=Measured(success, final_success, mean_return),
         fingerprint=tasks.fingerprint,
         benchmark_fingerprint=tasks.benchmark_fingerprint,
-        protocol=_protocol(plan),
+        protocol=_protocol(plan, "agent" if is_agent else "function" if adapt else "trial"),
         seed=plan.seed,
         versions={
             **versions(),
@@ -129,6 +134,15 @@ def evaluate(
     )
 
 
+def _check_agent(agent: Any, adaptation_steps: int) -> None:
+    needed = ["reset", *(["init", "adapt_action", "step", "adapt"] if adaptation_steps else [])]
+    if missing := [name for name in needed if not hasattr(agent, name)]:
+        raise ConfigError(
+            f"this agent lacks {arguments.quoted(missing)} of Meta-World's protocol. With "
+            "adaptation_steps=0, it needs only 'eval_action' and 'reset'."
+        )
+
+
 def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
     """The Sampler's options, with frozen copies of the normalisers and only the current lessons."""
     for name in options:
@@ -137,6 +151,8 @@ def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
             raise ConfigError(
                 f"evaluate has no option {name!r}.{arguments.did_you_mean(name, known)}"
             )
+    if arguments.integer("workers", options.get("workers", 0), minimum=0) > len(tasks):
+        options = {**options, "workers": len(tasks)}  # A task's environments stay on one worker.
     wrappers = [copy.copy(wrapper) for wrapper in as_wrappers(options.get("wrappers"))]
     for wrapper in wrappers:
         if isinstance(wrapper, NormalizeObservation | NormalizeReward):
@@ -155,13 +171,14 @@ def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
     return {**options, "wrappers": wrappers, "randomize": lessons}
 
 
-def _protocol(plan: trials.Plan) -> dict[str, Any]:
+def _protocol(plan: trials.Plan, adaptation: str) -> dict[str, Any]:
     lessons = plan.options["randomize"]
     return {
+        "adaptation": adaptation if plan.adaptation_steps else None,
         "adaptation_steps": plan.adaptation_steps,
         "adaptation_episodes": plan.adaptation_episodes if plan.adaptation_steps else 0,
         "episodes": plan.episodes,
         **plan.tasks.rules,
-        "wrappers": [type(wrapper).__name__ for wrapper in plan.options["wrappers"]],
+        "wrappers": [repr(wrapper) for wrapper in plan.options["wrappers"]],
         "randomize": {name: repr(lesson.value) for name, lesson in lessons.items()},
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -29,7 +30,13 @@ def as_wrappers(wrappers: Sequence[WrapperLike] | None) -> tuple[Wrapper, ...]:
     """The wrappers that a list stands for."""
     if wrappers is not None and not isinstance(wrappers, list | tuple):
         raise ConfigError(f"wrappers must be a list, such as ['rl2'], got {wrappers!r}")
-    return tuple(_as_wrapper(each) for each in wrappers or ())
+    chosen = tuple(_as_wrapper(each) for each in wrappers or ())
+    for earlier, later in itertools.combinations(chosen, 2):
+        if isinstance(earlier, RL2Observation) and isinstance(later, EndOnSuccess):
+            raise ConfigError(
+                "list end_on_success before rl2, which must see the endings that it makes"
+            )
+    return chosen
 
 
 def _as_wrapper(given: object) -> Wrapper:

@@ -58,7 +58,7 @@ class OneHotFamily(_Appending):
     """Appends a one-hot vector that says which family a slot is in.
 
     Args:
-        families: the names in the vector's order; by default the task set's `families`. Give them
+        families: the names in the vector's order; by default those of the first set met. Give them
             when one network serves several sets, such as a benchmark's train and test sets.
     """
 
@@ -70,9 +70,13 @@ class OneHotFamily(_Appending):
         self.families = None if families is None else tuple(map(versioned, families))
 
     def _bounds(self, tasks: TaskSet) -> dict[str, spaces.Box]:
-        names = self.families or tasks.families
+        # Once bound, a code keeps its meaning on every other set that this wrapper is used with.
+        self.families = names = self.families or tasks.families
         if missing := [name for name in tasks.families if name not in names]:
-            raise ConfigError(f"OneHotFamily has no place for {', '.join(missing)}")
+            raise ConfigError(
+                f"OneHotFamily has no place for {', '.join(missing)}. To use it on several sets, "
+                "give it all their families: OneHotFamily(train.families + test.families)."
+            )
         return {"family": spaces.Box(0.0, 1.0, (len(names),))}
 
     def _values(self, transition: Transition, memory: Memory) -> list[Floats]:

@@ -80,8 +80,8 @@ def test_a_manifest_passes_on_its_options_and_horizon(tmp_path):
 def test_a_suite_means_both_its_sides_and_no_name_means_every_family():
     suite = mb.ML10()
     both = [*suite.train_tasks.families, *suite.test_tasks.families]
-    assert [name for name, _ in command._subjects("ML10", None)] == both
-    assert [name for name, _ in command._subjects(None, None)] == family_names()
+    assert [name for name, _ in command._subjects("ML10", None, suite)] == both
+    assert [name for name, _ in command._subjects(None, None, None)] == family_names()
 
 
 @pytest.mark.parametrize(("share", "text"), [(0, "0"), (1e-4, "0.1"), (0.9999, "99.9"), (1, "100")])

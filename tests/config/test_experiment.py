@@ -306,7 +306,7 @@ def test_a_rank_has_its_share_rounded_up_and_only_rank_0_evaluates(path, tmp_pat
     divided = {"minibatch_size": 25, "total_steps": 250, "initial_steps": 3}
     assert share.learner == {**whole.learner, **divided} != whole.learner
     assert share.evaluation is None
-    assert whole.for_rank(0, 4).evaluation == whole.evaluation
+    assert repr(whole.for_rank(0, 4).evaluation) == repr(whole.evaluation)
     share.save(tmp_path / "job.yaml")
     assert mb.parse_config(tmp_path / "job.yaml").to_dict() == whole.to_dict()
 

@@ -105,6 +105,8 @@ def test_an_adapted_environment_without_an_expert_is_checked():
 
 def test_a_family_that_refuses_random_init_is_checked_without_it():
     class Rigid(Solved):
+        has_random_init = False
+
         def simulator(self, settings):
             if settings.random_init:
                 raise mb.ConfigError("the start is fixed")
@@ -181,3 +183,10 @@ def test_the_goal_blind_expert_tells_a_hidden_goal_from_a_visible_handle():
 def test_a_bad_count_is_refused(tasks):
     with pytest.raises(mb.ConfigError, match="tasks"):
         check_family("reach", tasks=tasks)
+
+
+def test_a_benchmark_is_checked_on_its_own_tasks():
+    train, test = ([mb.Task("point-nav", {"goal": (x, 0.3)})] for x in (0.3, 0.305))
+    narrow = mb.Benchmark.from_tasks(train, test)
+    assert check_family("point-nav", tasks=4, within=narrow).goal_blind.final_success == 1
+    assert check_family("point-nav", tasks=4).goal_blind.final_success == 0

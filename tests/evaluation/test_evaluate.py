@@ -204,6 +204,8 @@ def test_results_of_other_task_sets_or_protocols_refuse_to_be_aggregated():
         mb.aggregate([first, mb.evaluate(still, BENCHMARK.train_tasks, adaptation_steps=0)])
     with pytest.raises(mb.ConfigError, match="different protocols"):
         mb.aggregate([first, mb.evaluate(still, TASKS, adaptation_steps=0, episodes=1)])
+    with pytest.raises(mb.ConfigError, match="different protocols"):
+        mb.aggregate([mb.evaluate(still, TASKS), mb.evaluate(still, TASKS, peek)])
 
 
 @pytest.mark.parametrize(
@@ -214,6 +216,8 @@ def test_results_of_other_task_sets_or_protocols_refuse_to_be_aggregated():
         ({"adapt": lambda policy, rollouts: None}, "must return the adapted policy"),
         ({"wrappers": ["normalize_observation"]}, "has no statistics"),
         ({"wrappers": ["end_on_success"]}, "whole episodes"),
+        ({"policy": "expert"}, "a policy is a function"),
+        ({"policy": type("Scored", (), {"eval_action": None})()}, "lacks 'reset', 'init'"),
         ({"policy": [still]}, "each of the 50 tasks"),
     ],
 )

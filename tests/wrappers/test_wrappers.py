@@ -143,3 +143,15 @@ def test_a_wrapped_environment_passes_gymnasiums_checker():
 def test_bad_wrappers_are_named(wrappers, message):
     with pytest.raises(mb.ConfigError, match=message):
         mb.make(POINT, wrappers=wrappers)
+
+
+def test_a_one_hot_code_keeps_its_meaning_on_other_sets():
+    wrappers = mb.make(MIXED, wrappers=["one_hot"]).wrappers
+    assert mb.make(MIXED[2:], wrappers=wrappers).reset()[0][39:].tolist() == [0, 1]
+    with pytest.raises(mb.ConfigError, match="no place for door-open-v1"):
+        mb.make(mb.MT1("door-open").train_tasks, wrappers=wrappers)
+
+
+def test_rl2_may_not_miss_the_endings_of_a_later_wrapper():
+    with pytest.raises(mb.ConfigError, match="end_on_success before rl2"):
+        mb.make(POINT, wrappers=["rl2", "end_on_success"])

@@ -1,0 +1,48 @@
+import pytest
+
+import metabench as mb
+
+
+@pytest.fixture
+def parse(tmp_path):
+    def parse(text, *overrides):
+        (tmp_path / "run.yaml").write_text(
+            f"benchmark: {{name: 'ML1:point-nav', horizon: 3, random_init: true}}\n{text}"
+        )
+        return mb.parse_config(tmp_path / "run.yaml", overrides)
+
+    return parse
+
+
+def still(obs, rng):
+    assert obs.shape[-1] == 8
+    return obs[..., :2] * 0
+
+
+@pytest.mark.parametrize("own", ["", "evaluation: {wrappers: [rl2, normalize_observation]}"])
+def test_evaluation_sees_what_training_saw_with_the_trained_statistics(parse, own):
+    with parse(f"wrappers: [end_on_success, rl2, normalize_observation]\n{own}") as exp:
+        exp.sampler.collect(still)
+        assert exp.evaluation["wrappers"][-1] is exp.sampler.wrappers[-1]
+        assert mb.evaluate(still, exp.benchmark.test_tasks, **exp.evaluation).report["ok"]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "message"),
+    [("end_on_success", "whole episodes"), ("normalize_reward", "no statistics")],
+)
+def test_wrappers_that_an_evaluation_refuses_are_refused_at_once(parse, wrapper, message):
+    with pytest.raises(mb.ConfigError, match=f"line 2.*{message}"):
+        parse(f"evaluation: {{wrappers: [{wrapper}]}}")
+
+
+def test_neighbouring_seeds_share_no_episode_stream(parse):
+    envs = [parse("sampler: {num_envs: 3}", f"seed={seed}").env for seed in (0, 1)]
+    assert len({start for env in envs for start in env.reset()[1]["start_id"]}) == 6
+
+
+def test_a_learners_quoted_option_stays_text(parse):
+    learner = parse(
+        "learner: {version: '1.10', commit: '12e345', rate: 1e-3, total_steps: '5'}"
+    ).learner
+    assert learner == {"version": "1.10", "commit": "12e345", "rate": 0.001, "total_steps": 5}
