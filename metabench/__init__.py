@@ -27,7 +27,6 @@ from metabench.draws.distributions import (
     MultiRangeUniform,
     Uniform,
 )
-from metabench.draws.named import register_distribution
 from metabench.envs.single import make
 from metabench.envs.vector import make_vec
 from metabench.episodes.expert import expert
@@ -61,6 +60,7 @@ from metabench.version import __version__
 if _typing.TYPE_CHECKING:
     from metabench.config.experiment import parse_config
     from metabench.config.parameters import load_parameters
+    from metabench.draws.named import register_distribution
 
 __all__ = [
     "ML1",
@@ -122,6 +122,7 @@ __all__ = [
 _LAZY = {
     "load_parameters": "metabench.config.parameters",
     "parse_config": "metabench.config.experiment",
+    "register_distribution": "metabench.draws.named",
 }
 
 

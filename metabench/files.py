@@ -15,9 +15,14 @@ from metabench.errors import FormatError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+def location(path: PathLike) -> Path:
+    """`path` with a leading ~ expanded. One that names no user is left as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def check_writable(path: PathLike) -> Path:
     """The real location of a file that is about to be written. Call this before long work too."""
-    target = Path(path).expanduser().resolve()
+    target = location(path).resolve()
     if not target.parent.is_dir():
         raise FormatError(f"cannot write {path}: the folder {target.parent} does not exist")
     if target.exists() and not target.is_file():
@@ -53,7 +58,7 @@ def write_text(path: PathLike, text: str) -> None:
 def read_bytes(path: PathLike, kind: str) -> bytes:
     """The content of a file that should be a `kind`, such as "manifest"."""
     try:
-        return Path(path).expanduser().read_bytes()
+        return location(path).read_bytes()
     except OSError as error:
         raise FormatError(f"cannot read the {kind} {path}: {error.strerror}") from None
 

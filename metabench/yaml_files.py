@@ -105,7 +105,7 @@ class Node:
         """The file that this value names."""
         name = self.text()
         try:
-            return (self.folder / Path(name).expanduser()).resolve()
+            return (self.folder / files.location(name)).resolve()
         except (ValueError, RuntimeError):
             raise self.error(f"{name!r} cannot be the name of a file here") from None
 
@@ -152,7 +152,7 @@ def as_count(value: Any) -> Any:
 def read(path: files.PathLike, kind: str) -> Node:
     """The content of a file that should be a `kind`, such as "experiment file"."""
     try:
-        location = Path(path).expanduser()
+        location = files.location(path)
         with location.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except (TypeError, ValueError, RuntimeError):

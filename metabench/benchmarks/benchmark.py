@@ -13,8 +13,15 @@ from metabench.benchmarks import custom, manifest
 from metabench.benchmarks.drawn import TASKS_PER_FAMILY
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
+from metabench.families.registry import find_family
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import FINGERPRINT_DIGITS, TaskSet, as_tasks, check_same_spaces
+from metabench.tasks.task_set import (
+    FINGERPRINT_DIGITS,
+    TaskSet,
+    as_tasks,
+    check_same_spaces,
+    common_horizon,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +42,16 @@ class Benchmark:
     versions: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        train, test = self.train_tasks, self.test_tasks
+        if (
+            not (isinstance(train, TaskSet) and isinstance(test, TaskSet))
+            or train.rules != test.rules
+        ):
+            raise ConfigError(
+                "a benchmark's sides are task sets with the same rules: use Benchmark.from_tasks"
+            )
+        if not train.notes:  # Whoever draws an overlap on purpose says so there.
+            custom.check_apart(train, test)
         fingerprint = self.fingerprint
         for side in ("train_tasks", "test_tasks"):
             marked = getattr(self, side).replace(benchmark_fingerprint=fingerprint)
@@ -149,7 +166,7 @@ def paired(
     )
     check_same_spaces(families)
     if rules.get("horizon") is None:
-        rules["horizon"] = max((family.horizon for family in families), default=1)
+        rules["horizon"] = common_horizon(families)
     rules["notes"] = tuple(notes)
     return (
         TaskSet(train, split="train", other_ids=(task.id for task in test), **rules),
@@ -172,8 +189,19 @@ def _own_sets(
     return paired(train, test, notes, **{"goal_visible": not test, **given})
 
 
+class _Factories(dict[str, Callable[..., Env]]):
+    """Keyed by versioned names. A bare name is understood, and a wrong one is explained."""
+
+    def __missing__(self, name: str) -> Callable[..., Env]:
+        if (full := find_family(name).name) in self:
+            return self[full]
+        raise KeyError(f"this side of the benchmark has no {full}. It has {', '.join(self)}.")
+
+
 def _factories(tasks: TaskSet) -> dict[str, Callable[..., Env]]:
     by_family: dict[str, list[Task]] = {}
     for task in tasks:
         by_family.setdefault(task.family, []).append(task)
-    return {name: functools.partial(make, tasks.replace(own)) for name, own in by_family.items()}
+    return _Factories(
+        {name: functools.partial(make, tasks.replace(own)) for name, own in by_family.items()}
+    )

@@ -37,7 +37,7 @@ def single(**settings: Any) -> Env:
 
 def vector(max_episode_steps: int | None = None, **settings: Any) -> VectorEnv:
     if max_episode_steps is not None:
-        settings["horizon"] = max_episode_steps
+        settings.setdefault("horizon", max_episode_steps)
     envs: VectorEnv = _build(make_vec, **settings)
     return envs
 

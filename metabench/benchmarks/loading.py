@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
 from metabench import arguments, files
@@ -27,10 +26,10 @@ def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Bench
         raise ConfigError(f"expected a benchmark's name or a file's path, got {name!r}")
     if isinstance(name, str) and name.partition(":")[0] in ONE_FAMILY | MANY_FAMILIES:
         return by_name(name, seed=0 if seed is None else seed, **options)
-    path = Path(name).expanduser()
+    path = files.location(name)
     if isinstance(name, str) and not path.suffix and not os.path.exists(path):  # noqa: PTH110
         raise ConfigError(_unknown(name))
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if path.suffix.lower() in manifest.YAML_SUFFIXES:
         from metabench.benchmarks.described import read_file
 
         return read_file(name, options if seed is None else {**options, "seed": seed})

@@ -13,6 +13,7 @@ from metabench.tasks.task import Task
 from metabench.tasks.task_set import RULES, check_size
 
 FORMAT = 1
+YAML_SUFFIXES = (".yaml", ".yml")
 
 _FIELDS: Mapping[str, tuple[type, ...]] = {
     "name": (str,),
@@ -37,6 +38,10 @@ def write(
     path: files.PathLike, head: Mapping[str, Any], train: Iterable[Task], test: Iterable[Task]
 ) -> None:
     """Write a manifest with one line for each task, so that a diff shows which have changed."""
+    if files.location(path).suffix.lower() in YAML_SUFFIXES:
+        raise ConfigError(
+            f"a manifest is JSON, and {path} would be opened as YAML: end it in .json"
+        )
     fields = {key: json.dumps(value) for key, value in {"format": FORMAT, **head}.items()}
     for split, tasks in (("train", train), ("test", test)):
         lines = ",\n".join(f"    {json.dumps(_entry(task))}" for task in tasks)

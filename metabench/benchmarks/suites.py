@@ -81,12 +81,11 @@ class _OneFamily(_Standard):
         horizon: int | None = None,
         tasks_per_family: int = TASKS_PER_FAMILY,
         shift: str | None = None,
-        source: str = "native",
+        source: str | None = None,
         **options: Any,
     ) -> None:
-        if arguments.one_of("source", source, SOURCES) == "metaworld" and isinstance(family, str):
-            bare = family.removeprefix(METAWORLD_PREFIX).removesuffix("-v3")
-            family = f"{METAWORLD_PREFIX}{bare}-v3"
+        if source is not None and isinstance(family, str):
+            family = _in_source(family, arguments.one_of("source", source, SOURCES))
         name = find_family(family, options).name
         self._draw(
             Suite((name,), (name,) if self._tested else ()),
@@ -117,7 +116,13 @@ class _ManyFamilies(_Standard):
         tasks_per_family: int = TASKS_PER_FAMILY,
         shift: str | None = None,
         source: str = "native",
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            raise ConfigError(
+                f"{type(self).__name__} has no option {next(iter(unknown))!r}. It has 'seed', "
+                "'random_init', 'horizon', 'tasks_per_family', 'shift' and 'source'."
+            )
         self._draw(
             self._suite,
             None,
@@ -182,19 +187,26 @@ ONE_FAMILY = {cls.__name__: cls for cls in (ML1, MT1)}
 MANY_FAMILIES = {cls.__name__: cls for cls in (ML10, ML25, ML45, MT10, MT25, MT50)}
 
 
-def by_name(name: str, **settings: Any) -> Benchmark:
+def _in_source(family: str, source: str) -> str:
+    bare = family.removeprefix(METAWORLD_PREFIX)
+    if source == "metaworld":
+        return f"{METAWORLD_PREFIX}{bare.removesuffix('-v3').removesuffix('-v1')}-v3"
+    if bare != family:
+        raise ConfigError(f"{family} is Meta-World's, so it cannot have source={source!r}")
+    return family
+
+
+def by_name(name: str, /, **settings: Any) -> Benchmark:
     """The benchmark that a name such as "ML1:reach", "ML10" or "ML10:metaworld" stands for."""
     kind, _, subject = name.partition(":")
+    if taken := {"family", "self"} & settings.keys():
+        raise ConfigError(
+            f"{kind} has no option {taken.pop()!r}; a family is named as in 'ML1:reach'"
+        )
     if kind in ONE_FAMILY:
         if not subject:
             raise ConfigError(f"{kind} needs a family, as in '{kind}:pick-place'")
         return ONE_FAMILY[kind](subject, **settings)
-    known = ("seed", "random_init", "horizon", "tasks_per_family", "shift", "source")
-    for setting in settings:
-        if setting not in known:
-            raise ConfigError(
-                f"{kind} has no option {setting!r}. It has {arguments.quoted(known)}."
-            )
     if subject and settings.setdefault("source", subject) != subject:
         raise ConfigError(f"{name} names its source already, so source= cannot be another")
     return MANY_FAMILIES[kind](**settings)

@@ -23,6 +23,8 @@ _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
 _SHIFTS = (np.uint64(30), np.uint64(27), np.uint64(31))
 _ONE = np.uint64(1)
+_STEP_STRIDE = np.uint64((int(_GAMMA) << 32) % 2**64)
+"""Steps lie 2**32 places apart in a stream."""
 
 
 def key_of(*parts: int | str) -> int:
@@ -81,10 +83,14 @@ class Draws:
     def noise(self, purpose: str, count: int) -> Floats:
         """Standard normal float32 numbers `(count, n)`, for use at every step.
 
-        This is several times quicker than `normal`, because one hash gives two numbers.
+        This is several times quicker than `normal`: one hash gives two numbers, and each step just
+        reads on in one stream, whose key must come from `derive`.
         """
-        bits = derive(self.keys ^ _purpose_key(purpose), np.arange((count + 1) // 2)[:, None])
-        halves = bits.view(np.uint32).astype(np.float32)
+        streams = self._roots ^ _purpose_key(purpose)
+        if self._counters is not None:
+            streams += self._counters.astype(np.uint64) * _STEP_STRIDE
+        places = np.arange((count + 1) // 2, dtype=np.uint64)[:, None] * _GAMMA
+        halves = _mix(streams + places).view(np.uint32).astype(np.float32)
         radius = np.sqrt(np.log((halves[:, 0::2] + 0.5) * 2.0**-32) * -2.0)
         angle = halves[:, 1::2] * (2.0 * math.pi * 2.0**-32)
         return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]

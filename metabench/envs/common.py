@@ -23,12 +23,7 @@ from metabench.tasks.task_set import TaskSet, seed_or_entropy
 
 
 class BoundToTasks:
-    """An environment that runs the tasks of one set, and no others.
-
-    Attributes:
-        tasks: that set.
-        wrappers: the wrappers that it was made with.
-    """
+    """An environment that runs the tasks of one set, and no others."""
 
     def __init__(
         self,
@@ -38,8 +33,6 @@ class BoundToTasks:
         resample: bool,
         display: Display,
     ) -> None:
-        self.tasks: TaskSet = slots.tasks
-        self.wrappers = wrappers
         self._randomization = randomization
         self._display = display
         self._open = True
@@ -54,9 +47,23 @@ class BoundToTasks:
         self._family_names = names[self.tasks.family_indices]
 
     @property
+    def tasks(self) -> TaskSet:
+        """The set that the environment is bound to, for good."""
+        return self._live_loop.tasks
+
+    @property
+    def wrappers(self) -> tuple[Wrapper, ...]:
+        """The wrappers that it was made with."""
+        return self._live_loop.stack.wrappers
+
+    @property
     def max_path_length(self) -> int:
         """The horizon, under Meta-World's name for it."""
         return self.tasks.horizon
+
+    @max_path_length.setter
+    def max_path_length(self, steps: int) -> None:
+        raise ConfigError(f"the horizon is a rule of the tasks: give the benchmark horizon={steps}")
 
     @property
     def observation_parts(self) -> Mapping[str, slice]:

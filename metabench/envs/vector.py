@@ -198,7 +198,9 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         return mask
 
     def _seed(self, seed: Any, mask: Bools) -> None:
-        if not isinstance(seed, list | tuple | np.ndarray):
+        if isinstance(seed, np.ndarray):
+            seed = seed.tolist()
+        if not isinstance(seed, list | tuple):
             self._loop.seed(rows_where(mask), slot_seeds(seed, self.num_envs)[mask])
             super().reset(seed=int(seed))
             return

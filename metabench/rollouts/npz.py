@@ -8,13 +8,12 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from metabench.arrays import Array
 from metabench.errors import FormatError
-from metabench.files import PathLike
+from metabench.files import PathLike, location
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, tokenize.TokenError)
 
@@ -23,7 +22,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, tokeni
 def open_npz(path: PathLike) -> Iterator[Npz]:
     """Open an .npz file. Damage that shows anywhere inside the block is a `FormatError`."""
     try:
-        with zipfile.ZipFile(Path(path).expanduser()) as archive, contextlib.ExitStack() as stack:
+        with zipfile.ZipFile(location(path)) as archive, contextlib.ExitStack() as stack:
             yield Npz(f"{path}", archive, stack)
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None

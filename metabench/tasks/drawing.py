@@ -13,6 +13,7 @@ from metabench.arrays import Floats, Ints
 from metabench.draws.keyed import Draws, derive, key_of
 from metabench.errors import ConfigError
 from metabench.families.base import BaseFamily
+from metabench.resources import check_fits
 from metabench.tasks.task import Task, tasks_from_rows
 
 SHIFTS = ("extrapolate",)
@@ -22,6 +23,8 @@ OUTER = 1 / 6
 """And test tasks take this share, half from either end."""
 
 _MAX_REDRAWS = 10_000
+_COPIES = 4
+"""About how many copies of the parameters exist while they are drawn."""
 
 
 class Splits(NamedTuple):
@@ -36,6 +39,8 @@ def draw_splits(
     family: BaseFamily, seed: int, train: int, test: int, shift: str | None = None
 ) -> Splits:
     """Draw `train` and `test` distinct tasks, or all of a space too small for that."""
+    numbers = sum(math.prod(values.shape) for values in family.task_space.values())
+    check_fits(_COPIES * 8 * numbers * (train + test), f"the tasks of {family!r}", "Ask for fewer.")
     supports = {name: values.support() for name, values in family.task_space.items()}
     listed = {name: values for name, values in supports.items() if values is not None}
     if len(listed) == len(supports):
@@ -96,7 +101,7 @@ def _shifted(u: Floats, split: str, shift: str | None) -> Floats:
 def _extrapolate_listed(
     family: BaseFamily, listed: Mapping[str, Floats], seed: int, train: int, test: int
 ) -> Splits:
-    """Split a space of listed values by distance from its centre, leaving out a middle third."""
+    """Split a space of listed values by distance from its centre: its inner quarter, its outer sixth."""
     size = math.prod(map(len, listed.values()))
     if size > 10**7:
         raise ConfigError(f"{family.name} has too many listed tasks ({size:,}) to shift")
@@ -105,7 +110,7 @@ def _extrapolate_listed(
     offsets = (rows - rows.mean(axis=0)) / np.where(spans > 0, spans, 1)
     radii = (offsets * offsets).sum(axis=1).round(9)
     ranked = np.sort(radii)
-    inner, outer = radii <= ranked[(size - 1) // 3], radii >= ranked[-1 - (size - 1) // 3]
+    inner, outer = radii <= ranked[(size - 1) // 4], radii >= ranked[-1 - (size - 1) // 6]
     if (inner & outer).any():
         raise ConfigError(
             f"shift='extrapolate' needs a task space with an inner and an outer part, but the "

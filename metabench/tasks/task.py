@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +17,18 @@ from metabench.families.base import BaseFamily
 from metabench.families.registry import find_family
 
 _STORED = np.dtype("<f8")
+
+
+class _FrozenDict(dict[str, Any]):
+    """A dict, so that JSON and pickle take it, which refuses changes that would go nowhere."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a Task is frozen: make a new one, as in mb.Task(family, {**params, ...})")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _FrozenDict, (dict(self),)
 
 
 class Task:
@@ -65,13 +76,13 @@ class Task:
     @property
     def options(self) -> Mapping[str, Any]:
         """The family's options."""
-        return self.definition.options
+        return _FrozenDict(self.definition.options)
 
     @property
     def params(self) -> Mapping[str, Any]:
         """Each parameter as a float or as tuples of floats."""
         batch = self.definition.unpack(task_rows([self]))
-        return MappingProxyType({name: as_tuples(values[0]) for name, values in batch.items()})
+        return _FrozenDict({name: as_tuples(values[0]) for name, values in batch.items()})
 
     @property
     def goal(self) -> Floats:

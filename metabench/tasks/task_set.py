@@ -28,10 +28,11 @@ class TaskSet(Sequence[Task]):
     """An ordered, immutable set of tasks. Slices and `a + b` are task sets too.
 
     Args:
-        tasks: distinct tasks, whose families have the same observation and action spaces.
+        tasks: distinct tasks, whose families have the same observation and action spaces. A task
+            set lends its rules where none are given.
         goal_visible: whether observations show the goal.
         random_init: whether each episode draws a new start state.
-        horizon: the steps in an episode; by default, the longest that the families ask for.
+        horizon: the steps in an episode; by default, what the families agree on.
         split: "train", "test" or None.
         other_ids: the ids of the benchmark's other split, so that errors can recognise them.
         notes: what reports should say about the set, such as that it is not the standard one.
@@ -58,8 +59,8 @@ class TaskSet(Sequence[Task]):
         self,
         tasks: Iterable[Task],
         *,
-        goal_visible: bool = False,
-        random_init: bool = False,
+        goal_visible: bool | None = None,
+        random_init: bool | None = None,
         horizon: int | None = None,
         split: str | None = None,
         other_ids: Iterable[int] = (),
@@ -67,13 +68,16 @@ class TaskSet(Sequence[Task]):
         benchmark_fingerprint: str | None = None,
     ) -> None:
         members = as_tasks(tasks)
+        usual = tasks.rules if isinstance(tasks, TaskSet) else {}
+        goal_visible = usual.get("goal_visible", False) if goal_visible is None else goal_visible
+        random_init = usual.get("random_init", False) if random_init is None else random_init
         check_size(len(members))
         definitions = {task.definition.identity: task.definition for task in members}
         check_same_spaces(list(definitions.values()))
         numbers = {identity: number for number, identity in enumerate(definitions)}
         indices = np.array([numbers[task.definition.identity] for task in members], np.int32)
         if horizon is None:
-            horizon = max((family.horizon for family in definitions.values()), default=1)
+            horizon = usual.get("horizon") or common_horizon(definitions.values())
         vars(self).update(
             goal_visible=arguments.flag("goal_visible", goal_visible),
             random_init=arguments.flag("random_init", random_init),
@@ -156,7 +160,7 @@ class TaskSet(Sequence[Task]):
         elif task.family not in self.families:
             cause = f"the set has no {task.family} tasks"
         else:
-            cause = "it may come from a benchmark with another seed or other options"
+            cause = "it is outside this slice, or from a benchmark with another seed or options"
         raise ForeignTaskError(
             f"{task!r} is not in {self.describe()}: {cause}. Take tasks from the set that the "
             "environment was made with, or make one with the set that holds this task."
@@ -226,6 +230,9 @@ class TaskSet(Sequence[Task]):
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a TaskSet is immutable: `replace` makes one with another {name!r}")
 
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a TaskSet is immutable: {name!r} cannot be deleted")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(TaskSet, **self._settings()), (self._tasks,)
 
@@ -253,8 +260,9 @@ def runnable(tasks: object) -> TaskSet:
     """`tasks`, if it is a task set that an environment can be bound to."""
     if not isinstance(tasks, TaskSet):
         raise ConfigError(
-            "expected a TaskSet, such as benchmark.train_tasks or mb.TaskSet([task]), "
-            f"got a {type(tasks).__name__}"
+            "expected a TaskSet, such as benchmark.train_tasks, "
+            f"got a {type(tasks).__name__}. For some tasks under the same rules, use "
+            "benchmark.train_tasks.replace(your_list)."
         )
     if not tasks:
         hint = " MT benchmarks have no test tasks." if tasks.split == "test" else ""
@@ -278,6 +286,15 @@ def check_same_spaces(families: Sequence[BaseFamily]) -> None:
                     f"{families[0]!r} and {family!r} cannot be used together, because their "
                     f"{kind.replace('_', ' ')}s differ: {first} and {other}"
                 )
+
+
+def common_horizon(families: Iterable[BaseFamily]) -> int:
+    """The horizon that all `families` ask for. Stretching one would quietly change its tasks."""
+    asked = {family.horizon: family for family in families}
+    if len(asked) > 1:
+        listed = ", ".join(f"{steps} for {family!r}" for steps, family in asked.items())
+        raise ConfigError(f"the families' horizons differ ({listed}): choose one with horizon=")
+    return next(iter(asked), 1)
 
 
 def seed_or_entropy(seed: int | None) -> int:

@@ -146,6 +146,26 @@ def _observations_stay_in_their_space(subject: _Subject) -> None:
             obs = envs.step(policy(obs, rng))[0]
 
 
+def _tasks_differ(subject: _Subject) -> None:
+    tasks = subject.tasks(goal_visible=False)
+    if len(tasks) == 1:
+        raise _NotApplicable("the family has only one task")
+    policy = expert(tasks[0]) if subject.family.has_expert else RandomPolicy(tasks)
+    rng = np.random.default_rng(0)
+    with make_vec(tasks, len(tasks), threads=1) as envs:
+        obs, _ = envs.reset(seed=[0] * len(tasks))
+        for _ in range(tasks.horizon):
+            first = np.asarray(policy(obs, rng))[:1]
+            obs, rewards, *_ = envs.step(first.repeat(len(tasks), axis=0))
+            seen = list(iterate(envs.observation_space, obs))
+            if np.ptp(rewards) or not all(_same(each, seen[0]) for each in seen):
+                return
+    raise _Broken(
+        "under the same seed and actions, different tasks gave the same observations and rewards: "
+        "the task seems not to reach the simulator"
+    )
+
+
 def _goal_is_hidden(subject: _Subject) -> None:
     place = subject.family.observation_parts.get("goal")
     if place is None:
@@ -250,6 +270,7 @@ RULES: dict[str, Callable[[_Subject], None]] = {
     "tasks": _tasks_are_fixed,
     "gymnasium": _gymnasium_accepts_it,
     "spaces": _observations_stay_in_their_space,
+    "variety": _tasks_differ,
     "goal": _goal_is_hidden,
     "start": _reset_keeps_the_start,
     "info": _info_tells_the_truth,

@@ -124,3 +124,32 @@ def test_a_gymnasium_id_explains_the_two_seeds(make):
         make("metabench/ML1-train", family="reach", seed=1)
     with pytest.raises(mb.ConfigError, match="needs family="):
         make("metabench/ML1-train")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: mb.ML10(arms=3), "ML10 has no option 'arms'"),
+        (lambda: mb.load("ML1:reach", family="push"), "no option 'family'"),
+        (lambda: mb.load("~nobody-at-all/x.json"), "No such file"),
+        (lambda: mb.ML1("bandit", arms=10**9), "at most"),
+        (lambda: mb.ML1("bandit", arms=10**5, tasks_per_family=10**6), "GB"),
+        (lambda: mb.ML1("metaworld/reach-v3", source="native"), "is Meta-World's"),
+        (lambda: mb.ML1("reach").save("manifest.yaml"), r"end it in \.json"),
+        (lambda: mb.ML1("reach").train_classes["reach-v3"], "metaworld/reach-v3"),
+        (lambda: setattr(mb.ML1.get_train_tasks("reach"), "max_path_length", 150), "horizon=150"),
+        (lambda: mb.Benchmark("x", 0, *[mb.ML1("reach").train_tasks] * 2), "overlap in 50"),
+        (lambda: mb.Benchmark("x", 0, mb.MT1("reach").train_tasks, mb.TaskSet([])), "same rules"),
+    ],
+)
+def test_a_plausible_mistake_gets_a_clear_error(call, message):
+    with pytest.raises(mb.ConfigError, match=message):
+        call()
+
+
+def test_an_environment_or_sampler_cannot_be_rebound_to_other_tasks():
+    benchmark = mb.ML1("point-nav")
+    tasks = benchmark.train_tasks
+    for bound in (benchmark.train_classes["point-nav"](), mb.make_vec(tasks, 2), mb.Sampler(tasks)):
+        with pytest.raises(AttributeError):
+            bound.tasks = benchmark.test_tasks

@@ -35,6 +35,8 @@ def test_noise_is_normal_independent_and_the_same_in_any_batch():
     noise = draws.noise("x", 5)
     assert all(stats.kstest(row, "norm").pvalue > 0.001 for row in noise)
     assert np.abs(np.corrcoef([*noise, *noise**2]) - np.eye(10)).max() < 0.03
+    steps = [Draws(draws.keys, np.full(20_001, step)).noise("x", 2) for step in (1, 2, 3)]
+    assert np.abs(np.corrcoef(np.concatenate(steps)) - np.eye(6)).max() < 0.03
     for row in range(40):
         assert np.array_equal(draws[np.array([row])].noise("x", 5)[:, 0], noise[:, row])
 

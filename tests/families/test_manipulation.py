@@ -325,8 +325,20 @@ def test_a_block_swept_too_far_falls_off_the_table():
     assert not episodes.success[-1].any()
 
 
-@pytest.mark.parametrize("name", [n for n in FAMILIES if "scale" in find_family(n).parameters])
-def test_a_family_that_offers_scale_can_be_solved_at_other_sizes(name):
+MUST_FIT = (
+    "assembly",
+    "disassemble",
+    "peg-",
+    "box-close",
+    "shelf-",
+    "coffee-pull",
+    "hammer",
+    "stick-",
+)
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if not name.startswith(MUST_FIT)])
+def test_a_family_whose_object_need_not_fit_anything_can_be_solved_at_other_sizes(name):
     family = find_family(name)
     simulator, task, draws = start(name)
     simulator.start(

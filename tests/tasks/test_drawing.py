@@ -56,3 +56,9 @@ def test_no_extrapolated_test_goal_is_within_the_success_radius_of_a_training_go
     benchmark = mb.ML1(name, shift="extrapolate")
     gaps = benchmark.test_tasks.goals[:, None] - benchmark.train_tasks.goals
     assert np.linalg.norm(gaps, axis=2).min() > 0.05
+
+
+def test_extrapolated_grid_cells_are_never_next_to_training_cells():
+    benchmark = mb.ML1("gridworld", shift="extrapolate")
+    train, test = benchmark.train_tasks.goals, benchmark.test_tasks.goals
+    assert (len(train), len(test), np.abs(test[:, None] - train).sum(axis=2).min()) == (6, 5, 2)

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -62,3 +63,10 @@ def test_the_id_covers_the_family_and_its_options_but_not_the_benchmark():
 def test_parameters_are_checked_against_the_family(params, message):
     with pytest.raises(mb.ConfigError, match=message):
         mb.Task("reach", params)
+
+
+def test_parameters_and_options_go_through_json_and_pickle():
+    task = mb.ML1("bandit").train_tasks[0]
+    params, options = json.loads(json.dumps([task.params, task.options]))
+    assert mb.Task("bandit", params, options) == task
+    assert pickle.loads(pickle.dumps(task.params)) == task.params

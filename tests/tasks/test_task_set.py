@@ -91,3 +91,17 @@ def test_the_stream_goes_through_the_whole_set_before_it_repeats():
     dealt = [position for _ in range(9) for position in stream.draw(20)]
     assert set(collections.Counter(dealt[:90]).values()) == {1}
     assert set(collections.Counter(dealt).values()) == {2}
+
+
+def test_a_set_made_from_a_set_keeps_its_rules():
+    assert mb.TaskSet(TRAIN) == TRAIN
+    assert mb.TaskSet(TRAIN, random_init=False).rules == {**TRAIN.rules, "random_init": False}
+
+
+def test_families_with_different_horizons_need_one_to_be_chosen():
+    tasks = [TRAIN[0], mb.ML1("point-sparse").train_tasks[0]]
+    with pytest.raises(mb.ConfigError, match=r"100 for .*point-nav.*20 for .*horizon="):
+        mb.TaskSet(tasks)
+    with pytest.raises(mb.ConfigError, match="horizons differ"):
+        mb.Benchmark.from_families(["point-nav"], ["point-sparse"])
+    assert mb.TaskSet(tasks, horizon=30).horizon == 30

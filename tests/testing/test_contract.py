@@ -75,6 +75,7 @@ FAULTS = {
     "tasks": {"task_space": {"goal": Restless()}},
     "gymnasium": {"observation_space": spaces.Box(4.0, 5.0, (2,))},
     "spaces": {"observe": lambda self, state: Walk.observe(self, state) * [100, 1]},
+    "variety": {"step": lambda self, state, actions, draws: mb.Outcome(actions[:, 0])},
     "goal": {"observation_parts": {"goal": slice(0, 1)}},
     "start": {"start": lambda self, task, draws: {"x": np.full(len(task["goal"]), tick() / 1e4)}},
     "info": {"step": drifting_goal},

@@ -18,6 +18,7 @@ from tests.workers.rigs import (
     digest,
     in_form,
     noisy,
+    running,
     undisturbed,
     wait_until,
     walk,
@@ -39,6 +40,9 @@ def test_a_node_removed_during_a_collect_costs_no_data(
     def remove_the_node():
         wait_until(lambda: len(trap.victims()) == 3)
         cluster.remove_node(doomed, allow_graceful=False)
+        wait_until(
+            lambda: len(running(trap.victims())) == 2
+        )  # An actor outlives its node a little.
         gate.touch()
 
     trap.arm(3)

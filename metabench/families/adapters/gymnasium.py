@@ -73,6 +73,11 @@ def from_gymnasium(
             "task_space must map names to distributions, such as {'length': mb.Uniform(0.3, 0.9)}, "
             f"got {task_space!r}"
         )
+    if not any(isinstance(values, Distribution) for values in task_space.values()):
+        raise ConfigError(
+            f"task_space={task_space!r} holds no distribution, and so only one task. For a range, "
+            "write mb.Uniform(low, high)."
+        )
     own = _own_parameters(parameters, set_parameters, task_space)
     with contextlib.closing(hooks.new_env()) as env, contextlib.closing(hooks.new_env()) as other:
         if env.unwrapped is other.unwrapped:

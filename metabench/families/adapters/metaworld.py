@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -154,6 +155,8 @@ class MetaWorldSimulator(Simulator):
             self._renderers[key] = MujocoRenderer(
                 model, data, width=view.width, height=view.height, camera_name=view.camera
             )
+            # Left to the collector at exit, it would find its OpenGL half taken down already.
+            weakref.finalize(self, self._renderers[key].close)
         renderer = self._renderers[key]
         if renderer.viewer is not None:  # Slots share it: each would need a graphics context.
             renderer.viewer.data = data

@@ -10,10 +10,9 @@ import itertools
 import re
 import zlib
 from collections.abc import Generator
-from pathlib import Path
 
 from metabench.errors import FormatError
-from metabench.files import PathLike
+from metabench.files import PathLike, location
 from metabench.rollouts.logs.columns import Chosen
 from metabench.rollouts.logs.json_lines import json_rows
 from metabench.rollouts.logs.tables import REMARKS, Row, table_rows
@@ -29,9 +28,9 @@ _JSON = re.compile(r"\s*(\{|\[\s*(\{|\]?$))")
 def is_zip(path: PathLike) -> bool:
     """Whether `path` is a file that starts as an .npz does."""
     try:
-        if not Path(path).expanduser().is_file():
+        if not location(path).is_file():
             return False
-        with Path(path).expanduser().open("rb") as file:
+        with location(path).open("rb") as file:
             return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
     except (OSError, ValueError):
         return False
@@ -50,7 +49,7 @@ def text_rows(path: PathLike, chosen: Chosen) -> Generator[Row]:
 
 def _lines(path: PathLike) -> Generator[str]:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with location(path).open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             encoding = _encoding(stream.peek(64)[:64])
             # Bytes of another encoding stay distinct as escapes, which is all that a label needs.
