@@ -1,6 +1,6 @@
 """Measures metabench beside its peers, and prints the tables of docs/performance.md.
 
-    make bench                        # everything, about 15 minutes
+    make bench                        # everything, about 20 minutes
     python benchmarks/speed.py core   # one section, once `make bench` has installed the peers
 
 Run it with nothing else running. Workloads that are compared take turns, and medians are reported.
@@ -18,6 +18,8 @@ import metabench as mb
 from metabench.resources import usable_cpus
 
 PICK_PLACE = mb.ML1("pick-place").train_tasks
+ROUNDS = 75
+"""For the close comparisons: enough to outlast the fast and slow spells of a shared machine."""
 
 
 def medians(rounds, *runs):
@@ -122,7 +124,7 @@ def overhead():
     ]
     for measure, first, second, target in comparisons:
         with first as ours, second as theirs:
-            row(f"pick-place, {measure}", medians(11, ours, theirs), target)
+            row(f"pick-place, {measure}", medians(ROUNDS, ours, theirs), target)
     extra = (workloads.resident_bytes(2000) - workloads.resident_bytes(200)) / 1800
     print(f"| memory for each extra environment | {extra / 1000:.1f} KB | | | 50 KB or less |")
 

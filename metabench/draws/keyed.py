@@ -25,6 +25,9 @@ _SHIFTS = (np.uint64(30), np.uint64(27), np.uint64(31))
 _ONE = np.uint64(1)
 _STEP_STRIDE = np.uint64((int(_GAMMA) << 32) % 2**64)
 """Steps lie 2**32 places apart in a stream."""
+_RADIANS = 2.0 * math.pi * 2.0**-32
+_PHASES = np.array([0.0, math.pi / 2], np.float32)[:, None, None]
+"""A sine at these two phases is a sine and a cosine."""
 
 
 def key_of(*parts: int | str) -> int:
@@ -89,11 +92,18 @@ class Draws:
         streams = self._roots ^ _purpose_key(purpose)
         if self._counters is not None:
             streams += self._counters.astype(np.uint64) * _STEP_STRIDE
-        places = np.arange((count + 1) // 2, dtype=np.uint64)[:, None] * _GAMMA
-        halves = _mix(streams + places).view(np.uint32).astype(np.float32)
-        radius = np.sqrt(np.log((halves[:, 0::2] + 0.5) * 2.0**-32) * -2.0)
-        angle = halves[:, 1::2] * (2.0 * math.pi * 2.0**-32)
-        return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
+        pairs = (count + 1) // 2
+        halves = _mix(streams + _places(pairs)).view(np.uint32)
+        # Box and Muller's method, in place.
+        radius, turn = halves[:, 0::2].astype(np.float32), halves[:, 1::2].astype(np.float32)
+        radius += 0.5
+        radius *= 2.0**-32
+        np.log(radius, out=radius)
+        radius *= -2.0
+        noise = turn * _RADIANS + _PHASES
+        np.sin(noise, out=noise)
+        noise *= np.sqrt(radius, out=radius)
+        return np.reshape(noise, (2 * pairs, -1))[:count]
 
     def integers(self, purpose: str, count: int, shape: tuple[int, ...] = ()) -> Ints:
         """Whole numbers from 0 to `count` - 1."""
@@ -103,6 +113,11 @@ class Draws:
 @functools.lru_cache(maxsize=1024)
 def _purpose_key(purpose: str) -> np.uint64:
     return np.uint64(key_of("purpose", purpose))
+
+
+@functools.cache
+def _places(count: int) -> Keys:
+    return np.arange(count, dtype=np.uint64)[:, None] * _GAMMA
 
 
 def _mix(x: Keys) -> Keys:
