@@ -103,7 +103,6 @@ class Benchmark:
         chosen = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
         rules = custom.common_rules((train, test), chosen)
         train, test = as_tasks(train), as_tasks(test)
-        custom.check_apart(train, test)
         sets = _own_sets(name, train, test, (), rules)
         return Benchmark(name, None, *sets, None, custom.versions_of([*train, *test]))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from metabench import arguments
-from metabench.benchmarks.drawn import Drawn
+from metabench.benchmarks.drawn import SHIFT_NOTE, Drawn, shared_note
 from metabench.draws.distributions import Distribution, as_distribution
 from metabench.errors import ConfigError
 from metabench.families.base import BaseFamily
@@ -92,14 +92,9 @@ def draw_custom(
         split.train for member, split in splits.items() if split.shared and not member.narrowed
     ]
     check_apart(drawn.train, set(drawn.test).difference(*whole))
-    for tasks in whole:
-        drawn.notes.append(
-            f"Train and test share all {len(tasks)} tasks of {tasks[0].family}: it has too few to split."
-        )
+    drawn.notes.extend(map(shared_note, whole))
     if shift:
-        drawn.notes.append(
-            "Training tasks come from the inner part of the task space, test tasks from the outer."
-        )
+        drawn.notes.append(SHIFT_NOTE)
     return drawn
 
 

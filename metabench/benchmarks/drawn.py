@@ -12,6 +12,7 @@ from metabench.tasks.task import Task
 from metabench.tasks.task_set import check_same_spaces, check_size
 
 TASKS_PER_FAMILY = 50
+SHIFT_NOTE = "Training tasks come from the inner part of the task space, test tasks from the outer."
 
 
 class Drawn(NamedTuple):
@@ -21,6 +22,11 @@ class Drawn(NamedTuple):
     test: list[Task]
     notes: list[str]
     versions: Mapping[str, str]
+
+
+def shared_note(tasks: Sequence[Task]) -> str:
+    """What a benchmark says when these, a family's whole task space, are on both its sides."""
+    return f"Train and test share all {len(tasks)} tasks of {tasks[0].family}: it has too few to split."
 
 
 def draw_benchmark(
@@ -42,19 +48,13 @@ def draw_benchmark(
         )
         for family in dict.fromkeys([*train, *test])
     }
-    notes = [
-        f"Train and test share all {len(drawn.train)} tasks of {family.name}: it has too few to split."
-        for family, drawn in splits.items()
-        if drawn.shared
-    ]
+    notes = [shared_note(drawn.train) for drawn in splits.values() if drawn.shared]
     if count != TASKS_PER_FAMILY:
         notes.append(
             f"Not the standard benchmark: it has {count} tasks per family, not {TASKS_PER_FAMILY}."
         )
     if shift:
-        notes.append(
-            "Training tasks come from the inner part of the task space, test tasks from the outer."
-        )
+        notes.append(SHIFT_NOTE)
     return Drawn(
         [task for family in train for task in splits[family].train],
         [task for family in test for task in splits[family].test],
