@@ -1,0 +1,1 @@
+"""Reference learners, one in each file. They need the extra `learn`."""

@@ -1,0 +1,62 @@
+"""The folder of a training run, as `metabench train` writes it."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from metabench import files, yaml_files
+from metabench.config import reading, schema
+from metabench.errors import FormatError
+
+METRICS_FORMAT = 1
+
+
+class RunFolder:
+    """Knows where a run's files are, and reads those that need no learner."""
+
+    def __init__(self, path: files.PathLike) -> None:
+        self.path = files.location(path)
+        self.config = self.path / "config.yaml"
+        self.manifest = self.path / "manifest.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.checkpoint = self.path / "checkpoint.npz"
+        self.result = self.path / "result.json"
+
+    def check_exists(self) -> None:
+        if not self.config.is_file():
+            raise FormatError(
+                f"{self.path} is not a run, as `metabench train --out` writes it: it has no "
+                f"{self.config.name}"
+            )
+
+    def read_settings(self) -> dict[str, Any]:
+        """The experiment file as plain data. Its families need not be registered."""
+        self.check_exists()
+        settings: dict[str, Any] = yaml_files.read(self.config, reading.KIND).plain(unquote=False)
+        files.check_format(settings, f"{self.config}", reading.KIND, schema.FORMAT)
+        return settings
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """A row for each iteration, with its `iteration`, `steps`, `seconds` and measurements."""
+        *lines, last = files.read_bytes(self.metrics, "metrics file").split(b"\n")
+        rows = []
+        for number, line in enumerate([*lines, last], 1):
+            where = f"line {number} of {self.metrics}"
+            if not line.strip():
+                continue
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                if number > len(lines):  # The run is writing this line, or was killed in it.
+                    break
+                raise FormatError(f"{where} is not JSON") from None
+            files.check_format(row, where, "row of metrics", METRICS_FORMAT)
+            if not all(type(row.get(key)) in (int, float) for key in _COUNTERS):
+                raise FormatError(f"{where} lacks a number for one of {', '.join(_COUNTERS)}")
+            rows.append(row)
+        return rows
+
+
+_COUNTERS = ("iteration", "steps", "seconds")

@@ -1,0 +1,1 @@
+"""Plots, videos and tables. They need the extra `viz`."""
