@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,7 +19,8 @@ from metabench.envs.single import Env, make
 from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
 from metabench.episodes.expert import expert
 from metabench.episodes.policies import Policy
-from metabench.errors import ConfigError, DependencyError
+from metabench.errors import ConfigError
+from metabench.extras import require
 from metabench.families.base import View
 from metabench.resources import check_fits
 
@@ -134,11 +134,6 @@ def _encode(imageio: Any, episode: Episode, kind: str, pixels: int) -> bytes:
 
 
 def _load_imageio(kind: str) -> Any:
-    try:
-        if kind == ".mp4":
-            importlib.import_module("imageio_ffmpeg")
-        return importlib.import_module("imageio.v3")
-    except ImportError as error:
-        raise DependencyError(
-            f"writing a {kind} file needs {error.name}. Run `pip install 'metabench[viz]'`."
-        ) from None
+    if kind == ".mp4":
+        require("imageio_ffmpeg", "viz")
+    return require("imageio.v3", "viz")

@@ -13,7 +13,8 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from metabench.errors import ConfigError, DependencyError
+from metabench.errors import ConfigError
+from metabench.extras import require
 from metabench.resources import usable_cpus
 
 PRIVATE = "local"
@@ -78,14 +79,7 @@ def join(address: str | None) -> Session:
 
 
 def import_ray() -> Any:
-    try:
-        import ray
-    except ImportError as error:
-        raise DependencyError(
-            "backend='ray' needs Ray. Install metabench with its extra `ray`: in its folder, "
-            f'pip install ".[ray]" ({error})'
-        ) from error
-    return ray
+    return require("ray", "ray")
 
 
 @contextlib.contextmanager
