@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metabench import arguments, files
+from metabench import arguments, cards, files, frames
 from metabench.benchmarks import custom, manifest
 from metabench.benchmarks.drawn import TASKS_PER_FAMILY
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
+from metabench.extras import require
 from metabench.families.registry import find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import (
@@ -29,7 +32,9 @@ class Benchmark:
     """Fixed train and test tasks. Make one with a suite, `mb.load`, `from_families` or `from_tasks`.
 
     Attributes:
+        name: such as "ML1:pick-place". It says so if the benchmark is not the standard one.
         seed: the seed that picked the tasks; None if they were given.
+        train_tasks, test_tasks: the two task sets. An MT benchmark's test set is empty.
         shift: how test tasks were drawn apart from training tasks, or None.
         versions: those of the other packages that the tasks depend on.
     """
@@ -139,6 +144,24 @@ class Benchmark:
             "notes": list(self.notes),
         }
         manifest.write(path, head, self.train_tasks, self.test_tasks)
+
+    def to_frame(self) -> frames.DataFrame:
+        """A pandas row for each training task, then for each test task, as in `TaskSet.to_frame`."""
+        sides = [side.to_frame() for side in (self.train_tasks, self.test_tasks) if side]
+        return require("pandas", "viz").concat(sides, ignore_index=True)
+
+    def _repr_html_(self) -> str:
+        sides = (self.train_tasks, self.test_tasks)
+        train, test = (Counter(task.family for task in side) for side in sides)
+        rows = []
+        for counts, names in itertools.groupby(
+            train | test, lambda name: (train[name], test[name])
+        ):
+            rows.append((*counts, ", ".join(names)))
+        title = f"Benchmark {self.name}: {len(sides[0]):,} train and {len(sides[1]):,} test tasks"
+        facts = {"seed": self.seed, "shift": self.shift, **self.train_tasks.rules}
+        table = cards.table(("train", "test", "tasks of each of"), rows, len(rows))
+        return cards.card(title, facts | {"fingerprint": self.fingerprint}, table, notes=self.notes)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Benchmark):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
 
 import typer
 
@@ -13,9 +12,8 @@ from metabench import arguments
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.loading import load
 from metabench.errors import ConfigError
+from metabench.progress_bar import progress as progress
 from metabench.tasks.task_set import TaskSet
-
-Item = TypeVar("Item")
 
 BenchmarkName = Annotated[
     str, typer.Argument(metavar="BENCHMARK", help="Such as ML1:pick-place or ML10, or a manifest.")
@@ -49,17 +47,6 @@ def table(rows: Iterable[Sequence[object]]) -> str:
 def percent(share: float | None) -> str:
     """A success rate; None stands for a family that has no notion of success."""
     return "not defined" if share is None else f"{share:.1%}"
-
-
-def progress(items: Sequence[Item], description: str) -> Iterator[Item]:
-    """Iterate, with a progress bar if a terminal is watching."""
-    if not sys.stderr.isatty():
-        return iter(items)
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import track
-
-    return iter(track(items, escape(description), console=Console(stderr=True), transient=True))
 
 
 def parse_options(options: Sequence[str] | None) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from metabench import arguments
+from metabench import arguments, progress_bar
+from metabench.arrays import Floats
 from metabench.episodes.randomization import Randomization
 from metabench.errors import ConfigError
 from metabench.evaluation import trials
@@ -47,6 +48,7 @@ def evaluate(
     seed: int = 0,
     *,
     meta_batch_size: int | None = None,
+    progress: bool = False,
     **options: Any,
 ) -> Result:
     """Let a policy adapt to each task, then score it on the same number of whole episodes of each.
@@ -62,10 +64,12 @@ def evaluate(
         episodes: the scored episodes for each task.
         meta_batch_size: the tasks that run at once; by default all, up to 500. The last
             meta-batch is filled up with tasks that are not scored again.
+        progress: show a progress bar, if a terminal or a notebook is watching.
         options: the Sampler's `workers`, `threads`, `backend`, `address`, `timeout`,
             `max_restarts`, `wrappers` and `randomize`. Normalisers and lessons stay as they are.
     """
     count = len(runnable(tasks))
+    arguments.flag("progress", progress)
     if meta_batch_size is None:
         meta_batch_size = -(-count // -(-count // LARGEST_META_BATCH))
     is_agent = hasattr(policy, "eval_action")
@@ -84,8 +88,7 @@ def evaluate(
         arguments.integer("seed", seed, minimum=0),
         _frozen(options, tasks),
     )
-    per_task = isinstance(policy, Sequence)
-    if per_task and len(policy) != count:
+    if isinstance(policy, Sequence) and len(policy) != count:
         raise ConfigError(
             f"a list of policies needs one for each of the {count} tasks, got {len(policy)}"
         )
@@ -102,18 +105,15 @@ def evaluate(
             runner = (
                 trials.Adapting(plan, stack, adapt) if adapt else trials.Remembering(plan, stack)
             )
-        batches = []
-        for first in range(0, count, plan.meta_batch_size):
-            positions = [
-                position % count for position in range(first, first + plan.meta_batch_size)
-            ]
-            starting = [policy[position] for position in positions] if per_task else policy
-            batches.append(runner.run(starting, [tasks[position] for position in positions]))
+        points = _curves(runner, policy)
+        if progress:
+            total = -(-count // plan.meta_batch_size) * (plan.adaptation_steps + 1)
+            points = progress_bar.progress(points, "Evaluating", total)
+        batches = np.reshape(list(points), (-1, plan.adaptation_steps + 1, 3, plan.meta_batch_size))
         report = verify(runner.reports(), tasks)
 
-    success, final_success, mean_return = np.concatenate(batches, axis=2)[..., :count].swapaxes(
-        0, 1
-    )
+    by_step = np.concatenate(list(batches), axis=2)[..., :count]
+    success, final_success, mean_return = by_step.swapaxes(0, 1)
     if not tasks.has_success:
         success = final_success = None
     return Result(
@@ -132,6 +132,15 @@ def evaluate(
         },
         report=report.to_dict(),
     )
+
+
+def _curves(runner: trials.Trials, policy: Any) -> Iterator[Floats]:
+    """The measures `(3, meta_batch_size)` after each adaptation step, for one batch after another."""
+    tasks, size = runner.plan.tasks, runner.plan.meta_batch_size
+    for first in range(0, len(tasks), size):
+        positions = [position % len(tasks) for position in range(first, first + size)]
+        starting = [policy[at] for at in positions] if isinstance(policy, Sequence) else policy
+        yield from runner.run(starting, [tasks[position] for position in positions])
 
 
 def _check_agent(agent: Any, adaptation_steps: int) -> None:

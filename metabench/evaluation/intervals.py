@@ -14,6 +14,7 @@ Interval: TypeAlias = tuple[float, float]
 
 RESAMPLES = 2000
 LEVEL = 0.95
+_TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 _NUMBERS_AT_ONCE = 2_000_000
 
 
@@ -41,5 +42,15 @@ def bootstrap(scores: Floats, statistic: Callable[[Floats], Floats] = mean) -> I
             rows = draws.integers("runs", runs, (runs, 1))
             columns = draws.integers("tasks", tasks, (1, tasks))
             values.append(statistic(scores[rows, columns].reshape(len(draws), -1)))
-    low, high = np.quantile(np.concatenate(values), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    low, high = np.quantile(np.concatenate(values), _TAILS)
     return float(low), float(high)
+
+
+def bootstrap_band(curves: Floats) -> Floats:
+    """The 95% percentile interval `(2, points)` of the mean of `curves` `(runs, points)`."""
+    runs = len(curves)
+    keys = derive(key_of("bootstrap"), np.arange(RESAMPLES))
+    rows = Draws(keys).integers("runs", runs, (runs,))
+    weights = (rows[..., None] == np.arange(runs)).mean(axis=1)
+    parts = np.array_split(curves, 1 + RESAMPLES * curves.shape[1] // _NUMBERS_AT_ONCE, axis=1)
+    return np.hstack([np.quantile(weights @ part, _TAILS, axis=0) for part in parts])

@@ -5,18 +5,23 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from metabench import files
+from metabench import cards, files, frames
 from metabench.arrays import Floats
 from metabench.errors import FormatError
-from metabench.evaluation.intervals import Interval, bootstrap
+from metabench.evaluation.intervals import Interval, bootstrap, mean
+from metabench.rollouts.report import verdict, verdict_colour
+from metabench.tasks.task_set import FINGERPRINT_DIGITS
 
 FORMAT = 1
 MEASURES = ("success", "final_success", "mean_return")
+HEADINGS = ("success", "final success", "mean return")
 _KIND = "result"
 
 
@@ -38,6 +43,8 @@ class Scores:
     Attributes:
         success: the share of episodes that were solved at any step; None if that is not defined.
         final_success: the share that were solved at their last step.
+        mean_return: the mean of the episodes' returns, never normalised.
+        success_interval, final_success_interval, mean_return_interval: each `(low, high)`.
     """
 
     success: float | None
@@ -47,16 +54,44 @@ class Scores:
     mean_return: float
     mean_return_interval: Interval
 
-    def __str__(self) -> str:
-        parts = []
+    def cells(self) -> list[str]:
+        """The three measures as text, such as "62.0% [50.0%, 74.0%]"."""
+        cells = []
         for name in MEASURES:
-            value, form = getattr(self, name), ".4g" if name == "mean_return" else ".1%"
-            if value is None:
-                parts.append(f"{name} not defined")
+            if (value := getattr(self, name)) is None:
+                cells.append("not defined")
             else:
+                form = _form(name, value)
                 low, high = getattr(self, f"{name}_interval")
-                parts.append(f"{name} {value:{form}} [{low:{form}}, {high:{form}}]")
-        return ", ".join(parts)
+                cells.append(f"{value:{form}} [{low:{form}}, {high:{form}}]")
+        return cells
+
+    def __str__(self) -> str:
+        return ", ".join(map(" ".join, zip(MEASURES, self.cells(), strict=True)))
+
+
+def _form(measure: str, value: float) -> str:
+    if measure != "mean_return":
+        return ".1%"
+    return ".4g" if abs(value) < 1000 else ".0f"
+
+
+def summarize(
+    runs: Sequence[Result],
+    step: int = -1,
+    family: str | None = None,
+    statistic: Callable[[Floats], Floats] = mean,
+) -> Scores:
+    """A statistic of the task scores of runs on one task set, after `step` adaptation steps."""
+    tasks = slice(None) if family is None else np.array(runs[0].families) == family
+    fields: dict[str, Any] = {}
+    for name in MEASURES:
+        fields[name] = fields[f"{name}_interval"] = None
+        if getattr(runs[0].measured, name) is not None:
+            scores = np.array([getattr(run.measured, name)[step, tasks] for run in runs])
+            fields[name] = float(statistic(scores.ravel()))
+            fields[f"{name}_interval"] = bootstrap(scores, statistic)
+    return Scores(**fields)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,9 +99,13 @@ class Result:
     """The scores after the last adaptation step, with their parts and their provenance.
 
     Attributes:
+        task_ids, families: each evaluated task's id and family, `(tasks,)`.
+        measured: `success`, `final_success` and `mean_return`, each `(adaptation_steps + 1, tasks)`.
         fingerprint: the evaluated task set's.
         benchmark_fingerprint: that of the benchmark which the set came from, if it did.
         protocol: the settings on which the scores depend.
+        seed: the evaluation's, which picked its start states and noise.
+        versions: those of Python and of the packages that ran it.
         report: the verifier's, as `Report.to_dict` gives it.
     """
 
@@ -83,13 +122,12 @@ class Result:
     @functools.cached_property
     def curve(self) -> list[Scores]:
         """The scores after 0, 1, ... adaptation steps."""
-        return [self._scores(step, slice(None)) for step in range(len(self.measured.mean_return))]
+        return [summarize([self], step) for step in range(len(self.measured.mean_return))]
 
     @functools.cached_property
     def by_family(self) -> dict[str, Scores]:
         """The final scores of each family."""
-        names = np.array(self.families)
-        return {name: self._scores(-1, names == name) for name in dict.fromkeys(self.families)}
+        return {name: summarize([self], family=name) for name in dict.fromkeys(self.families)}
 
     @property
     def by_task(self) -> dict[int, dict[str, Any]]:
@@ -103,29 +141,32 @@ class Result:
 
     @property
     def success(self) -> float | None:
-        """At any step. A blind sweep can earn this, so claims rest on `final_success`."""
+        """The share of episodes solved at any step, which a blind sweep can earn too."""
         return self.curve[-1].success
 
     @property
     def success_interval(self) -> Interval | None:
+        """The 95% bootstrap interval of `success` over tasks, `(low, high)`."""
         return self.curve[-1].success_interval
 
     @property
     def final_success(self) -> float | None:
-        """At the last step."""
+        """The share of episodes solved at their last step. Claims about adaptation rest on this."""
         return self.curve[-1].final_success
 
     @property
     def final_success_interval(self) -> Interval | None:
+        """The 95% bootstrap interval of `final_success` over tasks, `(low, high)`."""
         return self.curve[-1].final_success_interval
 
     @property
     def mean_return(self) -> float:
-        """Never normalised."""
+        """The mean of the episodes' returns, never normalised."""
         return self.curve[-1].mean_return
 
     @property
     def mean_return_interval(self) -> Interval:
+        """The 95% bootstrap interval of `mean_return` over tasks, `(low, high)`."""
         return self.curve[-1].mean_return_interval
 
     def to_dict(self) -> dict[str, Any]:
@@ -140,6 +181,22 @@ class Result:
             **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
             "measured": {name: None if rows is None else rows.tolist() for name, rows in measured},
         }
+
+    def to_frame(self, *, all_steps: bool = False) -> frames.DataFrame:
+        """A pandas row for each task: `adaptation_step`, `task_id`, `family` and the three scores.
+
+        Args:
+            all_steps: add the rows of the earlier adaptation steps, from 0.
+        """
+        steps = np.arange(len(self.measured.mean_return))[0 if all_steps else -1 :]
+        columns = {
+            "adaptation_step": steps.repeat(len(self.task_ids)),
+            "task_id": self.task_ids * len(steps),
+            "family": self.families * len(steps),
+        }
+        measured = self.measured._asdict().items()
+        scores = {name: np.nan if x is None else x[steps].ravel() for name, x in measured}
+        return frames.frame(columns | scores)
 
     def save(self, path: files.PathLike) -> None:
         """Write `to_dict()` as JSON, atomically."""
@@ -160,17 +217,45 @@ class Result:
             raise FormatError(f"the {_KIND} {path} is damaged ({error!r})") from None
         success, final_success, mean_return = arrays
         fitting = all(a is None or (a.shape == shape and np.isfinite(a).all()) for a in arrays)
-        if mean_return is None or not fitting or len(fields["families"]) != shape[1]:
+        if mean_return is None or not (fitting and 0 < shape[1] == len(fields["families"])):
             raise FormatError(f"the {_KIND} {path} is damaged: its scores do not fit its tasks")
+        if name := _faulty_provenance(fields):
+            raise FormatError(f"the {_KIND} {path} is damaged: its {name} is not valid")
         return cls(**{**fields, "measured": Measured(success, final_success, mean_return)})
 
     def __repr__(self) -> str:
         return f"<Result on {len(self.task_ids)} tasks ({self.fingerprint}): {self.curve[-1]}>"
 
-    def _scores(self, step: int, tasks: Any) -> Scores:
-        fields: dict[str, Any] = {}
-        for name, values in self.measured._asdict().items():
-            chosen = None if values is None else values[step, tasks]
-            fields[name] = None if chosen is None else float(chosen.mean())
-            fields[f"{name}_interval"] = None if chosen is None else bootstrap(chosen[None])
-        return Scores(**fields)
+    def _repr_html_(self) -> str:
+        steps = [(step, *scores.cells()) for step, scores in enumerate(self.curve)]
+        few = steps if len(steps) <= cards.MOST_ROWS else [steps[0], steps[-1]]
+        tables = [cards.table(("adaptation steps", *HEADINGS), few)]
+        if len(names := dict.fromkeys(self.families)) > 1:
+            rows = ((name, *summarize([self], family=name).cells()) for name in names)
+            tables.append(cards.table(("family", *HEADINGS), rows, len(names)))
+        facts = {
+            "verifier": verdict(self.report["rules"]),
+            "scored episodes per task": self.protocol["episodes"],
+            "intervals": "95%",
+            "fingerprint": self.fingerprint,
+        }
+        title = f"Result on {cards.counted(len(self.task_ids), 'task')}"
+        colour = verdict_colour(self.report["rules"])
+        return cards.card(title, facts, *tables, notes=self.report["notes"], colour=colour)
+
+
+def is_fingerprint(value: object) -> bool:
+    """Whether something read from a file has a fingerprint's form."""
+    return isinstance(value, str) and bool(re.fullmatch(f"[0-9a-f]{{{FINGERPRINT_DIGITS}}}", value))
+
+
+def _faulty_provenance(fields: dict[str, Any]) -> str | None:
+    """The first of the fields that tables and file names are made from which has the wrong form."""
+    report = fields["report"] if isinstance(fields["report"], dict) else {}
+    counts = [fields["protocol"].get(name) for name in ("adaptation_episodes", "episodes")]
+    valid = {
+        "fingerprint": is_fingerprint(fields["fingerprint"]),
+        "protocol": all(type(count) is int for count in counts),
+        "report": isinstance(report.get("rules"), dict) and isinstance(report.get("notes"), list),
+    }
+    return next((name for name, fine in valid.items() if not fine), None)

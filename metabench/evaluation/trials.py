@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,7 +46,7 @@ class Trials(ABC):
         self._samplers: list[Sampler] = []
 
     @abstractmethod
-    def run(self, policy: Any, tasks: Sequence[Task]) -> list[Floats]:
+    def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
         """After each number of adaptation steps, the three measures of each task, `(3, tasks)`."""
 
     def reports(self) -> list[Report]:
@@ -74,20 +74,17 @@ class Adapting(Trials):
         if plan.adaptation_steps:
             self._exploring = self._sampler("adaptation", plan.adaptation_episodes)
 
-    def run(self, policy: Any, tasks: Sequence[Task]) -> list[Floats]:
-        policy, curve = _copy(policy), []
+    def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
+        policy = _copy(policy)
         for _ in range(self.plan.adaptation_steps):
             rollouts = self._exploring.collect(policy, tasks, training=False)
-            curve.append(_measures(rollouts).mean(axis=2))
+            yield _measures(rollouts).mean(axis=2)
             policy = self._adapt(policy, rollouts)
             if policy is None:
                 raise ConfigError(
                     "adapt(policy, rollouts) must return the adapted policy, got None"
                 )
-        return [
-            *curve,
-            _measures(self._scoring.collect(policy, tasks, training=False)).mean(axis=2),
-        ]
+        yield _measures(self._scoring.collect(policy, tasks, training=False)).mean(axis=2)
 
 
 class Remembering(Trials):
@@ -97,12 +94,12 @@ class Remembering(Trials):
         super().__init__(plan, stack)
         self._trial = self._sampler("trial", 1)
 
-    def run(self, policy: Any, tasks: Sequence[Task]) -> list[Floats]:
+    def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
         plan = self.plan
         ends = plan.adaptation_episodes * np.arange(plan.adaptation_steps + 1)
         episodes = int(ends[-1]) + plan.episodes
         measures = _measures(self._trial.collect(_copy(policy), tasks, episodes, training=False))
-        return [block.mean(axis=2) for block in np.split(measures, ends[1:], axis=2)]
+        return (block.mean(axis=2) for block in np.split(measures, ends[1:], axis=2))
 
 
 class Timestep(NamedTuple):
@@ -138,18 +135,18 @@ class MetaWorldAgent(Trials):
         self._verifier = Verifier(plan.tasks)
         self._batches = 0
 
-    def run(self, policy: Any, tasks: Sequence[Task]) -> list[Floats]:
-        agent, plan, curve = policy, self.plan, []
+    def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
+        agent, plan = policy, self.plan
         seed: int | None = key_of("evaluation", "agent", plan.seed, self._batches)
         self._batches += 1
         self._envs.set_task(tasks)
         if hasattr(agent, "init"):
             agent.init()
         for _ in range(plan.adaptation_steps):
-            curve.append(self._play(agent, tasks, plan.adaptation_episodes, seed, adapting=True))
+            yield self._play(agent, tasks, plan.adaptation_episodes, seed, adapting=True)
             agent.adapt()
             seed = None
-        return [*curve, self._play(agent, tasks, plan.episodes, seed, adapting=False)]
+        yield self._play(agent, tasks, plan.episodes, seed, adapting=False)
 
     def reports(self) -> list[Report]:
         return [self._verifier.report()]

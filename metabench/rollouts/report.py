@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from metabench import cards, frames
 from metabench.rollouts.ledger import Sighting
 
 RULES = ("budget", "membership", "assignment", "goal", "episode", "start")
 PASSED, BROKEN, NOT_CHECKED = "passed", "broken", "not checked"
+_COLOURS = {PASSED: cards.GOOD, BROKEN: cards.BAD, NOT_CHECKED: cards.NEUTRAL}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,14 +78,27 @@ class Report:
             "notes": list(self.notes),
         }
 
+    def to_frame(self) -> frames.DataFrame:
+        """A pandas row for each of the six rules: `rule`, `status` and `details`."""
+        return frames.frame(
+            [{"rule": r, "status": self.rules[r], "details": self.details[r]} for r in RULES]
+        )
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (rule, cards.Badge(self.rules[rule], _COLOURS[self.rules[rule]]), self.details[rule])
+            for rule in RULES
+        ]
+        facts = {"checked against": self.task_set, "randomized": ", ".join(self.randomized) or None}
+        table = cards.table(("rule", "status", "details"), rows)
+        colour = verdict_colour(self.rules)
+        return cards.card(self._headline(), facts, table, notes=self.notes, colour=colour)
+
     def _headline(self) -> str:
-        if broken := [violation.rule for violation in self.violations]:
-            verdict = f"BROKEN ({', '.join(broken)})"
-        else:
-            verdict = "OK" if self.ok else "NOTHING CHECKED"
         count = f"{self.unique_tasks} unique task{'' if self.unique_tasks == 1 else 's'}"
         allowed = "" if self.max_tasks is None else f" of {self.max_tasks} allowed"
-        return f"{verdict}: {count}{allowed}{' (a lower bound)' if self.lower_bound else ''}"
+        bound = " (a lower bound)" if self.lower_bound else ""
+        return f"{verdict(self.rules)}: {count}{allowed}{bound}"
 
     def __str__(self) -> str:
         lines = [self._headline()]
@@ -92,9 +107,7 @@ class Report:
             lines.append(f"Randomized: {', '.join(self.randomized)}")
         lines += [f"Note: {note}" for note in self.notes]
         # Names come from users' files, and must not act as terminal escape codes.
-        return "\n".join(
-            line if line.isprintable() else line.encode("unicode_escape").decode() for line in lines
-        )
+        return "\n".join(map(cards.printable, lines))
 
     def __repr__(self) -> str:
         return f"<Report {self._headline()}>"
@@ -102,3 +115,16 @@ class Report:
     def __bool__(self) -> bool:
         """`ok`, so that `assert mb.verify(...)` cannot pass on broken data."""
         return self.ok
+
+
+def verdict(rules: Mapping[str, str]) -> str:
+    """The states of all rules in a word: OK, NOTHING CHECKED, or BROKEN and which."""
+    if broken := [rule for rule, status in rules.items() if status == BROKEN]:
+        return f"BROKEN ({', '.join(broken)})"
+    return "OK" if PASSED in rules.values() else "NOTHING CHECKED"
+
+
+def verdict_colour(rules: Mapping[str, str]) -> str:
+    """The colour of a card that shows that verdict."""
+    states = rules.values()
+    return _COLOURS[BROKEN if BROKEN in states else PASSED if PASSED in states else NOT_CHECKED]

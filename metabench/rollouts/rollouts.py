@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from metabench import cards, frames
 from metabench.arrays import Array, Bools, Floats
 from metabench.errors import ConfigError
 from metabench.files import PathLike
@@ -83,6 +84,49 @@ class Rollouts:
             stored = archive.Archive(npz)
             return cls(tasks=stored.tasks(), rules=stored.rules, **stored.read(stored.fields))
 
+    def to_frame(self) -> frames.DataFrame:
+        """A pandas row for each of the `tasks × episodes` episodes.
+
+        The columns are `row` and `episode` (the first two axes), `task_id`, `family` and `goal_0`,
+        ... as the environment reported them, `steps`, `return`, `success` and `final_success` where
+        they are defined, and `parameters/...` for what was randomized.
+        """
+        axes = self.returns.ndim
+        row, episode = np.indices(np.atleast_2d(self.returns).shape).reshape(2, -1)
+        scores = {
+            "steps": self.valid.sum(axis=-1),
+            "return": self.returns,
+            "success": self.success,
+            "final_success": self.final_success,
+        }
+        reported = [name for name in ("task_id", "family", "goal") if name in self.env_info]
+        drawn = [name for name in self.env_info if name.startswith("parameters/")]
+        first = {name: self.env_info[name].take(0, axis=axes) for name in (*reported, *drawn)}
+        columns = {"row": row, "episode": episode}
+        for name in (*reported, *scores, *drawn):
+            if (values := (first | scores)[name]) is not None:
+                columns |= frames.spread(name, values.reshape(len(row), *values.shape[axes:]))
+        return frames.frame(columns)
+
+    def _repr_html_(self) -> str:
+        scores = {"mean return": (self.returns, ".4g")}
+        if self.success is not None and self.final_success is not None:
+            scores["success"] = (self.success.astype(float), ".0%")
+            scores["final success"] = (self.final_success.astype(float), ".0%")
+        rows = (
+            [row, task.family, task.id]
+            + [f"{np.atleast_2d(values)[row].mean():{form}}" for values, form in scores.values()]
+            for row, task in enumerate(self.tasks[:5])
+        )
+        means = {name: f"{x.mean():{form}}" for name, (x, form) in scores.items() if x.size}
+        table = cards.table(("row", "family", "task id", *scores), rows, len(self))
+        return cards.card(self._title(), means, table)
+
+    def _title(self) -> str:
+        episodes, horizon = self.valid.shape[-2:]
+        tasks = "one task's" if self.valid.ndim == 2 else f"{len(self)} tasks ×"
+        return f"Rollouts of {tasks} {episodes} episodes × {horizon} steps"
+
     def __len__(self) -> int:
         return len(self.tasks)
 
@@ -109,10 +153,8 @@ class Rollouts:
         return dataclasses.replace(self, tasks=tasks, **parts)
 
     def __repr__(self) -> str:
-        episodes, horizon = self.valid.shape[-2:]
-        tasks = "one task's" if self.valid.ndim == 2 else f"{len(self)} tasks ×"
         mean = f", mean return {self.returns.mean():.4g}" if self.returns.size else ""
-        return f"<Rollouts of {tasks} {episodes} episodes × {horizon} steps{mean}>"
+        return f"<{self._title()}{mean}>"
 
 
 def _rows(value: Any, index: int | slice) -> Any:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn, overload
 
 import numpy as np
 
-from metabench import arguments
+from metabench import arguments, cards, frames
 from metabench.arrays import Array, Floats, Ints, group_by
 from metabench.draws.keyed import key_of
 from metabench.errors import ConfigError, ForeignTaskError
@@ -39,6 +40,7 @@ class TaskSet(Sequence[Task]):
         benchmark_fingerprint: that of the benchmark which the tasks come from, for results to record.
 
     Attributes:
+        goal_visible, random_init, horizon, split, other_ids, notes, benchmark_fingerprint: as given.
         definitions: the distinct families, in order of first appearance.
         family_indices: each task's position in `definitions`, `(len(self),)`.
     """
@@ -176,6 +178,34 @@ class TaskSet(Sequence[Task]):
         if any(changes.get(rule, value) != value for rule, value in self.rules.items()):
             changes.setdefault("benchmark_fingerprint", None)
         return TaskSet(self._tasks if tasks is None else tasks, **{**self._settings(), **changes})
+
+    def to_frame(self) -> frames.DataFrame:
+        """A pandas row for each task: `task_id`, `family`, `split`, `goal_0`, ... and `params/...`.
+
+        A parameter of several numbers takes several columns. What a family lacks is NaN.
+        """
+        columns: dict[str, Array] = {}
+        groups = [(self.definitions[n], rows) for n, rows in group_by(self.family_indices)]
+        for family, rows in groups:
+            parts = frames.spread("goal", self.goals[rows, : family.goal_size])
+            for name, values in self.params_at(rows).items():
+                parts |= frames.spread(f"params/{name}", values)
+            for name, values in parts.items():
+                columns.setdefault(name, np.full(len(self), np.nan))[rows] = values
+        names = {"family": [task.family for task in self], "split": [self.split] * len(self)}
+        return frames.frame({"task_id": self.ids, **names, **columns})
+
+    def _repr_html_(self) -> str:
+        if len(self.families) == 1:
+            rows = [(n, task.id, cards.vector(task.goal)) for n, task in enumerate(self._tasks[:5])]
+            table = cards.table(("position", "id", "goal"), rows, len(self))
+        else:
+            counts = Counter(task.family for task in self)
+            table = cards.table(("family", "tasks"), counts.items(), len(counts))
+        kind = self.families[0] if len(self.families) == 1 else f"{len(self.families)} families"
+        title = f"TaskSet of {cards.counted(len(self), 'task')} from {kind}"
+        facts = {"split": self.split, **self.rules, "fingerprint": self.fingerprint}
+        return cards.card(title, facts, table, notes=self.notes)
 
     def _settings(self) -> dict[str, Any]:
         provenance = ("split", "other_ids", "notes", "benchmark_fingerprint")
