@@ -55,9 +55,10 @@ from metabench.rollouts.verifier import Verifier, verify
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
-from metabench.version import __version__
+from metabench.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
+    from metabench import testing
     from metabench.config.experiment import parse_config
     from metabench.config.parameters import load_parameters
     from metabench.draws.named import register_distribution
@@ -102,7 +103,6 @@ __all__ = [
     "Uniform",
     "Verifier",
     "WorkerError",
-    "__version__",
     "aggregate",
     "evaluate",
     "expert",
@@ -114,6 +114,7 @@ __all__ = [
     "parse_config",
     "register",
     "register_distribution",
+    "testing",
     "verify",
     "wrappers",
 ]
@@ -127,13 +128,15 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "testing":
+        return _importlib.import_module("metabench.testing")
     if name not in _LAZY:
         raise AttributeError(f"module 'metabench' has no attribute {name!r}")
     return getattr(_importlib.import_module(_LAZY[name]), name)
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted([*__all__, "__version__"])
 
 
 _register_ids()

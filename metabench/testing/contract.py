@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector.utils import iterate
 
@@ -22,10 +23,10 @@ from metabench.episodes.baselines import RandomPolicy
 from metabench.episodes.expert import expert
 from metabench.errors import MetabenchError
 from metabench.families.base import BaseFamily
-from metabench.families.registry import find_family
 from metabench.rollouts.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.task_set import TaskSet
+from metabench.testing.subjects import FamilyLike, family_of
 
 PASSED = "passed"
 _STEPS = 12
@@ -60,19 +61,23 @@ class _Subject:
         return self.benchmark().train_tasks[:4].replace(**rules)
 
 
-def check_contract(family: str, *, skip: Collection[str] = (), **options: Any) -> dict[str, str]:
+def check_contract(
+    family: FamilyLike, *, skip: Collection[str] = (), **options: Any
+) -> dict[str, str]:
     """Check a registered family against every rule, and raise `ContractError` for all that break.
 
     Args:
+        family: its name, or its class.
         skip: names of rules to leave out, such as "copies" for a simulator that cannot be pickled.
         options: the family's options.
 
     Returns:
         For each rule, "passed" or why it was not exercised.
     """
+    skip = [skip] if isinstance(skip, str) else skip
     for name in skip:
         arguments.one_of("a rule to skip", name, RULES)
-    subject = _Subject(find_family(family, options))
+    subject = _Subject(family_of(family, options))
     results, broken, cause = {}, {}, None
     for name, rule in RULES.items():
         try:
@@ -136,14 +141,24 @@ def _gymnasium_accepts_it(subject: _Subject) -> None:
 def _observations_stay_in_their_space(subject: _Subject) -> None:
     tasks = subject.tasks(random_init=True, goal_visible=True)
     policy, rng = RandomPolicy(tasks), np.random.default_rng(0)
-    with make_vec(tasks, len(tasks), threads=1) as envs:
+    # Random actions cancel out, so two more slots keep pushing one way.
+    extremes = _extreme_actions(subject.family.action_space)
+    with make_vec(tasks, len(tasks) + len(extremes), threads=1) as envs:
         obs, _ = envs.reset(seed=0)
         for step in range(tasks.horizon + 1):
             _require(
                 obs in envs.observation_space,
                 f"an observation at step {step} is outside observation_space: widen it or clip",
             )
-            obs = envs.step(policy(obs, rng))[0]
+            obs = envs.step(np.array([*policy(obs, rng)[: len(tasks)], *extremes]))[0]
+
+
+def _extreme_actions(space: spaces.Space[Any]) -> list[Any]:
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        return [space.low, space.high]
+    if isinstance(space, spaces.Discrete):
+        return [space.start, space.start + space.n - 1]
+    return []
 
 
 def _tasks_differ(subject: _Subject) -> None:

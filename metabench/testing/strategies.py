@@ -9,52 +9,96 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from metabench import arguments
-from metabench.errors import DependencyError
-from metabench.families.registry import find_family
+from metabench.arrays import Floats
+from metabench.draws.keyed import Draws, derive
+from metabench.errors import ConfigError, DependencyError
+from metabench.families.base import BaseFamily
 from metabench.tasks.task import Task, tasks_from_rows
-from metabench.tasks.task_set import TaskSet
+from metabench.tasks.task_set import TaskSet, check_same_spaces, common_horizon
+from metabench.testing.subjects import FamilyLike, family_of
 
 if TYPE_CHECKING:
-    from hypothesis.strategies import SearchStrategy
+    from hypothesis.strategies import DrawFn, SearchStrategy
 
 _EDGE = 1e-9
 """How near to 0 and 1 a quantile gets: the ends of a range once rounded, yet finite for a gaussian."""
+_MOST_CHOSEN = 16
+"""Hypothesis chooses this many of a parameter's numbers. Any others come from a seed that it picks."""
 
 
-def tasks(family: str, **options: Any) -> SearchStrategy[Task]:
-    """Tasks from a family's whole task space, its edges included."""
-    st, definition = _strategies(), find_family(family, options)
-    space = definition.task_space
+def tasks(family: FamilyLike, **options: Any) -> SearchStrategy[Task]:
+    """Tasks from a family's whole task space, its edges included.
 
-    def build(units: dict[str, list[float]]) -> Task:
-        params = {
-            name: values.quantile(np.reshape(units[name], (1, *values.shape)))
-            for name, values in space.items()
-        }
-        return tasks_from_rows(definition, definition.pack(params))[0]
-
-    sizes = {name: math.prod(values.shape) for name, values in space.items()}
-    unit = st.floats(_EDGE, 1 - _EDGE)
-    units = {name: st.lists(unit, min_size=size, max_size=size) for name, size in sizes.items()}
-    strategy: SearchStrategy[Task] = st.fixed_dictionaries(units).map(build)
-    return strategy
+    Args:
+        family: a registered family's name, or its class.
+        options: the family's options.
+    """
+    return _tasks_of(family_of(family, options))
 
 
 def task_sets(
-    *families: str, min_size: int = 1, max_size: int = 8, horizon: int | None = None, **options: Any
+    *families: FamilyLike,
+    min_size: int = 1,
+    max_size: int = 8,
+    horizon: int | None = None,
+    goal_visible: bool | None = None,
+    random_init: bool | None = None,
+    **options: Any,
 ) -> SearchStrategy[TaskSet]:
-    """Task sets over one or more families, with goals shown or hidden and starts fixed or random."""
+    """Task sets over one or more families.
+
+    Args:
+        horizon: by default, what the families agree on.
+        goal_visible, random_init: by default, both ways are tried.
+        options: the families' options.
+    """
     st = _strategies()
     arguments.integer("the number of families", len(families))
-    members = st.one_of([tasks(family, **options) for family in families])
+    definitions = [family_of(family, options) for family in families]
+    check_same_spaces(definitions)
+    if (listed := sum(map(_task_count, definitions))) < min_size:
+        raise ConfigError(f"min_size is {min_size}, but there are only {listed} distinct tasks")
+    if random_init is None and not all(family.has_random_init for family in definitions):
+        random_init = False
+    members = st.one_of([_tasks_of(family) for family in definitions])
     strategy: SearchStrategy[TaskSet] = st.builds(
         TaskSet,
         st.lists(members, min_size=min_size, max_size=max_size, unique=True),
-        goal_visible=st.booleans(),
-        random_init=st.booleans(),
-        horizon=st.just(horizon),
+        goal_visible=st.booleans() if goal_visible is None else st.just(goal_visible),
+        random_init=st.booleans() if random_init is None else st.just(random_init),
+        horizon=st.just(common_horizon(definitions) if horizon is None else horizon),
     )
     return strategy
+
+
+def _tasks_of(family: BaseFamily) -> SearchStrategy[Task]:
+    def task(draw: DrawFn) -> Task:
+        params = {
+            name: values.quantile(_units(draw, math.prod(values.shape)).reshape(1, *values.shape))
+            for name, values in family.task_space.items()
+        }
+        return tasks_from_rows(family, family.pack(params))[0]
+
+    # With `map`, Hypothesis would report a failure by its quantiles rather than by the task.
+    strategy: SearchStrategy[Task] = _strategies().composite(task)()
+    return strategy
+
+
+def _units(draw: DrawFn, size: int) -> Floats:
+    """Quantiles `(size,)`."""
+    st = _strategies()
+    unit = st.floats(_EDGE, 1 - _EDGE)
+    if size <= _MOST_CHOSEN:
+        return np.array([draw(unit) for _ in range(size)])
+    units = Draws(derive(draw(st.integers(0, 2**32)), 0)).uniform("task", (size,))[0]
+    chosen = draw(st.dictionaries(st.integers(0, size - 1), unit, max_size=_MOST_CHOSEN))
+    units[list(chosen)] = list(chosen.values())
+    return np.asarray(units)
+
+
+def _task_count(family: BaseFamily) -> float:
+    supports = [values.support() for values in family.task_space.values()]
+    return math.prod(math.inf if values is None else len(values) for values in supports)
 
 
 def _strategies() -> ModuleType:

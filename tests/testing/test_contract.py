@@ -101,6 +101,12 @@ def test_a_fault_breaks_its_rule(rule):
     assert rule == "gymnasium" or "Error" not in caught.value.broken[rule]
 
 
+def test_a_bound_that_only_persistent_actions_cross_is_found():
+    broken(horizon=60)  # Random steps of 0.1 stay far inside ±5.
+    with pytest.raises(testing.ContractError, match="outside observation_space"):
+        testing.check_contract("walk", skip=set(RULES) - {"spaces"})
+
+
 def test_all_broken_rules_are_reported_at_once():
     broken(**FAULTS["batching"], **FAULTS["expert"])
     with pytest.raises(testing.ContractError) as caught:
@@ -134,3 +140,43 @@ def test_generated_sets_obey_their_arguments(tasks):
     assert 2 <= len(tasks) <= 4
     assert tasks.horizon == 7
     assert set(tasks.families) <= {"reach-v1", "push-v1"}
+
+
+@given(testing.task_sets("point-nav", goal_visible=True, random_init=False))
+def test_generated_sets_keep_the_rules_that_are_given(tasks):
+    assert tasks.rules == {"goal_visible": True, "random_init": False, "horizon": 100}
+
+
+@given(testing.task_sets("tabular-mdp", min_size=2))
+def test_a_space_of_hundreds_of_numbers_is_not_too_large_for_hypothesis(tasks):
+    assert all(mb.Task(task.family, task.params) == task for task in tasks)
+
+
+def test_a_failure_is_reported_as_the_task_that_fails():
+    @given(testing.task_sets("point-nav"))
+    def claim(tasks):
+        assert tasks.goals[0, 0] > -0.5
+
+    with pytest.raises(AssertionError) as caught:
+        claim()
+    assert "Task('point-nav-v1', params={'goal': (-0.5, " in "".join(caught.value.__notes__)
+
+
+@pytest.mark.parametrize(
+    ("families", "cause"),
+    [
+        (["cheetah-dir"], "only 2 distinct tasks"),
+        (["point-nav", "point-sparse"], "horizons differ"),
+        (["point-nav", "reach"], "spaces differ"),
+    ],
+)
+def test_sets_that_cannot_exist_are_refused_before_any_is_drawn(families, cause):
+    with pytest.raises(mb.ConfigError, match=cause):
+        testing.task_sets(*families, min_size=3)
+
+
+def test_a_class_stands_for_its_family_only_if_it_is_the_registered_one():
+    walk = type(mb.ML1("point-nav").train_tasks[0].definition)
+    assert "skipped" in mb.testing.check_contract(walk, skip="workers")["workers"]
+    with pytest.raises(mb.ConfigError, match="Faster is not registered"):
+        testing.tasks(type("Faster", (walk,), {}))
