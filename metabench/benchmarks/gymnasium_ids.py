@@ -13,6 +13,21 @@ from metabench.envs.single import Env, make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
 
+_METAWORLD_KEYWORDS = {
+    "env_name": "family=",
+    "meta_batch_size": "num_envs=",
+    "vector_strategy": "workers=",
+    "num_goals": "tasks_per_family=",
+    "total_tasks_per_cls": "tasks_per_family=",
+    "task_select": "resample=True",
+    "camera_name": "camera=",
+    "use_one_hot": 'wrappers=["one_hot"]',
+    "recurrent_info_in_obs": 'wrappers=["rl2"]',
+    "terminate_on_success": 'wrappers=["end_on_success"]',
+    "normalize_observations": 'wrappers=["normalize_observation"]',
+    "reward_normalization_method": 'wrappers=["normalize_reward"]',
+}
+
 
 def register_ids() -> None:
     """Register `metabench/ML1-train`, `metabench/ML1-test`, `metabench/MT10-train` and so on."""
@@ -56,6 +71,9 @@ def _build(
             "must be the same in every worker: seed + rank would give each its own 50 goals. "
             "reset(seed=...) picks everything else, and may differ between workers."
         )
+    for theirs, ours in _METAWORLD_KEYWORDS.items():
+        if theirs in settings:
+            raise ConfigError(f"{theirs}= is a keyword of Meta-World's ids: here, use {ours}")
     if (suite in ONE_FAMILY) != (family is not None):
         needs = "needs family=, such as 'pick-place'" if family is None else "takes no family="
         raise ConfigError(f"metabench/{suite}-{split} {needs}")

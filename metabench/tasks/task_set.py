@@ -154,7 +154,10 @@ class TaskSet(Sequence[Task]):
     def position(self, task: Task) -> int:
         """Where `task` stands in the set. Any other task is a `ForeignTaskError`."""
         if not isinstance(task, Task):
-            raise ConfigError(f"expected a Task, such as benchmark.train_tasks[0], got {task!r}")
+            kind = f"{type(task).__module__}.{type(task).__name__}".removeprefix("builtins.")
+            raise ConfigError(
+                f"expected a Task, such as benchmark.train_tasks[0], got the {kind} {task!r:.80}"
+            )
         if task in self:
             return self._positions[task.id]
         if task.id in self.other_ids and self.split:
@@ -292,7 +295,7 @@ def runnable(tasks: object) -> TaskSet:
         raise ConfigError(
             "expected a TaskSet, such as benchmark.train_tasks, "
             f"got a {type(tasks).__name__}. For some tasks under the same rules, use "
-            "benchmark.train_tasks.replace(your_list)."
+            "benchmark.train_tasks.replace(your_list); for a task of your own, mb.TaskSet([task])."
         )
     if not tasks:
         hint = " MT benchmarks have no test tasks." if tasks.split == "test" else ""
