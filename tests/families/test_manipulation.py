@@ -15,7 +15,6 @@ from metabench.families.registry import family_names, find_family
 from metabench.families.tabletop import robot, state
 from metabench.families.tabletop.manipulation import fitting
 from metabench.families.tabletop.mjcf import compile_scene
-from metabench.families.tabletop.rewards import distance
 from metabench.families.tabletop.skills import (
     CLOSE,
     UP,
@@ -28,6 +27,7 @@ from metabench.families.tabletop.skills import (
     shove,
 )
 from metabench.families.tabletop.state import Seen, State
+from metabench.families.tabletop.vectors import distance
 
 FAMILIES = [
     name.removesuffix("-v1")
@@ -61,6 +61,10 @@ def start(name, task=None, random_init=True):
     return simulator, task, draws
 
 
+def state_rows(simulator):
+    return simulator._numbers[: state.STATE_SIZE].T
+
+
 def play(name, policy=None, steps=200):
     """Episodes under `random_init`, by default the expert's."""
     simulator, task, draws = start(name)
@@ -69,7 +73,7 @@ def play(name, policy=None, steps=200):
         seen = simulator.observe(ALL)
         actions = policy(Seen(seen)) if policy else find_family(name).expert(seen, task)
         outcome = simulator.step(ALL, actions.clip(-1, 1), draws)
-        kept.append((simulator._state.copy(), outcome.reward, outcome.success))
+        kept.append((state_rows(simulator).copy(), outcome.reward, outcome.success))
     return Episodes(*map(np.array, zip(*kept, strict=True)))
 
 
@@ -122,7 +126,7 @@ def test_nothing_starts_inside_anything_or_solved(name, random_init):
     repeats = -(-64 // len(task[min(task)])) if random_init else 1
     task = {key: np.tile(values, (repeats, 1)) for key, values in task.items()}
     simulator, _, _ = start(name, task, random_init)
-    assert not family.success(State(simulator._state)).any()
+    assert not family.success(State(state_rows(simulator))).any()
 
     physics, model = simulator._station_of[0].physics, compile_scene(family.scene)
     data = mujoco.MjData(model)
@@ -314,7 +318,7 @@ def test_a_rolling_ball_comes_to_rest():
     qvel[:, 5] = 0.5  # m/s along x
     for _ in range(120):
         simulator.step(ALL, np.zeros((SLOTS, 4)), draws)
-    s = State(simulator._state)
+    s = State(state_rows(simulator))
     assert (distance(s.object, s.start.object) > 0.03).all()
     assert np.abs(qvel[:, 5]).max() < 0.005
 

@@ -13,7 +13,6 @@ from metabench.draws.distributions import Uniform
 from metabench.families.base import BaseFamily, Parameter, Params, Settings, Simulator
 from metabench.families.physics import PHYSICS_PARAMETERS
 from metabench.families.tabletop import look, robot
-from metabench.families.tabletop.rewards import distance
 from metabench.families.tabletop.scene import Scene, region
 from metabench.families.tabletop.state import FRAME, OBSERVATION_PARTS, Fit, Seen, State
 
@@ -60,7 +59,7 @@ class Tabletop(BaseFamily):
     @staticmethod
     def success(s: State) -> Bools:
         """Whether each slot is solved. By default: the object is at the goal."""
-        return distance(s.object, s.goal) < s.tolerance
+        return s.way_left < s.tolerance
 
     @abstractmethod
     def solve(self, s: Seen) -> Floats:

@@ -26,10 +26,10 @@ _FREQUENCY = np.tile([1.0] * 3 + [0.5] * 4, 2)
 
 
 def evaluate(formula: PoseFormula, q: Floats, hinged: Ints) -> Floats:
-    """The poses `(n, 2 * POSE)` at coordinates `q`. Only the rows `hinged` have sines and cosines."""
+    """The poses at coordinates `q`, of one object or two. Only the rows `hinged` have sines."""
     poses: Floats = formula[0] + formula[1] * q
     if len(hinged):
-        angles = q[hinged] * _FREQUENCY
+        angles = q[hinged] * _FREQUENCY[: q.shape[1]]
         poses[hinged] += formula[2, hinged] * np.cos(angles) + formula[3, hinged] * np.sin(angles)
     return poses
 

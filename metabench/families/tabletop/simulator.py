@@ -9,17 +9,18 @@ import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from metabench.arrays import ALL, Array, Floats, Ints, Rows, group_by, row_numbers
 from metabench.draws.keyed import Draws
 from metabench.families.base import BaseFamily, Diverged, Outcome, Params, Settings, Simulator, View
-from metabench.families.tabletop import poses, robot, state
+from metabench.families.tabletop import sheet, state
 from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.state import FRAME, State
-from metabench.families.tabletop.station import GOAL, JOINTS, POSES, READING_SIZE, Station
+from metabench.families.tabletop.sheet import Sheet
+from metabench.families.tabletop.state import State
+from metabench.families.tabletop.station import Station
 
 SOLVED_REWARD = 10.0
 SHAPED_REWARD = 8.0
@@ -28,40 +29,35 @@ SHAPED_REWARD = 8.0
 _SLOTS_PER_LANE = 16
 """With fewer, handing a lane to a Python thread costs more than it saves."""
 
-_GRIP_SPAN = robot.FINGER_TRAVEL + robot.FINGER_SQUEEZE
-_ACTION_OF_JOINT = np.array([0, 1, 2, 3, 3])
-_JOINT_STRIDE = np.array([robot.STRIDE] * 3 + [-robot.GRIP_STRIDE] * 2)
-_JOINT_LEAD = np.array([robot.LEAD] * 3 + [np.inf] * 2)
-_TARGET_LOW = np.array([*robot.WORKSPACE_LOW, *[-robot.FINGER_SQUEEZE] * 2])
-_TARGET_HIGH = np.array([*robot.WORKSPACE_HIGH, *[robot.FINGER_TRAVEL] * 2])
-_FRAME_LOW = Tabletop.observation_space.low[:FRAME].astype(float)
-_FRAME_HIGH = Tabletop.observation_space.high[:FRAME].astype(float)
-_OBSERVED = slice(0, state.OBSERVATION_PARTS["goal"].stop)
+_Groups: TypeAlias = list[tuple[Callable[[State], Array], Rows]]
+"""Rewards or success tests, each with the positions that it applies to."""
 
 
 @dataclass(frozen=True)
 class _Job:
-    """The slots that one station steps, and where their numbers lie in its flattened state.
+    """The `rows` that one station steps, which are the `positions` of a plan's sheet.
 
-    `controls` and `readings` are `(numbers, slots)`. They are in range, so NumPy need not check.
+    `readings` `(numbers, rows)` index the station's flattened state. They are in range, so NumPy
+    need not check.
     """
 
     station: Station
-    slots: Rows
+    positions: Rows
     rows: Rows
+    ids: Rows
+    """`rows` again, in the form that MuJoCo takes with the least work."""
     first_slot: int
-    controls: Ints
     readings: Ints
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """How to step a choice of slots. The rows of the last three are positions in that choice."""
+    """How to step a choice of slots. Unless that is `ALL`, the sheet is a copy of their numbers."""
 
+    sheet: Sheet
     jobs: list[_Job]
-    hinged: Ints
-    rewards: list[tuple[Callable[[State], Array], Rows]]
-    successes: list[tuple[Callable[[State], Array], Rows]]
+    rewards: _Groups
+    successes: _Groups
 
 
 class TabletopSimulator(Simulator):
@@ -82,12 +78,7 @@ class TabletopSimulator(Simulator):
         self._lane_size = -(-size // self._lanes)
         self._stations: dict[tuple[bytes, int], Station] = {}
         self._station_of: list[Station | None] = [None] * size
-        # Column-major, so that NumPy's inner loops run over all slots, not over three coordinates.
-        self._targets = np.zeros((size, JOINTS), order="F")
-        self._target_low = np.asfortranarray(np.tile(_TARGET_LOW, (size, 1)))
-        self._readings = np.zeros((size, READING_SIZE), order="F")
-        self._formula = np.zeros((4, 2 * poses.POSE, size)).swapaxes(1, 2)
-        self._state = np.zeros((size, state.STATE_SIZE), order="F")
+        self._numbers = np.zeros((sheet.HEIGHT, size))
         self._last_plan: tuple[bytes, _Plan] | None = None
 
     def start(
@@ -105,36 +96,26 @@ class TabletopSimulator(Simulator):
                 {name: values[within] for name, values in parameters.items()},
             )
             start_states.append(placed.start_state)
-            self._formula[:, chosen] = placed.formula
-            self._readings[chosen] = station.physics.state[rows][:, station.reading_columns]
+            self._numbers[:, chosen] = sheet.at_start(family, placed.formula, placed.readings)
             for slot in chosen.tolist():
                 self._station_of[slot] = station
         self._last_plan = None
-        self._targets[slots] = self._readings[slots, :JOINTS]
-        self._target_low[slots, 2] = _TARGET_LOW[2] - family.scene.pit_depth
-        started = self._describe(slots, self._hinged(slots))
-        started[:, FRAME : 2 * FRAME] = started[:, state.START] = started[:, :FRAME]
-        started[:, state.TOLERANCE] = family.tolerance
-        started[:, state.FIT] = family.fit.row
-        self._state[slots] = started
         return np.concatenate(start_states)
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
         plan = self._plan(slots)
-        self._aim(slots, actions)
-        self._run(plan.jobs)
-        now = self._describe(slots, plan.hinged)
+        plan.sheet.aim(actions)
+        self._run(plan)
+        plan.sheet.describe()
         if slots is not ALL:
-            self._state[slots] = now
-        success = _apply(plan.successes, now, bool)
-        shaped = _apply(plan.rewards, now, float) * SHAPED_REWARD
-        return Outcome(np.where(success, SOLVED_REWARD, shaped), success)
+            self._numbers[sheet.CHANGING, slots] = plan.sheet.numbers[sheet.CHANGING]
+        return _score(plan)
 
     def observe(self, slots: Rows) -> Array:
-        return self._state[slots, _OBSERVED]
+        return self._numbers[: state.GOAL.stop, slots].T
 
     def goal(self, slots: Rows) -> Floats:
-        return self._readings[slots, GOAL]
+        return self._numbers[state.GOAL, slots].T
 
     def render(self, slot: int, view: View) -> Array:
         from metabench.families.tabletop.camera import photograph
@@ -147,59 +128,29 @@ class TabletopSimulator(Simulator):
         if pool := vars(self).pop("_pool", None):
             pool.shutdown()
 
-    def _aim(self, slots: Rows, actions: Array) -> None:
-        """Move the servos' targets."""
-        joints = self._readings[slots, :JOINTS]
-        targets = self._targets[slots] + actions.T[_ACTION_OF_JOINT].T * _JOINT_STRIDE
-        np.minimum(targets, joints + _JOINT_LEAD, out=targets)
-        np.maximum(targets, joints - _JOINT_LEAD, out=targets)
-        np.minimum(targets, _TARGET_HIGH, out=targets)
-        self._targets[slots] = np.maximum(targets, self._target_low[slots], out=targets)
-
-    def _run(self, jobs: list[_Job]) -> None:
-        queue = iter(jobs)
-        helpers = [self._pool.submit(self._work, queue) for _ in jobs[1 : self._lanes]]
+    def _run(self, plan: _Plan) -> None:
+        queue = iter(plan.jobs)
+        if self._lanes == 1:
+            _work(queue, plan.sheet)
+            return
+        helpers = [self._pool.submit(_work, queue, plan.sheet) for _ in plan.jobs[1 : self._lanes]]
         try:
-            self._work(queue)
+            _work(queue, plan.sheet)
         finally:
             failures = [helper.exception() for helper in helpers if not helper.cancel()]
         for failure in failures:
             if failure:
                 raise failure
 
-    def _work(self, queue: Iterator[_Job]) -> None:
-        for job in queue:
-            physics = job.station.physics
-            physics.state.put(job.controls, self._targets.T[:, job.slots], mode="clip")
-            try:
-                physics.step(job.rows)
-            except Diverged as error:
-                raise Diverged(error.slots + job.first_slot, error.reason) from None
-            self._readings.T[:, job.slots] = physics.state.take(job.readings, mode="clip")
-
-    def _describe(self, slots: Rows, hinged: Ints) -> Floats:
-        """The slots' state rows, moved on to the latest readings. For `ALL` this is in place."""
-        now, readings = self._state[slots], self._readings[slots]
-        now[:, FRAME : 2 * FRAME] = frame = now[:, :FRAME]
-        frame[:, :3] = readings[:, :3]
-        frame[:, 3] = (readings[:, 3] + readings[:, 4]) * (0.5 / robot.FINGER_TRAVEL)
-        frame[:, 4:] = poses.evaluate(self._formula[:, slots], readings[:, POSES], hinged)
-        np.minimum(frame, _FRAME_HIGH, out=frame)
-        np.maximum(frame, _FRAME_LOW, out=frame)
-        now[:, state.OBSERVATION_PARTS["goal"]] = readings[:, GOAL]
-        now[:, state.CLOSING] = (robot.FINGER_TRAVEL - self._targets[slots, 3]) / _GRIP_SPAN
-        return now
-
-    def _hinged(self, slots: Rows) -> Ints:
-        return np.flatnonzero(self._formula[2, slots].any(axis=1))
-
     def _plan(self, slots: Rows) -> _Plan:
         key = b"" if isinstance(slots, slice) else slots.tobytes()
         if self._last_plan is None or self._last_plan[0] != key:
-            self._last_plan = (key, self._make_plan(row_numbers(slots, self.settings.size)))
+            self._last_plan = (key, self._make_plan(slots))
         return self._last_plan[1]
 
-    def _make_plan(self, slots: Ints) -> _Plan:
+    def _make_plan(self, choice: Rows) -> _Plan:
+        slots = row_numbers(choice, self.settings.size)
+        planned = Sheet(np.ascontiguousarray(self._numbers[:, choice]))
         members: dict[Any, list[int]] = {}
         for position, slot in enumerate(slots.tolist()):
             members.setdefault(self._station_of[slot], []).append(position)
@@ -211,21 +162,21 @@ class TabletopSimulator(Simulator):
             successes.setdefault(station.family.success, []).extend(positions)
             chosen = slots[positions]
             first_slot = int(chosen[0] - chosen[0] % self._lane_size)
-            rows = (chosen - first_slot).astype(np.int32)
-            starts = rows.astype(np.intp) * station.physics.state.shape[1]
+            rows = chosen - first_slot
+            columns = station.reading_columns[: len(planned.readings), None]
             jobs.append(
                 _Job(
                     station,
-                    _compact(chosen),
-                    ALL if len(rows) == station.physics.size else rows,
+                    _compact(np.array(positions)),
+                    _compact(rows),
+                    ALL if len(rows) == station.physics.size else rows.astype(np.int32),
                     first_slot,
-                    starts + station.control_columns[:, None],
-                    starts + station.reading_columns[:, None],
+                    rows * station.physics.state.shape[1] + columns,
                 )
             )
         return _Plan(
+            planned,
             jobs,
-            self._hinged(slots),
             [(reward, _compact(np.sort(rows))) for reward, rows in rewards.items()],
             [(success, _compact(np.sort(rows))) for success, rows in successes.items()],
         )
@@ -248,14 +199,32 @@ class TabletopSimulator(Simulator):
         return {**saved, "_last_plan": None}
 
 
-def _apply(groups: list[tuple[Callable[[State], Array], Rows]], now: Floats, dtype: type) -> Array:
+def _work(queue: Iterator[_Job], on: Sheet) -> None:
+    for job in queue:
+        physics = job.station.physics
+        physics.state[job.rows, job.station.control_columns] = on.targets[:, job.positions].T
+        try:
+            physics.step(job.ids)
+        except Diverged as error:
+            raise Diverged(error.slots + job.first_slot, error.reason) from None
+        on.readings[:, job.positions] = physics.state.take(job.readings, mode="clip")
+
+
+def _score(plan: _Plan) -> Outcome:
+    now = State(plan.sheet.state)
+    success = _apply(plan.successes, now, bool)
+    reward = _apply(plan.rewards, now, float) * SHAPED_REWARD
+    reward[success] = SOLVED_REWARD
+    return Outcome(reward, success)
+
+
+def _apply(groups: _Groups, now: State, dtype: type) -> Array:
     if len(groups) == 1:
-        return groups[0][0](State(now))
-    results: Array = np.empty(len(now), dtype)
+        return groups[0][0](now)
+    results: Array = np.empty(len(now.row), dtype)
     for function, rows in groups:
-        results[rows] = function(
-            State(now[rows] if isinstance(rows, slice) else now.T.take(rows, 1).T)
-        )
+        part = now.row[rows] if isinstance(rows, slice) else now.row.T.take(rows, 1).T
+        results[rows] = function(State(part))
     return results
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from metabench.arrays import Bools, Floats
 from metabench.families.tabletop import robot
-from metabench.families.tabletop.rewards import distance, length
 from metabench.families.tabletop.state import Seen
+from metabench.families.tabletop.vectors import distance, length
 
 OPEN, CLOSE = -1.0, 1.0
 UP = np.array([0.0, 0.0, 1.0])

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from metabench.arrays import Bools, Floats
 from metabench.families.tabletop.geoms import ORIGIN, Vector
+from metabench.families.tabletop.vectors import distance
 
 FRAME = 18
 """The numbers that describe one moment: the hand, its opening and two objects."""
+GOAL = slice(2 * FRAME, 2 * FRAME + 3)
 
 _FRAME_PARTS = {
     "hand": (0, 4),
@@ -25,7 +28,7 @@ OBSERVATION_PARTS = {
     **{name: slice(a, b) for name, (a, b) in _FRAME_PARTS.items()},
     "previous": slice(FRAME, 2 * FRAME),
     **{f"previous.{name}": slice(FRAME + a, FRAME + b) for name, (a, b) in _FRAME_PARTS.items()},
-    "goal": slice(2 * FRAME, 2 * FRAME + 3),
+    "goal": GOAL,
 }
 
 
@@ -64,7 +67,7 @@ class Seen:
 
     @property
     def goal(self) -> Floats:
-        return self.row[:, 2 * FRAME : 2 * FRAME + 3]
+        return self.row[:, GOAL]
 
 
 @dataclass(frozen=True)
@@ -86,15 +89,31 @@ class Fit:
         return (*self.slack, *self.approach, self.tip, self.upright, self.held)
 
 
-START = slice(2 * FRAME + 3, 3 * FRAME + 3)
-CLOSING = START.stop
+START = slice(GOAL.stop, GOAL.stop + FRAME)
+WHOLE_WAY = START.stop
+CLOSING = WHOLE_WAY + 1
 TOLERANCE = CLOSING + 1
 FIT = slice(TOLERANCE + 1, TOLERANCE + 1 + len(Fit().row))
 STATE_SIZE = FIT.stop
 
 
 class State(Seen):
-    """What a reward or a success test may know."""
+    """What a reward or a success test may know, at one moment."""
+
+    @functools.cached_property
+    def reach(self) -> Floats:
+        """From the hand to the object, `(n,)`."""
+        return distance(self.hand, self.object)
+
+    @functools.cached_property
+    def way_left(self) -> Floats:
+        """From the object to the goal, `(n,)`."""
+        return distance(self.object, self.goal)
+
+    @property
+    def whole_way(self) -> Floats:
+        """`way_left` when the episode began."""
+        return self.row[:, WHOLE_WAY]
 
     @property
     def start(self) -> Seen:

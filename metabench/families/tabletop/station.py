@@ -22,15 +22,16 @@ JOINTS = 5
 """The robot's: three for the hand, then two fingers. They come first in `qpos` and `ctrl`."""
 
 # A reading is the part of a simulation's state that observations and rewards are made from.
-POSES = slice(JOINTS, JOINTS + 2 * POSE)
-GOAL = slice(POSES.stop, POSES.stop + 3)
-READING_SIZE = GOAL.stop
+GOAL = slice(JOINTS, JOINTS + 3)
+POSES = slice(GOAL.stop, GOAL.stop + 2 * POSE)
+READING_SIZE = POSES.stop
 
 
 class Placed(NamedTuple):
     """What starting some episodes gave."""
 
     formula: PoseFormula
+    readings: Floats
     start_state: Floats
 
 
@@ -41,7 +42,8 @@ class Station:
         self.family = family
         self.physics = Physics(functools.partial(_model, family), size, threads)
         self.reading_columns = self._reading_columns()
-        self.control_columns = self.physics.column("ctrl") + np.arange(JOINTS)
+        controls = self.physics.column("ctrl")
+        self.control_columns = slice(controls, controls + JOINTS)
 
     def start(self, rows: Ints, task: Params, draws: Draws | None, parameters: Params) -> Placed:
         """Put the robot and every part in its place. `draws` is None unless `random_init`."""
@@ -72,7 +74,8 @@ class Station:
         physics.bind("qpos")[rows] = qpos
         physics.bind("ctrl")[rows] = qpos[:, :JOINTS]
         physics.bind("mocap_pos")[rows] = mocap
-        return Placed(pose_formula(family.scene, origins, len(rows)), start_state)
+        readings = physics.state[rows[:, None], self.reading_columns]
+        return Placed(pose_formula(family.scene, origins, len(rows)), readings, start_state)
 
     def _loose_start(self, part: Loose, name: str, task: Params, draws: Draws | None) -> Floats:
         place: Floats = task[part.at]
@@ -119,8 +122,8 @@ class Station:
                 pose[:] = self._address(number) + np.arange(POSE)
             elif part.moving:
                 pose[:] = self._address(number) + driving_joints(part)
-        in_qpos = np.concatenate([np.arange(JOINTS), poses.ravel()]) + self.physics.column("qpos")
-        return np.concatenate([in_qpos, self.physics.column("mocap_pos") + np.arange(3)])
+        qpos, goal = self.physics.column("qpos"), self.physics.column("mocap_pos")
+        return np.concatenate([qpos + np.arange(JOINTS), goal + np.arange(3), qpos + poses.ravel()])
 
 
 def _unit(draws: Draws | None, purpose: str, count: int) -> Floats:

@@ -12,10 +12,11 @@ from metabench.families.tabletop.family import Tabletop
 from metabench.families.tabletop.geoms import cylinder, decor, wire
 from metabench.families.tabletop.manipulation.fitting import Delivery, fitted
 from metabench.families.tabletop.mechanisms.coffee import COFFEE_MACHINE
-from metabench.families.tabletop.rewards import distance, move_reward
+from metabench.families.tabletop.rewards import move_reward
 from metabench.families.tabletop.scene import Fixture, Loose, Scene, region
 from metabench.families.tabletop.skills import CLOSE, OPEN, first, holding, move_to, push
 from metabench.families.tabletop.state import Fit, Seen
+from metabench.families.tabletop.vectors import distance
 
 MUG_RADIUS, MUG_HALF_HEIGHT = 0.032, 0.028  # m
 MUG = Loose(

@@ -9,7 +9,7 @@ import numpy as np
 
 from metabench.arrays import Bools, Floats
 from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.rewards import distance, grasp, length, near, progress, staged
+from metabench.families.tabletop.rewards import grasp, near, progress, staged
 from metabench.families.tabletop.skills import (
     CLOSE,
     FLAT,
@@ -21,6 +21,7 @@ from metabench.families.tabletop.skills import (
     pick_up,
 )
 from metabench.families.tabletop.state import Fit, Seen, State
+from metabench.families.tabletop.vectors import distance, length
 
 FUNNEL = 0.04  # m beside the way in, from which the route leads to its entrance instead
 LEVEL = 0.1  # the sine of half the tilt, 11 degrees, up to which an object is upright
@@ -86,15 +87,15 @@ def deliver_reward(s: State) -> Floats:
     left = route_length(tip(s, s.tip_length) - s.goal, s.approach)
     # One half pulls evenly from afar, and the other is steep where precision is needed.
     delivered = 0.5 * np.maximum(1.0 - left / 0.5, 0.0) + 0.05 / (left + 0.1)
-    return staged(near(s.hand, s.object, within=0.01), grasp(s), delivered)
+    return staged(near(s.reach, within=0.01), grasp(s), delivered)
 
 
 def tool_reward(s: State) -> Floats:
     """Reach the tool, grasp it, bring its tip to the second object, then move that to the goal."""
     left = route_length(tip(s, s.tip_length) - s.second, s.approach)
     engaged = 0.15 / np.maximum(left + 0.11, 0.15)  # 1 within 4 cm, where the two touch
-    moved = progress(s.second, s.start.second, s.goal)
-    return staged(near(s.hand, s.object, within=0.01), grasp(s), engaged, moved)
+    moved = progress(distance(s.second, s.goal), distance(s.start.second, s.goal))
+    return staged(near(s.reach, within=0.01), grasp(s), engaged, moved)
 
 
 def guide(s: Seen, fit: Fit, to: Floats, aim: float = 0.005) -> Floats:

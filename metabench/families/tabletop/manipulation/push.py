@@ -8,7 +8,7 @@ from metabench.arrays import Floats
 from metabench.families.registry import register
 from metabench.families.tabletop.family import Tabletop
 from metabench.families.tabletop.props import PUCK, PUCK_HALF_HEIGHT, PUCK_RADIUS, wall
-from metabench.families.tabletop.rewards import distance, move_reward, near, staged
+from metabench.families.tabletop.rewards import move_reward, near, staged
 from metabench.families.tabletop.scene import Scene, region
 from metabench.families.tabletop.skills import first, push
 from metabench.families.tabletop.state import Seen, State
@@ -58,8 +58,8 @@ class PushWall(Tabletop):
         # The way to the wall's nearer end counts double, so that it beats leaning on the wall.
         from_wall = s.object - s.second
         detour = np.maximum(WALL_END - np.abs(from_wall[:, 0]), 0.0) * (from_wall[:, 1] < 0.0)
-        left = distance(s.object, s.goal) + 2.0 * detour
-        return staged(near(s.hand, s.object, within=0.05), np.maximum(1.0 - left / 0.75, 0.0))
+        left = s.way_left + 2.0 * detour
+        return staged(near(s.reach, within=0.05), np.maximum(1.0 - left / 0.75, 0.0))
 
     def solve(self, s: Seen) -> Floats:
         from_wall = s.object - s.second

@@ -14,10 +14,11 @@ from metabench.families.tabletop.props import (
     BLOCK_START,
     wall,
 )
-from metabench.families.tabletop.rewards import distance, reach_reward
+from metabench.families.tabletop.rewards import reach_reward
 from metabench.families.tabletop.scene import Scene, region
 from metabench.families.tabletop.skills import FLAT, UP, first, move_to
 from metabench.families.tabletop.state import Seen, State
+from metabench.families.tabletop.vectors import distance
 
 WALL_CLEARANCE = 0.03  # m by which the hand's position has to pass the wall's top
 

@@ -13,7 +13,6 @@ from metabench.families.tabletop.family import Tabletop
 from metabench.families.tabletop.geoms import Geom, Vector, box, cylinder, decor, frame
 from metabench.families.tabletop.manipulation.fitting import guide, inside, tip, tool_reward, worked
 from metabench.families.tabletop.props import GRIP_HALF
-from metabench.families.tabletop.rewards import distance, length
 from metabench.families.tabletop.scene import Fixture, Loose, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import (
     CLOSE,
@@ -27,6 +26,7 @@ from metabench.families.tabletop.skills import (
     shove,
 )
 from metabench.families.tabletop.state import Fit, Seen
+from metabench.families.tabletop.vectors import distance, length
 
 TIP = 0.1  # m from a tool's grip to the middle of its working end
 

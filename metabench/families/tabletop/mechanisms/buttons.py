@@ -12,10 +12,11 @@ from metabench.families.tabletop.geoms import box, capsule, cylinder, decor
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
 from metabench.families.tabletop.mechanisms.moves import drive, press
 from metabench.families.tabletop.props import wall
-from metabench.families.tabletop.rewards import distance, progress, staged
+from metabench.families.tabletop.rewards import progress, staged
 from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import CLOSE, UP, first, move_to
 from metabench.families.tabletop.state import Seen, State
+from metabench.families.tabletop.vectors import distance
 
 FRONT_TRAVEL, TOP_TRAVEL = 0.04, 0.05  # m
 
@@ -66,9 +67,9 @@ def wall_reward(s: State) -> Floats:
     way = np.where(
         s.hand[:, 1] < crossing[:, 1],
         distance(s.hand, crossing) + distance(crossing, s.object),
-        distance(s.hand, s.object),
+        s.reach,
     )
-    return staged(0.1 / np.maximum(way + 0.05, 0.1), progress(s.object, s.start.object, s.goal))
+    return staged(0.1 / np.maximum(way + 0.05, 0.1), progress(s.way_left, s.whole_way))
 
 
 def over_wall(s: Seen, beyond: Floats) -> Floats:

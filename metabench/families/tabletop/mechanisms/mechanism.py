@@ -29,7 +29,7 @@ def starting(fixture: Fixture, at: float, or_up_to: float) -> Fixture:
 
 def touch_reward(s: State) -> Floats:
     """Like `move_reward`, but drawing the hand all the way in, for what has to be pulled."""
-    return staged(near(s.hand, s.object), progress(s.object, s.start.object, s.goal))
+    return staged(near(s.reach), progress(s.way_left, s.whole_way))
 
 
 class Mechanism(Tabletop):

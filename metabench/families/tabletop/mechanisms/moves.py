@@ -6,7 +6,6 @@ import numpy as np
 
 from metabench.arrays import Floats
 from metabench.families.tabletop import robot
-from metabench.families.tabletop.rewards import length
 from metabench.families.tabletop.skills import (
     CLOSE,
     FLAT,
@@ -18,6 +17,7 @@ from metabench.families.tabletop.skills import (
     move_to,
 )
 from metabench.families.tabletop.state import Seen
+from metabench.families.tabletop.vectors import length
 
 
 def drive(s: Seen, move: Floats, radius: float, clearance: float = 0.06) -> Floats:
