@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -50,7 +49,7 @@ class ActionRules:
         if not self._continuous:
             wrong = ~((chosen >= self.low) & (chosen <= self.high) & (chosen == chosen.round()))
             fault = f"must be whole numbers from {self.low} to {self.high}"
-        elif math.isnan(chosen.max()):
+        elif np.count_nonzero(np.isnan(chosen)):
             wrong, fault = np.isnan(chosen), "contains NaN"
         elif self._clip:
             return np.asarray(np.minimum(np.maximum(chosen, self.low), self.high), self.dtype)

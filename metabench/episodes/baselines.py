@@ -34,12 +34,16 @@ class RandomPolicy(_Blind):
     def __init__(self, tasks: TaskSet) -> None:
         super().__init__(tasks)
         low, high = self._rules.low, self._rules.high
-        self._low = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
-        self._span = np.where(np.isfinite(high), high, np.maximum(self._low + 2, 1)) - self._low
+        low = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
+        span = np.where(np.isfinite(high), high, np.maximum(low + 2, 1)) - low
+        self._low, self._span = low.astype(float), np.asarray(span, float)
 
     def __call__(self, obs: Any, rng: np.random.Generator) -> Array:
         if self._rules.dtype.kind == "f":
-            return np.asarray(self._low + self._span * rng.random(self._shape(obs)))
+            actions = rng.random(self._shape(obs))
+            actions *= self._span
+            actions += self._low
+            return actions
         return rng.integers(self._rules.low, self._rules.high, self._shape(obs), endpoint=True)
 
 

@@ -83,7 +83,8 @@ class EpisodeLoop:
 
     def step(self, slots: Rows, actions: Array) -> None:
         """Advance `slots`. `actions` has a row for every slot, and came from `actions.convert`."""
-        if not self.running[slots].all():
+        running = self.running[slots]
+        if np.count_nonzero(running) < len(running):  # Several times quicker than `all`.
             raise self._reset_needed(slots)
         prepared = self.actions.prepare(actions, slots, self.name)
         try:

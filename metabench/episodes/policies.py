@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -44,7 +45,9 @@ class Actor:
         # Floats, so that a discrete action such as 1.5 is still there to be refused.
         dtype = rules.dtype if rules.dtype.kind == "f" else float
         self._actions = np.zeros((len(policies), *leading, *rules.shape), dtype)
+        self._by_slot = self._actions.reshape(len(policies) * math.prod(leading), *rules.shape)
         self._extras: Extras | None = None
+        self._extras_by_slot: Extras = {}
         for policy in policies:
             if callable(reset := getattr(policy, "reset", None)):
                 reset()
@@ -63,14 +66,16 @@ class Actor:
             self._actions[number] = self._rules.convert(answer, leading, "the policy's actions")
             if extras or self._extras != {}:
                 self._keep(int(number), extras)
-        rows, inner = len(obs), 1 + len(leading)
-        kept = {k: v.reshape(rows, *v.shape[inner:]) for k, v in (self._extras or {}).items()}
-        return self._actions.reshape(rows, *self._rules.shape), kept
+        return self._by_slot, self._extras_by_slot
 
     def _keep(self, number: int, given: Mapping[str, Any]) -> None:
         extras = {name: np.asarray(values) for name, values in given.items()}
         if self._extras is None:
             self._extras = {name: self._room(name, values) for name, values in extras.items()}
+            self._extras_by_slot = {
+                name: room.reshape(len(self._by_slot), *room.shape[1 + len(self._leading) :])
+                for name, room in self._extras.items()
+            }
         kept = {name: (values.shape[1:], values.dtype) for name, values in self._extras.items()}
         check_same_extras(kept, {name: (v.shape, v.dtype) for name, v in extras.items()})
         for name, values in extras.items():

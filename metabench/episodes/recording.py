@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from metabench.arrays import ALL, Array, Ints, Keys, Rows, rows_where
+from metabench.arrays import ALL, Array, Ints, Keys, rows_where
 from metabench.episodes.loop import EpisodeLoop
 from metabench.episodes.policies import Actor, Extras, PackedPolicy, Policy, check_same_extras
 from metabench.episodes.randomization import Varied
@@ -90,37 +91,17 @@ def _record(
     actor = Actor(policies, keys, leading, loop.actions)
     frame, size, horizon = loop.frame, loop.size, loop.tasks.horizon
     length = order.episodes * horizon
-
-    def room(like: Array, columns: int = length) -> Array:
-        return np.zeros((size, columns, *like.shape[1:]), like.dtype)
-
     actions = np.zeros((size, length, *loop.actions.shape), loop.actions.dtype)
-    last_obs = room(frame.obs, order.episodes)
-    kept = Recording(
-        room(frame.obs), actions, room(frame.packed), {}, last_obs, loop.stack.memories
-    )
+    obs, last_obs = _room(frame.obs, length), _room(frame.obs, order.episodes)
+    kept = Recording(obs, actions, _room(frame.packed, length), {}, last_obs, loop.stack.memories)
 
     loop.set_task(ALL, order.task_indices)
     loop.seed(ALL, order.seeds)
     loop.reset(ALL, order.varied)
+    recorder = _Recorder(loop, actor, kept)
     cursors = np.zeros(size, np.intp)
-    active: Rows = ALL
-    in_step = True  # While all slots are at the same column, storing needs no fancy indexing.
-    while not slots.interrupted:
-        chosen, extras = actor(frame.obs, None if active is ALL else loop.running)
-        at = (ALL, cursors[0]) if in_step else (np.flatnonzero(loop.running), cursors[active])
-        kept.obs[at] = frame.obs[active]
-        loop.step(active, chosen)
-        kept.actions[at] = chosen[active]
-        kept.packed[at] = frame.packed[active]
-        for name, values in extras.items():
-            if name not in kept.extras:
-                kept.extras[name] = room(values)
-            kept.extras[name][at] = values[active]
-        cursors[active] += 1
-        if not loop.ended.any():
-            continue
-
+    while loop.running.any():
+        recorder.run_until_an_end(cursors)
         ended = np.flatnonzero(loop.ended)
         finished = -(-cursors[ended] // horizon)
         kept.last_obs[ended, finished - 1] = frame.obs[ended]
@@ -128,8 +109,52 @@ def _record(
         loop.ended[ended] = False
         if len(again := ended[finished < order.episodes]):
             loop.reset(again, order.varied)
-        if not loop.running.any():
-            return kept
+    return kept
+
+
+class _Recorder:
+    """Steps a loop under an actor, and stores every step in `kept`."""
+
+    def __init__(self, loop: EpisodeLoop, actor: Actor, kept: Recording) -> None:
+        self._loop, self._actor, self._extras = loop, actor, kept.extras
+        self._length = kept.packed.shape[1]
+        # Discrete actions come as floats, and are converted here once they have been checked.
+        self._action = np.zeros_like(kept.actions[:, 0], order="C")
+        self._now = [_as_items(a, 1) for a in (loop.frame.obs, self._action, loop.frame.packed)]
+        self._kept = [_as_items(a, 2) for a in (kept.obs, kept.actions, kept.packed)]
+
+    def run_until_an_end(self, cursors: Ints) -> None:
+        """Step the running slots until an episode ends, storing each from its cursor on."""
+        loop, actor = self._loop, self._actor
+        (obs, action, packed), (kept_obs, kept_actions, kept_packed) = self._now, self._kept
         active = rows_where(loop.running)
-        in_step = active is ALL and bool((cursors == cursors[0]).all())
-    raise CancelledError("the Sampler was closed during this collect")
+        # While all slots are at the same column, storing needs no fancy indexing.
+        in_step = active is ALL and (cursors == cursors[0]).all()
+        rows = ALL if in_step else np.flatnonzero(loop.running)
+        column = int(cursors[0]) if in_step else cursors[rows]
+        while not np.count_nonzero(loop.ended):
+            if loop.slots.interrupted:
+                raise CancelledError("the Sampler was closed during this collect")
+            chosen, extras = actor(loop.frame.obs, None if active is ALL else loop.running)
+            at = (rows, column)
+            kept_obs[at] = obs[active]
+            loop.step(active, chosen)
+            self._action[active] = chosen[active]
+            kept_actions[at] = action[active]
+            kept_packed[at] = packed[active]
+            for name, values in extras.items():
+                if name not in self._extras:
+                    self._extras[name] = _room(values, self._length)
+                self._extras[name][at] = values[active]
+            column += 1
+        cursors[active] = column
+
+
+def _room(like: Array, columns: int) -> Array:
+    return np.zeros((len(like), columns, *like.shape[1:]), like.dtype)
+
+
+def _as_items(array: Array, axes: int) -> Array:
+    """A view in which all behind the first `axes` is one opaque item, which NumPy copies at once."""
+    leading, count = array.shape[:axes], math.prod(array.shape[axes:])
+    return np.ndarray(leading, np.dtype((np.void, count * array.itemsize)), array.data)
