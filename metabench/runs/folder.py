@@ -22,6 +22,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoint = self.path / "checkpoint.npz"
+        self.training_report = self.path / "training-report.json"
         self.result = self.path / "result.json"
 
     def check_exists(self) -> None:

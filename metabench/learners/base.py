@@ -1,0 +1,141 @@
+"""What every learner offers: iterating, evaluating, saving and loading."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+import metabench as mb
+from metabench.files import PathLike
+from metabench.learners import checkpoint
+from metabench.learners.options import Options
+
+Metrics: TypeAlias = dict[str, float]
+State: TypeAlias = dict[str, Any]
+OwnOptions = TypeVar("OwnOptions", bound=Options)
+
+
+class Learner(ABC, Generic[OwnOptions]):
+    """Learns from one Sampler. Its random numbers depend on that Sampler's seed and the iteration.
+
+    Attributes:
+        options: the checked settings, with their defaults.
+        state: all that has been learned, as nested arrays, which are replaced and never changed.
+        iteration: how many iterations have finished.
+    """
+
+    options_class: type[OwnOptions]
+
+    def __init__(self, sampler: mb.Sampler, **options: Any) -> None:
+        if not isinstance(sampler, mb.Sampler):
+            raise mb.ConfigError(f"{self._name} learns from an mb.Sampler, got {sampler!r:.200}")
+        self.sampler = sampler
+        self.options = self.options_class.checked(options)
+        self.iteration = 0
+        self._check_spaces()
+        assert sampler.observation_space.shape
+        self.state = self._initial_state(sampler.observation_space.shape[0], self._rng(0))
+
+    @property
+    @abstractmethod
+    def policy(self) -> Any:
+        """A snapshot of the policy that is scored: `policy(obs, rng)` for `(tasks, envs, obs_dim)`."""
+
+    def iterate(self) -> Metrics:
+        """Collect and learn once. If that raises, the learner and its Sampler stay as they were."""
+        before = self.sampler.state_dict()
+        try:
+            state, metrics = self._improved(self._rng(self.iteration + 1))
+            if not all(np.isfinite(array).all() for array in jax.tree.leaves(state)):
+                raise mb.MetabenchError(
+                    f"{self._name} diverged in iteration {self.iteration + 1}: its numbers are no "
+                    "longer finite. Lower the step size, or normalise observations and rewards."
+                )
+            metrics = {name: float(value) for name, value in metrics.items()}
+        except BaseException:
+            self.sampler.load_state_dict(before)
+            raise
+        self.state, self.iteration = state, self.iteration + 1
+        return {"iteration": self.iteration, "steps": self.sampler.steps, **metrics}
+
+    def train(self) -> Iterator[Metrics]:
+        """Iterate until `total_steps`, yielding each iteration's metrics."""
+        while self.sampler.steps < self.options.total_steps:
+            yield self.iterate()
+
+    def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
+        """`mb.evaluate` with its options, and by default with the wrappers that were trained with."""
+        trained = [w for w in self.sampler.wrappers if not isinstance(w, mb.wrappers.EndOnSuccess)]
+        return mb.evaluate(self.policy, tasks, self._adapt, **{"wrappers": trained, **options})
+
+    def save(self, path: PathLike) -> None:
+        """Write the learner's and the Sampler's state as an .npz file, atomically and without pickle."""
+        header = {
+            "learner": self._name,
+            "iteration": self.iteration,
+            "sampler": self.sampler.state_dict(),
+        }
+        checkpoint.write(path, header, self.state)
+
+    def load(self, path: PathLike) -> None:
+        """Continue exactly from a file that `save` wrote. The Sampler is restored too."""
+        assert self.sampler.observation_space.shape
+        like = self._initial_state(self.sampler.observation_space.shape[0], self._rng(0))
+        header, state = checkpoint.read(path, self._name, like)
+        self.sampler.load_state_dict(header["sampler"])
+        self.state, self.iteration = state, header["iteration"]
+
+    def __repr__(self) -> str:
+        return f"<{self._name} after {self.iteration} iterations and {self.sampler.steps:,} steps>"
+
+    @abstractmethod
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State: ...
+
+    @abstractmethod
+    def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+        """The state after one more iteration, and what was measured in it."""
+
+    @property
+    def _adapt(self) -> Any:
+        """What `mb.evaluate` gets. This changes nothing, and gives each episode a `reset()`."""
+        return lambda policy, rollouts: policy
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def _budget_left(self) -> float:
+        """Falls from 1 to 0 over the training, for annealing."""
+        return max(1 - self.sampler.steps / self.options.total_steps, 0.0)
+
+    def _rng(self, iteration: int) -> np.random.Generator:
+        return np.random.default_rng([iteration, self.sampler.seed])
+
+    def _check_spaces(self) -> None:
+        obs, actions = self.sampler.observation_space, self.sampler.action_space
+        if not _is_vector(obs):
+            raise mb.ConfigError(f"{self._name} needs flat Box observations, got {obs}")
+        if not (_is_vector(actions) or (isinstance(actions, spaces.Discrete) and not actions.start)):
+            raise mb.ConfigError(
+                f"{self._name} needs flat Box actions, or Discrete ones from 0, got {actions}"
+            )
+
+
+def scores(rollouts: mb.Rollouts, prefix: str = "", episodes: slice = slice(None)) -> Metrics:
+    """The mean return and, where they are defined, both success rates of each task's `episodes`."""
+    each = {
+        "mean_return": rollouts.returns,
+        "success": rollouts.success,
+        "final_success": rollouts.final_success,
+    }
+    return {prefix + name: float(v[:, episodes].mean()) for name, v in each.items() if v is not None}
+
+
+def _is_vector(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 1

@@ -1,0 +1,230 @@
+"""MAML for reinforcement learning (Finn et al., 2017).
+
+The inner loop takes policy-gradient steps on each task, with a linear baseline. The outer loop
+differentiates through those steps, and takes a TRPO step on the adapted policies' objective.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+import metabench as mb
+from metabench.learners import networks, policy_gradient
+from metabench.learners.base import Learner, Metrics, State, scores
+from metabench.learners.networks import Array, Params
+from metabench.learners.options import Options, Positive, Rate, Share, Widths
+
+BACKTRACKING = 0.7 ** np.arange(12)
+"""The shares of the natural step that the line search tries."""
+
+
+class MAMLOptions(Options):
+    hidden: Widths = (64, 64)
+    activation: Literal["tanh", "relu"] = "tanh"
+    initial_std: Rate = 1.0
+    """Of continuous actions."""
+    inner_lr: Rate = 0.1
+    later_inner_lr: Rate | None = None
+    """From the second inner step on; by default `inner_lr`."""
+    inner_steps: Positive = 1
+    """In training. An evaluation takes its own `adaptation_steps`."""
+    first_order: bool = False
+    """Whether to treat the inner gradients as constants."""
+    gae_lambda: Share = 1.0
+    max_kl: Rate = 0.01
+    cg_iterations: Positive = 10
+    cg_damping: Rate = 0.01
+
+
+class Batch(NamedTuple):
+    """Each task's steps, `(tasks, steps, ...)`. A task's `weights` sum to 1, and are 0 in padding."""
+
+    obs: Array
+    actions: Array
+    advantages: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Samples actions. After `steps` inner steps, `params` have a leading axis of tasks."""
+
+    params: Params
+    activation: str
+    steps: int = 0
+
+    def __call__(self, obs: Array, rng: np.random.Generator) -> Array:
+        noise = networks.draw_noise(self.params, rng, obs.shape[:-1])
+        return _act(self.activation, self.steps > 0, self.params, obs, noise)
+
+
+class MAML(Learner[MAMLOptions]):
+    """MAML with TRPO. An iteration collects one meta-batch before and after each inner step.
+
+    The options are those of `MAMLOptions`. Its scores in training are those after adaptation.
+    """
+
+    options_class = MAMLOptions
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.state["params"], self.options.activation)
+
+    def adapt(self, policy: Policy, rollouts: mb.Rollouts) -> Policy:
+        """One inner step: a policy for the same meta-batch, adapted to each of its tasks."""
+        return self._stepped(policy, to_batch(rollouts, self.options))
+
+    @property
+    def _adapt(self) -> Any:
+        return self.adapt
+
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+        sizes, space = [obs_size, *self.options.hidden], self.sampler.action_space
+        return {"params": networks.init_actor(rng, sizes, space, self.options.initial_std)}
+
+    def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+        tasks, policy = self.sampler.sample_tasks(), self.policy
+        before = rollouts = self.sampler.collect(policy, tasks)
+        inner = []
+        for _ in range(self.options.inner_steps):
+            inner.append(to_batch(rollouts, self.options))
+            policy = self._stepped(policy, inner[-1])
+            rollouts = self.sampler.collect(policy, tasks)
+        outer = to_batch(rollouts, self.options)
+        params, stats = _trpo_step(self.options, self.state["params"], inner, outer)
+        return {"params": params}, scores(rollouts) | scores(before, "before/") | stats
+
+    def _stepped(self, policy: Policy, batch: Batch) -> Policy:
+        params = _inner_steps(self.options, policy.steps, policy.params, batch)
+        return Policy(params, policy.activation, policy.steps + 1)
+
+
+def to_batch(rollouts: mb.Rollouts, options: MAMLOptions) -> Batch:
+    """Advantages over a linear baseline that is fitted to each task, and standardised in each."""
+    valid, tasks = rollouts.valid, len(rollouts)
+    returns = policy_gradient.discounted_sums(rollouts.rewards, options.discount)
+    values = np.stack(list(map(_linear_baseline, rollouts.obs, returns, valid)))
+    nothing = np.zeros(valid.shape[:2])
+    advantages = policy_gradient.generalized_advantages(
+        rollouts.rewards, values, valid, nothing, options.discount, options.gae_lambda
+    ).reshape(tasks, -1)
+    weights = valid.reshape(tasks, -1).astype(np.float32)
+    weights /= weights.sum(axis=1, keepdims=True)
+    advantages -= (weights * advantages).sum(axis=1, keepdims=True)
+    advantages /= np.sqrt((weights * advantages**2).sum(axis=1, keepdims=True)) + 1e-8
+    obs, actions = (a.reshape(tasks, -1, *a.shape[3:]) for a in (rollouts.obs, rollouts.actions))
+    return Batch(obs, actions, advantages, weights)
+
+
+def _linear_baseline(obs: Array, returns: Array, valid: Array) -> Array:
+    """One task's returns `(episodes, horizon)`, as fitted by the features of Duan et al. (2016)."""
+    seen = obs[valid].clip(-10, 10).astype(float)
+    time = np.nonzero(valid)[1][:, None] / 100
+    features = np.hstack([seen, seen**2, time ** np.arange(4)])
+    ridge = 1e-5 * len(features) * np.eye(features.shape[1])
+    values = np.zeros(valid.shape)
+    weights = np.linalg.solve(features.T @ features + ridge, features.T @ returns[valid])
+    values[valid] = features @ weights
+    return values
+
+
+def _inner_step(options: MAMLOptions, step: int, params: Params, batch: Batch) -> Params:
+    """One task's parameters after its policy-gradient step number `step`, from 0."""
+
+    def gain(params: Params) -> Array:
+        policy = networks.distribution(params, batch.obs, options.activation)
+        return (batch.weights * batch.advantages * policy.log_prob(batch.actions)).sum()
+
+    grads = jax.grad(gain)(params)
+    if options.first_order:
+        grads = jax.lax.stop_gradient(grads)
+    rate = (step and options.later_inner_lr) or options.inner_lr
+    return jax.tree.map(lambda p, g: p + rate * g, params, grads)
+
+
+def adapted(options: MAMLOptions, params: Params, inner: Sequence[Batch], obs: Array) -> Any:
+    """The action distributions at `obs` `(tasks, steps, obs_dim)`, after each task's inner steps."""
+
+    def one_task(task: tuple[Sequence[Batch], Array]) -> Any:
+        own = params
+        for step, batch in enumerate(task[0]):
+            own = _inner_step(options, step, own, batch)
+        return networks.distribution(own, task[1], options.activation)
+
+    return jax.lax.map(one_task, (inner, obs))
+
+
+def surrogate(new: Any, old: Any, outer: Batch) -> Array:
+    """The meta-objective: the advantage that `new` expects on the episodes that `old` played."""
+    log_ratio = new.log_prob(outer.actions) - old.log_prob(outer.actions)
+    return _mean(jnp.exp(log_ratio * (outer.weights > 0)) * outer.advantages, outer)
+
+
+def _mean(values: Array, batch: Batch) -> Array:
+    return (batch.weights * values).sum(axis=1).mean()
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _trpo_step(
+    options: MAMLOptions, params: Params, inner: Sequence[Batch], outer: Batch
+) -> tuple[Params, dict[str, Array]]:
+    """A natural-gradient step that keeps the adapted policies within `max_kl` of what they were."""
+    start, unravel = ravel_pytree(params)
+
+    def policies(flat: Array) -> Any:
+        return adapted(options, unravel(flat), inner, outer.obs)
+
+    def kl(new: Any) -> Array:
+        return _mean(old.kl(new), outer)
+
+    # The adapted policies are linearised once. Every product with the Fisher matrix reuses that.
+    old, push = jax.linearize(policies, start)
+    pull = jax.linear_transpose(push, start)
+
+    def fisher_times(vector: Array) -> Array:
+        curved = jax.jvp(jax.grad(kl), (old,), (push(vector),))[1]
+        return pull(curved)[0] + options.cg_damping * vector
+
+    (gradient,) = pull(jax.grad(surrogate)(old, old, outer))
+    direction, _ = jax.scipy.sparse.linalg.cg(fisher_times, gradient, maxiter=options.cg_iterations)
+    # Conjugate gradients leave a residual at right angles to `direction`, so this is dᵀFd.
+    full_step = direction * jnp.sqrt(2 * options.max_kl / (direction @ gradient + 1e-12))
+
+    def attempt(last: dict[str, Array]) -> dict[str, Array]:
+        new = policies(start + jnp.asarray(BACKTRACKING)[last["tries"]] * full_step)
+        gain = surrogate(new, old, outer) - surrogate(old, old, outer)
+        return {"tries": last["tries"] + 1, "gain": gain, "kl": kl(new)}
+
+    def good(last: dict[str, Array]) -> Array:
+        return (last["gain"] > 0) & (last["kl"] <= options.max_kl)
+
+    last = jax.lax.while_loop(
+        lambda last: ~good(last) & (last["tries"] < len(BACKTRACKING)),
+        attempt,
+        {"tries": jnp.array(0), "gain": jnp.array(0.0), "kl": jnp.array(0.0)},
+    )
+    moved = start + jnp.asarray(BACKTRACKING)[last["tries"] - 1] * full_step
+    stats = {name: jnp.where(good(last), last[name], 0.0) for name in ("gain", "kl")}
+    return unravel(jnp.where(good(last), moved, start)), stats
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _inner_steps(options: MAMLOptions, step: int, params: Params, batch: Batch) -> Params:
+    one_task = functools.partial(_inner_step, options, step)
+    return jax.vmap(one_task, (0 if step else None, 0))(params, batch)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _act(activation: str, per_task: bool, params: Params, obs: Array, noise: Array) -> Array:
+    def one_task(params: Params, obs: Array, noise: Array) -> Array:
+        return networks.distribution(params, obs, activation).sample(noise)
+
+    return (jax.vmap(one_task) if per_task else one_task)(params, obs, noise)

@@ -1,0 +1,100 @@
+"""Layers and action distributions. Parameters are nested dicts and lists of arrays."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+Array: TypeAlias = Any
+Params: TypeAlias = Any
+
+
+def init_layers(rng: np.random.Generator, sizes: Sequence[int], last_scale: float = 1.0) -> Params:
+    """Dense layers with Glorot's uniform weights. `sizes` runs from the input to the output."""
+    layers = []
+    for inputs, outputs in itertools.pairwise(sizes):
+        weights = rng.uniform(-1, 1, (inputs, outputs)) * math.sqrt(6 / (inputs + outputs))
+        layers.append({"w": weights.astype(np.float32), "b": np.zeros(outputs, np.float32)})
+    layers[-1]["w"] *= last_scale
+    return layers
+
+
+def mlp(layers: Params, x: Array, activation: str = "tanh") -> Array:
+    """`(..., inputs)` to `(..., outputs)`. The last layer is linear."""
+    for layer in layers[:-1]:
+        x = getattr(jax.nn, activation)(x @ layer["w"] + layer["b"])
+    return x @ layers[-1]["w"] + layers[-1]["b"]
+
+
+class Gaussian(NamedTuple):
+    """Independent normal actions. Both fields are `(..., action_dim)`."""
+
+    mean: Array
+    log_std: Array
+
+    def sample(self, noise: Array) -> Array:
+        return self.mean + jnp.exp(self.log_std) * noise
+
+    def log_prob(self, actions: Array) -> Array:
+        z = (actions - self.mean) * jnp.exp(-self.log_std)
+        return -(0.5 * z**2 + self.log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
+
+    def entropy(self) -> Array:
+        return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+
+    def kl(self, other: Gaussian) -> Array:
+        spread = jnp.exp(2 * self.log_std) + (self.mean - other.mean) ** 2
+        wider = other.log_std - self.log_std
+        return (wider + 0.5 * spread * jnp.exp(-2 * other.log_std) - 0.5).sum(-1)
+
+
+class Categorical(NamedTuple):
+    """One of n actions, from normalised `log_probs` `(..., n)`."""
+
+    log_probs: Array
+
+    def sample(self, noise: Array) -> Array:
+        return (self.log_probs + noise).argmax(-1)
+
+    def log_prob(self, actions: Array) -> Array:
+        return (self.log_probs * jax.nn.one_hot(actions, self.log_probs.shape[-1])).sum(-1)
+
+    def entropy(self) -> Array:
+        return -(jnp.exp(self.log_probs) * self.log_probs).sum(-1)
+
+    def kl(self, other: Categorical) -> Array:
+        return (jnp.exp(self.log_probs) * (self.log_probs - other.log_probs)).sum(-1)
+
+
+def init_actor(
+    rng: np.random.Generator, sizes: Sequence[int], space: spaces.Space[Any], std: float
+) -> Params:
+    """A network from `sizes[0]` inputs to a distribution over `space`, which starts out centred."""
+    outputs = spaces.flatdim(space)
+    actor = {"layers": init_layers(rng, [*sizes, outputs], last_scale=0.01)}
+    if isinstance(space, spaces.Box):
+        actor["log_std"] = np.full(outputs, math.log(std), np.float32)
+    return actor
+
+
+def distribution(actor: Params, x: Array, activation: str = "tanh") -> Any:
+    """The actor's `Gaussian` or `Categorical` for inputs `(..., inputs)`."""
+    outputs = mlp(actor["layers"], x, activation)
+    if "log_std" in actor:
+        return Gaussian(outputs, jnp.broadcast_to(actor["log_std"], outputs.shape))
+    return Categorical(jax.nn.log_softmax(outputs))
+
+
+def draw_noise(actor: Params, rng: np.random.Generator, leading: tuple[int, ...]) -> Array:
+    """What `sample` needs, `(*leading, outputs)`. Zeros in its place give the likeliest action."""
+    shape = (*leading, actor["layers"][-1]["b"].shape[-1])
+    if "log_std" in actor:
+        return rng.standard_normal(shape, np.float32)
+    return rng.gumbel(size=shape).astype(np.float32)

@@ -1,0 +1,104 @@
+"""Multi-task PPO (Schulman et al., 2017): one feed-forward policy for all tasks.
+
+On an MT benchmark it sees the goal. On an ML benchmark it cannot, and is the baseline that does
+not adapt.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+import metabench as mb
+from metabench.learners import adam, networks, policy_gradient
+from metabench.learners.base import Learner, Metrics, State, scores
+from metabench.learners.networks import Array, Params
+from metabench.learners.options import Widths
+
+
+class PPOOptions(policy_gradient.ClippedOptions):
+    hidden: Widths = (64, 64)
+    """The tanh layers of the actor, and likewise of the critic."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Samples actions or, if `greedy`, takes the likeliest."""
+
+    actor: Params
+    greedy: bool
+
+    def __call__(self, obs: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
+        noise = networks.draw_noise(self.actor, rng, obs.shape[:-1])
+        actions, log_probs = _act(self.actor, obs, 0 * noise if self.greedy else noise)
+        return actions, {"log_probs": log_probs}
+
+
+class PPO(Learner[PPOOptions]):
+    """Multi-task PPO. An iteration is one episode in each of the Sampler's environments.
+
+    The policy that is scored takes the likeliest action. The options are those of `PPOOptions`.
+    """
+
+    options_class = PPOOptions
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.state["params"]["actor"], greedy=True)
+
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+        sizes, space = [obs_size, *self.options.hidden], self.sampler.action_space
+        actor = networks.init_actor(rng, sizes, space, self.options.initial_std)
+        return adam.init({"actor": actor, "critic": networks.init_layers(rng, [*sizes, 1])})
+
+    def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+        options, params, budget_left = self.options, self.state["params"], self._budget_left
+        rollouts = self.sampler.collect(Policy(params["actor"], greedy=False))
+        batch = _batch(params["critic"], rollouts, options)
+        rows = policy_gradient.minibatches(
+            rng, rollouts.valid.size, options.minibatch_size, options.epochs
+        )
+        state, stats = _update(options, self.state, batch, rows, budget_left)
+        return state, scores(rollouts) | stats
+
+
+def _batch(critic: Params, rollouts: mb.Rollouts, options: PPOOptions) -> dict[str, Array]:
+    """A row for each step. The time limit is no end of the task, so there the critic stands in."""
+    values = np.asarray(_values(critic, rollouts.obs))
+    last_values = np.asarray(_values(critic, rollouts.last_obs)) * ~rollouts.terminated.any(-1)
+    advantages = policy_gradient.generalized_advantages(
+        rollouts.rewards, values, rollouts.valid, last_values, options.discount, options.gae_lambda
+    )
+    batch = {
+        "obs": rollouts.obs,
+        "actions": rollouts.actions,
+        "log_probs": rollouts.agent_info["log_probs"],
+        "advantages": advantages,
+        "targets": advantages + values,
+        "valid": rollouts.valid,
+    }
+    return {name: array.reshape(-1, *array.shape[3:]) for name, array in batch.items()}
+
+
+@jax.jit
+def _act(actor: Params, obs: Array, noise: Array) -> tuple[Array, Array]:
+    policy = networks.distribution(actor, obs)
+    actions = policy.sample(noise)
+    return actions, policy.log_prob(actions)
+
+
+@jax.jit
+def _values(critic: Params, obs: Array) -> Array:
+    return networks.mlp(critic, obs)[..., 0]
+
+
+def _forward(params: Params, part: dict[str, Array]) -> tuple[Any, Array]:
+    obs = part["obs"]
+    return networks.distribution(params["actor"], obs), _values(params["critic"], obs)
+
+
+_update = jax.jit(functools.partial(policy_gradient.clipped_update, _forward), static_argnums=0)

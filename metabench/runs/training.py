@@ -1,0 +1,153 @@
+"""Training into a run's folder, and scoring what a folder holds."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from metabench import extras, files
+from metabench.config.experiment import Experiment
+from metabench.episodes.wrapper import WrapperStack
+from metabench.errors import ConfigError, FormatError
+from metabench.evaluation.result import Result
+from metabench.learners.base import Learner
+from metabench.runs import setup
+from metabench.runs.folder import RunFolder
+from metabench.runs.metrics import MetricsLog
+from metabench.tasks.task_set import TaskSet
+
+CHECKPOINT_INTERVAL = 30.0  # s
+_LOCK = ".lock"
+
+
+class Training:
+    """A run that is open for training. Nothing is written until every setting has been accepted."""
+
+    def __init__(
+        self, path: files.PathLike, overrides: Sequence[str], out: files.PathLike, resume: bool
+    ) -> None:
+        self.folder = folder = RunFolder(out)
+        resolved = setup.read_experiment(path, overrides)
+        if resume:
+            resolved = setup.continued(resolved, setup.read_run(folder), folder)
+        else:
+            _check_unused(folder)
+        with contextlib.ExitStack() as stack:
+            self.experiment = stack.enter_context(Experiment(resolved))
+            self.learner = setup.new_learner(self.experiment)
+            _check_scorable(self.experiment)
+            folder.path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(_locked(folder))
+            if not resume:
+                _check_unused(folder)  # Again, now that no other process can start here.
+                self.experiment.benchmark.save(folder.manifest)
+            elif folder.checkpoint.exists() or folder.metrics.exists():
+                self.learner.load(folder.checkpoint)
+            self.experiment.save(folder.config)
+            self.save()
+            self._log = MetricsLog(folder, self.learner.iteration)
+            stack.callback(self._log.close)
+            self._stack = stack.pop_all()
+
+    def iterations(self) -> Iterator[dict[str, Any]]:
+        """Train to the end, yielding each row of metrics. However that stops, the model is saved."""
+        saved = begun = time.monotonic()
+        try:
+            for metrics in self.learner.train():
+                self.folder.result.unlink(missing_ok=True)  # It scored an earlier model.
+                now = time.monotonic()
+                row = self._log.add(metrics, now - begun)
+                begun = now
+                if now - saved > CHECKPOINT_INTERVAL:
+                    self.save()
+                    saved = now
+                yield row
+        finally:
+            self.save()
+
+    def save(self) -> None:
+        """Write the checkpoint, and the verifier's report on the training up to it."""
+        self.learner.save(self.folder.checkpoint)
+        report = {"format": 1, **self.learner.sampler.report().to_dict()}
+        files.write_text(self.folder.training_report, json.dumps(report, indent=2) + "\n")
+
+    def finish(self) -> Result:
+        """Score the model, and store the result."""
+        result = _scored(self.experiment, self.learner, _scored_tasks(self.experiment))
+        result.save(self.folder.result)
+        return result
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+
+def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | None) -> Result:
+    """Score a run's checkpoint on `split`, or as its training did. The folder is only read."""
+    for override in overrides:
+        name = override.partition("=")[0].strip().removeprefix("+")
+        if not name.startswith("evaluation.") and name not in setup.PLACEMENT:
+            raise ConfigError(
+                f"cannot set {override!r}: a saved run takes only settings of its evaluation, such "
+                "as evaluation.episodes=10, and those of its workers, such as sampler.threads=1"
+            )
+    folder = RunFolder(path)
+    # Nothing is trained, so the workers or the cluster that were trained on are not needed.
+    named = {override.partition("=")[0].strip() for override in overrides}
+    here = {"sampler.workers": "0", "sampler.backend": "local", "sampler.address": "null"}
+    local = [f"{name}={value}" for name, value in here.items() if name not in named]
+    with Experiment(setup.read_run(folder, [*local, *overrides])) as experiment:
+        learner = setup.new_learner(experiment)
+        learner.load(folder.checkpoint)
+        return _scored(experiment, learner, _scored_tasks(experiment, split))
+
+
+def _scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
+    """By default the test tasks, or the training tasks of an MT benchmark, which has no others."""
+    benchmark = experiment.benchmark
+    if split == "train" or not (split or benchmark.test_tasks):
+        return benchmark.train_tasks
+    return benchmark.test_tasks
+
+
+def _scored(experiment: Experiment, learner: Learner[Any], tasks: TaskSet) -> Result:
+    options = experiment.evaluation or {}
+    return learner.evaluate(tasks, threads=experiment.sampler_options["threads"], **options)
+
+
+def _check_scorable(experiment: Experiment) -> None:
+    """Find out before the training, not after it, that the policy would not fit the scored tasks."""
+    wrappers = (experiment.evaluation or {}).get("wrappers", [])
+    space = WrapperStack(wrappers, _scored_tasks(experiment), 0, online=False).observation_space
+    if space.shape != experiment.sampler.observation_space.shape:
+        raise ConfigError(
+            f"the policy would be trained on observations {experiment.sampler.observation_space.shape}"
+            f" and scored on {space.shape}: give the evaluation the same wrappers"
+        )
+
+
+def _check_unused(folder: RunFolder) -> None:
+    if folder.config.exists():
+        raise ConfigError(
+            f"{folder.path} already holds a run. Add --resume to continue it, or choose another --out."
+        )
+    if folder.path.exists() and not folder.path.is_dir():
+        raise FormatError(f"{folder.path} is a file, and --out takes a folder")
+    if any(entry.name != _LOCK for entry in folder.path.glob("*")):
+        raise ConfigError(f"{folder.path} is not empty: choose a new or empty folder for --out")
+
+
+@contextlib.contextmanager
+def _locked(folder: RunFolder) -> Iterator[None]:
+    filelock = extras.require("filelock", "learn")
+    try:
+        held = filelock.FileLock(folder.path / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ConfigError(f"another process is training in {folder.path}") from None
+    with held:
+        yield
