@@ -31,6 +31,13 @@ def positive(name: str, value: object) -> float:
     return float(value)
 
 
+def share(name: str, value: object) -> float:
+    """`value` as a float, if it is a number from 0 to 1."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise ConfigError(f"{name} must be a number from 0 to 1, got {value!r}")
+    return float(value)
+
+
 def flag(name: str, value: object) -> bool:
     """`value` as a bool. The string "false" is truthy, so nothing else is accepted."""
     if not isinstance(value, bool | np.bool_):

@@ -1,5 +1,6 @@
-# MAML's sampling on ML1 reach: 20 tasks with 10 environments each, from one fixed set of 50 goals.
+# MAML on ML1 reach: 20 tasks with 10 environments each, from one fixed set of 50 goals.
 #
+#   metabench train samplers/maml-reach.yaml --out runs/reach
 #   metabench collect samplers/maml-reach.yaml --batches 5
 #   metabench config show samplers/maml-reach.yaml sampler.workers=2
 benchmark:
@@ -12,9 +13,12 @@ sampler:
   envs_per_task: 10
   workers: 0              # 0 runs on threads; any number of processes gives the same rollouts
 
-learner:                  # for your training script, as `experiment.learner`
+wrappers: [normalize_observation]
+
+learner:                  # your own script reads this section as `experiment.learner`
+  name: maml
   inner_lr: 0.1
-  total_steps: 30e6
+  total_steps: 5e6
 
 evaluation:               # likewise, as `experiment.evaluation`
   adaptation_steps: 1

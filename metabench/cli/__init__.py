@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from metabench.cli import catalog, check, config, render, sampling, verify
+from metabench.cli import catalog, check, config, render, sampling, training, verify
 from metabench.errors import ActionError, ConfigError, DependencyError, MetabenchError
 from metabench.version import __version__
 
@@ -30,6 +30,8 @@ app.command()(verify.verify)
 app.command()(check.check)
 app.command()(render.render)
 app.command()(sampling.bench)
+app.command()(training.train)
+app.command()(training.evaluate)
 app.add_typer(config.config, name="config")
 
 

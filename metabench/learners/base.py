@@ -121,7 +121,9 @@ class Learner(ABC, Generic[OwnOptions]):
         obs, actions = self.sampler.observation_space, self.sampler.action_space
         if not _is_vector(obs):
             raise mb.ConfigError(f"{self._name} needs flat Box observations, got {obs}")
-        if not (_is_vector(actions) or (isinstance(actions, spaces.Discrete) and not actions.start)):
+        if not (
+            _is_vector(actions) or (isinstance(actions, spaces.Discrete) and not actions.start)
+        ):
             raise mb.ConfigError(
                 f"{self._name} needs flat Box actions, or Discrete ones from 0, got {actions}"
             )
@@ -134,7 +136,9 @@ def scores(rollouts: mb.Rollouts, prefix: str = "", episodes: slice = slice(None
         "success": rollouts.success,
         "final_success": rollouts.final_success,
     }
-    return {prefix + name: float(v[:, episodes].mean()) for name, v in each.items() if v is not None}
+    return {
+        prefix + name: float(v[:, episodes].mean()) for name, v in each.items() if v is not None
+    }
 
 
 def _is_vector(space: spaces.Space[Any]) -> bool:

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jax.scipy.sparse.linalg import cg
 
 import metabench as mb
 from metabench.learners import networks, policy_gradient
@@ -194,7 +195,7 @@ def _trpo_step(
         return pull(curved)[0] + options.cg_damping * vector
 
     (gradient,) = pull(jax.grad(surrogate)(old, old, outer))
-    direction, _ = jax.scipy.sparse.linalg.cg(fisher_times, gradient, maxiter=options.cg_iterations)
+    direction, _ = cg(fisher_times, gradient, maxiter=options.cg_iterations)  # type: ignore[no-untyped-call]
     # Conjugate gradients leave a residual at right angles to `direction`, so this is dᵀFd.
     full_step = direction * jnp.sqrt(2 * options.max_kl / (direction @ gradient + 1e-12))
 

@@ -90,7 +90,7 @@ class Policy:
         actions, counts = self._decide(obs, rng)
         due = self._left == 0
         self._held = np.where(due[..., None], actions, self._held)
-        self._left = np.where(due, counts, self._left) - 1
+        self._left = np.where(due, counts - 1, self._left - 1)
         low, high = self._space.low, self._space.high
         extras = {"held": self._held, "counts": np.where(due, counts, 0)}
         return low + (self._held + 1) / 2 * (high - low), extras
@@ -101,7 +101,9 @@ class Policy:
         if self._mode == "random":
             return rng.uniform(-1, 1, shape).astype(np.float32), gumbel.argmax(-1) + 1
         spread = self._mode == "sampled"
-        actions, counts = _act(*self._networks, obs, spread * rng.normal(size=shape), spread * gumbel)
+        actions, counts = _act(
+            *self._networks, obs, spread * rng.normal(size=shape), spread * gumbel
+        )
         return np.asarray(actions), np.asarray(counts, int)
 
 
@@ -184,7 +186,11 @@ def to_decisions(
 ) -> tuple[Decisions, Array]:
     """The decisions in `Policy`'s rollouts, and the reward of one uniformly chosen step of each."""
     valid = rollouts.valid
-    obs, rewards, counts = rollouts.obs[valid], rollouts.rewards[valid], rollouts.agent_info["counts"][valid]
+    obs, rewards, counts = (
+        rollouts.obs[valid],
+        rollouts.rewards[valid],
+        rollouts.agent_info["counts"][valid],
+    )
     firsts = np.flatnonzero(counts)
     steps = np.diff(firsts, append=len(counts))
     lasts = firsts + steps - 1
@@ -259,7 +265,9 @@ def _update(
 
     def soft_value(actor: Params, judge: Params, obs: Array, noise: Array) -> tuple[Array, Array]:
         """The values `(batch,)`, and the entropies of the action and of the count `(batch, 2)`."""
-        actions, log_prob, counts = _decision(actor, _features(scale, critic["encoder"], obs), noise)
+        actions, log_prob, counts = _decision(
+            actor, _features(scale, critic["encoder"], obs), noise
+        )
         q = _q_values(judge, _features(scale, judge["encoder"], obs), actions).min(axis=0)
         entropies = jnp.stack([-log_prob, counts.entropy()], axis=-1)
         return (jnp.exp(counts.log_probs) * q).sum(-1) + entropies @ temperatures, entropies

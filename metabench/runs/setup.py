@@ -60,7 +60,9 @@ def continued(given: Resolved, stored: Resolved, folder: RunFolder) -> Resolved:
         given = dataclasses.replace(given, settings=settings)
     now, then = _identity(given), _identity(stored)
     if changed := [name for name in now | then if now.get(name) != then.get(name)]:
-        listed = "; ".join(f"{n} was {then.get(n)!r} and is now {now.get(n)!r}" for n in changed[:5])
+        listed = "; ".join(
+            f"{n} was {then.get(n)!r} and is now {now.get(n)!r}" for n in changed[:5]
+        )
         raise ConfigError(
             f"these settings would not continue the run in {folder.path}: {listed}. Repeat the "
             f"first command with --resume, or give {folder.config} as the file."
@@ -70,7 +72,7 @@ def continued(given: Resolved, stored: Resolved, folder: RunFolder) -> Resolved:
 
 def _identity(resolved: Resolved) -> dict[str, Any]:
     """The settings that a resumed run must share with its start, by their dotted names."""
-    settings = resolved.settings | {"benchmark": resolved.benchmark.fingerprint}
+    settings: dict[str, Any] = resolved.settings | {"benchmark": resolved.benchmark.fingerprint}
     del settings["evaluation"], settings["format"]
     for section in ("sampler", "learner"):
         settings |= {f"{section}.{name}": value for name, value in settings.pop(section).items()}

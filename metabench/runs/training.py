@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Self
 
 from metabench import extras, files
@@ -52,7 +52,7 @@ class Training:
             stack.callback(self._log.close)
             self._stack = stack.pop_all()
 
-    def iterations(self) -> Iterator[dict[str, Any]]:
+    def iterations(self) -> Generator[dict[str, Any], None, None]:
         """Train to the end, yielding each row of metrics. However that stops, the model is saved."""
         saved = begun = time.monotonic()
         try:
@@ -71,7 +71,8 @@ class Training:
     def save(self) -> None:
         """Write the checkpoint, and the verifier's report on the training up to it."""
         self.learner.save(self.folder.checkpoint)
-        report = {"format": 1, **self.learner.sampler.report().to_dict()}
+        self.saved_iteration = self.learner.iteration
+        report = self.learner.sampler.report().to_dict()
         files.write_text(self.folder.training_report, json.dumps(report, indent=2) + "\n")
 
     def finish(self) -> Result:

@@ -2,16 +2,21 @@
 
 Each can also be given by name: "one_hot", "rl2", "normalize_observation", "normalize_reward" and
 "end_on_success". They apply in the order given.
+
+`ActionRepeat` and `VectorActionRepeat` are Gymnasium wrappers, which go around an environment.
 """
 
 from metabench.wrappers.endings import EndOnSuccess
 from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
 from metabench.wrappers.observations import OneHotFamily, RL2Observation
+from metabench.wrappers.repeat import ActionRepeat, VectorActionRepeat
 
 __all__ = [
+    "ActionRepeat",
     "EndOnSuccess",
     "NormalizeObservation",
     "NormalizeReward",
     "OneHotFamily",
     "RL2Observation",
+    "VectorActionRepeat",
 ]

@@ -140,9 +140,7 @@ class NormalizeReward(_Normalizer):
 
     def __init__(self, gamma: float = 0.99, clip: float = 10.0, frozen: bool = False) -> None:
         super().__init__(clip, frozen)
-        if not isinstance(gamma, int | float) or not 0 <= gamma <= 1:
-            raise ConfigError(f"gamma must be a number from 0 to 1, got {gamma!r}")
-        self.gamma = float(gamma)
+        self.gamma = arguments.share("gamma", gamma)
 
     def memory(self, space: Space[Any], tasks: TaskSet) -> dict[str, tuple[int, ...]]:
         return {"count": (), "sum": (), "squares": (), "return": ()}
