@@ -48,6 +48,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         self._solved = np.zeros(envs.num_envs, bool)
 
     def reset(self) -> Any:
+        """Begin an episode in every slot, and return the observations `(num_envs, ...)`."""
         if any(self._options):
             if unknown := {key for options in self._options for key in options} - {"task"}:
                 raise ConfigError(f"the only reset option is 'task', got {sorted(unknown)}")
@@ -61,9 +62,11 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         return obs
 
     def step_async(self, actions: Array) -> None:
+        """Keep the actions `(num_envs, ...)` for `step_wait`."""
         self._actions = actions
 
     def step_wait(self) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
+        """Step: observations `(num_envs, ...)`, rewards and endings `(num_envs,)`, and the infos."""
         obs, rewards, terminated, truncated, info = self.envs.step(self._actions)
         infos, ended = _by_slot(info), terminated | truncated
         if ended.any():
@@ -87,9 +90,11 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         return obs, rewards.astype(np.float32), ended, infos
 
     def close(self) -> None:
+        """Close the vector environment."""
         self.envs.close()
 
     def get_images(self) -> list[Array | None]:
+        """Each slot's picture `(height, width, 3)`, or None without a `render_mode`."""
         return list(self.envs.render() or [None] * self.num_envs)
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
@@ -120,6 +125,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         return [getattr(self.envs, method_name)(*args, **kwargs)] * count
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+        """False for every slot, since none is a Gymnasium environment of its own."""
         return [False for _ in self._get_indices(indices)]
 
 

@@ -72,13 +72,13 @@ class Draws:
         return Draws(self._roots[rows], None if self._counters is None else self._counters[rows])
 
     def uniform(self, purpose: str, shape: tuple[int, ...] = ()) -> Floats:
-        """Numbers strictly between 0 and 1."""
+        """Numbers `(n, *shape)` strictly between 0 and 1."""
         streams = self.keys ^ _purpose_key(purpose)
         bits = derive(streams[:, None], np.arange(math.prod(shape))) >> np.uint64(12)
         return ((bits + 0.5) * 2.0**-52).reshape(len(self), *shape)
 
     def normal(self, purpose: str, shape: tuple[int, ...] = ()) -> Floats:
-        """Standard normal numbers."""
+        """Standard normal numbers `(n, *shape)`."""
         radius = np.sqrt(-2.0 * np.log(self.uniform(f"{purpose}/radius", shape)))
         values: Floats = radius * np.cos(2.0 * np.pi * self.uniform(f"{purpose}/angle", shape))
         return values
@@ -106,7 +106,7 @@ class Draws:
         return np.reshape(noise, (2 * pairs, -1))[:count]
 
     def integers(self, purpose: str, count: int, shape: tuple[int, ...] = ()) -> Ints:
-        """Whole numbers from 0 to `count` - 1."""
+        """Whole numbers `(n, *shape)` from 0 to `count` - 1."""
         return (self.uniform(purpose, shape) * count).astype(np.int64)
 
 

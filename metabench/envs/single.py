@@ -75,7 +75,10 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """Begin an episode of the current task, or of `options["task"]`."""
+        """Begin an episode of the current task, or of `options["task"]`.
+
+        Returns the observation `(obs_dim,)` and `info`.
+        """
         seeds = None if seed is None else slot_seeds(seed, 1)
         if "task" in (chosen := reset_options(options)):
             self.set_task(chosen["task"])
@@ -87,7 +90,10 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Apply one action, clipped to the action space."""
+        """Apply one action `(action_dim,)`, clipped to the action space.
+
+        Returns the observation `(obs_dim,)`, the reward, `terminated`, `truncated` and `info`.
+        """
         loop = self._loop
         loop.step(ALL, loop.actions.convert(action, (), "the action")[None])
         return self._outcome()
@@ -101,6 +107,7 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         return pictures[0] if pictures else None
 
     def close(self) -> None:
+        """Release the simulator and any window. Closing twice is harmless."""
         self._release()
 
     def _outcome(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:

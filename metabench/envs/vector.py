@@ -118,6 +118,8 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
 
         Slot `i` is seeded with `seed + i`, or with `seed[i]`. `options["task"]` takes what
         `set_task` takes, and applies to the slots that are reset.
+
+        Returns the observations `(num_envs, ...)` and `info`, whose arrays have a row for each slot.
         """
         loop, chosen = self._loop, reset_options(options)
         mask = self._mask(chosen.get("reset_mask"))
@@ -131,7 +133,11 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         return self._observations(), self._info(mask)
 
     def step(self, actions: Any) -> tuple[Any, Floats, Bools, Bools, dict[str, Any]]:
-        """Apply actions `(num_envs, ...)`, clipped to the action space."""
+        """Apply actions `(num_envs, ...)`, clipped to the action space.
+
+        Returns the observations `(num_envs, ...)`; the rewards, `terminated` and `truncated`, each
+        `(num_envs,)`; and `info`.
+        """
         loop, frame = self._loop, self._loop.frame
         actions = loop.actions.convert(actions, (self.num_envs,), "the actions")
         if self.autoreset_mode is AutoresetMode.NEXT_STEP and loop.ended.any():
@@ -155,7 +161,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         return self._observations(), *outcome, info
 
     def render(self) -> tuple[Array, ...] | None:
-        """A picture of each slot."""
+        """For each slot, a picture `(height, width, 3)` or depths `(height, width)` in metres."""
         loop = self._loop
         if self.render_mode and not loop.frame.task_id.all():
             raise ResetNeeded("there is nothing to render before every slot has been reset")
