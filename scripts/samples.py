@@ -1,0 +1,83 @@
+"""Writes a small sample of each file format to tests/samples, unless one is there already.
+
+A sample stands for the files that users hold, so it is never replaced: every later release must open
+it. Its name carries its format's number, so a new format gets a sample beside the old one.
+"""
+
+import tempfile
+from pathlib import Path
+
+import metabench as mb
+from metabench.benchmarks import described, manifest
+from metabench.config import parameters, schema
+from metabench.evaluation import result
+from metabench.rollouts import archive
+from metabench.samplers import progress
+from metabench.wrappers import normalizers
+
+SAMPLES = Path(__file__).parents[1] / "tests" / "samples"
+EXPERIMENT = """
+benchmark: {name: "ML1:point-nav", seed: 3, horizon: 4, tasks_per_family: 3}
+seed: 5
+sampler: {meta_batch_size: 2, envs_per_task: 2}
+wrappers: [rl2, normalize_observation, {normalize_reward: {gamma: 0.9}}]
+environment_parameters:
+  action_noise:
+    curriculum:
+      - name: exact
+        value: 0
+        completion_criteria: {measure: reward, threshold: -100, min_lesson_length: 4}
+      - name: noisy
+        value: {sampler_type: uniform, sampler_parameters: {min_value: 0.1, max_value: 0.2}}
+learner: {own_option: 0.5}
+evaluation: {adaptation_episodes: 2, episodes: 2}
+"""
+CUSTOM = f"""format: {described.FORMAT}
+name: near-to-far
+seed: 1
+horizon: 4
+train:
+  - family: point-nav
+    tasks: 2
+    task_space:
+      goal: {{sampler_type: uniform, sampler_parameters: {{min_value: [0, 0], max_value: [0.2, 0.2]}}}}
+test:
+  - {{family: point-nav, params: {{goal: [0.5, -0.5]}}}}
+"""
+OLD_CURRICULUM = '{"measure": "reward", "thresholds": [50], "parameters": {"mass": [1, 2]}}'
+
+
+def policy(obs, rng):
+    actions = rng.uniform(-1, 1, (*obs.shape[:-1], 2))
+    return actions, {"size": abs(actions).sum(axis=-1)}
+
+
+def write_all(folder):
+    """Write every format as this release does."""
+    (folder / "input").write_text(EXPERIMENT, "utf-8")
+    with mb.parse_config(folder / "input") as exp:
+        exp.sampler.collect(policy)
+        exp.sampler.collect(policy).save(folder / f"rollouts-{archive.FORMAT}.npz")
+        exp.save(folder / f"experiment-{schema.FORMAT}.yaml")
+        exp.benchmark.save(folder / f"manifest-{manifest.FORMAT}.json")
+        exp.sampler.save(folder / f"sampler-{progress.FORMAT}.json")
+        exp.sampler.wrappers[1].save(folder / f"normalizer-{normalizers.FORMAT}.json")
+        scores = mb.evaluate(policy, exp.benchmark.test_tasks, **exp.evaluation)
+        scores.save(folder / f"result-{result.FORMAT}.json")
+    (folder / f"custom-{described.FORMAT}.yaml").write_text(CUSTOM, "utf-8")
+    (folder / "input").write_text(OLD_CURRICULUM, "utf-8")
+    upgraded = parameters.upgrade(folder / "input")
+    (folder / f"upgraded-{parameters.UPGRADE_FORMAT}.yaml").write_text(upgraded, "utf-8")
+    (folder / "input").unlink()
+
+
+def main(samples=SAMPLES):
+    with tempfile.TemporaryDirectory(dir=samples) as folder:
+        write_all(Path(folder))
+        for made in sorted(Path(folder).iterdir()):
+            if not (samples / made.name).exists():
+                print(made.rename(samples / made.name))
+
+
+if __name__ == "__main__":
+    main()

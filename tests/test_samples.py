@@ -1,0 +1,126 @@
+"""Files that any release wrote open whole.
+
+The samples are compared with themselves, never with a new simulation, so the CPU does not matter.
+Never edit or replace one: if a test here fails, users' files have stopped opening.
+"""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import metabench as mb
+
+SAMPLES = Path(__file__).with_name("samples")
+SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "samples.py"))
+
+
+def each(kind):
+    paths = sorted(SAMPLES.glob(f"{kind}-*"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.name)
+
+
+def stored(path):
+    return (json.loads if path.suffix == ".json" else yaml.safe_load)(path.read_text("utf-8"))
+
+
+def assert_holds(now, then, where="the file"):
+    """All of `then` is in `now`. A later release may add keys, and raise format numbers."""
+    if isinstance(then, dict):
+        for key in then.keys() - {"format"}:
+            assert key in now, f"{where} lost {key!r}"
+            assert_holds(now[key], then[key], f"{where}[{key!r}]")
+    elif isinstance(then, list):
+        assert len(now) == len(then), where
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{where}[{index}]")
+    else:
+        assert now == (pytest.approx(then, rel=1e-9) if isinstance(then, float) else then), where
+
+
+def assert_saves_as(opened, path, folder):
+    opened.save(folder / path.name)
+    assert_holds(stored(folder / path.name), stored(path))
+
+
+@pytest.fixture
+def experiment():
+    with mb.parse_config(SAMPLES / "experiment-1.yaml") as experiment:
+        yield experiment
+
+
+@each("manifest")
+def test_a_manifest(path, tmp_path):
+    assert_saves_as(mb.load(path), path, tmp_path)
+
+
+@each("experiment")
+def test_an_experiment(path, tmp_path):
+    assert_saves_as(mb.parse_config(path), path, tmp_path)
+    assert mb.parse_config(path).benchmark == mb.load(SAMPLES / "manifest-1.json")
+
+
+@each("result")
+def test_a_result(path, tmp_path):
+    assert_saves_as(mb.Result.load(path), path, tmp_path)
+
+
+@each("normalizer")
+def test_a_normalizers_statistics(path, tmp_path):
+    normalizer = mb.wrappers.NormalizeObservation()
+    normalizer.load(path)
+    assert_saves_as(normalizer, path, tmp_path)
+
+
+@each("sampler")
+def test_a_samplers_state(path, experiment, tmp_path):
+    experiment.sampler.load(path)
+    assert_saves_as(experiment.sampler, path, tmp_path)
+    rollouts = experiment.sampler.collect(SCRIPT["policy"])
+    assert rollouts.env_info["parameters/action_noise"].min() >= 0.1  # It is in its second lesson.
+
+
+@each("rollouts")
+def test_rollouts(path, experiment):
+    rollouts = mb.Rollouts.load(path)
+    with np.load(path) as file:
+        header = json.loads(file["metabench"].tobytes())
+        for entry in set(file) - {"metabench"}:
+            field, _, key = entry.partition("/")
+            array = getattr(rollouts, field)[key] if key else getattr(rollouts, field)
+            assert array.shape == tuple(header["shapes"][entry])
+            assert (array == file[entry]).all(), entry
+    assert rollouts.rules == header["rules"]
+    assert [task.id for task in rollouts.tasks] == [task["id"] for task in header["tasks"]]
+    assert set(mb.verify(path, experiment.benchmark).rules.values()) == {"passed"}
+
+
+@each("custom")
+def test_a_custom_benchmark(path):
+    benchmark = mb.load(path)
+    assert (benchmark.name, benchmark.fingerprint) == ("near-to-far", "9bb017d69d985d60")
+
+
+@each("upgraded")
+def test_an_upgraded_ml_agents_file(path):
+    first, last = mb.load_parameters(path)["mass"].lessons
+    assert (first.value, last.value) == (mb.Constant(1), mb.Constant(2))
+    assert first.completion_criteria == mb.CompletionCriteria("reward", threshold=50)
+
+
+def test_every_current_format_has_a_sample_and_none_is_ever_overwritten(tmp_path):
+    (tmp_path / "manifest-1.json").write_text("kept")
+    SCRIPT["main"](tmp_path)
+    assert (tmp_path / "manifest-1.json").read_text() == "kept"
+    missing = [path.name for path in tmp_path.iterdir() if not (SAMPLES / path.name).exists()]
+    assert missing == [], "run scripts/samples.py"
+
+
+def test_no_sample_holds_a_path_of_the_machine_that_wrote_it():
+    for path in filter(Path.is_file, SAMPLES.rglob("*")):
+        assert not re.search(rb"/(tmp|home|root|work|Users)/", path.read_bytes()), path
