@@ -1,8 +1,9 @@
 PYTHON ?= python3
+PYTHON313 ?= python3.13
 BIN := .venv/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint test-interop bench
+.PHONY: demo test lint test-interop test-python313 test-install dist bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +21,23 @@ lint: .venv/installed-dev
 test-interop: .venv-interop/installed
 	.venv-interop/bin/pytest tests/interop --ignore=tests/interop/test_sb3.py
 	PYTHONPATH="$(CURDIR)/.venv-interop/mujoco4" .venv-interop/bin/pytest tests/interop/test_sb3.py
+
+# What needs no extra, less the slow checks of every family and of every fault.
+CORE_TESTS = $(addprefix tests/,benchmarks config draws envs episodes samplers tasks testing wrappers \
+	cli/test_commands.py evaluation/test_evaluate.py families/test_tabletop.py \
+	rollouts/test_rollouts.py rollouts/test_rules.py rollouts/test_verifier.py \
+	test_guarantees.py test_package.py test_public_interface.py test_samples.py \
+	workers/test_processes.py)
+
+test-python313: .venv-313/installed
+	.venv-313/bin/pytest --numprocesses 2 --dist loadfile $(CORE_TESTS)
+
+dist: .venv/installed-dev
+	rm -rf dist
+	$(BIN)/python -m build
+
+test-install: dist
+	$(BIN)/pytest tests/install
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py
@@ -42,6 +60,14 @@ bench: .venv/installed-dev .venv-peers/installed
 		--editable '.[metaworld]' pytest pytest-timeout torch==2.13.0 stable-baselines3
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints.txt --upgrade --no-deps \
 		--target .venv-interop/mujoco4 mujoco mujoco-core
+	touch $@
+
+.venv-313/bin/python:
+	$(PYTHON313) -m venv .venv-313
+
+.venv-313/installed: pyproject.toml constraints.txt | .venv-313/bin/python
+	.venv-313/bin/python $(PIP_INSTALL) --constraint constraints.txt --editable . \
+		hypothesis psutil pytest pytest-timeout pytest-xdist scipy
 	touch $@
 
 .venv-peers/installed: | .venv-peers/bin/python
