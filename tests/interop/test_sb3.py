@@ -6,25 +6,25 @@ import pytest
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 import metabench as mb
 from metabench.sb3 import VecEnv
+from tests.manual import blocks
 
 torch.set_num_threads(1)
 
 
-def test_ppo_learns_mt1_reach():
-    tasks = mb.MT1("reach", horizon=50).train_tasks
-    envs = VecNormalize(VecMonitor(VecEnv(mb.make_vec(tasks, 50, threads=1))))
-    model = PPO(
-        "MlpPolicy", envs, n_steps=50, batch_size=250, gamma=0.9, learning_rate=1e-3, seed=0
+def test_the_manuals_ppo_learns_mt1_reach():
+    (code,) = blocks("python sb3")
+    exec(code, names := {})
+    untrained = PPO(
+        "MlpPolicy", envs := VecMonitor(VecEnv(mb.make_vec(names["tasks"], 50))), seed=0
     )
-    before, _ = evaluate_policy(model, envs, 50)
-    model.learn(50_000)
-    after, _ = evaluate_policy(model, envs, 50)
+    before, _ = evaluate_policy(untrained, envs, 50)
     envs.close()
-    assert after > 1.5 * before
+    model = names["model"]
+    assert np.mean([episode["r"] for episode in model.ep_info_buffer]) > 1.5 * before
     assert np.mean(model.ep_success_buffer) > 0.5
 
 
