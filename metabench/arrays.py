@@ -29,6 +29,12 @@ def row_numbers(rows: Rows, size: int) -> Ints:
     return np.arange(size)[rows] if isinstance(rows, slice) else rows
 
 
+def compact(rows: Ints) -> Rows:
+    """A slice if the rising numbers have no gaps, since that indexes without copying."""
+    first, last = int(rows[0]), int(rows[-1])
+    return slice(first, last + 1) if last - first + 1 == len(rows) else rows
+
+
 def group_by(labels: Ints) -> list[tuple[int, Ints]]:
     """Each distinct label, with the positions at which it stands."""
     return [(label, np.flatnonzero(labels == label)) for label in sorted(set(labels.tolist()))]

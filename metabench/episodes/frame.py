@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from metabench.arrays import Array
 from metabench.tasks.task_set import TaskSet
+
+Facts: TypeAlias = dict[str, Array]
+"""The fields of `facts_dtype` over many steps, each an array `(slots, steps, ...)` of its own."""
+
+CONSTANT_FACTS = ("task_id", "task_index", "start_id", "parameters")
+"""Those that are set when an episode starts."""
 
 
 def facts_dtype(tasks: TaskSet, parameters: Sequence[str]) -> np.dtype[np.void]:
@@ -66,12 +72,15 @@ class Frame:
         self._hold(saved[0].copy(), saved[1].copy(), saved[2])
 
 
+def info_names(tasks: TaskSet) -> list[str]:
+    """The facts that are entries of `info` as they are."""
+    success = ["success"] if tasks.has_success else []
+    return ["task_id", "task_index", "goal", *success, "step", "start_id"]
+
+
 def info_columns(facts: Array, tasks: TaskSet, parameters: Sequence[str]) -> dict[str, Any]:
     """The numeric entries of `info`, as new arrays shaped like `facts`."""
-    names = ["task_id", "task_index", "goal", "success", "step", "start_id"]
-    if not tasks.has_success:
-        names.remove("success")
-    columns: dict[str, Any] = {name: facts[name].copy() for name in names}
+    columns: dict[str, Any] = {name: facts[name].copy() for name in info_names(tasks)}
     if parameters:
         values = facts["parameters"]
         columns["parameters"] = {name: values[..., i].copy() for i, name in enumerate(parameters)}

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import collections
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from metabench.arrays import ALL, Array, Floats, Ints, Rows, group_by, row_numbers
 from metabench.draws.keyed import Draws, hash_rows
+from metabench.episodes.frame import CONSTANT_FACTS, Facts
 from metabench.episodes.randomization import Varied
 from metabench.episodes.slots import Slots, Starts
 from metabench.errors import ConfigError, SimulationError
-from metabench.families.base import BaseFamily, Diverged, Settings, Simulator, View
+from metabench.families.base import BaseFamily, Diverged, LateScoring, Settings, Simulator, View
 from metabench.tasks.task_set import TaskSet
 
 
@@ -66,18 +68,50 @@ class LocalSlots(Slots):
         for which, within in group_by(self._simulator_of_slot[slots]):
             self._step(which, ALL if len(within) == self.size else numbers[within], actions[within])
 
+    @property
+    def scores_late(self) -> bool:
+        """Whether `play` can be used."""
+        return len(self.simulators) == 1 and isinstance(self.simulators[0], LateScoring)
+
+    def play(self, act: Callable[[], Array]) -> Facts:
+        """Run all slots from their reset to the horizon, and return the facts of every step.
+
+        `act` gives the next checked actions. Of `frame`, it may read only the observations.
+        """
+        (simulator,) = self.simulators
+        assert isinstance(simulator, LateScoring)
+        frame, horizon = self.frame, self.tasks.horizon
+        goals = np.zeros((horizon, *frame.goal.shape[::-1]))
+        for step in range(horizon):
+            actions = act()
+            frame.step[:] = step + 1
+            try:
+                simulator.advance(self._noisy_actions(0, ALL, actions))
+            except Diverged as error:
+                raise self._diverged(error.slots, error.reason) from None
+            self._observe(0, ALL)
+            goals[step] = simulator.goal(ALL).T
+        rewards, successes = simulator.late_scores()
+        steps = np.tile(np.arange(1, horizon + 1, dtype=frame.step.dtype), (self.size, 1))
+        return {
+            **{name: frame.facts[name][:, None].repeat(horizon, 1) for name in CONSTANT_FACTS},
+            "reward": rewards.T.copy(),
+            "earned": rewards.cumsum(axis=0).T,
+            "success": successes.T.copy(),
+            "goal": goals.transpose(2, 0, 1).copy(),
+            "step": steps,
+            "terminated": np.zeros(steps.shape, bool),
+            "truncated": steps == horizon,
+        }
+
     def _step(self, which: int, slots: Rows, actions: Array) -> None:
         frame = self.frame
-        step = frame.step[slots] + 1
-        draws = Draws(self._keys[slots], step)
-        if "action_noise" in self.parameters:
-            space = self._leaders[which].action_space
-            actions = self._noisy(actions, "action_noise", slots, draws, space)
+        frame.step[slots] = step = frame.step[slots] + 1
+        actions, draws = self._noisy_actions(which, slots, actions), Draws(self._keys[slots], step)
         try:
             outcome = self.simulators[which].step(slots, actions, draws)
         except Diverged as error:
             raise self._diverged(error.slots, error.reason) from None
-        frame.step[slots] = step
         frame.reward[slots] = outcome.reward
         frame.earned[slots] += outcome.reward
         frame.success[slots] = outcome.success
@@ -86,28 +120,37 @@ class LocalSlots(Slots):
         self._report(which, slots)
 
     def _report(self, which: int, slots: Rows) -> None:
+        self._observe(which, slots)
+        goal = self.simulators[which].goal(slots)
+        self.frame.goal[slots, : goal.shape[1]] = goal
+
+    def _observe(self, which: int, slots: Rows) -> None:
         frame, simulator, family = self.frame, self.simulators[which], self._leaders[which]
-        obs, goal = simulator.observe(slots), simulator.goal(slots)
-        if obs.shape != (len(goal), *frame.obs.shape[1:]):
+        obs, count = simulator.observe(slots), self.size if isinstance(slots, slice) else len(slots)
+        if obs.shape != (count, *frame.obs.shape[1:]):
             raise ConfigError(
-                f"{family.name} gave observations shaped {obs.shape} for {len(goal)} slots, but its "
+                f"{family.name} gave observations shaped {obs.shape} for {count} slots, but its "
                 f"observation space has the shape {family.observation_space.shape}"
             )
         place = family.observation_parts.get("goal")
         if "observation_noise" in self.parameters:
-            draws = Draws(self._keys[slots], frame.step[slots])
             exact = obs
-            obs = self._noisy(obs, "observation_noise", slots, draws, family.observation_space)
+            obs = self._noisy(obs, "observation_noise", slots, family.observation_space)
             if place:
                 obs[:, place] = exact[:, place]
         frame.obs[slots] = obs
         if place and not self.tasks.goal_visible:
             frame.obs[slots, place] = 0
-        frame.goal[slots, : goal.shape[1]] = goal
         if not simulator.reports_divergence:
             self._check_finite(slots, obs)
 
-    def _noisy(self, values: Array, name: str, slots: Rows, draws: Draws, space: Any) -> Array:
+    def _noisy_actions(self, which: int, slots: Rows, actions: Array) -> Array:
+        if "action_noise" not in self.parameters:
+            return actions
+        return self._noisy(actions, "action_noise", slots, self._leaders[which].action_space)
+
+    def _noisy(self, values: Array, name: str, slots: Rows, space: Any) -> Array:
+        draws = Draws(self._keys[slots], self.frame.step[slots])
         deviation = self.frame.parameters[slots, self.parameters.index(name)]
         if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
             random = space.start + draws.integers(name, space.n)

@@ -28,6 +28,9 @@ class Actor:
     Args:
         keys: one for each policy's `rng`.
         leading: the leading axes that one policy sees its share in.
+
+    Attributes:
+        actions: the latest answers, `(slots, ...)`.
     """
 
     def __init__(
@@ -45,15 +48,15 @@ class Actor:
         # Floats, so that a discrete action such as 1.5 is still there to be refused.
         dtype = rules.dtype if rules.dtype.kind == "f" else float
         self._actions = np.zeros((len(policies), *leading, *rules.shape), dtype)
-        self._by_slot = self._actions.reshape(len(policies) * math.prod(leading), *rules.shape)
+        self.actions = self._actions.reshape(len(policies) * math.prod(leading), *rules.shape)
         self._extras: Extras | None = None
         self._extras_by_slot: Extras = {}
         for policy in policies:
             if callable(reset := getattr(policy, "reset", None)):
                 reset()
 
-    def __call__(self, obs: Array, wanted: Bools | None) -> tuple[Array, Extras]:
-        """Actions and extras `(slots, ...)`, valid until the next call. `wanted` may spare some."""
+    def __call__(self, obs: Array, wanted: Bools | None) -> Extras:
+        """Overwrite `actions`, and return the extras `(slots, ...)`. `wanted` may spare some."""
         count, leading = len(self._policies), self._leading
         shares = obs.copy().reshape(count, *leading, *obs.shape[1:])
         asked = range(count) if wanted is None else np.flatnonzero(wanted.reshape(count, -1).any(1))
@@ -66,14 +69,14 @@ class Actor:
             self._actions[number] = self._rules.convert(answer, leading, "the policy's actions")
             if extras or self._extras != {}:
                 self._keep(int(number), extras)
-        return self._by_slot, self._extras_by_slot
+        return self._extras_by_slot
 
     def _keep(self, number: int, given: Mapping[str, Any]) -> None:
         extras = {name: np.asarray(values) for name, values in given.items()}
         if self._extras is None:
             self._extras = {name: self._room(name, values) for name, values in extras.items()}
             self._extras_by_slot = {
-                name: room.reshape(len(self._by_slot), *room.shape[1 + len(self._leading) :])
+                name: room.reshape(len(self.actions), *room.shape[1 + len(self._leading) :])
                 for name, room in self._extras.items()
             }
         kept = {name: (values.shape[1:], values.dtype) for name, values in self._extras.items()}

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from metabench.arrays import ALL, Array, Ints, Keys, rows_where
+from metabench.episodes.frame import Facts
+from metabench.episodes.local_slots import LocalSlots
 from metabench.episodes.loop import EpisodeLoop
 from metabench.episodes.policies import Actor, Extras, PackedPolicy, Policy, check_same_extras
 from metabench.episodes.randomization import Varied
 from metabench.episodes.slots import Slots
+from metabench.episodes.tape import Tape, Track, room
 from metabench.episodes.wrapper import Memory, Wrapper
 
 
@@ -39,8 +41,7 @@ class Recording:
 
     obs: Array
     actions: Array
-    packed: Array
-    """The facts of each step, as in `Frame.packed`."""
+    facts: Facts
     extras: Extras
     last_obs: Array
     """`(slots, episodes, ...)`."""
@@ -67,16 +68,13 @@ def join(parts: Sequence[Recording]) -> Recording:
     for kind in kinds[1:]:
         check_same_extras(kinds[0], kind)
 
-    def joined(mappings: Sequence[dict[str, Array]]) -> dict[str, Array]:
-        return {name: np.concatenate([each[name] for each in mappings]) for name in mappings[0]}
-
     return Recording(
         np.concatenate([part.obs for part in parts]),
         np.concatenate([part.actions for part in parts]),
-        np.concatenate([part.packed for part in parts]),
-        joined([part.extras for part in parts]),
+        _joined([part.facts for part in parts]),
+        _joined([part.extras for part in parts]),
         np.concatenate([part.last_obs for part in parts]),
-        [joined(each) for each in zip(*(part.memories for part in parts), strict=True)],
+        [_joined(each) for each in zip(*(part.memories for part in parts), strict=True)],
     )
 
 
@@ -89,72 +87,67 @@ def _record(
 ) -> Recording:
     loop = EpisodeLoop(slots, order.wrappers)
     actor = Actor(policies, keys, leading, loop.actions)
-    frame, size, horizon = loop.frame, loop.size, loop.tasks.horizon
-    length = order.episodes * horizon
-    actions = np.zeros((size, length, *loop.actions.shape), loop.actions.dtype)
-    obs, last_obs = _room(frame.obs, length), _room(frame.obs, order.episodes)
-    kept = Recording(obs, actions, _room(frame.packed, length), {}, last_obs, loop.stack.memories)
-
+    tape = Tape(loop, actor, order.episodes * loop.tasks.horizon)
+    last_obs = room(loop.frame.obs, order.episodes)
     loop.set_task(ALL, order.task_indices)
     loop.seed(ALL, order.seeds)
+    # Only wrappers read a reward before the collect is over.
+    if not order.wrappers and isinstance(slots, LocalSlots) and slots.scores_late:
+        facts = _whole_episodes(loop, slots, order, tape, last_obs)
+    else:
+        facts = _step_by_step(loop, order, tape, last_obs)
+    return Recording(tape.obs, tape.actions, facts, tape.extras, last_obs, loop.stack.memories)
+
+
+def _step_by_step(loop: EpisodeLoop, order: Order, tape: Tape, last_obs: Array) -> Facts:
+    frame, horizon = loop.frame, loop.tasks.horizon
+    packed = Track(frame.packed, order.episodes * horizon)
+    cursors = np.zeros(loop.size, np.intp)
     loop.reset(ALL, order.varied)
-    recorder = _Recorder(loop, actor, kept)
-    cursors = np.zeros(size, np.intp)
     while loop.running.any():
-        recorder.run_until_an_end(cursors)
-        ended = np.flatnonzero(loop.ended)
-        finished = -(-cursors[ended] // horizon)
-        kept.last_obs[ended, finished - 1] = frame.obs[ended]
-        cursors[ended] = finished * horizon
-        loop.ended[ended] = False
-        if len(again := ended[finished < order.episodes]):
-            loop.reset(again, order.varied)
-    return kept
-
-
-class _Recorder:
-    """Steps a loop under an actor, and stores every step in `kept`."""
-
-    def __init__(self, loop: EpisodeLoop, actor: Actor, kept: Recording) -> None:
-        self._loop, self._actor, self._extras = loop, actor, kept.extras
-        self._length = kept.packed.shape[1]
-        # Discrete actions come as floats, and are converted here once they have been checked.
-        self._action = np.zeros_like(kept.actions[:, 0], order="C")
-        self._now = [_as_items(a, 1) for a in (loop.frame.obs, self._action, loop.frame.packed)]
-        self._kept = [_as_items(a, 2) for a in (kept.obs, kept.actions, kept.packed)]
-
-    def run_until_an_end(self, cursors: Ints) -> None:
-        """Step the running slots until an episode ends, storing each from its cursor on."""
-        loop, actor = self._loop, self._actor
-        (obs, action, packed), (kept_obs, kept_actions, kept_packed) = self._now, self._kept
         active = rows_where(loop.running)
         # While all slots are at the same column, storing needs no fancy indexing.
         in_step = active is ALL and (cursors == cursors[0]).all()
         rows = ALL if in_step else np.flatnonzero(loop.running)
         column = int(cursors[0]) if in_step else cursors[rows]
         while not np.count_nonzero(loop.ended):
-            if loop.slots.interrupted:
-                raise CancelledError("the Sampler was closed during this collect")
-            chosen, extras = actor(loop.frame.obs, None if active is ALL else loop.running)
             at = (rows, column)
-            kept_obs[at] = obs[active]
-            loop.step(active, chosen)
-            self._action[active] = chosen[active]
-            kept_actions[at] = action[active]
-            kept_packed[at] = packed[active]
-            for name, values in extras.items():
-                if name not in self._extras:
-                    self._extras[name] = _room(values, self._length)
-                self._extras[name][at] = values[active]
+            loop.step(active, tape.ask(active, at))
+            tape.accept(active, at)
+            packed.store(active, at)
             column += 1
         cursors[active] = column
 
+        ended = np.flatnonzero(loop.ended)
+        finished = -(-cursors[ended] // horizon)
+        last_obs[ended, finished - 1] = frame.obs[ended]
+        cursors[ended] = finished * horizon
+        loop.ended[ended] = False
+        if len(again := ended[finished < order.episodes]):
+            loop.reset(again, order.varied)
+    facts = packed.kept.view(frame.facts.dtype)[..., 0]
+    return {name: facts[name].copy() for name in facts.dtype.names or ()}
 
-def _room(like: Array, columns: int) -> Array:
-    return np.zeros((len(like), columns, *like.shape[1:]), like.dtype)
+
+def _whole_episodes(
+    loop: EpisodeLoop, slots: LocalSlots, order: Order, tape: Tape, last_obs: Array
+) -> Facts:
+    """Gives what `_step_by_step` would, with less work between the steps of the physics."""
+    columns = itertools.count()
+
+    def act() -> Array:
+        at = (ALL, next(columns))
+        actions = loop.actions.prepare(tape.ask(ALL, at), ALL, loop.name)
+        tape.accept(ALL, at)
+        return actions
+
+    played = []
+    for episode in range(order.episodes):
+        loop.reset(ALL, order.varied)
+        played.append(slots.play(act))
+        last_obs[:, episode] = loop.frame.obs
+    return played[0] if len(played) == 1 else _joined(played, axis=1)
 
 
-def _as_items(array: Array, axes: int) -> Array:
-    """A view in which all behind the first `axes` is one opaque item, which NumPy copies at once."""
-    leading, count = array.shape[:axes], math.prod(array.shape[axes:])
-    return np.ndarray(leading, np.dtype((np.void, count * array.itemsize)), array.data)
+def _joined(mappings: Sequence[dict[str, Array]], axis: int = 0) -> dict[str, Array]:
+    return {name: np.concatenate([each[name] for each in mappings], axis) for name in mappings[0]}

@@ -127,6 +127,21 @@ class Simulator(ABC):
         """Release whatever the garbage collector would not."""
 
 
+class LateScoring(Simulator):
+    """A simulator whose episodes end only at the horizon, and which can score many steps at once.
+
+    That is much cheaper than scoring each, and serves when nothing reads a reward before the end.
+    """
+
+    @abstractmethod
+    def advance(self, actions: Array) -> None:
+        """Like `step` for all slots, but leave the outcome to `late_scores`."""
+
+    @abstractmethod
+    def late_scores(self) -> tuple[Floats, Bools]:
+        """The rewards and successes `(steps, n)` that `step` would have given since `start`."""
+
+
 class BaseFamily(ABC):
     """A family's declaration. It holds options but no episode state, and is cheap to make.
 

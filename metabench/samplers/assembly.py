@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from metabench.arrays import Array
-from metabench.episodes.frame import facts_dtype, info_columns
+from metabench.episodes.frame import CONSTANT_FACTS, facts_dtype, info_names
 from metabench.episodes.recording import Order, Recording
 from metabench.episodes.slots import Slots
 from metabench.families.spaces import dtype_of, for_user
@@ -16,7 +16,7 @@ from metabench.resources import check_fits
 from metabench.rollouts.rollouts import Rollouts
 from metabench.tasks.task import Task
 
-_IDENTITY = ("task_id", "task_index", "goal", "start_id", "parameters")
+_IDENTITY = (*CONSTANT_FACTS, "goal")
 """Repeated through the padding, so that `np.unique` finds no task or goal that never ran."""
 
 
@@ -40,26 +40,29 @@ def assemble(recording: Recording, order: Order, slots: Slots, sent: Sequence[Ta
     def shaped(array: Array) -> Array:
         return array.reshape(*shape, *array.shape[2:])
 
-    facts = recording.packed.view(slots.frame.facts.dtype).reshape(shape)
+    facts = {name: shaped(values) for name, values in recording.facts.items()}
     valid = facts["step"] > 0
-    last = np.take_along_axis(facts, valid.sum(axis=2, keepdims=True) - 1, axis=2)
+    last = (*np.indices(shape[:2]), np.count_nonzero(valid, axis=2) - 1)
     if not valid.all():
         for name in _IDENTITY:
-            facts[name][~valid] = np.broadcast_to(last[name], facts[name].shape)[~valid]
-    env_info = info_columns(facts, tasks, slots.parameters)
-    env_info |= {f"parameters/{k}": v for k, v in env_info.pop("parameters", {}).items()}
+            values = facts[name]
+            values[~valid] = np.broadcast_to(values[last][:, :, None], values.shape)[~valid]
+    env_info = {name: facts[name] for name in info_names(tasks)}
+    for number, name in enumerate(slots.parameters):
+        env_info[f"parameters/{name}"] = facts["parameters"][..., number].copy()
     names = np.array([family.name for family in tasks.definitions])
-    env_info["family"] = np.broadcast_to(names[tasks.family_indices[last["task_index"]]], shape)
+    families = tasks.family_indices[facts["task_index"][..., :1]]
+    env_info["family"] = np.broadcast_to(names[families], shape)
     return Rollouts(
         tasks=list(sent),
         obs=for_user(shaped(recording.obs)),
         actions=shaped(recording.actions),
-        rewards=facts["reward"].copy(),
-        terminated=facts["terminated"].copy(),
-        truncated=facts["truncated"].copy(),
+        rewards=facts["reward"],
+        terminated=facts["terminated"],
+        truncated=facts["truncated"],
         valid=valid,
         last_obs=for_user(recording.last_obs.reshape(*shape[:2], *recording.last_obs.shape[2:])),
-        returns=last["earned"][..., 0].copy(),
+        returns=facts["earned"][last],
         env_info=env_info,
         agent_info={name: shaped(values) for name, values in recording.extras.items()},
         rules=tasks.rules,

@@ -8,7 +8,7 @@ position and a half for a quaternion. One formula then serves all slots, whateve
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -25,12 +25,16 @@ PoseFormula: TypeAlias = Floats
 _FREQUENCY = np.tile([1.0] * 3 + [0.5] * 4, 2)
 
 
-def evaluate(formula: PoseFormula, q: Floats, hinged: Ints) -> Floats:
+def evaluate(
+    formula: Iterable[Floats], q: Floats, hinged: Ints, out: Floats | None = None
+) -> Floats:
     """The poses at coordinates `q`, of one object or two. Only the rows `hinged` have sines."""
-    poses: Floats = formula[0] + formula[1] * q
+    offset, slope, cosine, sine = formula
+    poses: Floats = np.multiply(slope, q, out=out)
+    poses += offset
     if len(hinged):
         angles = q[hinged] * _FREQUENCY[: q.shape[1]]
-        poses[hinged] += formula[2, hinged] * np.cos(angles) + formula[3, hinged] * np.sin(angles)
+        poses[hinged] += cosine[hinged] * np.cos(angles) + sine[hinged] * np.sin(angles)
     return poses
 
 

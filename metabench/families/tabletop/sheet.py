@@ -18,7 +18,7 @@ from metabench.families.tabletop.vectors import distance
 
 STATE = slice(0, state.STATE_SIZE)
 _TARGETS = slice(STATE.stop, STATE.stop + JOINTS)
-CHANGING = slice(0, _TARGETS.stop + JOINTS)
+CARRIED = slice(0, _TARGETS.stop + JOINTS)
 """All that one step leaves for the next: the state, the targets and the joints' readings."""
 _READINGS = slice(_TARGETS.stop, _TARGETS.stop + READING_SIZE)
 _LOWEST = slice(_READINGS.stop, _READINGS.stop + JOINTS)
@@ -39,6 +39,7 @@ class Sheet:
 
     Attributes:
         state: the rows that `State` reads, `(slots, STATE_SIZE)`.
+        changing: the parts of `state` that rewards may read and that a step can change.
         targets: the servos' targets, `(JOINTS, slots)`.
         readings: to be filled from the physics before `describe`, `(numbers, slots)`. They end
             after the first object if no slot has a second.
@@ -49,11 +50,12 @@ class Sheet:
         size = numbers.shape[1]
         formula = numbers[_FORMULA].reshape(4, 2 * POSE, size)
         posed = 2 * POSE if formula[:, POSE:].any() else POSE
-        self._formula = formula[:, :posed].swapaxes(1, 2)
+        self._formula = tuple(terms.T for terms in formula[:, :posed])
         self._hinged = np.flatnonzero(formula[2].any(axis=0))
 
         self.state = numbers[STATE].T
         self._frame = frame = numbers[: 4 + posed]
+        self.changing = (slice(0, len(frame)), slice(state.GOAL.start, state.CLOSING + 1))
         self._previous = numbers[FRAME : FRAME + len(frame)]
         self._hand, self._opening, self._poses = frame[:3], frame[3], frame[4:].T
         self._goal, self._closing = numbers[state.GOAL], numbers[state.CLOSING]
@@ -89,7 +91,7 @@ class Sheet:
         self._previous[...] = frame
         self._hand[...] = self._read_hand
         np.multiply(left + right, 0.5 / robot.FINGER_TRAVEL, out=self._opening)
-        self._poses[...] = poses.evaluate(self._formula, self._read_poses, self._hinged)
+        poses.evaluate(self._formula, self._read_poses, self._hinged, out=self._poses)
         np.minimum(frame, self._frame_high, out=frame)
         np.maximum(frame, self._frame_low, out=frame)
         self._goal[...] = self._read_goal

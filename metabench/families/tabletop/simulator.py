@@ -6,31 +6,32 @@ Only the physics runs per family. Actions, observations and rewards are computed
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from metabench.arrays import ALL, Array, Floats, Ints, Rows, group_by, row_numbers
+from metabench.arrays import ALL, Array, Bools, Floats, Ints, Rows, compact, group_by, row_numbers
 from metabench.draws.keyed import Draws
-from metabench.families.base import BaseFamily, Diverged, Outcome, Params, Settings, Simulator, View
+from metabench.families.base import (
+    BaseFamily,
+    Diverged,
+    LateScoring,
+    Outcome,
+    Params,
+    Settings,
+    View,
+)
 from metabench.families.tabletop import sheet, state
 from metabench.families.tabletop.family import Tabletop
+from metabench.families.tabletop.scoring import Backlog, Scorer
 from metabench.families.tabletop.sheet import Sheet
-from metabench.families.tabletop.state import State
 from metabench.families.tabletop.station import Station
-
-SOLVED_REWARD = 10.0
-SHAPED_REWARD = 8.0
-"""The most that an unsolved step can earn, so that finishing always pays."""
 
 _SLOTS_PER_LANE = 16
 """With fewer, handing a lane to a Python thread costs more than it saves."""
-
-_Groups: TypeAlias = list[tuple[Callable[[State], Array], Rows]]
-"""Rewards or success tests, each with the positions that it applies to."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,10 @@ class _Plan:
 
     sheet: Sheet
     jobs: list[_Job]
-    rewards: _Groups
-    successes: _Groups
+    scorer: Scorer
 
 
-class TabletopSimulator(Simulator):
+class TabletopSimulator(LateScoring):
     """Holds a station for each family that has been started, so that any slot can switch to it.
 
     One family runs on MuJoCo's thread pool. Several such pools would spin against each other, so a
@@ -80,6 +80,7 @@ class TabletopSimulator(Simulator):
         self._station_of: list[Station | None] = [None] * size
         self._numbers = np.zeros((sheet.HEIGHT, size))
         self._last_plan: tuple[bytes, _Plan] | None = None
+        self._backlog: Backlog | None = None
 
     def start(
         self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
@@ -99,17 +100,27 @@ class TabletopSimulator(Simulator):
             self._numbers[:, chosen] = sheet.at_start(family, placed.formula, placed.readings)
             for slot in chosen.tolist():
                 self._station_of[slot] = station
-        self._last_plan = None
+        self._last_plan = self._backlog = None
         return np.concatenate(start_states)
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
         plan = self._plan(slots)
-        plan.sheet.aim(actions)
-        self._run(plan)
-        plan.sheet.describe()
+        self._move(plan, actions)
         if slots is not ALL:
-            self._numbers[sheet.CHANGING, slots] = plan.sheet.numbers[sheet.CHANGING]
-        return _score(plan)
+            self._numbers[sheet.CARRIED, slots] = plan.sheet.numbers[sheet.CARRIED]
+        return Outcome(*plan.scorer(plan.sheet.state))
+
+    def advance(self, actions: Array) -> None:
+        plan = self._plan(ALL)
+        self._move(plan, actions)
+        if self._backlog is None:
+            self._backlog = Backlog(plan.scorer, plan.sheet)
+        self._backlog.note()
+
+    def late_scores(self) -> tuple[Floats, Bools]:
+        assert self._backlog is not None
+        backlog, self._backlog = self._backlog, None
+        return backlog.scores()
 
     def observe(self, slots: Rows) -> Array:
         return self._numbers[: state.GOAL.stop, slots].T
@@ -128,11 +139,16 @@ class TabletopSimulator(Simulator):
         if pool := vars(self).pop("_pool", None):
             pool.shutdown()
 
-    def _run(self, plan: _Plan) -> None:
-        queue = iter(plan.jobs)
+    def _move(self, plan: _Plan, actions: Array) -> None:
+        plan.sheet.aim(actions)
         if self._lanes == 1:
-            _work(queue, plan.sheet)
-            return
+            _work(plan.jobs, plan.sheet)
+        else:
+            self._share_out(plan)
+        plan.sheet.describe()
+
+    def _share_out(self, plan: _Plan) -> None:
+        queue = iter(plan.jobs)
         helpers = [self._pool.submit(_work, queue, plan.sheet) for _ in plan.jobs[1 : self._lanes]]
         try:
             _work(queue, plan.sheet)
@@ -155,11 +171,7 @@ class TabletopSimulator(Simulator):
         for position, slot in enumerate(slots.tolist()):
             members.setdefault(self._station_of[slot], []).append(position)
         jobs = []
-        rewards: dict[Any, list[int]] = {}
-        successes: dict[Any, list[int]] = {}
         for station, positions in members.items():
-            rewards.setdefault(station.family.reward, []).extend(positions)
-            successes.setdefault(station.family.success, []).extend(positions)
             chosen = slots[positions]
             first_slot = int(chosen[0] - chosen[0] % self._lane_size)
             rows = chosen - first_slot
@@ -167,19 +179,15 @@ class TabletopSimulator(Simulator):
             jobs.append(
                 _Job(
                     station,
-                    _compact(np.array(positions)),
-                    _compact(rows),
+                    compact(np.array(positions)),
+                    compact(rows),
                     ALL if len(rows) == station.physics.size else rows.astype(np.int32),
                     first_slot,
                     rows * station.physics.state.shape[1] + columns,
                 )
             )
-        return _Plan(
-            planned,
-            jobs,
-            [(reward, _compact(np.sort(rows))) for reward, rows in rewards.items()],
-            [(success, _compact(np.sort(rows))) for success, rows in successes.items()],
-        )
+        scorer = Scorer([(station.family, np.array(rows)) for station, rows in members.items()])
+        return _Plan(planned, jobs, scorer)
 
     def _station(self, family: Tabletop, lane: int) -> Station:
         key = (family.identity, lane)
@@ -196,11 +204,11 @@ class TabletopSimulator(Simulator):
         in_use = set(self._station_of)
         saved = {name: value for name, value in vars(self).items() if name != "_pool"}
         saved["_stations"] = {key: s for key, s in self._stations.items() if s in in_use}
-        return {**saved, "_last_plan": None}
+        return {**saved, "_last_plan": None, "_backlog": None}
 
 
-def _work(queue: Iterator[_Job], on: Sheet) -> None:
-    for job in queue:
+def _work(jobs: Iterable[_Job], on: Sheet) -> None:
+    for job in jobs:
         physics = job.station.physics
         physics.state[job.rows, job.station.control_columns] = on.targets[:, job.positions].T
         try:
@@ -208,27 +216,3 @@ def _work(queue: Iterator[_Job], on: Sheet) -> None:
         except Diverged as error:
             raise Diverged(error.slots + job.first_slot, error.reason) from None
         on.readings[:, job.positions] = physics.state.take(job.readings, mode="clip")
-
-
-def _score(plan: _Plan) -> Outcome:
-    now = State(plan.sheet.state)
-    success = _apply(plan.successes, now, bool)
-    reward = _apply(plan.rewards, now, float) * SHAPED_REWARD
-    reward[success] = SOLVED_REWARD
-    return Outcome(reward, success)
-
-
-def _apply(groups: _Groups, now: State, dtype: type) -> Array:
-    if len(groups) == 1:
-        return groups[0][0](now)
-    results: Array = np.empty(len(now.row), dtype)
-    for function, rows in groups:
-        part = now.row[rows] if isinstance(rows, slice) else now.row.T.take(rows, 1).T
-        results[rows] = function(State(part))
-    return results
-
-
-def _compact(rows: Ints) -> Rows:
-    """A slice if the rising numbers have no gaps, since that indexes without copying."""
-    first, last = int(rows[0]), int(rows[-1])
-    return slice(first, last + 1) if last - first + 1 == len(rows) else rows

@@ -89,16 +89,20 @@ class Fit:
         return (*self.slack, *self.approach, self.tip, self.upright, self.held)
 
 
-START = slice(GOAL.stop, GOAL.stop + FRAME)
+CLOSING = GOAL.stop
+START = slice(CLOSING + 1, CLOSING + 1 + FRAME)
 WHOLE_WAY = START.stop
-CLOSING = WHOLE_WAY + 1
-TOLERANCE = CLOSING + 1
+TOLERANCE = WHOLE_WAY + 1
 FIT = slice(TOLERANCE + 1, TOLERANCE + 1 + len(Fit().row))
 STATE_SIZE = FIT.stop
 
 
 class State(Seen):
     """What a reward or a success test may know, at one moment."""
+
+    @property
+    def previous(self) -> Seen:
+        raise AttributeError("rewards and success tests may not look at the step before")
 
     @functools.cached_property
     def reach(self) -> Floats:
