@@ -26,7 +26,7 @@ test-interop: .venv-interop/installed
 CORE_TESTS = $(addprefix tests/,benchmarks config draws envs episodes samplers tasks testing wrappers \
 	cli/test_commands.py evaluation/test_evaluate.py families/test_tabletop.py \
 	rollouts/test_rollouts.py rollouts/test_rules.py rollouts/test_verifier.py \
-	test_guarantees.py test_package.py test_public_interface.py test_samples.py \
+	test_guarantees.py test_package.py test_samples.py \
 	workers/test_processes.py)
 
 test-python313: .venv-313/installed

@@ -13,7 +13,7 @@ from pathlib import Path
 import typer
 
 import metabench as mb
-from metabench import cli
+from metabench import cli, learners, viz
 from metabench.config.experiment import Experiment
 from metabench.draws.keyed import Draws
 from metabench.envs.single import Env
@@ -32,6 +32,7 @@ INTERNAL = {
     "Curriculum": "measures",
     "Draws": "keys noise",
     "Family": "simulator",
+    "Learner": "options_class",
     "Scores": "cells",
     "Task": "definition packed",
     "TaskSet": "definitions describe family_indices other_ids params_at",
@@ -44,10 +45,10 @@ PROTOCOLS = {"__add__", "__bool__", "__enter__", "__getitem__", "__iter__", "__l
 
 def exported():
     """Each object that a module's `__all__` offers, by its dotted name."""
-    found, modules = {}, {"mb": mb}
+    found, modules = {}, {"mb": mb, "metabench.learners": learners, "metabench.viz": viz}
     while modules:
         prefix, module = modules.popitem()
-        for name in module.__all__:
+        for name in getattr(module, "__all__", ()):
             value = getattr(module, name)
             (modules if inspect.ismodule(value) else found)[f"{prefix}.{name}"] = value
     return dict(sorted(found.items())) | {f"<{kind.__name__}>": kind for kind in HANDED_OUT}
@@ -110,6 +111,12 @@ def member_lines(kind):
         yield f"{member}{signature(method) if is_method else ''}"
 
 
+def option_lines():
+    for name in learners.__all__:
+        for option, field in getattr(learners, name).options_class.model_fields.items():
+            yield f"metabench.learners.{name} option {option} = {field.default}"
+
+
 def sb3_class():
     """Read from its source, since importing it needs Stable-Baselines3."""
     module = ast.parse((PACKAGE / "sb3.py").read_text("utf-8"))
@@ -140,6 +147,7 @@ def listing():
         "# The public interface. `python scripts/public_interface.py` writes this file.",
         "# <Name> is the type of an object that metabench hands out. A < B: A is a subclass of B.",
         *python_lines(),
+        *option_lines(),
         *sb3_lines(),
         *command_lines(typer.main.get_command(cli.app)),
     ]

@@ -4,6 +4,8 @@ A sample stands for the files that users hold, so it is never replaced: every la
 it. Its name carries its format's number, so a new format gets a sample beside the old one.
 """
 
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from metabench.benchmarks import described, manifest
 from metabench.config import parameters, schema
 from metabench.evaluation import result
 from metabench.rollouts import archive
+from metabench.runs.folder import METRICS_FORMAT, RunFolder
 from metabench.samplers import progress
 from metabench.wrappers import normalizers
 
@@ -44,6 +47,13 @@ train:
 test:
   - {{family: point-nav, params: {{goal: [0.5, -0.5]}}}}
 """
+TRAINING = """
+benchmark: {name: "ML1:point-nav", horizon: 4, tasks_per_family: 3}
+sampler: {meta_batch_size: 2, envs_per_task: 2}
+wrappers: [normalize_observation]
+learner: {name: maml, hidden: [4], total_steps: 64}
+evaluation: {adaptation_episodes: 2, episodes: 2}
+"""
 OLD_CURRICULUM = '{"measure": "reward", "thresholds": [50], "parameters": {"mass": [1, 2]}}'
 
 
@@ -52,8 +62,8 @@ def policy(obs, rng):
     return actions, {"size": abs(actions).sum(axis=-1)}
 
 
-def write_all(folder):
-    """Write every format as this release does."""
+def write_files(folder):
+    """Write every format but a training run's, as this release does."""
     (folder / "input").write_text(EXPERIMENT, "utf-8")
     with mb.parse_config(folder / "input") as exp:
         exp.sampler.collect(policy)
@@ -71,13 +81,32 @@ def write_all(folder):
     (folder / "input").unlink()
 
 
-def main(samples=SAMPLES):
+def run_name():
+    """With the formats of the checkpoint and of the metrics."""
+    from metabench.learners import checkpoint
+
+    return f"run-{checkpoint.FORMAT}-{METRICS_FORMAT}"
+
+
+def write_run(folder):
+    (folder / "input.yaml").write_text(TRAINING, "utf-8")
+    train = [sys.executable, "-m", "metabench", "train", "input.yaml", "--out", run_name()]
+    subprocess.run(train, cwd=folder, check=True)
+    (folder / "input.yaml").unlink()
+    run = RunFolder(folder / run_name())
+    (run.path / ".lock").unlink(missing_ok=True)
+    (events,) = run.tensorboard.iterdir()
+    events.rename(events.with_name("events.out.tfevents.0"))  # Its name held this machine's.
+
+
+def add_missing(write, samples):
     with tempfile.TemporaryDirectory(dir=samples) as folder:
-        write_all(Path(folder))
+        write(Path(folder))
         for made in sorted(Path(folder).iterdir()):
             if not (samples / made.name).exists():
                 print(made.rename(samples / made.name))
 
 
 if __name__ == "__main__":
-    main()
+    add_missing(write_files, SAMPLES)
+    add_missing(write_run, SAMPLES)

@@ -1,12 +1,15 @@
 """Files that any release wrote open whole.
 
-The samples are compared with themselves, never with a new simulation, so the CPU does not matter.
+The samples are compared with themselves, and with new results only loosely, so the CPU does not matter.
 Never edit or replace one: if a test here fails, users' files have stopped opening.
 """
 
 import json
 import re
 import runpy
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ import pytest
 import yaml
 
 import metabench as mb
+from metabench.runs.folder import RunFolder
 
 SAMPLES = Path(__file__).with_name("samples")
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "samples.py"))
@@ -113,9 +117,36 @@ def test_an_upgraded_ml_agents_file(path):
     assert first.completion_criteria == mb.CompletionCriteria("reward", threshold=50)
 
 
+@each("run")
+def test_a_training_run(path, tmp_path):
+    pytest.importorskip("jax", reason="checkpoints need the extra learn")
+    from metabench import learners
+
+    assert (SAMPLES / SCRIPT["run_name"]()).exists(), "run scripts/samples.py"
+    run = RunFolder(shutil.copytree(path, tmp_path / "run"))
+    rows = [json.loads(line) for line in run.metrics.read_text("utf-8").splitlines()]
+    assert_holds(run.read_metrics(), rows)
+    assert_saves_as(mb.load(run.manifest), run.manifest, tmp_path)
+    assert_saves_as(mb.Result.load(run.result), run.result, tmp_path)
+    with mb.parse_config(run.config) as experiment:
+        assert_saves_as(experiment, run.config, tmp_path)
+        options = {name: value for name, value in experiment.learner.items() if name != "name"}
+        learner = learners.MAML(experiment.sampler, **options)
+        learner.load(run.checkpoint)
+        learner.save(tmp_path / "again.npz")
+        assert_holds(experiment.sampler.report().to_dict(), stored(run.training_report))
+    with np.load(run.checkpoint) as then, np.load(tmp_path / "again.npz") as now:
+        assert_holds(*(json.loads(file["header"].tobytes()) for file in (now, then)))
+        assert all(np.array_equal(now[name], then[name]) for name in set(then) - {"header"})
+
+    evaluate = [sys.executable, "-m", "metabench", "evaluate", run.path, "--json"]
+    again = json.loads(subprocess.check_output(evaluate))
+    assert again["mean_return"] == pytest.approx(stored(run.result)["mean_return"], rel=1e-3)
+
+
 def test_every_current_format_has_a_sample_and_none_is_ever_overwritten(tmp_path):
     (tmp_path / "manifest-1.json").write_text("kept")
-    SCRIPT["main"](tmp_path)
+    SCRIPT["add_missing"](SCRIPT["write_files"], tmp_path)
     assert (tmp_path / "manifest-1.json").read_text() == "kept"
     missing = [path.name for path in tmp_path.iterdir() if not (SAMPLES / path.name).exists()]
     assert missing == [], "run scripts/samples.py"

@@ -33,6 +33,7 @@ class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.max_repeat, self.gamma = max_repeat, arguments.share("gamma", gamma)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Hold the action `(action_dim,)` of the pair `(action, count)`."""
         held, count = _split(action, (), self.max_repeat)
         total = 0.0
         for steps in range(1, int(count) + 1):
@@ -70,6 +71,7 @@ class VectorActionRepeat(VectorWrapper):
         return np.asarray((self._left == 0) & ~self._resetting)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        """Reset the slots, which drop their decisions and are due again."""
         slots = (options or {}).get("reset_mask", slice(None))
         answer = self.env.reset(seed=seed, options=options)
         for tally in (self._left, self._steps, self._earned, self._resetting):
@@ -77,6 +79,7 @@ class VectorActionRepeat(VectorWrapper):
         return answer
 
     def step(self, actions: Any) -> Any:
+        """Step once, given the pair of actions `(num_envs, action_dim)` and counts `(num_envs,)`."""
         offered, counts = _split(actions, (self.num_envs,), self.max_repeat)
         if np.shape(offered) != self._held.shape:
             raise ActionError(

@@ -15,6 +15,7 @@ from metabench import __version__
 ROOT = Path(__file__).parents[2]
 WHEEL = ROOT / "dist" / f"metabench-{__version__}-py3-none-any.whl"
 SDIST = ROOT / "dist" / f"metabench-{__version__}.tar.gz"
+RUN = ROOT / "tests" / "samples" / "run-1-1"
 CLEAN = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
 pytestmark = pytest.mark.timeout(900)
 
@@ -89,6 +90,7 @@ def test_the_main_job_runs_in_a_clean_environment(source, request):
         ("mb.Sampler(mb.ML1('point-nav').train_tasks, workers=1, backend='ray')", "metabench[ray]"),
         ("mb.ML1('point-nav').train_tasks.to_frame()", "metabench[viz]"),
         ("mb.ML1('metaworld/reach-v3')", "metabench[metaworld]"),
+        ("import metabench.learners", "metabench[learn]"),
         ("mb.testing.tasks('reach')", "pip install hypothesis"),
         ("import metabench.sb3", "pip install stable-baselines3"),
     ],
@@ -102,6 +104,8 @@ def test_a_call_that_lacks_its_extra_names_it(use, named, from_wheel):
     ("words", "extra"),
     [
         (["render", "point-nav", "--out", "walk.gif"], "viz"),
+        (["train", RUN / "config.yaml", "--out", "new-run"], "learn"),
+        (["evaluate", RUN], "learn"),
     ],
 )
 def test_a_command_that_lacks_its_extra_names_it(words, extra, from_wheel):
