@@ -13,6 +13,7 @@ from metabench.envs.single import Env, make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
 
+# `gymnasium.make_vec` keeps the keyword `wrappers` to itself, so those hints lead away from the ids.
 _METAWORLD_KEYWORDS = {
     "env_name": "family=",
     "meta_batch_size": "num_envs=",
@@ -21,11 +22,11 @@ _METAWORLD_KEYWORDS = {
     "total_tasks_per_cls": "tasks_per_family=",
     "task_select": "resample=True",
     "camera_name": "camera=",
-    "use_one_hot": 'wrappers=["one_hot"]',
-    "recurrent_info_in_obs": 'wrappers=["rl2"]',
-    "terminate_on_success": 'wrappers=["end_on_success"]',
-    "normalize_observations": 'wrappers=["normalize_observation"]',
-    "reward_normalization_method": 'wrappers=["normalize_reward"]',
+    "use_one_hot": 'mb.make_vec(tasks, wrappers=["one_hot"])',
+    "recurrent_info_in_obs": 'mb.make_vec(tasks, wrappers=["rl2"])',
+    "terminate_on_success": 'mb.make_vec(tasks, wrappers=["end_on_success"])',
+    "normalize_observations": 'mb.make_vec(tasks, wrappers=["normalize_observation"])',
+    "reward_normalization_method": 'mb.make_vec(tasks, wrappers=["normalize_reward"])',
 }
 
 
