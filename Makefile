@@ -41,6 +41,7 @@ test-install: dist
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/breakdown.py
 
 %/bin/python:
 	$(PYTHON) -m venv $*

@@ -74,9 +74,9 @@ def building(name, target, rounds, suite, *arguments):
 def core():
     with sampler(PICK_PLACE) as ours:
         kind, rates = beside_metaworld(ours, ["pick-place"], 200)
-        row(f"pick-place, against Meta-World ({kind})", rates, "50×")
+        row(f"pick-place, against Meta-World ({kind})", rates, "70×")
         rates = beside_envpool(ours, {envpool_id("pick-place"): 200})
-        row("pick-place, against EnvPool", rates, "15×")
+        row("pick-place, against EnvPool", rates, "20×")
     with workloads.stepping(mb.make(PICK_PLACE), 200) as ours:
         rates = beside_peer(ours, 9, "metaworld_single", "pick-place")
         row("a single `gymnasium.Env`, against Meta-World's", rates, "4×")
@@ -95,7 +95,7 @@ def overhead():
             "against a bare `Batch.step` loop",
             sampler(PICK_PLACE),
             workloads.bare_physics(PICK_PLACE),
-            "70%",
+            "80%",
         ),
         (
             "`workers=2` with per-task policies, against one thread",
@@ -129,15 +129,23 @@ def overhead():
     print(f"| memory for each extra environment | {extra / 1000:.1f} KB | | | 50 KB or less |")
 
 
+def importing():
+    ours, theirs = medians(15, *map(workloads.import_seconds, ("metabench", "gymnasium")))
+    print(
+        f"| `import metabench`, against `import gymnasium` | {1000 * ours:.0f} ms | "
+        f"{1000 * theirs:.0f} ms | **{ours / theirs:.2f}×** | 1.5× or less |"
+    )
+
+
 def suites():
-    for name in ("ML10", "ML45"):
+    for name, target in (("ML10", "25×"), ("ML45", "35×")):
         tasks = mb.load(name).train_tasks
         batch = tasks.sample(20, seed=0)
         families = [task.family.removesuffix("-v1") for task in batch]
         counts = {envpool_id(family): 10 * n for family, n in collections.Counter(families).items()}
         with sampler(tasks, batch) as ours:
             kind, rates = beside_metaworld(ours, families, 10)
-            row(f"{name}, against Meta-World ({kind})", rates, "25×")
+            row(f"{name}, against Meta-World ({kind})", rates, target)
             row(f"{name}, against EnvPool", beside_envpool(ours, counts), "8×")
     building("ML45", "100×", 1, "ML45")
 
@@ -177,7 +185,8 @@ def same_physics():
 
 
 SECTIONS = {
-    section.__name__: section for section in (core, overhead, suites, families, same_physics)
+    section.__name__: section
+    for section in (core, overhead, importing, suites, families, same_physics)
 }
 
 if __name__ == "__main__":

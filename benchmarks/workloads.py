@@ -99,6 +99,19 @@ def bare_physics(tasks, count=200):
     yield timed(work)
 
 
+def import_seconds(module):
+    """A function that times importing `module`, with all it needs, in a fresh interpreter."""
+    program = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+    # An installed package has its bytecode, so the first run may write it.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+
+    def run():
+        return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
+
+    run()
+    return run
+
+
 def resident_bytes(count):
     """The memory of a fresh process that has stepped `count` pick-place environments."""
     program = f"""

@@ -1,0 +1,87 @@
+"""Prints where the time of a pick-place collect goes, as a table for docs/performance.md.
+
+    python benchmarks/breakdown.py         # a few seconds; it needs no peers
+    python benchmarks/breakdown.py ML45    # another benchmark
+
+Each part is timed inside real collects, without the parts that it calls. The physics runs on one
+thread, since a mixed batch on several would run parts side by side.
+"""
+
+import collections
+import contextlib
+import statistics
+import sys
+import time
+from unittest import mock
+
+from mujoco.batch import Batch
+
+import metabench as mb
+from metabench.episodes.actions import ActionRules
+from metabench.episodes.baselines import RandomPolicy
+from metabench.episodes.local_slots import LocalSlots
+from metabench.episodes.loop import EpisodeLoop
+from metabench.episodes.tape import Tape
+from metabench.families.tabletop.scoring import Backlog
+from metabench.families.tabletop.sheet import Sheet
+from metabench.families.tabletop.simulator import TabletopSimulator
+from metabench.samplers import sampler
+
+ROUNDS = 15
+PARTS = {
+    "physics (`Batch.step`)": [(Batch, "step")],
+    "the random policy": [(RandomPolicy, "__call__")],
+    "calling it, and storing observations and actions": [(Tape, "ask"), (Tape, "accept")],
+    "checking actions, and moving the servos' targets": [(ActionRules, "prepare"), (Sheet, "aim")],
+    "writing controls to MuJoCo, and reading its state": [(TabletopSimulator, "_move")],
+    "observations": [(Sheet, "describe"), (LocalSlots, "_observe")],
+    "rewards and success": [(Backlog, "__init__"), (Backlog, "note"), (Backlog, "scores")],
+    "resets": [(EpisodeLoop, "reset")],
+    "assembling and verifying the rollouts": [(sampler, "assemble"), (mb.Verifier, "update")],
+    "the rest: the loop, `info`, and these timers": [(mb.Sampler, "collect")],
+}
+
+
+class Stopwatch:
+    """Charges each moment to the innermost part that is running."""
+
+    def __init__(self):
+        self.seconds = collections.Counter()
+        self._charged = 0.0
+
+    def timing(self, part, function):
+        def timed(*arguments):
+            before, began = self._charged, time.perf_counter()
+            result = function(*arguments)
+            spent = time.perf_counter() - began
+            self.seconds[part] += spent - (self._charged - before)
+            self._charged = before + spent
+            return result
+
+        return timed
+
+
+def measure(tasks):
+    """Each part's median microseconds for one step of all 200 environments."""
+    watch, policy, rounds = Stopwatch(), RandomPolicy(tasks), []
+    with contextlib.ExitStack() as stack:
+        opened = stack.enter_context(mb.Sampler(tasks, 20, 10, threads=1))
+        opened.collect(policy)  # Models are compiled and memory is touched on first use.
+        for part, places in PARTS.items():
+            for owner, name in places:
+                timed = watch.timing(part, getattr(owner, name))
+                stack.enter_context(mock.patch.object(owner, name, timed))
+        for _ in range(ROUNDS):
+            watch.seconds.clear()
+            opened.collect(policy)
+            rounds.append(watch.seconds.copy())
+    return {
+        part: statistics.median(r[part] for r in rounds) * 1e6 / tasks.horizon for part in PARTS
+    }
+
+
+if __name__ == "__main__":
+    times = measure(mb.load(sys.argv[1] if sys.argv[1:] else "ML1:pick-place").train_tasks)
+    print("| part | µs for a step of 200 environments | share |\n|---|--:|--:|")
+    for part, spent in times.items():
+        print(f"| {part} | {spent:,.0f} | {spent / sum(times.values()):.1%} |")
