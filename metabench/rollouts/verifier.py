@@ -23,20 +23,15 @@ from metabench.rollouts.logs.opening import is_zip, text_rows
 from metabench.rollouts.logs.tables import Row
 from metabench.rollouts.npz import open_npz
 from metabench.rollouts.reference import as_reference
-from metabench.rollouts.report import BROKEN, NOT_CHECKED, PASSED, RULES, Report
+from metabench.rollouts.report import NOT_CHECKED, PASSED, Report
 from metabench.rollouts.rollouts import Rollouts
 from metabench.rollouts.steps import IDENTITY, check_arrays
+from metabench.rollouts.verdicts import verdicts
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import as_tasks
 
 STATE_FORMAT = 1
 _PARAMETERS = "parameters/"
-_HELD = {
-    "assignment": "every slot reported the task that it was sent",
-    "goal": "every task shows one goal",
-    "episode": "no task changed inside an episode",
-    "start": "every task shows one start state",
-}
 
 
 class Verifier:
@@ -89,29 +84,7 @@ class Verifier:
     def report(self) -> Report:
         """The state of every rule on the data so far."""
         ledger, count = self._ledger, self._ledger.count()
-        breaches, checked = self._verdicts()
-        if ledger.limit is not None and count:
-            checked.add("budget")
-            if count > ledger.limit:
-                first = f"; the first too many is at {ledger.first_excess}"
-                breaches["budget"] = (
-                    f"{'at least ' if ledger.lower_bound else ''}{count} unique tasks were seen, "
-                    f"but only {ledger.limit} are allowed{first if ledger.first_excess else ''}"
-                )
-        if len(ledger.outsiders) > 1 and self._reference:
-            others = sum(ledger.outsiders.values())
-            share = f", and {others} of those in the {self._reference.other_split} set"
-            breaches["membership"] += (
-                f". In all, {len(ledger.outsiders)} tasks are outside it{share if others else ''}"
-            )
-        rules, details = {}, {}
-        for rule in RULES:
-            if rule in breaches:
-                rules[rule], details[rule] = BROKEN, breaches[rule]
-            elif rule in checked:
-                rules[rule], details[rule] = PASSED, self._held(rule, count)
-            else:
-                rules[rule], details[rule] = NOT_CHECKED, self._lack(rule, count)
+        rules, details = verdicts(ledger, count, self._infos, self._excuses)
         return Report(
             unique_tasks=count,
             lower_bound=ledger.lower_bound,
@@ -246,47 +219,6 @@ class Verifier:
         self._randomized.update(report.randomized)
         self._notes.update(dict.fromkeys(report.notes))
         self._merged += 1
-
-    def _verdicts(self) -> tuple[dict[str, str], set[str]]:
-        breaches, checked = dict(self._ledger.breaches), set(self._ledger.checked)
-        if self._ledger.too_coarse:
-            checked.discard("membership")
-        if self._infos.followed and not self._infos.mixed:
-            checked.add("episode")
-            if self._infos.change:
-                breaches.setdefault("episode", self._infos.change)
-        return breaches, checked
-
-    def _held(self, rule: str, count: int) -> str:
-        if rule == "budget":
-            least = "at least " if self._ledger.lower_bound else ""
-            return f"{least}{count} seen, {self._ledger.limit} allowed"
-        if rule == "membership" and self._reference:
-            tasks, other = self._reference.tasks, self._reference.other_split
-            if self._ledger.lookups:
-                return f"every goal, at its printed precision, is in {tasks.describe()}"
-            apart = other and self._reference.apart
-            return f"every task is in {tasks.describe()}{f'; no {other} task' if apart else ''}"
-        return _HELD[rule]
-
-    def _lack(self, rule: str, count: int) -> str:
-        if not count:
-            return "the data has no task id and no goal"
-        if rule == "episode" and self._infos.mixed:
-            return "one slot's infos come from several environments: pass a list for each step"
-        if rule == "membership" and self._ledger.too_coarse:
-            return "the goals are printed too coarsely to tell the set's tasks from others"
-        lacks = {
-            "budget": "needs the task set or a maximum number of tasks",
-            "membership": "needs goals, because the data's task ids are not metabench's"
-            if self._reference
-            else "needs the task set",
-            "assignment": "the data does not say which task each slot was sent",
-            "goal": "needs both task ids and goals",
-            "episode": "the data does not show which steps belong to one episode",
-            "start": "needs both task ids and start ids",
-        }
-        return self._excuses.get(rule, lacks[rule])
 
 
 @dataclasses.dataclass(frozen=True)
