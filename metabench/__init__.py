@@ -58,7 +58,7 @@ from metabench.tasks.task_set import TaskSet
 from metabench.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
-    from metabench import testing
+    from metabench import testing, viz
     from metabench.config.experiment import parse_config
     from metabench.config.parameters import load_parameters
     from metabench.draws.named import register_distribution
@@ -116,6 +116,7 @@ __all__ = [
     "register_distribution",
     "testing",
     "verify",
+    "viz",
     "wrappers",
 ]
 
@@ -128,8 +129,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> object:
-    if name == "testing":
-        return _importlib.import_module("metabench.testing")
+    if name in ("testing", "viz"):
+        return _importlib.import_module(f"metabench.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'metabench' has no attribute {name!r}")
     return getattr(_importlib.import_module(_LAZY[name]), name)

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 import metabench as mb
 from metabench.benchmarks.suite_table import TABLETOP
-from metabench.cli.render import Episode
 from metabench.families.tabletop.look import CAMERAS
+from metabench.viz.filming import Episode
 
 FRAME = (200, 200)  # pixels
 SHEETS = 5

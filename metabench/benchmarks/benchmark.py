@@ -153,14 +153,11 @@ class Benchmark:
     def _repr_html_(self) -> str:
         sides = (self.train_tasks, self.test_tasks)
         train, test = (Counter(task.family for task in side) for side in sides)
-        rows = []
-        for counts, names in itertools.groupby(
-            train | test, lambda name: (train[name], test[name])
-        ):
-            rows.append((*counts, ", ".join(names)))
+        alike = itertools.groupby(train | test, lambda name: (train[name], test[name]))
+        rows = [(", ".join(names), *counts) for counts, names in alike]
         title = f"Benchmark {self.name}: {len(sides[0]):,} train and {len(sides[1]):,} test tasks"
         facts = {"seed": self.seed, "shift": self.shift, **self.train_tasks.rules}
-        table = cards.table(("train", "test", "tasks of each of"), rows, len(rows))
+        table = cards.table(("families", "train tasks each", "test tasks each"), rows, len(rows))
         return cards.card(title, facts | {"fingerprint": self.fingerprint}, table, notes=self.notes)
 
     def __eq__(self, other: object) -> bool:

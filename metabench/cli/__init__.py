@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from metabench.cli import catalog, check, config, render, sampling, training, verify
+from metabench.cli import catalog, check, config, render, report, sampling, training, verify
 from metabench.errors import ActionError, ConfigError, DependencyError, MetabenchError
 from metabench.version import __version__
 
@@ -32,6 +32,7 @@ app.command()(render.render)
 app.command()(sampling.bench)
 app.command()(training.train)
 app.command()(training.evaluate)
+app.command()(report.report)
 app.add_typer(config.config, name="config")
 
 

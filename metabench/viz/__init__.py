@@ -1,1 +1,20 @@
-"""Plots, videos and tables. They need the extra `viz`."""
+"""Plots and videos. They need the extra `viz`, which is imported on first use.
+
+Every plot draws on `ax`, or on new Matplotlib axes if that is None, and returns them.
+"""
+
+from metabench.viz.filming import video
+from metabench.viz.learning import plot_learning
+from metabench.viz.scores import plot_adaptation, plot_families
+from metabench.viz.space import plot_goals, plot_paths
+from metabench.viz.task_counts import plot_task_counts
+
+__all__ = [
+    "plot_adaptation",
+    "plot_families",
+    "plot_goals",
+    "plot_learning",
+    "plot_paths",
+    "plot_task_counts",
+    "video",
+]

@@ -1,0 +1,156 @@
+"""Reading runs, and grouping the seeds of each configuration."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from metabench import files
+from metabench.errors import ConfigError, FormatError
+from metabench.evaluation.aggregation import comparable
+from metabench.evaluation.result import Result
+from metabench.rollouts.report import BROKEN, NOT_CHECKED, PASSED, verdict
+from metabench.runs.folder import RunFolder
+from metabench.viz.learning import benchmark_of
+
+# The manifest's fingerprint stands for `benchmark`. The rest picks the noise or the machines.
+_NOT_CONFIGURATION = {
+    *("format", "benchmark", "seed", "evaluation.seed", "evaluation.workers"),
+    *(f"sampler.{name}" for name in ("workers", "threads", "backend", "address")),
+    *(f"sampler.{name}" for name in ("timeout", "max_restarts")),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder, or a bare result, which has no settings, benchmark name or metrics."""
+
+    path: Path
+    label: str | None
+    result: Result | None
+    benchmark: str | None = None
+    benchmark_fingerprint: str | None = None
+    settings: dict[str, Any] | None = None
+    seed: Any = None
+    metrics: Sequence[dict[str, Any]] = ()
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seeds. Either all have finished, or none has."""
+
+    label: str
+    runs: list[Run]
+
+    @property
+    def results(self) -> list[Result]:
+        return [run.result for run in self.runs if run.result is not None]
+
+    @property
+    def verdict(self) -> str:
+        """The verifier's on all the evaluations. One run that broke a rule breaks it for the group."""
+        each = [result.report["rules"] for result in self.results]
+        broken = {rule: BROKEN for rules in each for rule in rules if rules[rule] == BROKEN}
+        checked = all(PASSED in rules.values() for rules in each)
+        return verdict(broken or {"all": PASSED if checked else NOT_CHECKED})
+
+
+def read_run(path: files.PathLike, label: str | None = None) -> Run:
+    """What a run's folder or a result's file holds."""
+    folder = RunFolder(path)
+    if not folder.path.exists():
+        raise FormatError(f"{path} does not exist: expected a run's folder or a result's file")
+    if not folder.path.is_dir():
+        return Run(folder.path, label, Result.load(folder.path))
+    settings = folder.read_settings()
+    name, fingerprint = benchmark_of(folder)
+    result = Result.load(folder.result) if folder.result.exists() else None
+    if result is not None and result.benchmark_fingerprint not in (None, fingerprint):
+        raise FormatError(
+            f"{folder.result} is from the benchmark {result.benchmark_fingerprint}, but the run "
+            f"was trained on {fingerprint}. To report that result, name its file."
+        )
+    started = result is not None or folder.metrics.exists()
+    metrics = folder.read_metrics() if started else []
+    flat = dict(_flattened(settings))
+    return Run(folder.path, label, result, name, fingerprint, flat, settings.get("seed"), metrics)
+
+
+def grouped(runs: Iterable[Run]) -> list[Group]:
+    """The groups, finished ones first. Different task sets or protocols never share one."""
+    by_key: dict[str, list[Run]] = {}
+    for run in sorted(runs, key=lambda run: run.result is None):
+        identity = [run.label, run.settings, run.benchmark_fingerprint]
+        if run.label is None and run.settings is None:
+            identity.append(f"{run.path.resolve()}")
+        if run.result is not None:
+            identity += [run.result.fingerprint, run.result.protocol]
+        seeds = by_key.setdefault(json.dumps(identity, sort_keys=True, default=str), [])
+        _check_new(run, seeds)
+        seeds.append(run)
+    firsts = [seeds[0] for seeds in by_key.values()]
+    groups = [Group(_label(seeds[0], firsts), seeds) for seeds in by_key.values()]
+    _check_labels(groups)
+    for group in groups:
+        if group.results:
+            comparable(group.results)
+    return groups
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if (name := f"{prefix}{key}") in _NOT_CONFIGURATION:
+            continue
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{name}.")
+        else:
+            yield name, value
+
+
+def _check_new(run: Run, seeds: list[Run]) -> None:
+    """Counting one run twice would narrow the intervals for nothing."""
+    for other in seeds:
+        if run.path.resolve() == other.path.resolve():
+            raise ConfigError(f"{run.path} is given twice")
+        if run.settings is not None and run.seed == other.seed:
+            raise ConfigError(
+                f"{other.path} and {run.path} have the same configuration and the same seed "
+                f"({run.seed}), so they are one run twice: leave one out, or label them apart"
+            )
+
+
+def _label(run: Run, others: list[Run]) -> str:
+    """The learner's name, and the settings that tell it from its like on the same benchmark."""
+    if run.label is not None or run.settings is None:
+        label = run.label or f"{run.path}"
+    else:
+        learner = run.settings.get("learner.name", "run")
+        peers = [
+            other.settings
+            for other in others
+            if other.settings is not None
+            and other.benchmark_fingerprint == run.benchmark_fingerprint
+            and other.settings.get("learner.name", "run") == learner
+        ]
+        varied = [
+            f"{name.removeprefix('learner.')}={value}"
+            for name, value in run.settings.items()
+            if any(name not in peer or peer[name] != value for peer in peers)
+        ]
+        label = " ".join([f"{learner}", *varied])
+    return label if run.result is not None else f"{label} (unfinished)"
+
+
+def _check_labels(groups: list[Group]) -> None:
+    seen: dict[tuple[str, str], Run] = {}
+    for group in groups:
+        run = group.runs[0]
+        for place in {run.benchmark_fingerprint, run.result and run.result.fingerprint}:
+            if place and (other := seen.setdefault((place, group.label), run)) is not run:
+                raise ConfigError(
+                    f"{other.path} and {run.path} would both be called {group.label!r}, but their "
+                    "configurations or protocols differ. Label them apart, as in NAME=RUN."
+                )

@@ -1,0 +1,89 @@
+"""What the plots share: axes, labels that stay text, and curves with bands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from metabench import cards
+from metabench.arrays import Array
+from metabench.errors import ConfigError
+from metabench.extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SIZE = (5.0, 3.6)  # inches
+_NAMES = {
+    "success": "success at any step",
+    "final_success": "success at the last step",
+    "mean_return": "mean return",
+    "steps": "environment steps",
+}
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
+    """`ax`, or for None the axes of a new figure."""
+    if ax is None:
+        pyplot = require("matplotlib.pyplot", "viz")
+        new: Axes = pyplot.subplots(figsize=size, layout="constrained")[1]
+        new.spines[["top", "right"]].set_visible(False)
+        return new
+    kind: type[Axes] = require("matplotlib.axes", "viz").Axes
+    if not isinstance(ax, kind):
+        raise ConfigError(f"ax must be one Matplotlib Axes, got a {type(ax).__name__}")
+    return ax
+
+
+def plain(text: object) -> str:
+    """A label that Matplotlib neither reads as mathematics nor leaves out of a legend."""
+    label = cards.printable(text).replace("$", r"\$")
+    return f"\N{ZERO WIDTH SPACE}{label}" if label.startswith("_") else label
+
+
+def labelled(data: Any, what: str) -> list[tuple[str | None, Any]]:
+    """A mapping's values with their labels, or anything else without one."""
+    if not isinstance(data, Mapping):
+        return [(None, data)]
+    if not data:
+        raise ConfigError(f"there is nothing to plot: the mapping of labels to {what} is empty")
+    return [(plain(label), value) for label, value in data.items()]
+
+
+def legend(ax: Axes, columns_above: int = 0) -> None:
+    """Add a legend if anything has a label: inside the axes, or above them where they are full."""
+    if not ax.get_legend_handles_labels()[0]:
+        return
+    if columns_above:
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns_above, frameon=False)
+    else:
+        ax.legend(fontsize="small", framealpha=0.7)
+
+
+def name_axis(ax: Axes, which: str, measure: str) -> None:
+    """Label the axis "x" or "y", and show success from 0 to 100%."""
+    ticker = require("matplotlib.ticker", "viz")
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    axis.set_label_text(_NAMES.get(measure, plain(measure)))
+    if measure.rpartition("/")[2] in ("success", "final_success"):
+        ax.set(**{f"{which}lim": (-0.03, 1.03)})
+        axis.set_major_formatter(ticker.PercentFormatter(1))
+    elif measure == "steps":
+        axis.set_major_formatter(ticker.EngFormatter(sep=""))
+
+
+def whole_ticks(axis: Any) -> None:
+    """Put ticks on whole numbers only."""
+    ticker = require("matplotlib.ticker", "viz")
+    locator = ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    axis.set_major_locator(locator)
+
+
+def curve(ax: Axes, x: Array, y: Array, band: Array | None, label: str | None, dots: bool) -> None:
+    """A line through `x` and `y` `(points,)`, with the interval `band` `(2, points)`."""
+    (line,) = ax.plot(x, y, label=label, marker="o" if dots else None, markersize=4)
+    if band is not None and len(x) > 1:
+        ax.fill_between(x, band[0], band[1], color=line.get_color(), alpha=0.2, linewidth=0)
+    elif band is not None:
+        ax.vlines(x, band[0], band[1], color=line.get_color(), alpha=0.5)
+    ax.grid(alpha=0.25)

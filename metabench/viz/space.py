@@ -1,0 +1,194 @@
+"""Plots of where goals lie, and of where episodes went."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from gymnasium import spaces
+
+from metabench import arguments
+from metabench.arrays import Floats
+from metabench.benchmarks.benchmark import Benchmark
+from metabench.errors import ConfigError
+from metabench.families.base import BaseFamily
+from metabench.families.registry import find_family
+from metabench.rollouts.rollouts import Rollouts
+from metabench.tasks.task import Task
+from metabench.tasks.task_set import TaskSet
+from metabench.viz import drawing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MARKERS = {"train": "o", "test": "^"}
+_SQUARE = (4.4, 4.0)  # inches
+
+
+def plot_goals(
+    tasks: Benchmark | TaskSet,
+    *,
+    family: str | None = None,
+    coordinates: Sequence[int] = (0, 1),
+    ax: Axes | None = None,
+) -> Axes:
+    """Scatter a benchmark's train and test goals, or those of one task set.
+
+    Args:
+        family: show only this family's goals.
+        coordinates: which two of the goals' `(tasks, goal_size)` columns to show. Goals that are one
+            number lie along a line.
+    """
+    if not isinstance(tasks, Benchmark | TaskSet):
+        raise ConfigError(f"expected a benchmark or a TaskSet, got a {type(tasks).__name__}")
+    sides = [tasks.train_tasks, tasks.test_tasks] if isinstance(tasks, Benchmark) else [tasks]
+    if family is not None:
+        known = dict.fromkeys(name for side in sides for name in side.families)
+        name = arguments.one_of("family", find_family(family).name, known)
+        sides = [side.replace(task for task in side if task.family == name) for side in sides]
+    if not (sides := [side for side in sides if side]):
+        raise ConfigError("the task set is empty, so there are no goals to plot")
+    definition = sides[0].definitions[0]
+    size = min(family.goal_size for side in sides for family in side.definitions)
+    columns = _columns(coordinates, size)
+
+    ax = drawing.axes(ax, _SQUARE if size > 1 else (5.0, 1.8))
+    labels = [f"{side.split or 'goals'} ({len(side):,})" for side in sides]
+    for side, label in zip(sides, labels, strict=True):
+        x = side.goals[:, columns[0]]
+        y = side.goals[:, columns[1]] if size > 1 else [label] * len(side)
+        marker = _MARKERS.get(side.split or "", "o")
+        ax.plot(x, y, linestyle="", marker=marker, markersize=5, alpha=0.8, label=label)
+    if size == 1:
+        ax.set_xlabel("goal")
+        ax.margins(y=0.5)
+        return ax
+    _name_axes(ax, columns, "goal", is_place=_place(definition) is not None)
+    drawing.legend(ax, columns_above=2)
+    return ax
+
+
+def plot_paths(
+    rollouts: Rollouts | Mapping[str, Rollouts],
+    *,
+    part: str | None = None,
+    coordinates: Sequence[int] = (0, 1),
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the hand's path in every episode, with a dot at its end and a star at its goal.
+
+    Args:
+        rollouts: whose `obs` `(tasks, episodes, horizon, obs_dim)` are not normalised, or one task's
+            part. A mapping such as `{"before": before[0], "after": after[0]}` gives each a colour.
+        part: follow this named part of the observation, such as "object.position". By default it
+            is the hand's position or, without a hand, the "position" that the goal is a place for.
+        coordinates: which two of its numbers to show. A part of one number is drawn against time.
+    """
+    groups = []
+    for label, given in drawing.labelled(rollouts, "rollouts"):
+        definition = _family_of(given)
+        name = _chosen_part(definition, part)
+        paths = _paths(given, definition, name)
+        groups.append((label, paths, _columns(coordinates, paths.shape[2]), given))
+    if len({paths.shape[2] for _, paths, _, _ in groups}) > 1:
+        raise ConfigError("these rollouts are of families whose paths differ in their dimensions")
+
+    ax = drawing.axes(ax, _SQUARE)
+    goals = []
+    for label, paths, columns, given in groups:
+        count, length, size = paths.shape
+        steps = np.broadcast_to(np.arange(length), (count, length))
+        x, y = (steps, paths[..., 0]) if size == 1 else paths[..., columns].transpose(2, 0, 1)
+        (line,) = ax.plot(x[0], y[0], linewidth=1, alpha=0.6, label=label)
+        ax.plot(x[1:].T, y[1:].T, linewidth=1, alpha=0.6, color=line.get_color())
+        ends = np.arange(count), given.valid.sum(axis=-1).ravel()
+        ax.plot(x[ends], y[ends], "o", markersize=4, color=line.get_color(), zorder=3)
+        if name.endswith("position") and size == definition.goal_size:
+            goals += [task.goal[columns] for task in given.tasks]
+    _mark_goals(ax, np.unique(goals, axis=0))
+    if size == 1:
+        ax.set(xlabel="step", ylabel=drawing.plain(name))
+    else:
+        _name_axes(ax, columns, name, is_place=name.endswith("position") and size <= 3)
+    drawing.legend(ax, columns_above=3)
+    return ax
+
+
+def _mark_goals(ax: Axes, goals: Floats) -> None:
+    ink = ax.xaxis.label.get_color()
+    if len(goals) and goals.shape[1] == 2:
+        ax.plot(*goals.T, "*", markersize=13, color=ink, label="goal", zorder=4)
+        return
+    for number, (goal,) in enumerate(goals):
+        ax.axhline(goal, linestyle=":", color=ink, label=None if number else "goal")
+
+
+def _family_of(rollouts: object) -> BaseFamily:
+    if not isinstance(rollouts, Rollouts):
+        raise ConfigError(
+            'expected Rollouts, or a mapping such as {"before": before[0], "after": after[0]}, '
+            f"got a {type(rollouts).__name__}"
+        )
+    if not rollouts.tasks:
+        raise ConfigError("these rollouts have no tasks, so there are no paths to plot")
+    for task in rollouts.tasks:
+        if not isinstance(task, Task):
+            raise ConfigError(f"register the family {task.family}, then load its rollouts again")
+    return rollouts.tasks[0].definition
+
+
+def _place(family: BaseFamily) -> str | None:
+    """The part of the observation that lies in the goal's space. A cheetah's joints do not."""
+    for name in ("hand.position", "position"):
+        if (part := family.observation_parts.get(name)) is not None:
+            return name if part.stop - part.start == family.goal_size <= 3 else None
+    return None
+
+
+def _chosen_part(family: BaseFamily, part: str | None) -> str:
+    if not family.observation_parts or not isinstance(family.observation_space, spaces.Box):
+        raise ConfigError(f"{family.name} has no flat observation with `observation_parts`")
+    if part is None and (part := _place(family)) is None:
+        raise ConfigError(
+            f"{family.name} has no hand or position to follow: choose part= from "
+            f"{arguments.quoted(family.observation_parts)}"
+        )
+    return arguments.one_of("part", part, family.observation_parts)
+
+
+def _paths(rollouts: Rollouts, family: BaseFamily, part: str) -> Floats:
+    """`(all episodes, horizon + 1, size)`, with NaN after each episode's end."""
+    space = family.observation_space
+    assert isinstance(space, spaces.Box)
+    valid = rollouts.valid.reshape(-1, rollouts.valid.shape[-1])
+    obs = rollouts.obs.reshape(*valid.shape, -1)[..., : len(space.low)]  # Wrappers only append.
+    if ((obs < space.low) | (obs > space.high))[valid].any():
+        raise ConfigError(
+            f"these observations lie outside the space of {family.name}, so they are normalised "
+            "and are no longer places. Collect the rollouts without normalize_observation."
+        )
+    numbers = family.observation_parts[part]
+    paths = np.where(valid[..., None], obs[..., numbers], np.nan)
+    paths = np.pad(paths, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
+    last = rollouts.last_obs.reshape(len(valid), -1)[:, numbers]
+    paths[np.arange(len(valid)), valid.sum(axis=1)] = last
+    return paths
+
+
+def _columns(coordinates: Sequence[int], size: int) -> list[int]:
+    if size == 1:
+        return [0]
+    if np.shape(coordinates) != (2,) or not all(n in range(size) for n in coordinates):
+        raise ConfigError(
+            f"coordinates must be two numbers from 0 to {size - 1}, such as (0, 1), "
+            f"got {coordinates!r}"
+        )
+    return [int(number) for number in coordinates]
+
+
+def _name_axes(ax: Axes, columns: list[int], name: str, is_place: bool) -> None:
+    x, y = ("xyz"[column] if is_place else drawing.plain(f"{name}[{column}]") for column in columns)
+    ax.set(xlabel=x, ylabel=y)
+    if is_place:
+        ax.set_aspect("equal", adjustable="datalim")

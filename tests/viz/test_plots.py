@@ -1,0 +1,195 @@
+"""The plots draw the numbers that they are given."""
+
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import metabench as mb
+from tests.viz import made_up
+
+POINT = mb.ML1("point-nav", tasks_per_family=6, horizon=30)
+
+
+def expert_rollouts(tasks, **options):
+    with mb.Sampler(tasks, 2, 3, **options) as sampler:
+        return sampler.collect([mb.expert(task) for task in tasks[:2]], tasks[:2])
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def band_at(ax, x):
+    corners = ax.collections[0].get_paths()[0].vertices
+    heights = corners[corners[:, 0] == x, 1]
+    return heights.min(), heights.max()
+
+
+def test_the_package_loads_its_plots_without_matplotlib_or_pandas():
+    program = "import sys, metabench as mb; mb.viz.plot_goals; mb.ML1('reach')._repr_html_()"
+    command = [sys.executable, "-c", f"{program}; print(*sys.modules)"]
+    loaded = subprocess.check_output(command, text=True).split()
+    assert "metabench.viz" in loaded
+    assert {"matplotlib", "pandas", "imageio", "IPython", "jax"}.isdisjoint(loaded)
+
+
+def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(mb.DependencyError, match=r"matplotlib.*\[viz\]"):
+        mb.viz.plot_goals(POINT)
+
+
+def test_every_plot_draws_on_the_axes_that_it_is_given():
+    rollouts, result = expert_rollouts(POINT.train_tasks), made_up.result(0.5)
+    data = {
+        "plot_adaptation": result,
+        "plot_families": result,
+        "plot_goals": POINT,
+        "plot_learning": made_up.rows(1),
+        "plot_paths": rollouts,
+        "plot_task_counts": rollouts,
+    }
+    assert {*data, "video"} == set(mb.viz.__all__)
+    _, panels = plt.subplots(len(data))
+    for ax, (name, given) in zip(panels, data.items(), strict=True):
+        assert getattr(mb.viz, name)(given, ax=ax) is ax
+        assert ax.has_data()
+    assert len(plt.get_fignums()) == 1
+
+
+def test_goals_are_drawn_by_split_and_family():
+    benchmark = made_up.benchmark()
+    ax = mb.viz.plot_goals(benchmark, family="reach", coordinates=(0, 2))
+    for line, side in zip(ax.lines, (benchmark.train_tasks, benchmark.test_tasks), strict=True):
+        goals = [task.goal[[0, 2]] for task in side if task.family == "reach-v1"]
+        assert np.array_equal(line.get_xydata(), goals)
+    assert (legend(ax), ax.get_ylabel()) == (["train (4)", "test (4)"], "z")
+
+
+def test_goals_of_one_number_lie_along_a_line():
+    tasks = mb.MT1("cheetah-vel")
+    (line,) = mb.viz.plot_goals(tasks).lines
+    assert np.array_equal(line.get_xdata(), tasks.train_tasks.goals[:, 0])
+
+
+def test_a_path_ends_at_the_last_observation_and_never_enters_the_padding():
+    part = expert_rollouts(POINT.train_tasks)[1]
+    assert not part.valid.all()
+    ax = mb.viz.plot_paths({"expert": part})
+    path = ax.lines[0].get_xydata()
+    wanted = [*part.obs[0, part.valid[0], :2], part.last_obs[0, :2]]
+    assert np.array_equal(path[np.isfinite(path[:, 0])], wanted)
+    assert np.array_equal(ax.lines[-2].get_xydata(), part.last_obs[:, :2])
+    assert np.array_equal(ax.lines[-1].get_xydata(), [part.tasks[0].goal])
+    assert legend(ax) == ["expert", "goal"]
+
+
+def test_paths_follow_the_hand_or_a_chosen_part():
+    rollouts = expert_rollouts(mb.ML1("reach", horizon=5).train_tasks)
+    assert np.array_equal(
+        mb.viz.plot_paths(rollouts).lines[0].get_xydata()[:5], rollouts.obs[0, 0, :, :2]
+    )
+    opening = mb.viz.plot_paths(rollouts, part="hand.opening").lines[0]
+    assert np.array_equal(opening.get_ydata()[:5], rollouts.obs[0, 0, :, 3])
+
+
+def test_normalised_observations_are_not_passed_off_as_paths():
+    tasks = mb.ML1("reach", horizon=20).train_tasks
+    with mb.Sampler(tasks, 2, 2, wrappers=["normalize_observation"]) as sampler:
+        for _ in range(2):
+            rollouts = sampler.collect(lambda obs, rng: rng.uniform(-1, 1, (2, 2, 4)))
+    with pytest.raises(mb.ConfigError, match="normalised"):
+        mb.viz.plot_paths(rollouts)
+
+
+def test_task_counts_follow_the_set_and_put_outsiders_last():
+    train, test = POINT.train_tasks, POINT.test_tasks
+    sampled = [expert_rollouts(train), [train[1], train[4].id], test[0], test[2], test[2]]
+    ax = mb.viz.plot_task_counts(sampled, train)
+    assert [patch.get_data().values.tolist() for patch in ax.patches] == [
+        [1, 2, 0, 0, 1, 0],
+        [2, 1],
+    ]
+    assert legend(ax) == ["3 of the set's 6", "2 outside the set"]
+
+
+def test_an_adaptation_curve_has_the_intervals_of_aggregate():
+    seeds = [made_up.result(0.4), made_up.result(0.8)]
+    ax = mb.viz.plot_adaptation(seeds)
+    assert ax.lines[0].get_ydata() == pytest.approx([0, 0.3, 0.6])
+    assert band_at(ax, 2) == mb.aggregate(seeds).mean.final_success_interval
+
+
+def test_bars_stand_beside_their_family():
+    result = made_up.result(0.5)
+    result.save("result.json")
+    ax = mb.viz.plot_families("result.json", "success")
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    bars = {names[round(bar.get_center()[1])]: bar.get_width() for bar in ax.patches}
+    assert bars == {name: scores.success for name, scores in result.by_family.items()}
+
+
+def test_without_success_the_return_is_drawn_and_says_so():
+    result = made_up.result(0.5, "cheetah-vel")
+    assert mb.viz.plot_adaptation(result).get_ylabel() == "mean return"
+    with pytest.raises(mb.ConfigError, match="success is not defined"):
+        mb.viz.plot_adaptation(result, "success")
+
+
+def test_a_learning_curve_averages_seeds_where_all_have_data():
+    seeds = [made_up.run("a", 0.4), made_up.rows(0.8, steps=(500, 2500))]
+    ax = mb.viz.plot_learning(seeds)
+    assert ax.lines[0].get_xydata() == pytest.approx(
+        np.array([[1000, 0.15], [2000, 0.3], [2500, 0.375]])
+    )
+    assert band_at(ax, 2000) == pytest.approx((0.2, 0.4))
+    assert not mb.viz.plot_learning("a").collections, "one seed has no interval"
+
+
+def test_different_task_sets_are_not_seeds_of_one_curve():
+    runs = [made_up.run("a", 0.4), made_up.run("b", 0.4, benchmark_seed=1)]
+    with pytest.raises(mb.ConfigError, match="different benchmarks"):
+        mb.viz.plot_learning(runs)
+    with pytest.raises(mb.ConfigError, match="different task sets"):
+        mb.viz.plot_adaptation([run / "result.json" for run in runs])
+
+
+def test_labels_are_not_read_as_mathematics_or_hidden():
+    result = made_up.result(0.5)
+    ax = mb.viz.plot_adaptation({r"$\nonsense{$": result, "_base": result})
+    ax.figure.canvas.draw()  # Mathtext would fail here.
+    assert [text.strip("\N{ZERO WIDTH SPACE}") for text in legend(ax)] == [
+        r"\$\nonsense{\$",
+        "_base",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: mb.viz.plot_goals([1]), "a benchmark or a TaskSet"),
+        (lambda: mb.viz.plot_goals(POINT, family="push"), "family must be one of"),
+        (lambda: mb.viz.plot_goals(POINT, coordinates=(0, 2)), "from 0 to 1"),
+        (lambda: mb.viz.plot_goals(POINT, ax=[]), "one Matplotlib Axes"),
+        (lambda: mb.viz.plot_goals(mb.MT1("reach").test_tasks), "empty"),
+        (lambda: mb.viz.plot_paths([]), "expected Rollouts"),
+        (lambda: mb.viz.plot_paths({}), "is empty"),
+        (lambda: mb.viz.plot_paths(expert_rollouts(POINT.train_tasks), part="hand"), "'position'"),
+        (lambda: mb.viz.plot_task_counts([]), "no task was sampled"),
+        (lambda: mb.viz.plot_task_counts("run.npz"), "expected Rollouts"),
+        (lambda: mb.viz.plot_task_counts([1], POINT), "benchmark.train_tasks"),
+        (lambda: mb.viz.plot_adaptation(made_up.result(0.5), "loss"), "measure must be one of"),
+        (lambda: mb.viz.plot_learning(made_up.rows(1), "loss"), "It has 'iteration'"),
+        (lambda: mb.viz.plot_learning(made_up.rows(1)[::-1]), "falls from one row"),
+        (lambda: mb.viz.plot_learning([made_up.rows(1, [1]), made_up.rows(1)]), "in common"),
+        (lambda: mb.viz.plot_learning("nowhere"), "is not a run"),
+        (lambda: mb.viz.plot_learning([]), "no rows"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_no_empty_figure(call, message):
+    with pytest.raises(mb.ConfigError, match=message):
+        call()
+    assert plt.get_fignums() == []

@@ -1,0 +1,158 @@
+"""`metabench report`: its groups, its tables and its files."""
+
+import csv
+import dataclasses
+import json
+import re
+import shutil
+from html import escape
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from typer.testing import CliRunner
+
+import metabench as mb
+from metabench.cli import app
+from metabench.viz import tables
+from tests.viz import made_up
+
+HOSTILE = [
+    "=HYPERLINK(1)",
+    "a|b <img src=x> *c* _d_ `e` ~~f~~ &amp; [g](h) ![i](j) \\",
+    r"$\nonsense{$ 100% #1 \input{x}",
+]
+
+
+def report(*arguments, status=0):
+    done = CliRunner().invoke(
+        app, ["report", *map(str, arguments), "--json"], catch_exceptions=False
+    )
+    assert done.exit_code == status
+    return json.loads(done.stdout)
+
+
+def labels(data):
+    return [(row["run"], row["seeds"]) for row in data["rows"]]
+
+
+def test_seeds_are_grouped_and_labels_name_what_differs():
+    runs = [
+        made_up.run("a0", 0.4),
+        made_up.run("b", 0.2, inner_lr=0.05),
+        made_up.run("a1", 0.8, seed=1, workers=2),
+        made_up.run("c", 0.3, inner_lr=3),
+    ]
+    data = report(*runs)
+    assert labels(data) == [
+        ("maml inner_lr=0.1", 2),
+        ("maml inner_lr=0.05", 1),
+        ("maml inner_lr=3", 1),
+    ]
+    row, total = data["rows"][0], mb.aggregate(["a0/result.json", "a1/result.json"])
+    assert (row["final_success"], row["paths"]) == (pytest.approx(0.6), ["a0", "a1"])
+    assert (row["success_low"], row["success_high"]) == total.mean.success_interval
+    assert row["mean_return_iqm"] == total.interquartile_mean.mean_return
+
+
+def test_different_task_sets_get_their_own_rows_and_a_note():
+    data = report(made_up.run("a", 0.4), made_up.run("b", 0.4, seed=1, benchmark_seed=1))
+    wanted = [made_up.benchmark("mixed", seed).test_tasks.fingerprint for seed in (0, 1)]
+    assert [row["fingerprint"] for row in data["rows"]] == wanted
+    assert any("2 task sets" in note for note in data["notes"])
+
+
+def test_bare_results_are_seeds_only_under_one_label():
+    made_up.result(0.4).save("lr=1.json")
+    made_up.result(0.6).save("b.json")
+    assert labels(report("lr=1.json", "b.json")) == [("lr=1.json", 1), ("b.json", 1)]
+    assert labels(report("k=2=lr=1.json", "k=2=b.json")) == [("k=2", 2)]
+
+
+def test_different_protocols_are_noted_and_never_share_a_row():
+    result = made_up.result(0.4)
+    result.save("a.json")
+    dataclasses.replace(result, protocol=result.protocol | {"episodes": 9}).save("b.json")
+    assert "differ in episodes (a.json: 1; b.json: 9)" in " ".join(
+        report("a.json", "b.json")["notes"]
+    )
+    with pytest.raises(mb.ConfigError, match="would both be called 'x'"):
+        report("x=a.json", "x=b.json")
+
+
+def test_one_broken_run_marks_its_row_and_fails_the_command():
+    result = made_up.result(0.4)
+    result.save("a.json")
+    broken = result.report | {"rules": result.report["rules"] | {"budget": "broken"}}
+    dataclasses.replace(result, report=broken).save("b.json")
+    assert report("x=a.json", "x=b.json", status=1)["rows"][0]["verifier"] == "BROKEN (budget)"
+
+
+def test_the_files_are_written_once_and_again_only_on_request():
+    runs = [made_up.run("a", 0.4), made_up.run("going", 0.2, seed=1, finished=False)]
+    data = report(*runs, "--out", "paper/one")
+    benchmark = made_up.benchmark()
+    tasks = benchmark.test_tasks.fingerprint
+    figures = [f"adaptation-{tasks}", f"families-{tasks}", f"learning-{benchmark.fingerprint}"]
+    texts = [f"{name}.{kind}" for name in ("scores", "families") for kind in ("md", "csv", "tex")]
+    contents = {path.name: path.read_bytes() for path in Path("paper/one").iterdir()}
+    assert set(contents) == {
+        *texts,
+        *(f"{name}.{kind}" for name in figures for kind in ("png", "pdf")),
+    }
+    assert all(contents[f"{name}.png"][1:4] == b"PNG" for name in figures)
+    assert all(b"/Type3" not in contents[f"{name}.pdf"] for name in figures)
+    assert all(re.search(f"{tasks}.*OK", contents[name].decode()) for name in texts)
+    assert (labels(data), data["unfinished"]) == ([("maml", 1)], ["going"])
+    with Path("paper/one/families.csv").open() as file:
+        stored = {row["family"]: float(row["success"]) for row in csv.DictReader(file)}
+    assert stored == {name: each.success for name, each in made_up.result(0.4).by_family.items()}
+
+    Path("paper/one/scores.md").write_text("edited")
+    with pytest.raises(mb.ConfigError, match=r"already holds scores\.md.*--overwrite"):
+        report(*runs, "--out", "paper/one")
+    assert Path("paper/one/scores.md").read_text() == "edited"
+    report(*runs, "--out", "paper/one", "--overwrite")
+    assert {path.name: path.read_bytes() for path in Path("paper/one").iterdir()} == contents
+
+
+def test_labels_stay_text_in_every_file():
+    made_up.result(0.4, "cheetah-vel").save("a.json")
+    report(*(f"{label}=a.json" for label in HOSTILE), "--out", "out")
+    page = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    cells = re.findall("<tr>\n<td>(.*)</td>", page.render(Path("out/scores.md").read_text()))
+    assert cells == [escape(label) for label in HOSTILE]
+    with Path("out/scores.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["run"] for row in rows] == [f"'{HOSTILE[0]}", *HOSTILE[1:]]
+    assert (rows[0]["success"], float(rows[0]["mean_return"])) == ("", pytest.approx(-60))
+    wanted = r"\$\textbackslash{}nonsense\{\$ 100\% \#1 \textbackslash{}input\{x\} &"
+    assert wanted in Path("out/scores.tex").read_text()
+
+
+def test_latex_keeps_notes_in_comments_and_brackets_out_of_line_breaks():
+    lines = tables.latex(["a"], [["[1]"]], ["one\n\\bye"]).splitlines()
+    assert (lines[1], lines[6]) == (r"% one\n\bye", r"{}[1] \\")
+
+
+def test_bad_input_is_named_and_nothing_is_written():
+    made_up.run("a", 0.4)
+    shutil.copytree("a", "copy")
+    shutil.copytree("a", "mixed")
+    made_up.result(0.4, benchmark_seed=1).save("mixed/result.json")
+    (made_up.run("new", 0.4, finished=False) / "metrics.jsonl").unlink()
+    for line, message in [
+        ("missing", "does not exist"),
+        (".", "is not a run"),
+        ("a/manifest.json", "damaged"),
+        ("a a", "given twice"),
+        ("a/result.json a/result.json", "given twice"),
+        ("a copy", "same seed"),
+        ("mixed", "was trained on"),
+        ("new", "nothing to write"),
+    ]:
+        with pytest.raises(mb.ConfigError, match=message):
+            report(*line.split(), "--out", "out")
+    assert not Path("out").exists()
+    with pytest.raises(mb.ConfigError, match="is a file"):
+        report("a", "--out", "a/result.json")

@@ -1,0 +1,57 @@
+"""Videos for notebooks."""
+
+import base64
+import re
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+
+import metabench as mb
+
+TASKS = mb.ML1("point-nav", horizon=12).test_tasks
+
+
+class Recurrent:
+    def reset(self):
+        self.seen = []
+
+    def __call__(self, obs, rng):
+        self.seen.append(obs)
+        return np.ones((1, 2)), {"value": np.zeros(1)}
+
+
+def test_a_video_plays_inline_and_saves_the_same_film():
+    video = mb.viz.video(TASKS, task=TASKS[3], width=64, height=48)
+    video.save("episode.mp4")
+    (inline,) = re.findall('src="data:video/mp4;base64,(.*?)"', video._repr_html_())
+    assert base64.b64decode(inline) == Path("episode.mp4").read_bytes()
+    frames, _ = imageio_ffmpeg.count_frames_and_secs("episode.mp4")
+    assert video.caption.endswith(f"solved at step {frames - 1}"), "which ends the episode"
+    with pytest.raises(mb.ConfigError, match="mp4"):
+        video.save("episode.gif")
+
+
+def test_a_policy_is_called_as_the_sampler_calls_one_for_a_task():
+    policy = Recurrent()
+    video = mb.viz.video(TASKS, policy, width=16, height=16)
+    assert np.shape(policy.seen) == (12, 1, 4)
+    assert not np.any(policy.seen, axis=(0, 1))[2:].any(), "the goal stays hidden"
+    assert "not solved" in video.caption
+
+
+@pytest.mark.parametrize(
+    ("tasks", "options", "message"),
+    [
+        (TASKS[0], {}, "expected a TaskSet"),
+        (TASKS, {"task": 50}, "not a position"),
+        (TASKS, {"task": mb.ML1("point-nav").train_tasks[0]}, "a train task"),
+        (TASKS, {"policy": [Recurrent()]}, r"policies\[0\]"),
+        (TASKS, {"fps": 3}, "'camera'"),
+        (mb.ML1("cheetah-vel").test_tasks, {}, "no expert"),
+    ],
+)
+def test_bad_input_is_named(tasks, options, message):
+    with pytest.raises(mb.ConfigError, match=message):
+        mb.viz.video(tasks, **options)
