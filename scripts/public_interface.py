@@ -22,10 +22,11 @@ from metabench.evaluation.aggregation import Aggregate
 from metabench.evaluation.result import Scores
 from metabench.families.base import View
 from metabench.rollouts.report import Violation
+from metabench.viz.filming import Video
 
 PINNED = Path(__file__).parents[1] / "tests" / "public_interface.txt"
 PACKAGE = Path(mb.__file__).parent
-HANDED_OUT = [Aggregate, Draws, Env, Experiment, Scores, VectorEnv, View, Violation]
+HANDED_OUT = [Aggregate, Draws, Env, Experiment, Scores, VectorEnv, Video, View, Violation]
 """Users get instances of these, but neither import nor construct them."""
 INTERNAL = {
     "BaseFamily": "clips_actions columns decimals identity pack simulator simulator_key unpack",

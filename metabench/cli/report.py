@@ -55,7 +55,7 @@ def report(
         "files": [f"{path}" for path in written],
     }
     emit(data, "\n".join(lines), as_json)
-    if any(row.group.verdict != "OK" for row in rows):
+    if any(group.verdict.startswith("BROKEN") for group in groups):
         raise typer.Exit(1)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from metabench import cards, frames
 from metabench.rollouts.ledger import Sighting
 
+FORMAT = 1
 RULES = ("budget", "membership", "assignment", "goal", "episode", "start")
 PASSED, BROKEN, NOT_CHECKED = "passed", "broken", "not checked"
 _COLOURS = {PASSED: cards.GOOD, BROKEN: cards.BAD, NOT_CHECKED: cards.NEUTRAL}
@@ -65,7 +66,7 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, as `metabench verify --json` prints it."""
         return {
-            "format": 1,
+            "format": FORMAT,
             "ok": self.ok,
             "unique_tasks": self.unique_tasks,
             "lower_bound": self.lower_bound,

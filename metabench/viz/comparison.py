@@ -12,7 +12,7 @@ from metabench import files
 from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.aggregation import comparable
 from metabench.evaluation.result import Result
-from metabench.rollouts.report import BROKEN, NOT_CHECKED, PASSED, verdict
+from metabench.rollouts.report import BROKEN, FORMAT, PASSED, verdict
 from metabench.runs.folder import RunFolder
 from metabench.viz.learning import benchmark_of
 
@@ -26,7 +26,12 @@ _NOT_CONFIGURATION = {
 
 @dataclass(frozen=True)
 class Run:
-    """A run's folder, or a bare result, which has no settings, benchmark name or metrics."""
+    """A run's folder, or a bare result, which has none of the fields after `result`.
+
+    Attributes:
+        settings: by dotted name, those on which the outcome depends, without the seed.
+        training_rules: the state of each of the verifier's rules on the training.
+    """
 
     path: Path
     label: str | None
@@ -36,6 +41,7 @@ class Run:
     settings: dict[str, Any] | None = None
     seed: Any = None
     metrics: Sequence[dict[str, Any]] = ()
+    training_rules: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,24 @@ class Group:
 
     @property
     def verdict(self) -> str:
-        """The verifier's on all the evaluations. One run that broke a rule breaks it for the group."""
-        each = [result.report["rules"] for result in self.results]
-        broken = {rule: BROKEN for rules in each for rule in rules if rules[rule] == BROKEN}
-        checked = all(PASSED in rules.values() for rules in each)
-        return verdict(broken or {"all": PASSED if checked else NOT_CHECKED})
+        """The verifier's, on training and evaluation. One run that broke a rule breaks it for all."""
+        trained = [run.training_rules for run in self.runs if run.training_rules is not None]
+        stages = {"training": trained, "evaluation": [r.report["rules"] for r in self.results]}
+        broken = {
+            f"{rule} in {stage}": BROKEN
+            for stage, reports in stages.items()
+            for rules in reports
+            for rule, status in rules.items()
+            if status == BROKEN
+        }
+        passed = [
+            stage
+            for stage, reports in stages.items()
+            if sum(PASSED in rules.values() for rules in reports) == len(self.runs)
+        ]
+        if broken or not passed:
+            return verdict(broken)
+        return "OK" if len(passed) == len(stages) else f"OK ({passed[0]} only)"
 
 
 def read_run(path: files.PathLike, label: str | None = None) -> Run:
@@ -75,8 +94,17 @@ def read_run(path: files.PathLike, label: str | None = None) -> Run:
         )
     started = result is not None or folder.metrics.exists()
     metrics = folder.read_metrics() if started else []
-    flat = dict(_flattened(settings))
-    return Run(folder.path, label, result, name, fingerprint, flat, settings.get("seed"), metrics)
+    flat, seed, rules = dict(_flattened(settings)), settings.get("seed"), _training_rules(folder)
+    return Run(folder.path, label, result, name, fingerprint, flat, seed, metrics, rules)
+
+
+def _training_rules(folder: RunFolder) -> dict[str, str] | None:
+    if not folder.training_report.exists():
+        return None
+    rules = files.read_document(folder.training_report, "verifier's report", FORMAT).get("rules")
+    if not isinstance(rules, dict):
+        raise FormatError(f"the verifier's report {folder.training_report} is damaged: no rules")
+    return rules
 
 
 def grouped(runs: Iterable[Run]) -> list[Group]:

@@ -105,5 +105,4 @@ def draw(figure: Figure, groups: Sequence[Group]) -> dict[str, bytes]:
 
 
 def _caption(group: Group, seeds: int) -> str:
-    verdict = f", verifier {group.verdict}" if group.results else ""
-    return f"{group.label}: {cards.counted(seeds, 'seed')}{verdict}"
+    return f"{group.label}: {cards.counted(seeds, 'seed')}, verifier {group.verdict}"

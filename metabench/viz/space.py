@@ -18,11 +18,15 @@ from metabench.rollouts.rollouts import Rollouts
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 from metabench.viz import drawing
+from metabench.wrappers.names import WrapperLike, as_wrappers
+from metabench.wrappers.normalizers import NormalizeObservation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MARKERS = {"train": "o", "test": "^"}
+_ROUNDING = 1e-3
+"""How far outside its space an observation may lie after it was normalised in float32."""
 _SQUARE = (4.4, 4.0)  # inches
 
 
@@ -72,6 +76,7 @@ def plot_goals(
 def plot_paths(
     rollouts: Rollouts | Mapping[str, Rollouts],
     *,
+    wrappers: Sequence[WrapperLike] | None = None,
     part: str | None = None,
     coordinates: Sequence[int] = (0, 1),
     ax: Axes | None = None,
@@ -79,17 +84,20 @@ def plot_paths(
     """Draw the hand's path in every episode, with a dot at its end and a star at its goal.
 
     Args:
-        rollouts: whose `obs` `(tasks, episodes, horizon, obs_dim)` are not normalised, or one task's
-            part. A mapping such as `{"before": before[0], "after": after[0]}` gives each a colour.
+        rollouts: with `obs` `(tasks, episodes, horizon, obs_dim)`, or one task's part. A mapping such
+            as `{"before": before[0], "after": after[0]}` gives each a colour.
+        wrappers: `sampler.wrappers`, to undo its normaliser. Its statistics must be those that the
+            rollouts saw, so collect them with `training=False`.
         part: follow this named part of the observation, such as "object.position". By default it
             is the hand's position or, without a hand, the "position" that the goal is a place for.
         coordinates: which two of its numbers to show. A part of one number is drawn against time.
     """
+    normalizers = [w for w in as_wrappers(wrappers) if isinstance(w, NormalizeObservation)]
     groups = []
     for label, given in drawing.labelled(rollouts, "rollouts"):
         definition = _family_of(given)
         name = _chosen_part(definition, part)
-        paths = _paths(given, definition, name)
+        paths = _paths(given, definition, name, normalizers)
         groups.append((label, paths, _columns(coordinates, paths.shape[2]), given))
     if len({paths.shape[2] for _, paths, _, _ in groups}) > 1:
         raise ConfigError("these rollouts are of families whose paths differ in their dimensions")
@@ -157,23 +165,29 @@ def _chosen_part(family: BaseFamily, part: str | None) -> str:
     return arguments.one_of("part", part, family.observation_parts)
 
 
-def _paths(rollouts: Rollouts, family: BaseFamily, part: str) -> Floats:
+def _paths(
+    rollouts: Rollouts, family: BaseFamily, part: str, normalizers: list[NormalizeObservation]
+) -> Floats:
     """`(all episodes, horizon + 1, size)`, with NaN after each episode's end."""
-    space = family.observation_space
+    space, numbers = family.observation_space, family.observation_parts[part]
     assert isinstance(space, spaces.Box)
     valid = rollouts.valid.reshape(-1, rollouts.valid.shape[-1])
-    obs = rollouts.obs.reshape(*valid.shape, -1)[..., : len(space.low)]  # Wrappers only append.
-    if ((obs < space.low) | (obs > space.high))[valid].any():
+    seen = np.where(valid[..., None], rollouts.obs.reshape(*valid.shape, -1), np.nan)
+    obs = np.pad(seen, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
+    obs[np.arange(len(valid)), valid.sum(axis=1)] = rollouts.last_obs.reshape(len(valid), -1)
+    for normalizer in reversed(normalizers):
+        if (np.abs(obs[..., numbers]) >= normalizer.clip).any():
+            raise ConfigError(f"{normalizer!r} has clipped {part}, so the paths cannot be restored")
+        if normalizer.mean.size > obs.shape[2]:
+            raise ConfigError(f"{normalizer!r} was not made for observations of {family.name}")
+        obs = normalizer._restored(obs)
+    obs = obs[..., : len(space.low)]  # Wrappers only append.
+    if ((obs < space.low - _ROUNDING) | (obs > space.high + _ROUNDING)).any():
         raise ConfigError(
-            f"these observations lie outside the space of {family.name}, so they are normalised "
-            "and are no longer places. Collect the rollouts without normalize_observation."
+            f"these observations lie outside the space of {family.name}, so they are normalised. "
+            "Collect them with training=False, and pass wrappers=sampler.wrappers."
         )
-    numbers = family.observation_parts[part]
-    paths = np.where(valid[..., None], obs[..., numbers], np.nan)
-    paths = np.pad(paths, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
-    last = rollouts.last_obs.reshape(len(valid), -1)[:, numbers]
-    paths[np.arange(len(valid)), valid.sum(axis=1)] = last
-    return paths
+    return obs[..., numbers]
 
 
 def _columns(coordinates: Sequence[int], size: int) -> list[int]:

@@ -83,10 +83,7 @@ def notes(groups: Sequence[Group]) -> list[str]:
     finished = _by_task_set(groups)
     lines = []
     if finished:
-        lines.append(
-            "Means after adaptation, with 95% bootstrap intervals over seeds and tasks. The "
-            "verifier's verdict is on the evaluation's episodes."
-        )
+        lines.append("Means after adaptation, with 95% bootstrap intervals over seeds and tasks.")
     if any(len(group.runs) == 1 for group in finished):
         lines.append("With one seed, an interval says nothing about how much seeds differ.")
     if (count := len(task_sets(groups))) > 1:
@@ -101,8 +98,10 @@ def notes(groups: Sequence[Group]) -> list[str]:
                 lines.append(f"On {fingerprint}, the evaluations differ in {name} ({each}).")
         remarks = (note for g in own for result in g.results for note in result.report["notes"])
         lines += [f"On {fingerprint}: {note}" for note in dict.fromkeys(map(str, remarks))]
-    if unfinished := [f"{run.path}" for g in groups if not g.results for run in g.runs]:
-        lines.append(f"Unfinished, and so in no table: {', '.join(unfinished)}.")
+    for group in groups:
+        if not group.results:
+            paths = ", ".join(f"{run.path}" for run in group.runs)
+            lines.append(f"Unfinished, and so in no table: {paths}. Verifier: {group.verdict}.")
     return lines
 
 

@@ -120,6 +120,11 @@ class NormalizeObservation(_Normalizer):
         shape = flat_box(space, self).shape
         return {"count": (), "sum": shape, "squares": shape}
 
+    def _restored(self, obs: Floats) -> Floats:
+        """Observations as they were, unless clipped, and without what later wrappers appended."""
+        own = obs[..., : self.mean.size] if self.mean.ndim else obs
+        return np.asarray(own * np.sqrt(self.variance + _EPSILON) + self.mean)
+
     def apply(self, transition: Transition, memory: Memory) -> None:
         obs = transition.obs.astype(float)
         self._tally(obs, memory, transition.online)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
+from metabench.episodes.baselines import RandomPolicy
 from tests.viz import made_up
 
 POINT = mb.ML1("point-nav", tasks_per_family=6, horizon=30)
@@ -96,13 +97,24 @@ def test_paths_follow_the_hand_or_a_chosen_part():
     assert np.array_equal(opening.get_ydata()[:5], rollouts.obs[0, 0, :, 3])
 
 
-def test_normalised_observations_are_not_passed_off_as_paths():
+def test_normalised_observations_are_restored_or_refused():
     tasks = mb.ML1("reach", horizon=20).train_tasks
-    with mb.Sampler(tasks, 2, 2, wrappers=["normalize_observation"]) as sampler:
-        for _ in range(2):
-            rollouts = sampler.collect(lambda obs, rng: rng.uniform(-1, 1, (2, 2, 4)))
-    with pytest.raises(mb.ConfigError, match="normalised"):
-        mb.viz.plot_paths(rollouts)
+
+    def second_collect(wrappers):
+        with mb.Sampler(tasks, 2, 2, wrappers=wrappers) as sampler:
+            for training in (True, False):
+                rollouts = sampler.collect(RandomPolicy(tasks), training=training)
+        return rollouts, sampler.wrappers
+
+    raw, _ = second_collect([])
+    normalised, wrappers = second_collect(["normalize_observation", mb.wrappers.RL2Observation()])
+    path = mb.viz.plot_paths(normalised, wrappers=wrappers).lines[0].get_xydata()
+    assert path[:20] == pytest.approx(raw.obs[0, 0, :, :2], abs=1e-6)
+    with pytest.raises(mb.ConfigError, match=r"pass wrappers=sampler\.wrappers"):
+        mb.viz.plot_paths(normalised)
+    clipped, wrappers = second_collect([mb.wrappers.NormalizeObservation(clip=0.5)])
+    with pytest.raises(mb.ConfigError, match=r"has clipped hand\.position"):
+        mb.viz.plot_paths(clipped, wrappers=wrappers)
 
 
 def test_task_counts_follow_the_set_and_put_outsiders_last():

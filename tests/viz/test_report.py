@@ -85,7 +85,20 @@ def test_one_broken_run_marks_its_row_and_fails_the_command():
     result.save("a.json")
     broken = result.report | {"rules": result.report["rules"] | {"budget": "broken"}}
     dataclasses.replace(result, report=broken).save("b.json")
-    assert report("x=a.json", "x=b.json", status=1)["rows"][0]["verifier"] == "BROKEN (budget)"
+    assert (
+        report("x=a.json", "x=b.json", status=1)["rows"][0]["verifier"]
+        == "BROKEN (budget in evaluation)"
+    )
+    assert report("a.json")["rows"][0]["verifier"] == "OK (evaluation only)"
+
+
+def test_the_verdict_covers_the_training_too():
+    stored = made_up.run("a", 0.4) / "training-report.json"
+    assert report("a")["rows"][0]["verifier"] == "OK"
+    stored.write_text(
+        stored.read_text().replace('"membership": "passed"', '"membership": "broken"')
+    )
+    assert report("a", status=1)["rows"][0]["verifier"] == "BROKEN (membership in training)"
 
 
 def test_the_files_are_written_once_and_again_only_on_request():
