@@ -58,7 +58,7 @@ from metabench.tasks.task_set import TaskSet
 from metabench.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
-    from metabench import testing, viz
+    from metabench import testing
     from metabench.config.experiment import parse_config
     from metabench.config.parameters import load_parameters
     from metabench.draws.named import register_distribution

@@ -111,7 +111,6 @@ class Episode:
     """
 
     def __init__(self, env: Env, policy: Policy, seed: int = 0) -> None:
-        # Wrappers may learn from the episode, but what the camera sees depends only on the actions.
         self.env, self._seed = env, arguments.integer("seed", seed, minimum=0)
         self.actions: list[Any] = []
         self.solved_at: int | None = None
@@ -120,8 +119,8 @@ class Episode:
         observed, ended = dtype_of(env.observation_space), False
         obs, _ = env.reset(seed=seed)
         while not ended:
-            actions, _ = actor(from_user(obs, observed)[None], None)
-            self.actions.append(actions[0].copy())
+            actor(from_user(obs, observed)[None], None)
+            self.actions.append(actor.actions[0].copy())
             obs, reward, terminated, truncated, info = env.step(self.actions[-1])
             ended = terminated or truncated
             self.total_reward += reward
