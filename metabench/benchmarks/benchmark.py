@@ -24,6 +24,7 @@ from metabench.tasks.task_set import (
     as_tasks,
     check_same_spaces,
     common_horizon,
+    of_benchmark,
 )
 
 
@@ -59,8 +60,7 @@ class Benchmark:
             custom.check_apart(train, test)
         fingerprint = self.fingerprint
         for side in ("train_tasks", "test_tasks"):
-            marked = getattr(self, side).replace(benchmark_fingerprint=fingerprint)
-            object.__setattr__(self, side, marked)
+            object.__setattr__(self, side, of_benchmark(getattr(self, side), fingerprint))
 
     @staticmethod
     def from_families(

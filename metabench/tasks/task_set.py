@@ -278,6 +278,13 @@ class TaskSet(Sequence[Task]):
         )
 
 
+def of_benchmark(tasks: TaskSet, fingerprint: str) -> TaskSet:
+    """`tasks.replace(benchmark_fingerprint=fingerprint)`, without indexing and hashing them again."""
+    marked = object.__new__(TaskSet)
+    vars(marked).update(vars(tasks), benchmark_fingerprint=fingerprint)
+    return marked
+
+
 def as_tasks(tasks: object) -> tuple[Task, ...]:
     """`tasks` as a tuple, if it is a collection of tasks."""
     if not isinstance(tasks, Iterable) or isinstance(tasks, str):
