@@ -11,7 +11,6 @@ import numpy as np
 from metabench.benchmarks.drawn import TASKS_PER_FAMILY, Drawn
 from metabench.errors import ConfigError
 from metabench.families.adapters import sawyer
-from metabench.families.adapters.metaworld import NO_RANDOM_INIT
 from metabench.families.registry import METAWORLD_PREFIX, find_family
 from metabench.tasks.task import Task, tasks_from_rows
 
@@ -24,13 +23,10 @@ def draw_metaworld(
     subject: str | None,
     options: Mapping[str, Any],
     seed: int,
-    random_init: bool,
     tasks_per_family: int,
     shift: str | None,
 ) -> Drawn:
     """The tasks of Meta-World's class `kind`, such as "ML10", in its order."""
-    if random_init is True:
-        raise ConfigError(NO_RANDOM_INIT)
     if tasks_per_family != TASKS_PER_FAMILY or shift is not None:
         asked = f"shift={shift!r}" if shift is not None else f"{tasks_per_family=}"
         raise ConfigError(

@@ -37,9 +37,7 @@ class _Standard(Benchmark):
         if arguments.one_of("source", source, SOURCES) == "metaworld":
             from metabench.benchmarks.metaworld import draw_metaworld
 
-            drawn = draw_metaworld(
-                kind, subject, options, seed, random_init, tasks_per_family, shift
-            )
+            drawn = draw_metaworld(kind, subject, options, seed, tasks_per_family, shift)
         else:
             train, test = ([find_family(name, options) for name in side] for side in suite)
             drawn = draw_benchmark(train, test, seed, tasks_per_family, shift)

@@ -163,6 +163,7 @@ class BaseFamily(ABC):
     parameters: Mapping[str, Parameter] = NOISE_PARAMETERS
     has_success: bool = True
     has_random_init: bool = True
+    """False where start states cannot be drawn, so that task sets refuse `random_init`."""
     decimals: int | None = 6
     """Task parameters are rounded to this many decimals, so that every machine draws the same."""
     clips_actions: bool = True

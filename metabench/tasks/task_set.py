@@ -76,6 +76,8 @@ class TaskSet(Sequence[Task]):
         check_size(len(members))
         definitions = {task.definition.identity: task.definition for task in members}
         check_same_spaces(list(definitions.values()))
+        if arguments.flag("random_init", random_init):
+            _check_random_init(definitions.values())
         numbers = {identity: number for number, identity in enumerate(definitions)}
         indices = np.array([numbers[task.definition.identity] for task in members], np.int32)
         if horizon is None:
@@ -342,6 +344,15 @@ def seed_or_entropy(seed: int | None) -> int:
     if seed is None:
         return int(np.random.default_rng().integers(2**48))
     return arguments.integer("seed", seed, minimum=0)
+
+
+def _check_random_init(families: Iterable[BaseFamily]) -> None:
+    for family in families:
+        if not family.has_random_init:
+            raise ConfigError(
+                f"{family.name} cannot honour random_init=True: its tasks fix how an episode "
+                "starts. Leave it off, or use a family that can draw its start states."
+            )
 
 
 def _positions(tasks: tuple[Task, ...]) -> dict[int, int]:

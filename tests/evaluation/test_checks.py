@@ -107,11 +107,6 @@ def test_a_family_that_refuses_random_init_is_checked_without_it():
     class Rigid(Solved):
         has_random_init = False
 
-        def simulator(self, settings):
-            if settings.random_init:
-                raise mb.ConfigError("the start is fixed")
-            return super().simulator(settings)
-
     result = checked(Rigid, tasks=4)
     assert (result.has_random_init, result.expert_random_init, result.ok) == (False, None, True)
     assert result.expert.success == 1.0

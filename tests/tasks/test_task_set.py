@@ -105,3 +105,14 @@ def test_families_with_different_horizons_need_one_to_be_chosen():
     with pytest.raises(mb.ConfigError, match="horizons differ"):
         mb.Benchmark.from_families(["point-nav"], ["point-sparse"])
     assert mb.TaskSet(tasks, horizon=30).horizon == 30
+
+
+def test_a_family_without_random_starts_refuses_random_init():
+    @mb.register("rigid-point")
+    class Rigid(type(TRAIN.definitions[0])):
+        has_random_init = False
+
+    with pytest.raises(mb.ConfigError, match="rigid-point-v1 cannot honour random_init"):
+        mb.ML1("rigid-point", random_init=True)
+    with pytest.raises(mb.ConfigError, match="cannot honour random_init"):
+        mb.ML1("rigid-point").train_tasks.replace(random_init=True)

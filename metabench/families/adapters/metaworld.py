@@ -20,11 +20,6 @@ from metabench.families.base import BaseFamily, Outcome, Params, Settings, Simul
 from metabench.families.registry import METAWORLD_PREFIX, register
 from metabench.families.tabletop.state import OBSERVATION_PARTS
 
-NO_RANDOM_INIT = (
-    "Meta-World cannot honour random_init=True: its tasks fix where the objects start, and its hand "
-    "always starts at one place. Leave it off, or use metabench's own families."
-)
-
 
 @dataclass(frozen=True, repr=False)
 class Placements(Distribution):
@@ -95,8 +90,6 @@ class MetaWorld(BaseFamily):
             return np.array([policy.get_action(row) for row in seen])
 
     def simulator(self, settings: Settings) -> Simulator:
-        if settings.random_init:
-            raise ConfigError(NO_RANDOM_INIT)
         return MetaWorldSimulator(settings)
 
     @property
