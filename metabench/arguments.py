@@ -20,6 +20,13 @@ def integer(name: str, value: object, minimum: int = 1) -> int:
     return int(value)
 
 
+def seed_or_entropy(seed: int | None) -> int:
+    """A checked seed; for None, a fresh one from the operating system."""
+    if seed is None:
+        return int(np.random.default_rng().integers(2**48))
+    return integer("seed", seed, minimum=0)
+
+
 def positive(name: str, value: object) -> float:
     """`value` as a float, if it is a finite number above zero."""
     if (

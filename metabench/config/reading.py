@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from metabench import files, yaml_files
+from metabench import arguments, files, yaml_files
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.described import read_reference
 from metabench.config.lessons import Entry
@@ -16,7 +16,7 @@ from metabench.config.schema import FORMAT, Document, validated
 from metabench.draws.curricula import Curriculum
 from metabench.episodes.randomization import Randomization
 from metabench.episodes.wrapper import WrapperStack
-from metabench.tasks.task_set import TaskSet, seed_or_entropy
+from metabench.tasks.task_set import TaskSet
 from metabench.wrappers import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
 from metabench.yaml_files import Node
@@ -66,7 +66,7 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     settings = {
         "format": FORMAT,
         "benchmark": reference,
-        "seed": seed_or_entropy(document.seed),
+        "seed": arguments.seed_or_entropy(document.seed),
         "sampler": document.sampler.model_dump(),
         "wrappers": wrappers,
         CURRENT: forms_of(found),

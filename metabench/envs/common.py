@@ -19,7 +19,7 @@ from metabench.episodes.slots import Slots
 from metabench.episodes.wrapper import Wrapper
 from metabench.errors import ConfigError
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import TaskSet, seed_or_entropy
+from metabench.tasks.task_set import TaskSet
 
 
 class BoundToTasks:
@@ -42,7 +42,7 @@ class BoundToTasks:
         except BaseException:
             slots.close()
             raise
-        self._live_loop.seed(slice(None), slot_seeds(seed_or_entropy(None), slots.size))
+        self._live_loop.seed(slice(None), slot_seeds(arguments.seed_or_entropy(None), slots.size))
         names = np.array([family.name for family in self.tasks.definitions], object)
         self._family_names = names[self.tasks.family_indices]
 

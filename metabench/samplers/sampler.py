@@ -25,7 +25,7 @@ from metabench.samplers import progress
 from metabench.samplers.assembly import assemble, check_room
 from metabench.samplers.submissions import Submissions
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import TaskSet, as_tasks, runnable, seed_or_entropy
+from metabench.tasks.task_set import TaskSet, as_tasks, runnable
 from metabench.workers.placement import open_slots
 from metabench.workers.pool import WorkerPool, worker_pids
 from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
@@ -101,7 +101,12 @@ class Sampler:
         }
         randomization = Randomization(randomize, tasks)
         self._progress = progress.Progress(
-            tasks, seed_or_entropy(seed), layout, self.wrappers, randomization, total_steps
+            tasks,
+            arguments.seed_or_entropy(seed),
+            layout,
+            self.wrappers,
+            randomization,
+            total_steps,
         )
         self._closed = False
         self._slots = open_slots(

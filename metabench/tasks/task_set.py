@@ -148,7 +148,7 @@ class TaskSet(Sequence[Task]):
         check_size(count)
         if not self:
             raise ConfigError(f"cannot sample from {self.describe()}: it is empty")
-        key = key_of("sample", self.fingerprint, seed_or_entropy(seed))
+        key = key_of("sample", self.fingerprint, arguments.seed_or_entropy(seed))
         return [
             self._tasks[position] for position in TaskStream(self.family_indices, key).draw(count)
         ]
@@ -337,13 +337,6 @@ def common_horizon(families: Iterable[BaseFamily]) -> int:
         listed = ", ".join(f"{steps} for {family!r}" for steps, family in asked.items())
         raise ConfigError(f"the families' horizons differ ({listed}): choose one with horizon=")
     return next(iter(asked), 1)
-
-
-def seed_or_entropy(seed: int | None) -> int:
-    """A checked seed; for None, a fresh one from the operating system."""
-    if seed is None:
-        return int(np.random.default_rng().integers(2**48))
-    return arguments.integer("seed", seed, minimum=0)
 
 
 def _check_random_init(families: Iterable[BaseFamily]) -> None:
