@@ -17,7 +17,7 @@ from metabench.draws.named import read_distribution
 from metabench.errors import ConfigError
 from metabench.families.registry import find_family
 from metabench.tasks.task import Task
-from metabench.yaml_files import Node
+from metabench.yaml_nodes import Node
 
 FORMAT = 1
 KIND = "benchmark file"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from metabench import arguments
 from metabench.draws.curricula import MEASURES, CompletionCriteria, Curriculum, Lesson
 from metabench.draws.named import read_distribution
-from metabench.yaml_files import Node
+from metabench.yaml_nodes import Node
 
 _OLD_KEYS = (
     "measure",

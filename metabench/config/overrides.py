@@ -9,7 +9,7 @@ from metabench import arguments, yaml_files
 from metabench.config.parameters import CURRENT, forms_of, names_a_file, read_section
 from metabench.config.schema import Learner
 from metabench.errors import ConfigError
-from metabench.yaml_files import Node
+from metabench.yaml_nodes import Node
 
 
 def overridden(root: Node, overrides: Sequence[str], source: str) -> Node:

@@ -12,7 +12,7 @@ from metabench.config.lessons import Entry, read_old_curriculum, read_parameter
 from metabench.config.schema import Document
 from metabench.draws.curricula import Curriculum
 from metabench.draws.named import SAMPLER_KEYS
-from metabench.yaml_files import Node
+from metabench.yaml_nodes import Node
 
 UPGRADE_FORMAT = 1
 KIND = "parameter file"

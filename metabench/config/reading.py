@@ -19,7 +19,7 @@ from metabench.episodes.wrapper import WrapperStack
 from metabench.tasks.task_set import TaskSet
 from metabench.wrappers import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
-from metabench.yaml_files import Node
+from metabench.yaml_nodes import Node
 
 KIND = "experiment file"
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from metabench import arguments
 from metabench.errors import ConfigError
 from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT
-from metabench.yaml_files import Node, as_count
+from metabench.yaml_nodes import Node, as_count
 
 FORMAT = 1
 _LISTED_FAULTS = 10

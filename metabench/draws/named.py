@@ -18,7 +18,7 @@ from metabench.draws.distributions import (
     Uniform,
 )
 from metabench.errors import ConfigError
-from metabench.yaml_files import Node
+from metabench.yaml_nodes import Node
 
 DistributionClass = TypeVar("DistributionClass", bound=type[Distribution])
 
