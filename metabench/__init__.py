@@ -12,56 +12,55 @@ with mb.Sampler(benchmark.train_tasks) as sampler:
 import importlib as _importlib
 import typing as _typing
 
-from metabench import wrappers
-from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.gymnasium_ids import register_ids as _register_ids
-from metabench.benchmarks.loading import load
-from metabench.benchmarks.suites import ML1, ML10, ML25, ML45, MT1, MT10, MT25, MT50
-from metabench.draws.curricula import CompletionCriteria, Curriculum, Lesson
-from metabench.draws.distributions import (
-    Choice,
-    Constant,
-    Distribution,
-    Gaussian,
-    LogUniform,
-    MultiRangeUniform,
-    Uniform,
-)
-from metabench.envs.single import make
-from metabench.envs.vector import make_vec
-from metabench.episodes.expert import expert
-from metabench.errors import (
-    ActionError,
-    ConfigError,
-    DependencyError,
-    ForeignTaskError,
-    FormatError,
-    MetabenchError,
-    ProtocolError,
-    ResetNeeded,
-    SimulationError,
-    WorkerError,
-)
-from metabench.evaluation.aggregation import aggregate
-from metabench.evaluation.evaluating import evaluate
-from metabench.evaluation.result import Result
-from metabench.families.adapters.gymnasium import from_gymnasium
-from metabench.families.base import Outcome, Parameter
-from metabench.families.family import Family
-from metabench.families.registry import register
-from metabench.rollouts.report import Report
-from metabench.rollouts.rollouts import Rollouts
-from metabench.rollouts.verifier import Verifier, verify
-from metabench.samplers.sampler import Sampler
-from metabench.tasks.task import Task
-from metabench.tasks.task_set import TaskSet
 from metabench.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
-    from metabench import testing
+    from metabench import testing, wrappers
+    from metabench.benchmarks.benchmark import Benchmark
+    from metabench.benchmarks.loading import load
+    from metabench.benchmarks.suites import ML1, ML10, ML25, ML45, MT1, MT10, MT25, MT50
     from metabench.config.experiment import parse_config
     from metabench.config.parameters import load_parameters
+    from metabench.draws.curricula import CompletionCriteria, Curriculum, Lesson
+    from metabench.draws.distributions import (
+        Choice,
+        Constant,
+        Distribution,
+        Gaussian,
+        LogUniform,
+        MultiRangeUniform,
+        Uniform,
+    )
     from metabench.draws.named import register_distribution
+    from metabench.envs.single import make
+    from metabench.envs.vector import make_vec
+    from metabench.episodes.expert import expert
+    from metabench.errors import (
+        ActionError,
+        ConfigError,
+        DependencyError,
+        ForeignTaskError,
+        FormatError,
+        MetabenchError,
+        ProtocolError,
+        ResetNeeded,
+        SimulationError,
+        WorkerError,
+    )
+    from metabench.evaluation.aggregation import aggregate
+    from metabench.evaluation.evaluating import evaluate
+    from metabench.evaluation.result import Result
+    from metabench.families.adapters.gymnasium import from_gymnasium
+    from metabench.families.base import Outcome, Parameter
+    from metabench.families.family import Family
+    from metabench.families.registry import register
+    from metabench.rollouts.report import Report
+    from metabench.rollouts.rollouts import Rollouts
+    from metabench.rollouts.verifier import Verifier, verify
+    from metabench.samplers.sampler import Sampler
+    from metabench.tasks.task import Task
+    from metabench.tasks.task_set import TaskSet
 
 __all__ = [
     "ML1",
@@ -120,20 +119,64 @@ __all__ = [
     "wrappers",
 ]
 
-# These load on first use, because their modules import pydantic and YAML.
-_LAZY = {
-    "load_parameters": "metabench.config.parameters",
-    "parse_config": "metabench.config.experiment",
-    "register_distribution": "metabench.draws.named",
+# Each name loads its module on first use, so that a program or a worker pays only for what it uses.
+_PACKAGES = ("testing", "viz", "wrappers")
+_NAMES = {
+    "benchmarks.benchmark": ("Benchmark",),
+    "benchmarks.loading": ("load",),
+    "benchmarks.suites": ("ML1", "ML10", "ML25", "ML45", "MT1", "MT10", "MT25", "MT50"),
+    "config.experiment": ("parse_config",),
+    "config.parameters": ("load_parameters",),
+    "draws.curricula": ("CompletionCriteria", "Curriculum", "Lesson"),
+    "draws.distributions": (
+        "Choice",
+        "Constant",
+        "Distribution",
+        "Gaussian",
+        "LogUniform",
+        "MultiRangeUniform",
+        "Uniform",
+    ),
+    "draws.named": ("register_distribution",),
+    "envs.single": ("make",),
+    "envs.vector": ("make_vec",),
+    "episodes.expert": ("expert",),
+    "errors": (
+        "ActionError",
+        "ConfigError",
+        "DependencyError",
+        "ForeignTaskError",
+        "FormatError",
+        "MetabenchError",
+        "ProtocolError",
+        "ResetNeeded",
+        "SimulationError",
+        "WorkerError",
+    ),
+    "evaluation.aggregation": ("aggregate",),
+    "evaluation.evaluating": ("evaluate",),
+    "evaluation.result": ("Result",),
+    "families.adapters.gymnasium": ("from_gymnasium",),
+    "families.base": ("Outcome", "Parameter"),
+    "families.family": ("Family",),
+    "families.registry": ("register",),
+    "rollouts.report": ("Report",),
+    "rollouts.rollouts": ("Rollouts",),
+    "rollouts.verifier": ("Verifier", "verify"),
+    "samplers.sampler": ("Sampler",),
+    "tasks.task": ("Task",),
+    "tasks.task_set": ("TaskSet",),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name in ("testing", "viz"):
+    if name in _PACKAGES:
         return _importlib.import_module(f"metabench.{name}")
-    if name not in _LAZY:
-        raise AttributeError(f"module 'metabench' has no attribute {name!r}")
-    return getattr(_importlib.import_module(_LAZY[name]), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            globals()[name] = getattr(_importlib.import_module(f"metabench.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'metabench' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -22,6 +22,14 @@ def test_importing_and_drawing_tasks_load_nothing_heavy():
     assert {"mujoco", "jax", "ray", "matplotlib", "pydantic", "yaml", "typer"}.isdisjoint(loaded)
 
 
+def test_importing_loads_no_family_and_still_offers_gymnasium_the_benchmarks():
+    program = (
+        "import gymnasium; print('metabench.families' in sys.modules);"
+        "print(gymnasium.make('metabench/MT1-train', family='point-nav').reset()[1]['family'])"
+    )
+    assert fresh_interpreter(program) == ["False", "point-nav-v1"]
+
+
 def test_every_public_name_exists_and_is_documented():
     for name in set(mb.__all__) - {"__version__"}:
         assert getattr(mb, name).__doc__, name

@@ -6,6 +6,7 @@ import pytest
 import metabench as mb
 from metabench.episodes.local_slots import LocalSlots
 from metabench.episodes.loop import EpisodeLoop
+from metabench.families import registry
 from metabench.families.classic.point import PointNav
 
 BENCHMARK = mb.ML1("point-nav", horizon=6)
@@ -40,7 +41,6 @@ def only(tmp_path):
 @pytest.fixture
 def tasks_of(monkeypatch):
     """Tasks of a family that is registered for this test alone."""
-    registry = mb.families.registry
     monkeypatch.setattr(registry, "_classes", dict(registry._classes))
 
     def register(family):
