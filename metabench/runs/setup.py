@@ -45,7 +45,9 @@ def read_run(folder: RunFolder, overrides: Sequence[str] = ()) -> Resolved:
     """A run's experiment, on the tasks of its own manifest, so that the folder can be moved."""
     folder.check_exists()
     manifest = json.dumps(str(folder.manifest.resolve()), ensure_ascii=False)
-    return read_experiment(folder.config, [f"benchmark={manifest}", *overrides])
+    resolved = read_experiment(folder.config, [f"benchmark={manifest}", *overrides])
+    as_written = {"benchmark": folder.read_settings()["benchmark"]}
+    return dataclasses.replace(resolved, settings=resolved.settings | as_written)
 
 
 def new_learner(experiment: Experiment) -> Learner[Any]:
@@ -53,8 +55,13 @@ def new_learner(experiment: Experiment) -> Learner[Any]:
     return LEARNERS[options.pop("name")](experiment.sampler, **options)
 
 
-def continued(given: Resolved, stored: Resolved, folder: RunFolder) -> Resolved:
-    """`given`, if it describes the stored run. Under `seed: null` it takes that run's seed."""
+def continued(path: files.PathLike, overrides: Sequence[str], folder: RunFolder) -> Resolved:
+    """An experiment file, if it describes the stored run. Under `seed: null` it takes that seed."""
+    stored = read_run(folder)
+    if files.location(path).resolve() == folder.config.resolve():
+        given = read_run(folder, overrides)
+    else:
+        given = read_experiment(path, overrides)
     if given.seed_was_drawn:
         settings = given.settings | {"seed": stored.settings["seed"]}
         given = dataclasses.replace(given, settings=settings)

@@ -30,10 +30,10 @@ class Training:
         self, path: files.PathLike, overrides: Sequence[str], out: files.PathLike, resume: bool
     ) -> None:
         self.folder = folder = RunFolder(out)
-        resolved = setup.read_experiment(path, overrides)
         if resume:
-            resolved = setup.continued(resolved, setup.read_run(folder), folder)
+            resolved = setup.continued(path, overrides, folder)
         else:
+            resolved = setup.read_experiment(path, overrides)
             _check_unused(folder)
         with contextlib.ExitStack() as stack:
             self.experiment = stack.enter_context(Experiment(resolved))

@@ -1,0 +1,72 @@
+"""One short seeded run for each learner. The bars are out of reach without learning."""
+
+import numpy as np
+
+import metabench as mb
+from metabench.learners import MAML, PPO, RL2, SAC
+
+
+def trained(kind, benchmark, sampling, **options):
+    with mb.Sampler(benchmark.train_tasks, threads=1, **sampling) as sampler:
+        learner = kind(sampler, **options)
+        rows = list(learner.train())
+        assert sampler.report().ok
+    return learner, rows
+
+
+def staying_put(tasks):
+    """The return of point-nav's best policy that never finds out the goal."""
+    return -tasks.horizon * np.mean([np.linalg.norm(task.goal) for task in tasks])
+
+
+def test_maml_learns_to_adapt_in_one_step():
+    benchmark = mb.ML1("point-nav", horizon=15, tasks_per_family=100)
+    sampling = {"meta_batch_size": 20, "envs_per_task": 20}
+    options = {"hidden": (16,), "inner_lr": 0.3, "max_kl": 0.05, "total_steps": 400_000}
+    learner, _ = trained(MAML, benchmark, sampling, **options)
+    before, after = learner.evaluate(benchmark.test_tasks, adaptation_episodes=20).curve
+    assert before.mean_return < staying_put(benchmark.test_tasks)
+    assert after.mean_return > 0.75 * staying_put(benchmark.test_tasks)
+
+
+def test_rl2_beats_thompson_sampling_on_a_bandit():
+    benchmark = mb.ML1("bandit", pulls=10, tasks_per_family=1000)
+    sampling = {"meta_batch_size": 500, "envs_per_task": 1, "wrappers": ["rl2"]}
+    options = {"episodes": 1, "memory_size": 16, "learning_rate": 1e-2, "minibatch_size": 1000}
+    learner, _ = trained(RL2, benchmark, sampling, gae_lambda=0.5, total_steps=200_000, **options)
+    result = learner.evaluate(benchmark.test_tasks, adaptation_steps=0, episodes=1)
+    assert result.mean_return > 5.9  # Random pulls earn 5.0, and Thompson sampling 5.7.
+
+
+def test_rl2_carries_what_it_found_into_the_next_episode():
+    benchmark = mb.ML1("point-nav", horizon=8, tasks_per_family=200)
+    sampling = {"meta_batch_size": 200, "envs_per_task": 1}
+    sampling["wrappers"] = ["rl2", "normalize_observation"]
+    options = {"memory_size": 16, "learning_rate": 1e-2, "minibatch_size": 800, "gae_lambda": 0.7}
+    learner, _ = trained(RL2, benchmark, sampling, total_steps=400_000, **options)
+    first, second = learner.evaluate(benchmark.test_tasks, adaptation_episodes=1, episodes=1).curve
+    assert second.mean_return > 0.7 * staying_put(benchmark.test_tasks)
+    assert second.mean_return > 0.9 * first.mean_return
+
+
+def test_ppo_learns_to_walk_to_a_goal_that_it_sees():
+    benchmark = mb.MT1("point-nav", horizon=20)
+    sampling = {"meta_batch_size": 50, "envs_per_task": 2}
+    options = {"hidden": (16,), "learning_rate": 1e-2, "minibatch_size": 500}
+    learner, _ = trained(PPO, benchmark, sampling, total_steps=80_000, **options)
+    result = learner.evaluate(benchmark.train_tasks, adaptation_steps=0)
+    assert result.mean_return > 0.3 * staying_put(benchmark.train_tasks)
+
+
+def test_sac_learns_through_its_encoder_and_reward_normaliser():
+    benchmark = mb.MT1("point-nav", horizon=20)
+    options = {"hidden": (32,), "encoder": (32, 16), "normalize_rewards": True, "discount": 0.8}
+    options |= {"initial_steps": 2000, "total_steps": 15_000, "learning_rate": 3e-3}
+    sampling = {"meta_batch_size": 50, "envs_per_task": 1}
+    learner, rows = trained(SAC, benchmark, sampling, minibatch_size=64, updates_per_step=0.3, **options)
+    result = learner.evaluate(benchmark.train_tasks, adaptation_steps=0)
+    assert result.mean_return > 0.4 * staying_put(benchmark.train_tasks)
+    assert rows[-1]["mean_repeat"] > 1
+
+    untrained = SAC(learner.sampler, **options).state["critic"]["params"]["encoder"]
+    assert not np.allclose(learner.state["critic"]["params"]["encoder"][0]["w"], untrained[0]["w"])

@@ -1,0 +1,64 @@
+import jax
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+import metabench as mb
+from metabench.learners import MAML, maml
+
+
+@pytest.fixture(scope="module", params=["point-nav", "gridworld"])
+def episodes(request):
+    """A learner, and a meta-batch's steps before, between and after two inner steps."""
+    tasks = mb.ML1(request.param, horizon=12).train_tasks
+    with mb.Sampler(tasks, 3, 6) as sampler:
+        learner = MAML(sampler, hidden=(5,), inner_lr=0.5, later_inner_lr=0.25, inner_steps=2)
+        policy, chosen, batches = learner.policy, sampler.sample_tasks(), []
+        for _ in range(3):
+            rollouts = sampler.collect(policy, chosen)
+            batches.append(maml.to_batch(rollouts, learner.options))
+            last, policy = policy, learner.adapt(policy, rollouts)
+    return learner, batches, last
+
+
+def test_the_meta_gradient_matches_finite_differences_and_the_first_order_one_does_not(episodes):
+    learner, (*inner, outer), _ = episodes
+    with jax.enable_x64(True):
+        start, unravel = ravel_pytree(jax.tree.map(np.float64, learner.state["params"]))
+        old = maml.adapted(learner.options, unravel(start), inner, outer.obs)
+
+        def objective(flat, options=learner.options):
+            return maml.surrogate(maml.adapted(options, unravel(flat), inner, outer.obs), old, outer)
+
+        steps = 1e-5 * np.eye(len(start))
+        values = np.asarray(jax.jit(jax.vmap(objective))(start + np.concatenate([steps, -steps])))
+        numeric = np.subtract(*np.split(values, 2)) / 2e-5
+        exact = np.asarray(jax.jit(jax.grad(objective))(start))
+        first_order = learner.options.model_copy(update={"first_order": True})
+        rough = np.asarray(jax.jit(jax.grad(lambda flat: objective(flat, first_order)))(start))
+    np.testing.assert_allclose(exact, numeric, rtol=1e-5, atol=1e-9)
+    assert np.linalg.norm(rough - numeric) > 0.05 * np.linalg.norm(numeric)
+
+
+def test_the_outer_step_differentiates_the_policy_that_really_played(episodes):
+    learner, (*inner, outer), played = episodes
+    rebuilt = maml.adapted(learner.options, learner.state["params"], inner, outer.obs)
+    actual = jax.vmap(maml.networks.distribution)(played.params, outer.obs)
+    np.testing.assert_allclose(rebuilt[0], actual[0], atol=1e-5)
+
+
+def test_trpo_improves_within_its_trust_region(episodes):
+    learner, (*inner, outer), _ = episodes
+    options, params = learner.options, learner.state["params"]
+    moved, _ = maml._trpo_step(options, params, inner, outer)
+    old, new = (maml.adapted(options, each, inner, outer.obs) for each in (params, moved))
+    assert 0.1 * options.max_kl < (old.kl(new) * outer.weights).sum(1).mean() <= options.max_kl
+    assert maml.surrogate(new, old, outer) > maml.surrogate(old, old, outer)
+
+
+def test_the_baseline_fits_returns_that_are_linear_in_its_features_and_ignores_padding():
+    obs = np.random.default_rng(0).normal(size=(8, 30, 2))
+    valid = np.arange(30) < np.arange(22, 30)[:, None]
+    returns = np.where(valid, 3 * obs[..., 0] - obs[..., 1] ** 2 + np.arange(30) / 10, 1e6)
+    fitted = maml._linear_baseline(obs, returns, valid)
+    np.testing.assert_allclose(fitted, returns * valid, atol=0.05)

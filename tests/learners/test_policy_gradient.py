@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+import metabench as mb
+from metabench.learners import PPO, RL2, policy_gradient, ppo, rl2
+from tests.wrappers.test_repeat import counting
+
+
+def test_advantages_follow_their_definition_and_skip_the_padding():
+    rewards, values = np.array([[1.0, 2.0, 0.0]]), np.array([[0.5, 1.0, 99.0]])
+    valid = np.array([[True, True, False]])
+    found = policy_gradient.generalized_advantages(rewards, values, valid, np.array([4.0]), 0.9, 0.5)
+    last = 2 + 0.9 * 4 - 1
+    assert found[0] == pytest.approx([1 + 0.9 * 1 - 0.5 + 0.45 * last, last, 0])
+
+
+@pytest.mark.parametrize("ends_at", [None, 2])
+def test_ppo_bootstraps_at_the_time_limit_but_not_at_an_end(ends_at):
+    with mb.Sampler(counting(2, ends_at), 1, 1) as sampler:
+        learner = PPO(sampler, discount=0.5)
+        rollouts = sampler.collect(learner.policy)
+    always_ten = [{"w": np.zeros((1, 1)), "b": np.array([10.0])}]
+    assert ppo._batch(always_ten, rollouts, learner.options)["targets"][-1] == (2 if ends_at else 7)
+
+
+@pytest.mark.parametrize("unroll", [2, 4, 100])
+def test_rl2_trains_on_exactly_the_trials_that_it_played(unroll):
+    with mb.Sampler(counting(5, ends_at=3), 2, 2, wrappers=["rl2"]) as sampler:
+        learner = RL2(sampler, episodes=3, memory_size=4)
+        rollouts = sampler.collect(learner.policy, episodes=3)
+    params = learner.state["params"]
+    trials = rl2._trials(params, rollouts, learner.options)
+    pieces = rl2._pieces(trials, unroll)
+    policy, values = rl2._forward(params, pieces)
+    valid = pieces["valid"]
+    assert pieces["obs"][valid][:, 0].tolist() == [0, 1, 2] * 12
+    np.testing.assert_allclose(policy.log_prob(pieces["actions"])[valid], pieces["log_probs"][valid], 1e-5)
+    np.testing.assert_allclose(values[valid], (pieces["targets"] - pieces["advantages"])[valid], atol=1e-4)

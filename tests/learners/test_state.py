@@ -1,0 +1,106 @@
+"""What all learners share: options, exact resume, and surviving a failure."""
+
+import jax
+import numpy as np
+import pytest
+
+import metabench as mb
+from metabench.learners import MAML, PPO, RL2, SAC
+from tests.workers import rigs
+
+SMALL = {
+    MAML: {"hidden": (4,)},
+    PPO: {"hidden": (4,)},
+    RL2: {"memory_size": 4},
+    SAC: {"hidden": (4,), "initial_steps": 50, "normalize_rewards": True, "minibatch_size": 8},
+}
+
+
+def small(kind, tasks=None, workers=0, **options):
+    wrappers = ["rl2", "normalize_observation", "normalize_reward"]
+    sampler = mb.Sampler(tasks or rigs.walk(), 3, 2, workers, seed=2**63 - 1, wrappers=wrappers)
+    return kind(sampler, **SMALL[kind] | options)
+
+
+def everything(learner):
+    arrays = [np.asarray(array).tobytes() for array in jax.tree.leaves(learner.state)]
+    return arrays, learner.iteration, learner.sampler.state_dict()
+
+
+@pytest.mark.parametrize("kind", SMALL)
+def test_a_loaded_learner_continues_bit_for_bit_on_other_workers(kind, tmp_path):
+    first, second = small(kind), small(kind, workers=1)
+    with first.sampler, second.sampler:
+        first.iterate(), first.iterate()
+        first.save(tmp_path / "saved.npz")
+        second.load(tmp_path / "saved.npz")
+        saved = everything(first)
+        assert [first.iterate(), first.iterate()] == [second.iterate(), second.iterate()]
+        assert everything(first) == everything(second)
+        assert everything(first)[0] != saved[0]
+    with np.load(tmp_path / "saved.npz", allow_pickle=False) as arrays:
+        assert all(arrays[name].dtype.kind in "fiu" for name in arrays)
+
+
+def test_an_iteration_that_fails_halfway_changes_nothing(monkeypatch):
+    learner, undisturbed = small(MAML), small(MAML)
+    learner.iterate()
+    before = everything(learner)
+    with monkeypatch.context() as patch:
+        patch.setattr(MAML, "_stepped", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            learner.iterate()
+    assert everything(learner) == before
+    assert learner.iterate() == [undisturbed.iterate(), undisturbed.iterate()][1]
+
+
+def test_divergence_is_an_error_that_keeps_the_last_good_model():
+    learner = small(PPO, learning_rate=1e30)
+    before = everything(learner)
+    with pytest.raises(mb.MetabenchError, match="diverged in iteration 1"):
+        learner.iterate()
+    assert everything(learner) == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        (MAML, {"iner_lr": 0.1}, "MAML has no option 'iner_lr'. Did you mean 'inner_lr'"),
+        (MAML, {"inner_lr": float("nan")}, "option inner_lr must be"),
+        (MAML, {"first_order": "false"}, "first_order must be a valid boolean, got 'false'"),
+        (PPO, {"hidden": 64}, "PPO's option hidden must be a list, got 64"),
+        (RL2, {"discount": 1.5}, "discount must be less than or equal to 1"),
+        (SAC, {"max_repeat": 0}, "max_repeat must be greater than or equal to 1"),
+    ],
+)
+def test_a_bad_option_is_named(kind, options, message):
+    with pytest.raises(mb.ConfigError, match=message):
+        small(kind, **options)
+
+
+def test_rl2_asks_for_its_wrapper():
+    with pytest.raises(mb.ConfigError, match="add 'rl2' to the wrappers"):
+        RL2(mb.Sampler(rigs.walk()))
+
+
+def test_a_file_that_does_not_fit_is_refused_and_changes_nothing(tmp_path):
+    small(MAML).save(tmp_path / "maml.npz")
+    small(PPO, hidden=(5,)).save(tmp_path / "wider.npz")
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "wider.npz").read_bytes()[:900])
+    np.savez(tmp_path / "other.npz", x=np.zeros(3))
+    np.savez(tmp_path / "pickled.npz", header=np.array([{}]))
+    np.savez(tmp_path / "newer.npz", header=np.frombuffer(b'{"format": 2}', np.uint8))
+    learner = small(PPO)
+    before = everything(learner)
+    for name, message in {
+        "maml": "checkpoint of MAML, not of PPO",
+        "wider": r"other network sizes.*\(5,\).*\(4,\)",
+        "cut": "truncated",
+        "other": "not a checkpoint",
+        "pickled": "only pickle could open",
+        "newer": "Upgrade metabench",
+        "missing": "cannot read",
+    }.items():
+        with pytest.raises(mb.ConfigError, match=message):
+            learner.load(tmp_path / f"{name}.npz")
+    assert everything(learner) == before

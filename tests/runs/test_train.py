@@ -1,0 +1,203 @@
+"""`metabench train` and `metabench evaluate`."""
+
+import json
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+import metabench as mb
+from metabench.cli import main
+from metabench.runs import setup
+from metabench.runs.folder import RunFolder
+from metabench.runs.training import Training
+from tests.workers import rigs
+
+SAMPLERS = Path(__file__).parents[2] / "samplers"
+EXPERIMENT = """
+benchmark: {name: "ML1:point-nav", horizon: 5, tasks_per_family: 6}
+sampler: {meta_batch_size: 3, envs_per_task: 2, threads: 1}
+wrappers: [normalize_observation]
+learner: {name: ppo, hidden: [4], total_steps: 150}
+evaluation: {adaptation_steps: 0, episodes: 1}
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    Path("run.yaml").write_text(EXPERIMENT)
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["metabench", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command
+
+
+def outcome(path):
+    """All that a run computed, without its timings."""
+    folder = RunFolder(path)
+    with np.load(folder.checkpoint) as arrays:
+        model = {name: arrays[name].tobytes() for name in arrays}
+    rows = [row | {"seconds": 0} for row in folder.read_metrics()]
+    return model, rows, folder.result.read_text(), folder.training_report.read_text()
+
+
+def contents(path):
+    return {file: file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
+
+
+def plotted(path, tag):
+    """The steps of a scalar in TensorBoard's records: each has a length, two checksums and an event."""
+    (file,) = RunFolder(path).tensorboard.iterdir()
+    data, steps = file.read_bytes(), []
+    while data:
+        size = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        steps += [event.step for value in event.summary.value if value.tag == tag]
+    return steps
+
+
+def test_a_run_holds_its_settings_tasks_metrics_model_and_result(run):
+    status, out, err = run("train run.yaml learner.epochs=2 --out runs/a")
+    assert (status, "steps, return" in err, "final_success" in out) == (0, True, True)
+    folder = RunFolder("runs/a")
+    learner = folder.read_settings()["learner"]
+    assert (learner["name"], learner["epochs"], learner["clip"]) == ("ppo", 2, 0.2)
+    benchmark = mb.load(folder.manifest)
+    assert benchmark == mb.parse_config("run.yaml").benchmark
+    assert mb.Result.load(folder.result).fingerprint == benchmark.test_tasks.fingerprint
+    report = json.loads(folder.training_report.read_text())
+    assert (report["ok"], report["unique_tasks"]) == (True, 6)
+    steps = [row["steps"] for row in folder.read_metrics()]
+    assert steps[-2] < 150 <= steps[-1]
+    assert plotted("runs/a", "mean_return") == steps
+
+
+def test_evaluate_repeats_the_result_of_a_moved_run_and_only_reads(run):
+    mb.parse_config("run.yaml").benchmark.save("tasks.json")
+    trained = json.loads(run("train run.yaml benchmark=tasks.json --out a --json")[1])
+    Path("tasks.json").unlink()
+    shutil.move("a", "größer: #1")
+    before = contents("größer: #1")
+    status, out, _ = run("evaluate 'größer: #1' --json")
+    assert (status, json.loads(out)) == (0, trained)
+    assert {"success", "success_interval", "final_success", "mean_return", "curve"} < set(trained)
+    assert run("evaluate 'größer: #1' evaluation.episodes=2 --split train --out more.json")[0] == 0
+    more = mb.Result.load("more.json")
+    assert (more.protocol["episodes"], more.fingerprint == trained["fingerprint"]) == (2, False)
+    assert run("evaluate 'größer: #1' --out more.json")[0] == 2
+    assert "takes only settings of its evaluation" in run("evaluate 'größer: #1' seed=3")[2]
+    assert contents("größer: #1") == before
+    assert run("train 'größer: #1/config.yaml' --out 'größer: #1' --resume")[0] == 0
+
+
+def test_a_killed_run_resumes_exactly_from_its_last_checkpoint(run):
+    with Training("run.yaml", ["seed=null"], "killed", resume=False) as training:
+        rows = training.iterations()
+        next(rows), next(rows), training.save(), next(rows)
+        shutil.copytree("killed", "left")  # What a kill would leave: no chance to save again.
+        rows.close()
+    with RunFolder("left").metrics.open("a") as metrics:
+        metrics.write('{"format": 1, "itera')
+    assert run("train run.yaml seed=null sampler.workers=1 --out left --resume")[0] == 0
+    assert run("train killed/config.yaml --out whole")[0] == 0
+    assert outcome("left") == outcome("whole")
+    assert plotted("left", "entropy") == plotted("whole", "entropy")
+
+
+def test_a_run_is_never_overwritten_by_accident(run):
+    run("train run.yaml --out a")
+    Path("notes").mkdir(), Path("notes/mine.txt").write_text("mine")
+    before = contents(".")
+    for line, message in {
+        "--out a": "already holds a run. Add --resume",
+        "--out notes": "is not empty",
+        "--out run.yaml": "is a file",
+        "--out notes --resume": "is not a run",
+        "learner.clip=0.1 --out a --resume": "learner.clip was 0.2 and is now 0.1",
+        "benchmark.seed=1 --out a --resume": "benchmark was",
+    }.items():
+        status, _, err = run(f"train run.yaml {line}")
+        assert (status, message in err) == (2, True), err
+    assert contents(".") == before
+    with Training("run.yaml", [], "a", resume=True):
+        assert "another process is training" in run("train run.yaml --out a --resume")[2]
+
+
+def test_a_finished_run_can_be_given_more_steps(run):
+    run("train run.yaml --out a")
+    assert run("train run.yaml learner.total_steps=300 --out a --resume")[0] == 0
+    rows = RunFolder("a").read_metrics()
+    assert [row["iteration"] for row in rows] == list(range(1, len(rows) + 1))
+    assert rows[-1]["steps"] >= 300 == RunFolder("a").read_settings()["learner"]["total_steps"]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("learner.epoch=2", "run.yaml: PPO has no option 'epoch'. Did you mean 'epochs'"),
+        ("learner.name=dqn", "learner.name must be one of 'maml', 'ppo', 'rl2', 'sac'"),
+        ("learner={name:\\ sac} benchmark=ML1:bandit", "SAC needs continuous actions"),
+        ("evaluation.wrappers=[rl2]", "give the evaluation the same wrappers"),
+        ("benchmark=ML10 wrappers=[one_hot]", "OneHotFamily has no place for"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_written(run, override, message):
+    status, _, err = run(f"train run.yaml {override} --out a")
+    assert (status, message in err, Path("a").exists()) == (2, True, False), err
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, mb.ConfigError])
+def test_when_an_environment_fails_the_model_is_saved_and_the_error_shown(run, error):
+    steps = []
+
+    def fail_once(state):
+        steps.append(None)
+        if len(steps) == 13:
+            raise error("the floor is lava")
+
+    rigs.walk(on_step=fail_once)
+    line = "train run.yaml benchmark.name=ML1:rigged-walk --out"
+    status, _, err = run(f"{line} failed")
+    assert (status, "error: the floor is lava" in err, "after iteration 2" in err) == (1, True, True)
+    assert run(err.splitlines()[-1].strip().removeprefix("metabench"))[0] == 0
+    assert run(f"{line} whole")[0] == 0
+    assert outcome("failed") == outcome("whole")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_saves_and_says_how_to_resume(run, number):
+    command = [sys.executable, "-m", "metabench", "train", "run.yaml", "learner.total_steps=1e9"]
+    with subprocess.Popen([*command, "--out", "a b"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert "steps, return" in process.stderr.readline()
+            process.send_signal(number)
+            err = process.stderr.read()
+        except BaseException:
+            process.kill()
+            raise
+    assert (process.returncode, "Traceback" in err) == (130, False)
+    assert "metabench train 'a b/config.yaml' --out 'a b' --resume" in err
+    iterations = len(RunFolder("a b").read_metrics())
+    with Training("a b/config.yaml", [], "a b", resume=True) as training:
+        assert training.learner.iteration == iterations > 0
+
+
+def test_every_shipped_training_file_is_accepted_by_its_learner():
+    paths = [path for name in setup.LEARNERS for path in SAMPLERS.glob(f"{name}-*.yaml")]
+    assert len(paths) == 11
+    for path in paths:
+        with mb.parse_config(path) as experiment:
+            assert type(setup.new_learner(experiment)).__name__.lower() == path.stem.split("-")[0]
