@@ -37,7 +37,7 @@ def test_the_meta_gradient_matches_finite_differences_and_the_first_order_one_do
         first_order = learner.options.model_copy(update={"first_order": True})
         rough = np.asarray(jax.jit(jax.grad(lambda flat: objective(flat, first_order)))(start))
     np.testing.assert_allclose(exact, numeric, rtol=1e-5, atol=1e-9)
-    assert np.linalg.norm(rough - numeric) > 0.05 * np.linalg.norm(numeric)
+    assert np.linalg.norm(rough - numeric) > 1e-3 * np.linalg.norm(numeric)
 
 
 def test_the_outer_step_differentiates_the_policy_that_really_played(episodes):

@@ -51,8 +51,10 @@ def test_every_scored_episode_begins_with_a_decision(monkeypatch):
     with mb.Sampler(tasks, 1, 1) as sampler:
         learner = SAC(sampler)
     monkeypatch.setattr(SAC, "policy", scripted(3))
-    seen = []
-    monkeypatch.setattr(mb.Verifier, "update", lambda self, rollouts: seen.append(rollouts))
+    seen, collect = [], mb.Sampler.collect
+    monkeypatch.setattr(
+        mb.Sampler, "collect", lambda *a, **k: seen.append(collect(*a, **k)) or seen[-1]
+    )
     learner.evaluate(tasks, adaptation_episodes=2, episodes=3)
     assert [r.agent_info["counts"].reshape(-1, 4).tolist() for r in seen] == [
         [[3, 0, 0, 3]] * episodes * len(tasks) for episodes in (2, 3)

@@ -12,6 +12,7 @@ from metabench.families.tabletop.state import State
 from metabench.families.tabletop.vectors import distance
 
 BETWEEN_FINGERS = 0.025  # m from the hand within which an object is inside the gripper
+LIFT = 0.025  # m by which an object has to rise to count as lifted
 
 
 def near(gap: Floats, within: float = 0.0, scale: float = 0.1) -> Floats:
@@ -28,6 +29,12 @@ def progress(way_left: Floats, whole_way: Floats) -> Floats:
 def grasp(s: State) -> Floats:
     """Rewards an open gripper on the way to the object, and a closed one around it."""
     return np.where(s.reach < BETWEEN_FINGERS, 0.3 + 0.7 * s.closing, 0.2 * s.opening)
+
+
+def lifted(s: State) -> Floats:
+    """Steep in the object's first rise. Without it, learners settle for dragging it along the table."""
+    rise = (s.object[:, 2] - s.start.object[:, 2]) * (1.0 / LIFT)
+    return np.minimum(np.maximum(rise, 0.0), 1.0)
 
 
 def staged(*stages: Floats) -> Floats:
@@ -51,6 +58,6 @@ def move_reward(s: State) -> Floats:
 
 
 def carry_reward(s: State) -> Floats:
-    """Reach the object, grasp it, then bring it to the goal."""
+    """Reach the object, grasp it, lift it, then bring it to the goal."""
     carried = progress(s.way_left, s.whole_way)
-    return staged(near(s.reach, within=0.01), grasp(s), carried)
+    return staged(near(s.reach, within=0.01), grasp(s), lifted(s), carried)
