@@ -3,7 +3,7 @@ PYTHON313 ?= python3.13
 BIN := .venv/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint test-interop test-python313 test-install dist bench
+.PHONY: demo test lint test-interop test-python313 test-install dist bench results
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -42,6 +42,9 @@ test-install: dist
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/breakdown.py
+
+results: .venv/installed-dev
+	$(BIN)/python benchmarks/results.py
 
 %/bin/python:
 	$(PYTHON) -m venv $*

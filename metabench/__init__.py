@@ -16,7 +16,7 @@ from metabench.benchmarks.gymnasium_ids import register_ids as _register_ids
 from metabench.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
-    from metabench import testing, wrappers
+    from metabench import testing, viz, wrappers
     from metabench.benchmarks.benchmark import Benchmark
     from metabench.benchmarks.loading import load
     from metabench.benchmarks.suites import ML1, ML10, ML25, ML45, MT1, MT10, MT25, MT50

@@ -13,12 +13,17 @@ sampler:
   envs_per_task: 10
   workers: 0              # 0 runs on threads; any number of processes gives the same rollouts
 
-wrappers: [normalize_observation]
+wrappers:
+  - normalize_observation: {min_std: 0.1}
 
 learner:                  # your own script reads this section as `experiment.learner`
   name: maml
-  inner_lr: 0.1
-  total_steps: 5e6
+  total_steps: 4.8e6
+  hidden: [32, 32]
+  inner_lr: 0.5
+  gae_lambda: 0.6
+  max_kl: 0.02
+  cg_damping: 0.3
 
 evaluation:               # likewise, as `experiment.evaluation`
   adaptation_steps: 1

@@ -7,7 +7,7 @@ differentiates through those steps, and takes a TRPO step on the adapted policie
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -43,6 +43,8 @@ class MAMLOptions(Options):
     max_kl: Rate = 0.01
     cg_iterations: Positive = 10
     cg_damping: Rate = 0.01
+    fisher_stride: Positive = 5
+    """The Fisher matrix is estimated on every so-manyth step, since neighbours are much alike."""
 
 
 class Batch(NamedTuple):
@@ -173,6 +175,22 @@ def _mean(values: Array, batch: Batch) -> Array:
     return (batch.weights * values).sum(axis=1).mean()
 
 
+def _fisher(
+    options: MAMLOptions, params: Params, inner: Sequence[Batch], outer: Batch
+) -> Callable[[Array], Array]:
+    """Multiplies flat vectors by the damped curvature of the adapted policies' KL divergence."""
+
+    def thinned(batch: Batch) -> Batch:
+        part = Batch(*(array[:, :: options.fisher_stride] for array in batch))
+        return part._replace(weights=part.weights / part.weights.sum(axis=1, keepdims=True))
+
+    inner, outer = list(map(thinned, inner)), thinned(outer)
+    start, unravel = ravel_pytree(params)
+    old, push = jax.linearize(lambda flat: adapted(options, unravel(flat), inner, outer.obs), start)
+    pull, slope = jax.linear_transpose(push, start), jax.grad(lambda new: _mean(old.kl(new), outer))
+    return lambda v: pull(jax.jvp(slope, (old,), (push(v),))[1])[0] + options.cg_damping * v
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _trpo_step(
     options: MAMLOptions, params: Params, inner: Sequence[Batch], outer: Batch
@@ -183,18 +201,9 @@ def _trpo_step(
     def policies(flat: Array) -> Any:
         return adapted(options, unravel(flat), inner, outer.obs)
 
-    def kl(new: Any) -> Array:
-        return _mean(old.kl(new), outer)
-
-    # The adapted policies are linearised once. Every product with the Fisher matrix reuses that.
-    old, push = jax.linearize(policies, start)
-    pull = jax.linear_transpose(push, start)
-
-    def fisher_times(vector: Array) -> Array:
-        curved = jax.jvp(jax.grad(kl), (old,), (push(vector),))[1]
-        return pull(curved)[0] + options.cg_damping * vector
-
+    old, pull = jax.vjp(policies, start)
     (gradient,) = pull(jax.grad(surrogate)(old, old, outer))
+    fisher_times = _fisher(options, params, inner, outer)
     direction, _ = cg(fisher_times, gradient, maxiter=options.cg_iterations)  # type: ignore[no-untyped-call]
     # Conjugate gradients leave a residual at right angles to `direction`, so this is dᵀFd.
     full_step = direction * jnp.sqrt(2 * options.max_kl / (direction @ gradient + 1e-12))
@@ -202,7 +211,7 @@ def _trpo_step(
     def attempt(last: dict[str, Array]) -> dict[str, Array]:
         new = policies(start + jnp.asarray(BACKTRACKING)[last["tries"]] * full_step)
         gain = surrogate(new, old, outer) - surrogate(old, old, outer)
-        return {"tries": last["tries"] + 1, "gain": gain, "kl": kl(new)}
+        return {"tries": last["tries"] + 1, "gain": gain, "kl": _mean(old.kl(new), outer)}
 
     def good(last: dict[str, Array]) -> Array:
         return (last["gain"] > 0) & (last["kl"] <= options.max_kl)

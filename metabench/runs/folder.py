@@ -10,6 +10,12 @@ from metabench.config import reading, schema
 from metabench.errors import FormatError
 
 METRICS_FORMAT = 1
+PLACEMENT = tuple(
+    f"sampler.{name}"
+    for name in ("workers", "threads", "backend", "address", "timeout", "max_restarts")
+)
+"""Where the episodes run, which never changes them."""
+_COUNTERS = ("iteration", "steps", "seconds")
 
 
 class RunFolder:
@@ -58,6 +64,3 @@ class RunFolder:
                 raise FormatError(f"{where} lacks a number for one of {', '.join(_COUNTERS)}")
             rows.append(row)
         return rows
-
-
-_COUNTERS = ("iteration", "steps", "seconds")

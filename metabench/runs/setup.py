@@ -12,16 +12,11 @@ from metabench.config.experiment import Experiment
 from metabench.config.reading import Resolved, resolve
 from metabench.errors import ConfigError
 from metabench.learners.base import Learner
-from metabench.runs.folder import RunFolder
+from metabench.runs.folder import PLACEMENT, RunFolder
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
     name.lower(): getattr(learners, name) for name in learners.__all__
 }
-PLACEMENT = tuple(
-    f"sampler.{name}"
-    for name in ("workers", "threads", "backend", "address", "timeout", "max_restarts")
-)
-"""Where the episodes run, which never changes them."""
 
 
 def read_experiment(path: files.PathLike, overrides: Sequence[str]) -> Resolved:

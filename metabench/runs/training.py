@@ -15,7 +15,7 @@ from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.result import Result
 from metabench.learners.base import Learner
 from metabench.runs import setup
-from metabench.runs.folder import RunFolder
+from metabench.runs.folder import PLACEMENT, RunFolder
 from metabench.runs.metrics import MetricsLog
 from metabench.tasks.task_set import TaskSet
 
@@ -92,7 +92,7 @@ def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | No
     """Score a run's checkpoint on `split`, or as its training did. The folder is only read."""
     for override in overrides:
         name = override.partition("=")[0].strip().removeprefix("+")
-        if not name.startswith("evaluation.") and name not in setup.PLACEMENT:
+        if not name.startswith("evaluation.") and name not in PLACEMENT:
             raise ConfigError(
                 f"cannot set {override!r}: a saved run takes only settings of its evaluation, such "
                 "as evaluation.episodes=10, and those of its workers, such as sampler.threads=1"

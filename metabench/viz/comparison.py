@@ -13,14 +13,13 @@ from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.aggregation import comparable
 from metabench.evaluation.result import Result
 from metabench.rollouts.report import BROKEN, FORMAT, PASSED, verdict
-from metabench.runs.folder import RunFolder
+from metabench.runs.folder import PLACEMENT, RunFolder
 from metabench.viz.learning import benchmark_of
 
 # The manifest's fingerprint stands for `benchmark`. The rest picks the noise or the machines.
 _NOT_CONFIGURATION = {
     *("format", "benchmark", "seed", "evaluation.seed", "evaluation.workers"),
-    *(f"sampler.{name}" for name in ("workers", "threads", "backend", "address")),
-    *(f"sampler.{name}" for name in ("timeout", "max_restarts")),
+    *PLACEMENT,
 }
 
 

@@ -56,7 +56,10 @@ class _Normalizer(Wrapper):
             memory[name][:] = 0
 
     def _scaled(self, values: Floats) -> Floats:
-        return np.asarray((values / np.sqrt(self.variance + _EPSILON)).clip(-self.clip, self.clip))
+        return np.asarray((values / self._deviation()).clip(-self.clip, self.clip))
+
+    def _deviation(self) -> Floats:
+        return np.sqrt(self.variance + _EPSILON)
 
     def state_dict(self) -> dict[str, Any]:
         """The statistics, as plain data."""
@@ -99,13 +102,15 @@ class NormalizeObservation(_Normalizer):
     Args:
         clip: the bound on the results.
         frozen: whether the statistics stay as they are. This is an attribute too.
+        min_std: the least deviation to divide by, so that what hardly varies is not blown up.
 
     Attributes:
         mean, variance: `(obs_dim,)`, once anything has been seen.
     """
 
-    def __init__(self, clip: float = 10.0, frozen: bool = False) -> None:
+    def __init__(self, clip: float = 10.0, frozen: bool = False, min_std: float = 1e-4) -> None:
         super().__init__(clip, frozen)
+        self.min_std = arguments.positive("min_std", min_std)
 
     def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
         shape = flat_box(space, self).shape
@@ -120,10 +125,13 @@ class NormalizeObservation(_Normalizer):
         shape = flat_box(space, self).shape
         return {"count": (), "sum": shape, "squares": shape}
 
+    def _deviation(self) -> Floats:
+        return np.maximum(np.sqrt(self.variance), self.min_std)
+
     def _restored(self, obs: Floats) -> Floats:
         """Observations as they were, unless clipped, and without what later wrappers appended."""
         own = obs[..., : self.mean.size] if self.mean.ndim else obs
-        return np.asarray(own * np.sqrt(self.variance + _EPSILON) + self.mean)
+        return np.asarray(own * self._deviation() + self.mean)
 
     def apply(self, transition: Transition, memory: Memory) -> None:
         obs = transition.obs.astype(float)
@@ -131,7 +139,7 @@ class NormalizeObservation(_Normalizer):
         transition.obs = self._scaled(obs - self.mean).astype(np.float32)
 
     def __repr__(self) -> str:
-        return f"NormalizeObservation(clip={self.clip})"
+        return f"NormalizeObservation(clip={self.clip}, min_std={self.min_std})"
 
 
 class NormalizeReward(_Normalizer):

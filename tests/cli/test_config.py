@@ -117,9 +117,9 @@ def collected(run, name, batches):
     return json.loads(out), mb.Rollouts.load("run.npz")
 
 
-def test_every_example_has_a_test_here():
-    names = {path.stem for path in SAMPLERS.glob("*.yaml")}
-    assert names == {"maml-reach", "randomization", "curriculum", "ray-cluster"}
+def test_every_example_that_trains_nothing_has_a_test_here():
+    paths = [path for path in SAMPLERS.glob("*.yaml") if "metabench train" not in path.read_text()]
+    assert {path.stem for path in paths} == {"randomization", "curriculum", "ray-cluster"}
 
 
 def test_the_maml_example_samples_20_by_10_from_50_goals(run):

@@ -63,7 +63,9 @@ def test_sac_learns_through_its_encoder_and_reward_normaliser():
     options = {"hidden": (32,), "encoder": (32, 16), "normalize_rewards": True, "discount": 0.8}
     options |= {"initial_steps": 2000, "total_steps": 15_000, "learning_rate": 3e-3}
     sampling = {"meta_batch_size": 50, "envs_per_task": 1}
-    learner, rows = trained(SAC, benchmark, sampling, minibatch_size=64, updates_per_step=0.3, **options)
+    learner, rows = trained(
+        SAC, benchmark, sampling, minibatch_size=64, updates_per_step=0.3, **options
+    )
     result = learner.evaluate(benchmark.train_tasks, adaptation_steps=0)
     assert result.mean_return > 0.4 * staying_put(benchmark.train_tasks)
     assert rows[-1]["mean_repeat"] > 1

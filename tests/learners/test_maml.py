@@ -28,7 +28,9 @@ def test_the_meta_gradient_matches_finite_differences_and_the_first_order_one_do
         old = maml.adapted(learner.options, unravel(start), inner, outer.obs)
 
         def objective(flat, options=learner.options):
-            return maml.surrogate(maml.adapted(options, unravel(flat), inner, outer.obs), old, outer)
+            return maml.surrogate(
+                maml.adapted(options, unravel(flat), inner, outer.obs), old, outer
+            )
 
         steps = 1e-5 * np.eye(len(start))
         values = np.asarray(jax.jit(jax.vmap(objective))(start + np.concatenate([steps, -steps])))

@@ -64,7 +64,9 @@ def test_every_scored_episode_begins_with_a_decision(monkeypatch):
 def test_the_normaliser_sees_one_uniformly_chosen_step_of_each_repeat():
     _, kept, seen = decisions(counting(3), [3] * 3000)
     assert len(seen) == len(kept.steps) == 3000
-    np.testing.assert_allclose(np.bincount(seen.astype(int)) / 3000, [0, 1 / 3, 1 / 3, 1 / 3], atol=0.03)
+    np.testing.assert_allclose(
+        np.bincount(seen.astype(int)) / 3000, [0, 1 / 3, 1 / 3, 1 / 3], atol=0.03
+    )
 
 
 def test_moments_merge_to_those_of_all_values():
@@ -76,7 +78,12 @@ def test_moments_merge_to_those_of_all_values():
 
 @pytest.mark.parametrize(
     ("discount", "reward", "expected"),
-    [(0.9, 5.23, (5.23 - 2 * 2.71) / 0.5), (1.0, 7.0, (7 - 3 * 2) / 0.5), (0.9, 1e3, 30), (1.0, -1e3, -30)],
+    [
+        (0.9, 5.23, (5.23 - 2 * 2.71) / 0.5),
+        (1.0, 7.0, (7 - 3 * 2) / 0.5),
+        (0.9, 1e3, 30),
+        (1.0, -1e3, -30),
+    ],
 )
 def test_a_repeats_reward_is_normalised_as_its_steps_would_be(discount, reward, expected):
     options = sac.SACOptions(discount=discount, reward_clip=10.0)

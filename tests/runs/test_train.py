@@ -171,7 +171,11 @@ def test_when_an_environment_fails_the_model_is_saved_and_the_error_shown(run, e
     rigs.walk(on_step=fail_once)
     line = "train run.yaml benchmark.name=ML1:rigged-walk --out"
     status, _, err = run(f"{line} failed")
-    assert (status, "error: the floor is lava" in err, "after iteration 2" in err) == (1, True, True)
+    assert (status, "error: the floor is lava" in err, "after iteration 2" in err) == (
+        1,
+        True,
+        True,
+    )
     assert run(err.splitlines()[-1].strip().removeprefix("metabench"))[0] == 0
     assert run(f"{line} whole")[0] == 0
     assert outcome("failed") == outcome("whole")

@@ -63,7 +63,9 @@ def test_each_slot_of_the_vector_wrapper_decides_as_a_single_environment_would(m
         _, rewards, *ends, info = envs.step((actions, counts))
         assert not rewards[info["repeat_steps"] == 0].any()
         for slot in np.flatnonzero(info["repeat_steps"]):
-            found[slot].append([c[slot] for c in (rewards, *ends, info["repeat_steps"], info["bootstrap"])])
+            found[slot].append(
+                [c[slot] for c in (rewards, *ends, info["repeat_steps"], info["bootstrap"])]
+            )
         if mode == "disabled" and (ended := ends[0] | ends[1]).any():
             envs.reset(options={"reset_mask": ended})
     for mine, theirs in zip(found, expected, strict=True):
@@ -79,7 +81,9 @@ def test_the_vector_wrapper_holds_the_action_that_was_decided():
     np.testing.assert_allclose(obs[:, 0], [0.2, 0.0], atol=1e-6)
 
 
-@pytest.mark.parametrize("decision", [(ACTION, 0), (ACTION, 6), (ACTION, 1.5), (ACTION, [2]), ACTION])
+@pytest.mark.parametrize(
+    "decision", [(ACTION, 0), (ACTION, 6), (ACTION, 1.5), (ACTION, [2]), ACTION]
+)
 def test_a_bad_decision_is_refused_and_nothing_is_stepped(decision):
     env = ActionRepeat(mb.make(counting(5)))
     env.reset()

@@ -1,0 +1,20 @@
+# Multi-task PPO on MT10: one policy that is told its family and its goal.
+#
+#   metabench train samplers/ppo-mt10.yaml --out runs/ppo-mt10
+benchmark: MT10
+sampler: {meta_batch_size: 100, envs_per_task: 2}
+wrappers:
+  - normalize_observation: {min_std: 0.01}
+  - one_hot
+  - normalize_reward
+learner:
+  name: ppo
+  total_steps: 24e6
+  hidden: [128, 128]
+  minibatch_size: 1000
+  epochs: 5
+  learning_rate: 1.5e-3
+  discount: 0.95
+  gae_lambda: 0.9
+  entropy_weight: 0.005
+evaluation: {adaptation_steps: 0, episodes: 1}
