@@ -8,7 +8,7 @@ wrappers:
 learner:
   name: maml
   total_steps: 20e6
-  inner_lr: 0.2
+  inner_lr: 0.1
   discount: 0.97
   gae_lambda: 0.9
   max_kl: 0.02

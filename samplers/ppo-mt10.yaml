@@ -9,12 +9,12 @@ wrappers:
   - normalize_reward
 learner:
   name: ppo
-  total_steps: 24e6
+  total_steps: 28e6
   hidden: [128, 128]
   minibatch_size: 1000
   epochs: 5
   learning_rate: 1.5e-3
   discount: 0.95
   gae_lambda: 0.9
-  entropy_weight: 0.005
+  entropy_weight: 0.01
 evaluation: {adaptation_steps: 0, episodes: 1}

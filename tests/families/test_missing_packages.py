@@ -7,8 +7,8 @@ import pytest
 @pytest.mark.parametrize(
     ("package", "use", "advice"),
     [
-        ("metaworld", "mb.ML1('metaworld/reach-v3')", "pip install 'metabench[metaworld]'"),
-        ("metaworld", "mb.load('ML10:metaworld')", "pip install 'metabench[metaworld]'"),
+        ("metaworld", "mb.ML1('metaworld/reach-v3')", "metabench[metaworld]"),
+        ("metaworld", "mb.load('ML10:metaworld')", "metabench[metaworld]"),
         ("stable_baselines3", "import metabench.sb3", "pip install stable-baselines3"),
     ],
 )

@@ -23,9 +23,9 @@ try:
     import metaworld
 except ModuleNotFoundError as error:
     raise DependencyError(
-        f"Meta-World's own environments need its package ({error}). Run `pip install "
-        "'metabench[metaworld]'`. That pins MuJoCo 3.3.0; to keep metabench's own MuJoCo families "
-        "too, run `pip install --no-deps metaworld` and `pip install scipy imageio` instead."
+        f"Meta-World's own environments need metabench[metaworld] ({error}). Run `pip install "
+        '".[metaworld]"` in metabench\'s folder. That pins MuJoCo 3.3.0; to keep the native MuJoCo '
+        "families too, run `pip install --no-deps metaworld` and `pip install scipy imageio` instead."
     ) from None
 
 import mujoco
