@@ -1,11 +1,13 @@
 """Trains the reference learners, and rewrites the tables and the figure of docs/results.md.
 
-Each run gets one core, and as many run at once as there are cores. Runs are kept in --out, so a second
-call continues the first. Name rows to train only those; the page is written once all are finished.
+Each run gets one core, and as many run at once as there are cores. Runs are kept in a folder named after
+the code and the settings, so a second call continues the first only if those are unchanged. Name rows
+to train only those; the page is written once all are finished.
 """
 
 import argparse
 import dataclasses
+import hashlib
 import os
 import queue
 import re
@@ -62,6 +64,11 @@ ROWS = {
 }
 
 
+def code_digest():
+    paths = [*(ROOT / "metabench").rglob("*.py"), *(ROOT / "samplers").glob("*.yaml")]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(paths)))).hexdigest()[:8]
+
+
 def folders(out, name):
     return [RunFolder(out / f"{name}-seed{seed}") for seed in range(ROWS[name].seeds)]
 
@@ -72,6 +79,8 @@ def train_all(out, names):
         cores.put(core)
 
     def train(name, seed, folder):
+        if folder.result.exists():
+            return
         config = ROOT / "samplers" / f"{ROWS[name].config}.yaml"
         command = [sys.executable, "-m", "metabench", "train", config, f"seed={seed}"]
         command += [*ROWS[name].overrides, "--out", folder.path]
@@ -92,15 +101,15 @@ def train_all(out, names):
 
 
 def score(runs, measure, step):
-    """The mean over seeds and tasks, and its text with the interval that `mb.aggregate` gives."""
+    """Each seed's mean, and the text of their mean with the interval that `mb.aggregate` gives."""
     results = [mb.Result.load(run.result) for run in runs]
     mb.aggregate(results)  # Refuses runs that do not belong together.
     values = np.array([getattr(result.measured, measure)[step] for result in results])
     mean, (low, high) = values.mean(), bootstrap(values)
     if measure != "mean_return":
-        return mean, f"{mean:.1%} [{100 * low:.0f}, {100 * high:.0f}]"
+        return values.mean(axis=1), f"{mean:.1%} [{100 * low:.0f}, {100 * high:.0f}]"
     form = ",.0f" if abs(mean) > 100 else ".2f"
-    return mean, f"{mean:{form}} [{low:{form}}, {high:{form}}]".replace("-", "−")
+    return values.mean(axis=1), f"{mean:{form}} [{low:{form}}, {high:{form}}]".replace("-", "−")
 
 
 def mean_repeat(run):
@@ -126,7 +135,7 @@ def scores_table(out):
         cells = [
             score(runs, measure, -1)[1] for measure in ("final_success", "success", "mean_return")
         ]
-        before = f"{score(runs, 'final_success', 0)[0]:.1%}" if adapts else ""
+        before = f"{score(runs, 'final_success', 0)[0].mean():.1%}" if adapts else ""
         cost = f"{ends[0]['steps'] / 1e6:.1f} M", f"{max(end['seconds'] for end in ends) / 60:.1f}"
         title = f"[{row.title}](../samplers/{row.config}.yaml)"
         rows.append([title, f"{row.seeds}", before, *cells, *cost])
@@ -138,16 +147,18 @@ def targets_table(out):
     rows = []
     for name, row in ROWS.items():
         for measure, step, least in row.targets:
-            mean, text = score(folders(out, name), measure, step)
+            seeds, _ = score(folders(out, name), measure, step)
+            form = ".2f" if measure == "mean_return" else ".1%"
+            text = ", ".join(f"{seed:{form}}" for seed in seeds).replace("-", "−")
             what = f"`{measure}`" + (f" after step {step}" if step else "")
             wanted = f"{least:g}".replace("-", "−") if measure == "mean_return" else f"{least:.0%}"
-            rows.append([row.title, what, text, f"{wanted} or more", verdict(mean >= least)])
+            rows.append([row.title, what, text, f"{wanted} or more", verdict(seeds.min() >= least)])
     repeats = [mean_repeat(run) for run in folders(out, "sac-reach")]
-    text = f"{np.mean(repeats):.2f} (seeds: {min(repeats):.2f} to {max(repeats):.2f})"
+    text = ", ".join(f"{repeat:.2f}" for repeat in repeats)
     rows.append(
         [ROWS["sac-reach"].title, "mean repeat", text, "above 1", verdict(min(repeats) > 1)]
     )
-    return markdown(["run", "measure", "measured", "target", "verdict"], rows)
+    return markdown(["run", "measure", "each seed", "target", "verdict"], rows)
 
 
 def verdict(met):
@@ -182,7 +193,7 @@ def draw(out):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--out", type=Path, default=ROOT / "runs" / "results")
+    parser.add_argument("--out", type=Path, default=ROOT / "runs" / f"results-{code_digest()}")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")

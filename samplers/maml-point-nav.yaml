@@ -9,7 +9,7 @@ learner:
   activation: relu
   inner_lr: 0.5
   later_inner_lr: 0.25
-evaluation:
+evaluation:                # on 10,000 tasks this takes several minutes, far longer than the training
   adaptation_steps: 3
   adaptation_episodes: 40  # up to 4,000 steps for each update, as in the paper
   episodes: 3

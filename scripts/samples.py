@@ -50,10 +50,16 @@ test:
 TRAINING = """
 benchmark: {name: "ML1:point-nav", horizon: 4, tasks_per_family: 3}
 sampler: {meta_batch_size: 2, envs_per_task: 2}
-wrappers: [normalize_observation]
-learner: {name: maml, hidden: [4], total_steps: 64}
+wrappers: [rl2, normalize_observation]
+learner: {total_steps: 64}
 evaluation: {adaptation_episodes: 2, episodes: 2}
 """
+LEARNERS = {
+    "maml": ["hidden=[4]"],
+    "ppo": ["hidden=[4]"],
+    "rl2": ["memory_size=2"],
+    "sac": ["hidden=[4]", "encoder=[3]", "initial_steps=16", "normalize_rewards=true"],
+}
 OLD_CURRICULUM = '{"measure": "reward", "thresholds": [50], "parameters": {"mass": [1, 2]}}'
 
 
@@ -81,22 +87,24 @@ def write_files(folder):
     (folder / "input").unlink()
 
 
-def run_name():
+def run_name(learner):
     """With the formats of the checkpoint and of the metrics."""
     from metabench.learners import checkpoint
 
-    return f"run-{checkpoint.FORMAT}-{METRICS_FORMAT}"
+    return f"run-{checkpoint.FORMAT}-{METRICS_FORMAT}-{learner}"
 
 
-def write_run(folder):
+def write_runs(folder):
     (folder / "input.yaml").write_text(TRAINING, "utf-8")
-    train = [sys.executable, "-m", "metabench", "train", "input.yaml", "--out", run_name()]
-    subprocess.run(train, cwd=folder, check=True)
+    for name, options in LEARNERS.items():
+        run = RunFolder(folder / run_name(name))
+        train = [sys.executable, "-m", "metabench", "train", "input.yaml", "--out", run.path.name]
+        overrides = [f"learner.{option}" for option in (f"name={name}", *options)]
+        subprocess.run([*train, *overrides], cwd=folder, check=True)
+        (run.path / ".lock").unlink(missing_ok=True)
+        (events,) = run.tensorboard.iterdir()
+        events.rename(events.with_name("events.out.tfevents.0"))  # Its name held this machine's.
     (folder / "input.yaml").unlink()
-    run = RunFolder(folder / run_name())
-    (run.path / ".lock").unlink(missing_ok=True)
-    (events,) = run.tensorboard.iterdir()
-    events.rename(events.with_name("events.out.tfevents.0"))  # Its name held this machine's.
 
 
 def add_missing(write, samples):
@@ -109,4 +117,4 @@ def add_missing(write, samples):
 
 if __name__ == "__main__":
     add_missing(write_files, SAMPLES)
-    add_missing(write_run, SAMPLES)
+    add_missing(write_runs, SAMPLES)

@@ -36,9 +36,12 @@ CANNOT_RUN = {
     r"ray start ": "starts a cluster",
     r"python benchmarks/": "measures for minutes",
     r"metabench check( ML\d+.*)?$": "checks many families, for minutes",
-    r"metabench train ": "trains for minutes",
-    r"(metabench|tensorboard) .*\bruns\b": "needs a finished training run",
+    r"tensorboard ": "serves a page until it is stopped",
 }
+ONE_SMALL_ITERATION = (
+    " learner.total_steps=1 sampler.meta_batch_size=2 sampler.envs_per_task=2"
+    " evaluation.adaptation_episodes=1 evaluation.episodes=1"
+)
 
 
 def commands(page):
@@ -79,6 +82,7 @@ def test_a_pages_python_and_then_its_commands_run(page, folder):
         require_opengl()
     (folder / "page.py").write_text("\n".join(blocks("python", [page])), "utf-8")
     for command, status in [("python page.py", 0), *runnable(page)]:
+        command += ONE_SMALL_ITERATION * command.startswith("metabench train ")
         done = subprocess.run(command, shell=True, capture_output=True, text=True)
         assert done.returncode == status, f"{command}\n{done.stdout}{done.stderr}"
 
@@ -98,8 +102,6 @@ def test_a_command_that_cannot_run_here_names_only_what_exists(command, folder):
     else:
         subcommand = typer.main.get_command(cli.app).commands[words[0]]
         subcommand.make_context(words[0], words[1:])  # Parses the arguments, and runs nothing.
-        if words[0] == "train" and words[1].endswith(".yaml"):
-            mb.parse_config(words[1], [word for word in words if re.match(r"[+\w.]+=", word)])
 
 
 def test_batch_scripts_are_valid_shell():

@@ -120,9 +120,10 @@ def test_an_upgraded_ml_agents_file(path):
 @each("run")
 def test_a_training_run(path, tmp_path):
     pytest.importorskip("jax", reason="checkpoints need the extra learn")
-    from metabench import learners
+    from metabench.runs import setup
 
-    assert (SAMPLES / SCRIPT["run_name"]()).exists(), "run scripts/samples.py"
+    for name in setup.LEARNERS:
+        assert (SAMPLES / SCRIPT["run_name"](name)).exists(), "run scripts/samples.py"
     run = RunFolder(shutil.copytree(path, tmp_path / "run"))
     rows = [json.loads(line) for line in run.metrics.read_text("utf-8").splitlines()]
     assert_holds(run.read_metrics(), rows)
@@ -130,8 +131,7 @@ def test_a_training_run(path, tmp_path):
     assert_saves_as(mb.Result.load(run.result), run.result, tmp_path)
     with mb.parse_config(run.config) as experiment:
         assert_saves_as(experiment, run.config, tmp_path)
-        options = {name: value for name, value in experiment.learner.items() if name != "name"}
-        learner = learners.MAML(experiment.sampler, **options)
+        learner = setup.new_learner(experiment)
         learner.load(run.checkpoint)
         learner.save(tmp_path / "again.npz")
         assert_holds(experiment.sampler.report().to_dict(), stored(run.training_report))

@@ -52,9 +52,12 @@ def train(
                 traceback.print_exc()
             _say(f"error: {str(error) or repr(error)}\n{_how_to_resume(run)}")
             raise typer.Exit(1) from None
-        training = str(run.learner.sampler.report()).splitlines()[0]
-    lines = [_described(result), f"Training was {training}", f"The run is in {out}"]
-    emit(result.to_dict(), "\n".join(lines), as_json)
+        report = run.learner.sampler.report()
+    training = f"Verifier on the training: {str(report).splitlines()[0]}"
+    emit(result.to_dict(), f"{_described(result)}\n{training}\nThe run is in {out}", as_json)
+    if report.violations:
+        _say(f"{report}")
+        raise typer.Exit(1)
 
 
 def evaluate(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,7 +22,7 @@ from metabench.tasks.task_set import TaskSet, runnable
 from metabench.workers.worker import versions
 from metabench.wrappers.endings import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
-from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
+from metabench.wrappers.normalizers import frozen_copy
 
 LARGEST_META_BATCH = 500
 SAMPLER_OPTIONS = (
@@ -162,20 +161,12 @@ def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
             )
     if arguments.integer("workers", options.get("workers", 0), minimum=0) > len(tasks):
         options = {**options, "workers": len(tasks)}  # A task's environments stay on one worker.
-    wrappers = [copy.copy(wrapper) for wrapper in as_wrappers(options.get("wrappers"))]
-    for wrapper in wrappers:
-        if isinstance(wrapper, NormalizeObservation | NormalizeReward):
-            if not wrapper.count and not wrapper.frozen:
-                raise ConfigError(
-                    f"{wrapper!r} has no statistics, and none are learned in an evaluation. Pass "
-                    "the one that was trained with, as in wrappers=sampler.wrappers."
-                )
-            wrapper.frozen = True
-        elif isinstance(wrapper, EndOnSuccess):
-            raise ConfigError(
-                "evaluation scores whole episodes, and with end_on_success, success at the last "
-                "step would be success at any step: leave that wrapper out"
-            )
+    wrappers = [frozen_copy(wrapper) for wrapper in as_wrappers(options.get("wrappers"))]
+    if any(isinstance(wrapper, EndOnSuccess) for wrapper in wrappers):
+        raise ConfigError(
+            "evaluation scores whole episodes, and with end_on_success, success at the last "
+            "step would be success at any step: leave that wrapper out"
+        )
     lessons = Randomization(options.get("randomize"), tasks).lessons
     return {**options, "wrappers": wrappers, "randomize": lessons}
 

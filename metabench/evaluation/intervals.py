@@ -1,4 +1,4 @@
-"""Bootstrap intervals. They are keyed draws, so the same scores always give the same interval."""
+"""Intervals. Resamples are keyed draws, so the same scores always give the same interval."""
 
 from __future__ import annotations
 
@@ -46,11 +46,15 @@ def bootstrap(scores: Floats, statistic: Callable[[Floats], Floats] = mean) -> I
     return float(low), float(high)
 
 
-def bootstrap_band(curves: Floats) -> Floats:
-    """The 95% percentile interval `(2, points)` of the mean of `curves` `(runs, points)`."""
+def student_band(curves: Floats) -> Floats:
+    """Student's 95% interval `(2, points)` of the mean of two or more `curves` `(runs, points)`.
+
+    A bootstrap of three runs would give only their range, which covers the mean in 75% of cases.
+    """
     runs = len(curves)
-    keys = derive(key_of("bootstrap"), np.arange(RESAMPLES))
-    rows = Draws(keys).integers("runs", runs, (runs,))
-    weights = (rows[..., None] == np.arange(runs)).mean(axis=1)
-    parts = np.array_split(curves, 1 + RESAMPLES * curves.shape[1] // _NUMBERS_AT_ONCE, axis=1)
-    return np.hstack([np.quantile(weights @ part, _TAILS, axis=0) for part in parts])
+    # With t = √(runs − 1) tan θ, the density of θ is proportional to cos(θ) ^ (runs − 2).
+    angles = np.linspace(0, np.pi / 2, 100_001)
+    mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (runs - 2))
+    t = np.sqrt(runs - 1) * np.tan(np.interp(LEVEL * mass[-1], mass, angles[1:]))
+    centre, reach = curves.mean(axis=0), t * curves.std(axis=0, ddof=1) / np.sqrt(runs)
+    return np.array([centre - reach, centre + reach])

@@ -99,7 +99,9 @@ class Remembering(Trials):
         ends = plan.adaptation_episodes * np.arange(plan.adaptation_steps + 1)
         episodes = int(ends[-1]) + plan.episodes
         measures = _measures(self._trial.collect(_copy(policy), tasks, episodes, training=False))
-        return (block.mean(axis=2) for block in np.split(measures, ends[1:], axis=2))
+        # Only a step's first episode has not yet profited from that step.
+        yield from (measures[..., first] for first in ends[:-1])
+        yield measures[..., ends[-1] :].mean(axis=2)
 
 
 class Timestep(NamedTuple):

@@ -57,6 +57,8 @@ class Learner(ABC, Generic[OwnOptions]):
                     "longer finite. Lower the step size, or normalise observations and rewards."
                 )
             metrics = {name: float(value) for name, value in metrics.items()}
+        except mb.ProtocolError:
+            raise  # The verifier must not forget a breach.
         except BaseException:
             self.sampler.load_state_dict(before)
             raise

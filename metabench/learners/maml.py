@@ -25,6 +25,9 @@ from metabench.learners.options import Options, Positive, Rate, Share, Widths
 
 BACKTRACKING = 0.7 ** np.arange(12)
 """The shares of the natural step that the line search tries."""
+FISHER_STRIDE, FISHER_STEPS = 5, 20
+"""Neighbouring steps are much alike, so the Fisher matrix is estimated on every fifth, or on more
+where that would leave fewer than 20 of an episode."""
 
 
 class MAMLOptions(Options):
@@ -43,8 +46,6 @@ class MAMLOptions(Options):
     max_kl: Rate = 0.01
     cg_iterations: Positive = 10
     cg_damping: Rate = 0.01
-    fisher_stride: Positive = 5
-    """The Fisher matrix is estimated on every so-manyth step, since neighbours are much alike."""
 
 
 class Batch(NamedTuple):
@@ -102,7 +103,8 @@ class MAML(Learner[MAMLOptions]):
             policy = self._stepped(policy, inner[-1])
             rollouts = self.sampler.collect(policy, tasks)
         outer = to_batch(rollouts, self.options)
-        params, stats = _trpo_step(self.options, self.state["params"], inner, outer)
+        stride = min(max(self.sampler.tasks.horizon // FISHER_STEPS, 1), FISHER_STRIDE)
+        params, stats = _trpo_step(self.options, stride, self.state["params"], inner, outer)
         return {"params": params}, scores(rollouts) | scores(before, "before/") | stats
 
     def _stepped(self, policy: Policy, batch: Batch) -> Policy:
@@ -176,12 +178,12 @@ def _mean(values: Array, batch: Batch) -> Array:
 
 
 def _fisher(
-    options: MAMLOptions, params: Params, inner: Sequence[Batch], outer: Batch
+    options: MAMLOptions, stride: int, params: Params, inner: Sequence[Batch], outer: Batch
 ) -> Callable[[Array], Array]:
     """Multiplies flat vectors by the damped curvature of the adapted policies' KL divergence."""
 
     def thinned(batch: Batch) -> Batch:
-        part = Batch(*(array[:, :: options.fisher_stride] for array in batch))
+        part = Batch(*(array[:, ::stride] for array in batch))
         return part._replace(weights=part.weights / part.weights.sum(axis=1, keepdims=True))
 
     inner, outer = list(map(thinned, inner)), thinned(outer)
@@ -191,9 +193,9 @@ def _fisher(
     return lambda v: pull(jax.jvp(slope, (old,), (push(v),))[1])[0] + options.cg_damping * v
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _trpo_step(
-    options: MAMLOptions, params: Params, inner: Sequence[Batch], outer: Batch
+    options: MAMLOptions, stride: int, params: Params, inner: Sequence[Batch], outer: Batch
 ) -> tuple[Params, dict[str, Array]]:
     """A natural-gradient step that keeps the adapted policies within `max_kl` of what they were."""
     start, unravel = ravel_pytree(params)
@@ -203,7 +205,7 @@ def _trpo_step(
 
     old, pull = jax.vjp(policies, start)
     (gradient,) = pull(jax.grad(surrogate)(old, old, outer))
-    fisher_times = _fisher(options, params, inner, outer)
+    fisher_times = _fisher(options, stride, params, inner, outer)
     direction, _ = cg(fisher_times, gradient, maxiter=options.cg_iterations)  # type: ignore[no-untyped-call]
     # Conjugate gradients leave a residual at right angles to `direction`, so this is dᵀFd.
     full_step = direction * jnp.sqrt(2 * options.max_kl / (direction @ gradient + 1e-12))

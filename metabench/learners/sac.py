@@ -22,6 +22,8 @@ from metabench.learners.base import Learner, Metrics, State, scores
 from metabench.learners.networks import Array, Categorical, Gaussian, Params
 from metabench.learners.options import Natural, Options, Positive, Rate, Share, Widths
 
+BURST = 20
+"""Updates in one compiled call. An iteration's count is rounded up to a multiple of this."""
 LOG_STD_RANGE = (-5.0, 1.0)
 SMALLEST_OBS_STD = 0.01
 """Observations are standardised over the replay buffer, where some have hardly varied yet."""
@@ -69,26 +71,30 @@ class Decisions(NamedTuple):
 
 
 class Policy:
-    """Holds each slot's action until its count runs out. It needs `reset()` for each episode.
+    """Holds each slot's action until its count runs out, or the horizon is reached.
+
+    A policy is not told when an episode terminates early, so collect one such episode at a time.
 
     Args:
         mode: "random" decisions, those "sampled" from the actor, or its "likeliest".
     """
 
-    def __init__(self, state: State, space: spaces.Box, mode: str) -> None:
+    def __init__(self, state: State, space: spaces.Box, horizon: int, mode: str) -> None:
         encoder = state["critic"]["params"]["encoder"]
         self._networks = (state["scale"], encoder, state["actor"]["params"])
-        self._space, self._mode = space, mode
+        self._space, self._horizon, self._mode = space, horizon, mode
         self._max_repeat = len(state["actor"]["params"][-1]["b"]) - 2 * space.shape[0]
         self.reset()
 
     def reset(self) -> None:
+        self._step = 0
         self._left: Array = np.zeros((), int)
         self._held: Array = np.zeros((), np.float32)
 
     def __call__(self, obs: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
         actions, counts = self._decide(obs, rng)
-        due = self._left == 0
+        due = (self._left == 0) | (self._step % self._horizon == 0)
+        self._step += 1
         self._held = np.where(due[..., None], actions, self._held)
         self._left = np.where(due, counts - 1, self._left - 1)
         low, high = self._space.low, self._space.high
@@ -121,7 +127,7 @@ class SAC(Learner[SACOptions]):
 
     def _policy(self, mode: str) -> Policy:
         assert isinstance(self.sampler.action_space, spaces.Box)
-        return Policy(self.state, self.sampler.action_space, mode)
+        return Policy(self.state, self.sampler.action_space, self.sampler.tasks.horizon, mode)
 
     def _check_spaces(self) -> None:
         space = self.sampler.action_space
@@ -168,16 +174,18 @@ class SAC(Learner[SACOptions]):
         if self.sampler.steps < options.initial_steps:
             return state, metrics
 
-        # Counted over the padding too, so that the shapes, and so the compiled update, never change.
-        updates = math.ceil(options.updates_per_step * rollouts.valid.size)
-        rows = rng.integers(len(replay.obs), size=(updates, options.minibatch_size))
-        batches = Decisions(*(column[rows] for column in replay))
-        if options.normalize_rewards:
-            rewards = normalized(batches.rewards, batches.steps, state["reward_moments"], options)
-            batches = batches._replace(rewards=rewards)
-        noise = rng.standard_normal((updates, 2, *batches.actions.shape[1:]), np.float32)
+        bursts = math.ceil(options.updates_per_step * rollouts.valid.sum() / BURST)
         trained = {name: state[name] for name in ("actor", "critic", "target", "log_temperatures")}
-        trained, stats = _updates(options, trained, state["scale"], batches, noise)
+        for _ in range(bursts):
+            rows = rng.integers(len(replay.obs), size=(BURST, options.minibatch_size))
+            batches = Decisions(*(column[rows] for column in replay))
+            if options.normalize_rewards:
+                rewards = normalized(
+                    batches.rewards, batches.steps, state["reward_moments"], options
+                )
+                batches = batches._replace(rewards=rewards)
+            noise = rng.standard_normal((BURST, 2, *batches.actions.shape[1:]), np.float32)
+            trained, stats = _updates(options, trained, state["scale"], batches, noise)
         return state | trained, metrics | stats
 
 

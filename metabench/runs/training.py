@@ -15,7 +15,7 @@ from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.result import Result
 from metabench.learners.base import Learner
 from metabench.runs import setup
-from metabench.runs.folder import PLACEMENT, RunFolder
+from metabench.runs.folder import RunFolder
 from metabench.runs.metrics import MetricsLog
 from metabench.tasks.task_set import TaskSet
 
@@ -46,6 +46,7 @@ class Training:
                 self.experiment.benchmark.save(folder.manifest)
             elif folder.checkpoint.exists() or folder.metrics.exists():
                 self.learner.load(folder.checkpoint)
+                self._accept_budget()
             self.experiment.save(folder.config)
             self.save()
             self._log = MetricsLog(folder, self.learner.iteration)
@@ -57,7 +58,6 @@ class Training:
         saved = begun = time.monotonic()
         try:
             for metrics in self.learner.train():
-                self.folder.result.unlink(missing_ok=True)  # It scored an earlier model.
                 now = time.monotonic()
                 row = self._log.add(metrics, now - begun)
                 begun = now
@@ -81,6 +81,18 @@ class Training:
         result.save(self.folder.result)
         return result
 
+    def _accept_budget(self) -> None:
+        """Keep a resumed run's files true to each other when its `total_steps` changes."""
+        done, budget = self.learner.sampler.steps, self.learner.options.total_steps
+        stored = self.folder.read_settings()["learner"]["total_steps"]
+        if budget < min(done, stored):
+            raise ConfigError(
+                f"{self.folder.path} has already taken {done:,} of its {stored:,} steps, so "
+                f"learner.total_steps cannot be lowered to {budget:,}"
+            )
+        if done < budget:
+            self.folder.result.unlink(missing_ok=True)  # The model that it scored will be replaced.
+
     def __enter__(self) -> Self:
         return self
 
@@ -92,16 +104,14 @@ def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | No
     """Score a run's checkpoint on `split`, or as its training did. The folder is only read."""
     for override in overrides:
         name = override.partition("=")[0].strip().removeprefix("+")
-        if not name.startswith("evaluation.") and name not in PLACEMENT:
+        if not name.startswith("evaluation.") and name != "sampler.threads":
             raise ConfigError(
                 f"cannot set {override!r}: a saved run takes only settings of its evaluation, such "
-                "as evaluation.episodes=10, and those of its workers, such as sampler.threads=1"
+                "as evaluation.episodes=10 or evaluation.workers=2, and sampler.threads"
             )
     folder = RunFolder(path)
     # Nothing is trained, so the workers or the cluster that were trained on are not needed.
-    named = {override.partition("=")[0].strip() for override in overrides}
-    here = {"sampler.workers": "0", "sampler.backend": "local", "sampler.address": "null"}
-    local = [f"{name}={value}" for name, value in here.items() if name not in named]
+    local = ["sampler.workers=0", "sampler.backend=local", "sampler.address=null"]
     with Experiment(setup.read_run(folder, [*local, *overrides])) as experiment:
         learner = setup.new_learner(experiment)
         learner.load(folder.checkpoint)
@@ -118,7 +128,8 @@ def _scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
 
 def _scored(experiment: Experiment, learner: Learner[Any], tasks: TaskSet) -> Result:
     options = experiment.evaluation or {}
-    return learner.evaluate(tasks, threads=experiment.sampler_options["threads"], **options)
+    threads = experiment.sampler_options["threads"]
+    return learner.evaluate(tasks, threads=threads, progress=True, **options)
 
 
 def _check_scorable(experiment: Experiment) -> None:

@@ -23,6 +23,8 @@ from metabench.progress_bar import progress
 from metabench.resources import check_fits
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable
+from metabench.wrappers.names import as_wrappers
+from metabench.wrappers.normalizers import NormalizeReward, frozen_copy
 
 _MOST_FRAMES_PER_SECOND = {".gif": 25, ".mp4": 50}
 
@@ -72,7 +74,8 @@ def video(
         task: a task of the set, or its position.
         seed: picks the start state and the noise.
         width, height: a frame's size in pixels.
-        options: `camera`, `show_goal`, `wrappers` and `randomize`, as for `mb.make`.
+        options: `camera`, `show_goal`, `wrappers` and `randomize`, as for `mb.make`. Normalisers
+            stay as they are.
     """
     runnable(tasks)
     if not isinstance(task, Task):
@@ -90,6 +93,8 @@ def video(
         )
     check_encoder(".mp4")
     alone = tasks[position : position + 1]
+    # A trained normaliser must not learn from the episode that is filmed.
+    options["wrappers"] = list(map(frozen_copy, as_wrappers(options.get("wrappers"))))
     with make(alone, "rgb_array", width=width, height=height, **options) as env:
         episode = Episode(env, expert(task) if policy is None else policy, seed)
         mp4, caption = episode.encode(".mp4"), episode.describe()
@@ -134,7 +139,9 @@ class Episode:
 
     def describe(self) -> str:
         """The family, the length, the return and the success, in a line."""
-        text = f"{self.env.task.family}, {len(self.actions)} steps, return {self.total_reward:.1f}"
+        scaled = any(isinstance(wrapper, NormalizeReward) for wrapper in self.env.wrappers)
+        earned = f"{'normalised ' * scaled}return {self.total_reward:.1f}"
+        text = f"{self.env.task.family}, {len(self.actions)} steps, {earned}"
         if self.env.tasks.has_success:
             text += f", solved at step {self.solved_at}" if self.solved_at else ", not solved"
         return text

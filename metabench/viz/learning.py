@@ -14,7 +14,7 @@ from metabench import arguments, files
 from metabench.arrays import Floats
 from metabench.benchmarks import manifest
 from metabench.errors import ConfigError, FormatError
-from metabench.evaluation.intervals import bootstrap_band
+from metabench.evaluation.intervals import student_band
 from metabench.evaluation.result import is_fingerprint
 from metabench.runs.folder import RunFolder
 from metabench.viz import drawing
@@ -34,7 +34,7 @@ def plot_learning(
 ) -> Axes:
     """Draw a measure on the training tasks against environment steps.
 
-    Several seeds give their mean and its 95% interval, over the stretch that all of them cover.
+    Several seeds give their mean and Student's 95% interval, over the stretch that all of them cover.
 
     Args:
         runs: a run's folder, or its rows of metrics as a list of dicts; a list of those for several
@@ -49,7 +49,9 @@ def plot_learning(
     aligned = [(label, *_aligned(seeds, x, measure)) for label, seeds in groups]
     ax = drawing.axes(ax)
     for label, grid, curves in aligned:
-        band = bootstrap_band(curves) if len(curves) > 1 else None
+        band = student_band(curves) if len(curves) > 1 else None
+        if band is not None and measure.endswith("success"):
+            band = band.clip(0, 1)
         drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
     drawing.name_axis(ax, "x", x)
     drawing.name_axis(ax, "y", measure)

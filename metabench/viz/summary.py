@@ -86,6 +86,8 @@ def notes(groups: Sequence[Group]) -> list[str]:
         lines.append("Means after adaptation, with 95% bootstrap intervals over seeds and tasks.")
     if any(len(group.runs) == 1 for group in finished):
         lines.append("With one seed, an interval says nothing about how much seeds differ.")
+    if any(1 < len(group.runs) < 10 for group in finished):
+        lines.append("With fewer than ten seeds, an interval understates how much seeds differ.")
     if (count := len(task_sets(groups))) > 1:
         lines.append(f"There are {count} task sets here. Compare only rows with one fingerprint.")
     for fingerprint, own in task_sets(groups).items():

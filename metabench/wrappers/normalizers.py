@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from typing import Any
 
@@ -94,6 +95,19 @@ class _Normalizer(Wrapper):
     def load(self, path: files.PathLike) -> None:
         """Take over the statistics that `save` wrote."""
         self.load_state_dict(files.read_document(path, _KIND, FORMAT))
+
+
+def frozen_copy(wrapper: Wrapper) -> Wrapper:
+    """A copy that learns nothing. A normaliser must have something to scale by."""
+    wrapper = copy.copy(wrapper)
+    if isinstance(wrapper, _Normalizer):
+        if not wrapper.count and not wrapper.frozen:
+            raise ConfigError(
+                f"{wrapper!r} has no statistics, and none are learned in an evaluation or a video. "
+                "Pass the one that was trained with, as in wrappers=sampler.wrappers."
+            )
+        wrapper.frozen = True
+    return wrapper
 
 
 class NormalizeObservation(_Normalizer):

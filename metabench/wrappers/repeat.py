@@ -25,6 +25,7 @@ class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     It returns the last step's observation and `info`, and the discounted sum of the rewards. `info`
     also has `repeat_steps`, the n steps that were taken, and `bootstrap`, γ^n or 0 on termination.
+    Where there is a `success`, `repeat_success` says whether any of those steps had it.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], max_repeat: int = 5, gamma: float = 0.99):
@@ -35,13 +36,16 @@ class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Hold the action `(action_dim,)` of the pair `(action, count)`."""
         held, count = _split(action, (), self.max_repeat)
-        total = 0.0
+        total, succeeded = 0.0, False
         for steps in range(1, int(count) + 1):
             obs, reward, terminated, truncated, info = self.env.step(held)
             total += self.gamma ** (steps - 1) * float(reward)
+            succeeded |= bool(info.get("success"))
             if terminated or truncated:
                 break
         more = {"repeat_steps": steps, "bootstrap": 0.0 if terminated else self.gamma**steps}
+        if "success" in info:
+            more["repeat_success"] = succeeded
         return obs, total, terminated, truncated, info | more
 
 

@@ -128,6 +128,8 @@ def test_without_adapt_all_episodes_are_one_trial():
     tasks = mb.MT1("bandit", pulls=3).train_tasks
     result = mb.evaluate(PullsWellAfterFourEpisodes(), tasks, None, 2, 2, wrappers=["rl2"])
     assert [scores.success for scores in result.curve] == [0, 0, 1]
+    result = mb.evaluate(PullsWellAfterFourEpisodes(), tasks, wrappers=["rl2"])
+    assert [scores.success for scores in result.curve] == [0, 1], "point 0 is before any adapting"
 
 
 def test_an_agent_for_meta_worlds_protocol_gets_its_true_score():

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 
+import metabench as mb
 from metabench.arrays import ALL
 from metabench.draws.keyed import Draws
 from metabench.families.base import Settings
@@ -351,3 +352,21 @@ def test_a_family_whose_object_need_not_fit_anything_can_be_solved_at_other_size
     for _ in range(family.horizon):
         outcome = simulator.step(ALL, family.expert(simulator.observe(ALL), task), draws)
     assert outcome.success.mean() >= 0.75
+
+
+def test_lifting_the_block_a_little_pays_more_than_dragging_it_all_the_way():
+    tasks = mb.MT1("pick-place").train_tasks
+    high = [task for task in tasks if task.goal[2] > 0.1][:8]
+
+    def last_rewards(place):
+        def policy(obs, rng):
+            seen = Seen(obs[:, 0].astype(float))
+            return carry(seen, place(seen))[:, None]
+
+        with mb.Sampler(tasks, len(high), 1, threads=1) as sampler:
+            return sampler.collect(policy, high).rewards[:, 0, -1]
+
+    starts = np.array([task.params["object"] for task in high])
+    lifted = last_rewards(lambda seen: starts + np.array([0.0, 0.0, 0.03]))
+    dragged = last_rewards(lambda seen: seen.goal * [1, 1, 0] + starts * [0, 0, 1])
+    assert (lifted > dragged + 1).all()

@@ -15,7 +15,7 @@ from metabench import __version__
 ROOT = Path(__file__).parents[2]
 WHEEL = ROOT / "dist" / f"metabench-{__version__}-py3-none-any.whl"
 SDIST = ROOT / "dist" / f"metabench-{__version__}.tar.gz"
-RUN = ROOT / "tests" / "samples" / "run-1-1"
+RUN = ROOT / "tests" / "samples" / "run-1-1-maml"
 CLEAN = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
 pytestmark = pytest.mark.timeout(900)
 

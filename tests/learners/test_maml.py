@@ -52,7 +52,7 @@ def test_the_outer_step_differentiates_the_policy_that_really_played(episodes):
 def test_trpo_improves_within_its_trust_region(episodes):
     learner, (*inner, outer), _ = episodes
     options, params = learner.options, learner.state["params"]
-    moved, _ = maml._trpo_step(options, params, inner, outer)
+    moved, _ = maml._trpo_step(options, 2, params, inner, outer)
     old, new = (maml.adapted(options, each, inner, outer.obs) for each in (params, moved))
     assert 0.1 * options.max_kl < (old.kl(new) * outer.weights).sum(1).mean() <= options.max_kl
     assert maml.surrogate(new, old, outer) > maml.surrogate(old, old, outer)

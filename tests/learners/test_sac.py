@@ -9,12 +9,12 @@ from metabench.learners import SAC, sac
 from tests.wrappers.test_repeat import counting
 
 
-def scripted(counts):
+def scripted(counts, horizon=100):
     """SAC's policy, with its decisions replaced: the action is the step at which it was decided."""
 
     class Scripted(sac.Policy):
         def __init__(self):
-            self._space = spaces.Box(-1, 1, (1,))
+            self._space, self._horizon = spaces.Box(-1, 1, (1,)), horizon
             self.reset()
 
         def _decide(self, obs, rng):
@@ -59,6 +59,19 @@ def test_every_scored_episode_begins_with_a_decision(monkeypatch):
     assert [r.agent_info["counts"].reshape(-1, 4).tolist() for r in seen] == [
         [[3, 0, 0, 3]] * episodes * len(tasks) for episodes in (2, 3)
     ]
+
+
+def test_episodes_that_run_back_to_back_each_begin_with_a_decision():
+    with mb.Sampler(counting(4), 1, 1) as sampler:
+        rollouts = sampler.collect(scripted(3, horizon=4), episodes=2)
+    assert rollouts.agent_info["counts"][0].tolist() == [[3, 0, 0, 3]] * 2
+
+
+def test_updates_are_counted_by_the_steps_taken_and_not_by_the_horizon():
+    with mb.Sampler(counting(50, ends_at=5), 2, 4) as sampler:
+        learner = SAC(sampler, hidden=[4], initial_steps=0, updates_per_step=1, minibatch_size=4)
+        learner.iterate()
+    assert learner.state["critic"]["count"] == sampler.steps == 40
 
 
 def test_the_normaliser_sees_one_uniformly_chosen_step_of_each_repeat():

@@ -6,6 +6,7 @@ import pytest
 
 import metabench as mb
 from metabench.learners import MAML, PPO, RL2, SAC
+from tests.manual import ROOT
 from tests.workers import rigs
 
 SMALL = {
@@ -104,3 +105,9 @@ def test_a_file_that_does_not_fit_is_refused_and_changes_nothing(tmp_path):
         with pytest.raises(mb.ConfigError, match=message):
             learner.load(tmp_path / f"{name}.npz")
     assert everything(learner) == before
+
+
+@pytest.mark.parametrize("kind", SMALL)
+def test_the_manual_describes_every_option(kind):
+    page = (ROOT / "docs" / "learners.md").read_text("utf-8")
+    assert [name for name in kind.options_class.model_fields if f"`{name}`" not in page] == []

@@ -142,6 +142,27 @@ def test_a_finished_run_can_be_given_more_steps(run):
     rows = RunFolder("a").read_metrics()
     assert [row["iteration"] for row in rows] == list(range(1, len(rows) + 1))
     assert rows[-1]["steps"] >= 300 == RunFolder("a").read_settings()["learner"]["total_steps"]
+    before = contents("a")
+    assert "cannot be lowered to 150" in run("train run.yaml --out a --resume")[2]
+    assert contents("a") == before
+    with Training("run.yaml", ["learner.total_steps=600"], "a", resume=True):
+        assert not RunFolder("a").result.exists()
+
+
+@pytest.mark.parametrize("verify", ["true", "false"])
+def test_a_broken_rule_fails_the_run_and_stays_in_its_report(run, verify):
+    steps = []
+
+    def move_the_goal_once(state):
+        steps.append(None)
+        if len(steps) == 8:
+            state["goal"] = state["goal"] + 0.5
+
+    rigs.walk(on_step=move_the_goal_once)
+    line = f"train run.yaml benchmark.name=ML1:rigged-walk sampler.verify={verify} --out a"
+    status, _, err = run(line)
+    assert (status, "broken" in err) == (1, True), err
+    assert json.loads(RunFolder("a").training_report.read_text())["rules"]["goal"] == "broken"
 
 
 @pytest.mark.parametrize(

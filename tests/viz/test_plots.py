@@ -6,6 +6,7 @@ import sys
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from scipy import stats
 
 import metabench as mb
 from metabench.episodes.baselines import RandomPolicy
@@ -151,13 +152,21 @@ def test_without_success_the_return_is_drawn_and_says_so():
         mb.viz.plot_adaptation(result, "success")
 
 
+@pytest.mark.parametrize("seeds", [2, 3, 10])
+def test_a_learning_curves_band_is_students_interval(seeds):
+    returns = np.arange(seeds) ** 2.0
+    runs = [[{"steps": step, "mean_return": value} for step in (1, 2)] for value in returns]
+    expected = stats.t.interval(0.95, seeds - 1, returns.mean(), stats.sem(returns))
+    assert band_at(mb.viz.plot_learning(runs), 1) == pytest.approx(expected, rel=1e-4)
+
+
 def test_a_learning_curve_averages_seeds_where_all_have_data():
     seeds = [made_up.run("a", 0.4), made_up.rows(0.8, steps=(500, 2500))]
     ax = mb.viz.plot_learning(seeds)
     assert ax.lines[0].get_xydata() == pytest.approx(
         np.array([[1000, 0.15], [2000, 0.3], [2500, 0.375]])
     )
-    assert band_at(ax, 2000) == pytest.approx((0.2, 0.4))
+    assert band_at(ax, 2000) == (0, 1), "two seeds say little, and a share stays a share"
     assert not mb.viz.plot_learning("a").collections, "one seed has no interval"
 
 

@@ -33,6 +33,17 @@ def test_a_video_plays_inline_and_saves_the_same_film():
         video.save("episode.gif")
 
 
+def test_filming_teaches_a_normaliser_nothing():
+    with mb.Sampler(TASKS, 1, 1, wrappers=["normalize_reward"]) as sampler:
+        sampler.collect([mb.expert(TASKS[0])], [TASKS[0]])
+    before = sampler.wrappers[0].state_dict()
+    video = mb.viz.video(TASKS, width=64, height=48, wrappers=sampler.wrappers)
+    assert (sampler.wrappers[0].state_dict(), "normalised return" in video.caption) == (
+        before,
+        True,
+    )
+
+
 def test_a_policy_is_called_as_the_sampler_calls_one_for_a_task():
     policy = Recurrent()
     video = mb.viz.video(TASKS, policy, width=16, height=16)

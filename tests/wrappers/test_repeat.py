@@ -73,6 +73,14 @@ def test_each_slot_of_the_vector_wrapper_decides_as_a_single_environment_would(m
         np.testing.assert_allclose(np.array(mine, float), np.array(theirs[: len(mine)], float))
 
 
+def test_a_success_in_the_middle_of_a_repeat_is_reported():
+    tasks = mb.ML1("point-sparse").train_tasks
+    env = ActionRepeat(mb.make(tasks), max_repeat=15)
+    env.reset()
+    *_, info = env.step((tasks[0].goal, 15))
+    assert (info["success"], info["repeat_success"]) == (False, True)
+
+
 def test_the_vector_wrapper_holds_the_action_that_was_decided():
     envs = VectorActionRepeat(mb.make_vec(mb.ML1("point-nav").train_tasks, 2))
     envs.reset()
