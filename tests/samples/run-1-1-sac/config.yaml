@@ -18,23 +18,25 @@ sampler:
   max_restarts: 10
   num_envs: null
   resample: false
-wrappers: [normalize_observation]
+wrappers: [rl2, normalize_observation]
 environment_parameters: {}
 learner:
-  name: maml
+  name: sac
   total_steps: 64
   discount: 0.99
+  max_repeat: 5
   hidden: [4]
-  activation: tanh
-  initial_std: 1.0
-  inner_lr: 0.1
-  later_inner_lr: null
-  inner_steps: 1
-  first_order: false
-  gae_lambda: 1.0
-  max_kl: 0.01
-  cg_iterations: 10
-  cg_damping: 0.01
+  encoder: [3]
+  learning_rate: 0.001
+  minibatch_size: 256
+  updates_per_step: 0.1
+  initial_steps: 16
+  replay_size: 200000
+  target_rate: 0.01
+  initial_temperature: 0.1
+  repeat_entropy: 0.5
+  normalize_rewards: true
+  reward_clip: 10.0
 evaluation:
   adaptation_steps: 1
   adaptation_episodes: 2
