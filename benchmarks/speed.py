@@ -59,7 +59,7 @@ def row(measure, rates, target, unit="steps/s"):
     shown = [f"{r:,.0f} steps/s" if unit == "steps/s" else f"{1000 / r:,.1f} ms" for r in rates]
     ratio = (
         f"{ours / theirs:.0%}"
-        if target.endswith("%")
+        if not target.endswith("×")
         else f"{ours / theirs:,.{2 if ours < 3 * theirs else 1}f}×"
     )
     print(f"| {measure} | {shown[0]} | {shown[1]} | **{ratio}** | {target} |", flush=True)
@@ -96,6 +96,12 @@ def overhead():
             sampler(PICK_PLACE),
             workloads.bare_physics(PICK_PLACE),
             "80%",
+        ),
+        (
+            "with both normalising wrappers, against that loop",
+            sampler(PICK_PLACE, wrappers=["normalize_observation", "normalize_reward"]),
+            workloads.bare_physics(PICK_PLACE),
+            "",
         ),
         (
             "`workers=2` with per-task policies, against one thread",
