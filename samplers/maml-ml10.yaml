@@ -7,7 +7,7 @@ wrappers:
   - normalize_observation: {min_std: 0.05}
 learner:
   name: maml
-  total_steps: 20e6
+  total_steps: 14e6
   inner_lr: 0.1
   discount: 0.97
   gae_lambda: 0.9

@@ -9,7 +9,7 @@ wrappers:
   - normalize_reward
 learner:
   name: ppo
-  total_steps: 28e6
+  total_steps: 24e6
   hidden: [128, 128]
   minibatch_size: 1000
   epochs: 5

@@ -9,7 +9,7 @@ wrappers:
   - normalize_reward
 learner:
   name: rl2
-  total_steps: 20e6
+  total_steps: 14e6
   episodes: 2
   unroll: 25
   minibatch_size: 1000
