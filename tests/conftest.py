@@ -1,4 +1,7 @@
 import importlib.util
+import shlex
+import sys
+import warnings
 
 import pytest
 
@@ -26,3 +29,20 @@ def _forget_families_that_a_test_registers():
         if not name.startswith(registry.METAWORLD_PREFIX):
             del registry._classes[name]
     registry._classes.update(before)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs `metabench LINE` here, in an empty folder. Gives the status, the output and the errors."""
+    from metabench.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["metabench", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command

@@ -8,14 +8,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.cli import main
 from metabench.resources import usable_cpus
 from tests.workers.test_ray import network_namespace
 
@@ -34,19 +32,10 @@ environment_parameters:
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+def run(run):
     Path("run.yaml").write_text(EXPERIMENT, encoding="utf-8")
     Path("old.yaml").write_text(OLD)
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["metabench", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return command
+    return run
 
 
 def test_show_prints_a_file_that_repeats_the_experiment(run):

@@ -1,28 +1,11 @@
 """`metabench verify`: its output and its exit status."""
 
 import json
-import sys
-import warnings
 from pathlib import Path
 
 import pytest
 
 import metabench as mb
-from metabench.cli import main
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["metabench", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return command
 
 
 def write_goals(name, tasks, header="goal"):

@@ -1,12 +1,10 @@
 """`metabench train` and `metabench evaluate`."""
 
 import json
-import shlex
 import shutil
 import signal
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,6 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import metabench as mb
-from metabench.cli import main
 from metabench.runs import setup
 from metabench.runs.folder import RunFolder
 from metabench.runs.training import Training
@@ -31,18 +28,9 @@ evaluation: {adaptation_steps: 0, episodes: 1}
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+def run(run):
     Path("run.yaml").write_text(EXPERIMENT)
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["metabench", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return command
+    return run
 
 
 def outcome(path):
