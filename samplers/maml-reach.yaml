@@ -1,7 +1,7 @@
 # MAML on ML1 reach: 20 tasks with 10 environments each, from one fixed set of 50 goals.
 #
 #   metabench train samplers/maml-reach.yaml --out runs/reach
-#   metabench collect samplers/maml-reach.yaml --batches 5
+#   metabench collect samplers/maml-reach.yaml --batches 5 --policy random
 #   metabench config show samplers/maml-reach.yaml sampler.workers=2
 benchmark:
   name: ML1:reach

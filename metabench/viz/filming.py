@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -171,8 +172,10 @@ class Episode:
         settings: dict[str, Any]
         if kind == ".gif":
             settings = {"duration": 1000 * stride / rate, "loop": 0}
-        else:  # H.264 needs even sides.
-            _, height, width, _ = frames.shape
+        else:
+            # Otherwise ffmpeg is started by a full fork, which can hang once JAX has threads.
+            os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
+            _, height, width, _ = frames.shape  # H.264 needs even sides.
             frames = np.pad(frames, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)], "edge")
             settings = {
                 "plugin": "FFMPEG",

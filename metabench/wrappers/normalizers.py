@@ -60,7 +60,7 @@ class _Normalizer(Wrapper):
         return np.asarray((values / self._deviation()).clip(-self.clip, self.clip))
 
     def _deviation(self) -> Floats:
-        return np.sqrt(self.variance + _EPSILON)
+        return np.asarray(np.sqrt(self.variance + _EPSILON))
 
     def state_dict(self) -> dict[str, Any]:
         """The statistics, as plain data."""

@@ -112,7 +112,7 @@ def test_every_example_that_trains_nothing_has_a_test_here():
 
 
 def test_the_maml_example_samples_20_by_10_from_50_goals(run):
-    result, rollouts = collected(run, "maml-reach.yaml", 3)
+    result, rollouts = collected(run, "maml-reach.yaml", "3 --policy random")
     assert (rollouts.obs.shape[:2], result["report"]["unique_tasks"]) == ((60, 10), 50)
 
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import imageio_ffmpeg
+import jax
 import numpy as np
 import pytest
 
@@ -31,6 +32,11 @@ def test_a_video_plays_inline_and_saves_the_same_film():
     assert video.caption.endswith(f"solved at step {frames - 1}"), "which ends the episode"
     with pytest.raises(mb.ConfigError, match="mp4"):
         video.save("episode.gif")
+
+
+def test_filming_after_training_does_not_fork_jaxs_threads():
+    jax.block_until_ready(jax.numpy.ones(2) + 1)  # From here on, a fork gives a warning.
+    assert "solved" in mb.viz.video(TASKS, width=64, height=48).caption
 
 
 def test_filming_teaches_a_normaliser_nothing():
