@@ -7,8 +7,8 @@ wrappers:
   - normalize_observation: {min_std: 0.05}
 learner:
   name: maml
-  total_steps: 10e6
-  inner_lr: 0.05
+  total_steps: 16e6
+  inner_lr: 0.2
   discount: 0.97
   gae_lambda: 0.9
   max_kl: 0.02
