@@ -8,8 +8,9 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
+# Reordering would leave the slowest files, which have few tests, for one worker at the end.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
