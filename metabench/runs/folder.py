@@ -47,16 +47,18 @@ class RunFolder:
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """A row for each iteration, with its `iteration`, `steps`, `seconds` and measurements."""
-        *lines, last = files.read_bytes(self.metrics, "metrics file").split(b"\n")
+        lines = files.read_bytes(self.metrics, "metrics file").splitlines(keepends=True)
         rows = []
-        for number, line in enumerate([*lines, last], 1):
+        for number, line in enumerate(lines, 1):
             where = f"line {number} of {self.metrics}"
             if not line.strip():
                 continue
             try:
                 row = json.loads(line)
             except (ValueError, RecursionError):
-                if number > len(lines):  # The run is writing this line, or was killed in it.
+                if not line.endswith(
+                    (b"\n", b"\r")
+                ):  # The run is in this line, or was killed in it.
                     break
                 raise FormatError(f"{where} is not JSON") from None
             files.check_format(row, where, "row of metrics", METRICS_FORMAT)
