@@ -19,6 +19,7 @@ from metabench import arguments, files
 from metabench.cli.common import JsonFlag, emit, table
 from metabench.errors import ConfigError, MetabenchError
 from metabench.evaluation.result import Result
+from metabench.rollouts.report import verdict
 
 if TYPE_CHECKING:
     from metabench.runs.training import Training
@@ -155,8 +156,9 @@ def _described(result: Result) -> str:
     rows = rows if steps else [("all tasks", result.curve[0])]
     if len(result.by_family) > 1:
         rows += result.by_family.items()
-    verdict = "OK" if result.report["ok"] else "NOT OK"
-    return f"{result.report['task_set']}; verifier: {verdict}\n{table(rows)}"
+    return (
+        f"{result.report['task_set']}; verifier: {verdict(result.report['rules'])}\n{table(rows)}"
+    )
 
 
 def _say(text: str) -> None:

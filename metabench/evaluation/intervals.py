@@ -14,7 +14,6 @@ Interval: TypeAlias = tuple[float, float]
 
 RESAMPLES = 2000
 LEVEL = 0.95
-_TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 _NUMBERS_AT_ONCE = 2_000_000
 
 
@@ -42,7 +41,7 @@ def bootstrap(scores: Floats, statistic: Callable[[Floats], Floats] = mean) -> I
             rows = draws.integers("runs", runs, (runs, 1))
             columns = draws.integers("tasks", tasks, (1, tasks))
             values.append(statistic(scores[rows, columns].reshape(len(draws), -1)))
-    low, high = np.quantile(np.concatenate(values), _TAILS)
+    low, high = np.quantile(np.concatenate(values), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
     return float(low), float(high)
 
 

@@ -38,8 +38,7 @@ class Learner(ABC, Generic[OwnOptions]):
         self.options = self.options_class.checked(options)
         self.iteration = 0
         self._check_spaces()
-        assert sampler.observation_space.shape
-        self.state = self._initial_state(sampler.observation_space.shape[0], self._rng(0))
+        self.state = self._untrained()
 
     @property
     @abstractmethod
@@ -47,7 +46,10 @@ class Learner(ABC, Generic[OwnOptions]):
         """A snapshot of the policy that is scored: `policy(obs, rng)` for `(tasks, envs, obs_dim)`."""
 
     def iterate(self) -> Metrics:
-        """Collect and learn once. If that raises, the learner and its Sampler stay as they were."""
+        """Collect and learn once. If that raises, the learner and its Sampler stay as they were.
+
+        Only after a `ProtocolError` does the Sampler keep what it saw, so that its report tells.
+        """
         before = self.sampler.state_dict()
         try:
             state, metrics = self._improved(self._rng(self.iteration + 1))
@@ -86,9 +88,7 @@ class Learner(ABC, Generic[OwnOptions]):
 
     def load(self, path: PathLike) -> None:
         """Continue exactly from a file that `save` wrote. The Sampler is restored too."""
-        assert self.sampler.observation_space.shape
-        like = self._initial_state(self.sampler.observation_space.shape[0], self._rng(0))
-        header, state = checkpoint.read(path, self._name, like)
+        header, state = checkpoint.read(path, self._name, self._untrained())
         self.sampler.load_state_dict(header["sampler"])
         self.state, self.iteration = state, header["iteration"]
 
@@ -115,6 +115,9 @@ class Learner(ABC, Generic[OwnOptions]):
     def _budget_left(self) -> float:
         """Falls from 1 to 0 over the training, for annealing."""
         return max(1 - self.sampler.steps / self.options.total_steps, 0.0)
+
+    def _untrained(self) -> State:
+        return self._initial_state(spaces.flatdim(self.sampler.observation_space), self._rng(0))
 
     def _rng(self, iteration: int) -> np.random.Generator:
         return np.random.default_rng([iteration, self.sampler.seed])

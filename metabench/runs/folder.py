@@ -56,10 +56,8 @@ class RunFolder:
             try:
                 row = json.loads(line)
             except (ValueError, RecursionError):
-                if not line.endswith(
-                    (b"\n", b"\r")
-                ):  # The run is in this line, or was killed in it.
-                    break
+                if not line.endswith((b"\n", b"\r")):
+                    break  # The run is writing this line, or was killed in it.
                 raise FormatError(f"{where} is not JSON") from None
             files.check_format(row, where, "row of metrics", METRICS_FORMAT)
             if not all(type(row.get(key)) in (int, float) for key in _COUNTERS):
