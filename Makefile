@@ -72,7 +72,7 @@ results: .venv/installed-dev
 
 .venv-313/installed: pyproject.toml constraints.txt | .venv-313/bin/python
 	.venv-313/bin/python $(PIP_INSTALL) --constraint constraints.txt --editable . \
-		hypothesis psutil pytest pytest-timeout pytest-xdist scipy
+		hypothesis psutil pytest pytest-timeout pytest-xdist
 	touch $@
 
 .venv-peers/installed: | .venv-peers/bin/python

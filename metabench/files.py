@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
+import io
 import json
 import os
 import shutil
@@ -53,6 +55,14 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def as_text(stream: io.BufferedReader | gzip.GzipFile, errors: str) -> io.TextIOWrapper:
+    """A user's file as text, from UTF-8, UTF-16 or UTF-32, with its line ends as they are.
+
+    No program can tell the older code pages apart, so their bytes go to the handler `errors`.
+    """
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors, newline="")
 
 
 def read_bytes(path: PathLike, kind: str) -> bytes:
