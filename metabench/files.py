@@ -10,11 +10,12 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, TypeVar
 
 from metabench.errors import FormatError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+T = TypeVar("T")
 
 
 def location(path: PathLike) -> Path:
@@ -101,3 +102,22 @@ def check_format(document: object, source: str, kind: str, newest: int) -> None:
             f"{source} is a {kind} of format {version}, newer than this metabench reads "
             f"(up to {newest}). Upgrade metabench to open it."
         )
+
+
+def validated(schema: type[T], data: object, source: str) -> T:
+    """`data` as `schema`, by pydantic's strict rules. `source` is such as "the manifest PATH".
+
+    A module that must not import pydantic can give a `typing_extensions.TypedDict`.
+    """
+    import pydantic
+
+    try:
+        return pydantic.TypeAdapter(schema).validate_python(data, strict=True)
+    except pydantic.ValidationError as failure:
+        error = failure.errors()[0]
+        field = ".".join(map(str, error["loc"]))
+        problem = error["msg"].removeprefix("Value error, ")
+        if error["type"] not in ("missing", "value_error"):
+            problem += f", got {error['input']!r:.60}"
+        where = f" at {field!r}" if field else ""
+        raise FormatError(f"{source} is damaged{where}: {problem}") from None
