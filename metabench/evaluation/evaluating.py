@@ -11,7 +11,8 @@ import gymnasium
 import numpy as np
 
 from metabench import arguments, progress_bar
-from metabench.arrays import Floats
+from metabench.arrays import Floats, Ints
+from metabench.draws.keyed import derive, key_of
 from metabench.episodes.randomization import Randomization
 from metabench.errors import ConfigError
 from metabench.evaluation import trials
@@ -48,6 +49,7 @@ def evaluate(
     *,
     meta_batch_size: int | None = None,
     progress: bool = False,
+    hide_tasks: bool = False,
     **options: Any,
 ) -> Result:
     """Let a policy adapt to each task, then score it on the same number of whole episodes of each.
@@ -64,6 +66,8 @@ def evaluate(
         meta_batch_size: the tasks that run at once; by default all, up to 500. The last
             meta-batch is filled up with tasks that are not scored again.
         progress: show a progress bar, if a terminal or a notebook is watching.
+        hide_tasks: give `adapt` rollouts without tasks, ids, goals, families or parameters, and
+            run the tasks in an order that `seed` shuffles, so that no row stands for a known task.
         options: the Sampler's `workers`, `threads`, `backend`, `address`, `timeout`,
             `max_restarts`, `wrappers` and `randomize`. Normalisers and lessons stay as they are.
     """
@@ -85,8 +89,14 @@ def evaluate(
         arguments.integer("adaptation_episodes", adaptation_episodes),
         arguments.integer("episodes", episodes),
         arguments.integer("seed", seed, minimum=0),
+        arguments.flag("hide_tasks", hide_tasks),
         _frozen(options, tasks),
     )
+    if isinstance(policy, Sequence) and hide_tasks:
+        raise ConfigError(
+            "a list with a policy for each task tells the tasks apart, so hide_tasks=True cannot "
+            "hide them: start from one policy"
+        )
     if isinstance(policy, Sequence) and len(policy) != count:
         raise ConfigError(
             f"a list of policies needs one for each of the {count} tasks, got {len(policy)}"
@@ -97,21 +107,24 @@ def evaluate(
             f"own, got {adapt!r}"
         )
 
+    order = np.arange(count)
+    if hide_tasks:
+        order = derive(key_of("evaluation", "order", plan.seed), order).argsort()
     with contextlib.ExitStack() as stack:
         if is_agent:
             runner: trials.Trials = trials.MetaWorldAgent(plan, stack)
+        elif adapt is None:
+            runner = trials.Remembering(plan, stack)
         else:
-            runner = (
-                trials.Adapting(plan, stack, adapt) if adapt else trials.Remembering(plan, stack)
-            )
-        points = _curves(runner, policy)
+            runner = trials.Adapting(plan, stack, adapt)
+        points = _curves(runner, policy, order)
         if progress:
             total = -(-count // plan.meta_batch_size) * (plan.adaptation_steps + 1)
             points = progress_bar.progress(points, "Evaluating", total)
         batches = np.reshape(list(points), (-1, plan.adaptation_steps + 1, 3, plan.meta_batch_size))
         report = verify(runner.reports(), tasks)
 
-    by_step = np.concatenate(list(batches), axis=2)[..., :count]
+    by_step = np.concatenate(list(batches), axis=2)[..., order.argsort()]
     success, final_success, mean_return = by_step.swapaxes(0, 1)
     if not tasks.has_success:
         success = final_success = None
@@ -121,7 +134,7 @@ def evaluate(
         measured=Measured(success, final_success, mean_return),
         fingerprint=tasks.fingerprint,
         benchmark_fingerprint=tasks.benchmark_fingerprint,
-        protocol=_protocol(plan, "agent" if is_agent else "function" if adapt else "trial"),
+        protocol=_protocol(plan, "agent" if is_agent else "trial" if adapt is None else "function"),
         seed=plan.seed,
         versions={
             **versions(),
@@ -133,11 +146,11 @@ def evaluate(
     )
 
 
-def _curves(runner: trials.Trials, policy: Any) -> Iterator[Floats]:
+def _curves(runner: trials.Trials, policy: Any, order: Ints) -> Iterator[Floats]:
     """The measures `(3, meta_batch_size)` after each adaptation step, for one batch after another."""
     tasks, size = runner.plan.tasks, runner.plan.meta_batch_size
     for first in range(0, len(tasks), size):
-        positions = [position % len(tasks) for position in range(first, first + size)]
+        positions = order.take(range(first, first + size), mode="wrap").tolist()
         starting = [policy[at] for at in positions] if isinstance(policy, Sequence) else policy
         yield from runner.run(starting, [tasks[position] for position in positions])
 
@@ -178,6 +191,7 @@ def _protocol(plan: trials.Plan, adaptation: str) -> dict[str, Any]:
         "adaptation_steps": plan.adaptation_steps,
         "adaptation_episodes": plan.adaptation_episodes if plan.adaptation_steps else 0,
         "episodes": plan.episodes,
+        "hide_tasks": plan.hide_tasks,
         **plan.tasks.rules,
         "wrappers": [repr(wrapper) for wrapper in plan.options["wrappers"]],
         "randomize": {name: repr(lesson.value) for name, lesson in lessons.items()},

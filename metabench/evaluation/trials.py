@@ -15,6 +15,7 @@ from metabench.draws.keyed import key_of
 from metabench.envs.vector import make_vec
 from metabench.episodes.policies import pack
 from metabench.errors import ConfigError, ProtocolError
+from metabench.evaluation.hiding import without_tasks
 from metabench.rollouts.report import Report
 from metabench.rollouts.rollouts import Rollouts
 from metabench.rollouts.verifier import Verifier
@@ -34,6 +35,7 @@ class Plan:
     adaptation_episodes: int
     episodes: int
     seed: int
+    hide_tasks: bool
     options: Mapping[str, Any]
 
 
@@ -79,7 +81,9 @@ class Adapting(Trials):
         for _ in range(self.plan.adaptation_steps):
             rollouts = self._exploring.collect(policy, tasks, training=False)
             yield _measures(rollouts).mean(axis=2)
-            policy = self._adapt(policy, rollouts)
+            policy = self._adapt(
+                policy, without_tasks(rollouts) if self.plan.hide_tasks else rollouts
+            )
             if policy is None:
                 raise ConfigError(
                     "adapt(policy, rollouts) must return the adapted policy, got None"
