@@ -17,6 +17,7 @@ from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.extras import require
 from metabench.families.registry import find_family
+from metabench.tasks.notes import is_shared
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import (
     FINGERPRINT_DIGITS,
@@ -56,11 +57,12 @@ class Benchmark:
             raise ConfigError(
                 "a benchmark's sides are task sets with the same rules: use Benchmark.from_tasks"
             )
-        if not train.notes:  # Whoever draws an overlap on purpose says so there.
-            custom.check_apart(train, test)
+        overlap = (task for task in test if task in train)
+        custom.check_apart(train, (task for task in overlap if not is_shared(task, train.notes)))
         fingerprint = self.fingerprint
-        for side in ("train_tasks", "test_tasks"):
-            object.__setattr__(self, side, of_benchmark(getattr(self, side), fingerprint))
+        for split, tasks in (("train", train), ("test", test)):
+            side = tasks if tasks.split == split else tasks.replace(split=split)
+            object.__setattr__(self, f"{split}_tasks", of_benchmark(side, fingerprint))
 
     @staticmethod
     def from_families(
@@ -120,7 +122,7 @@ class Benchmark:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of results should know, such as that train and test share tasks."""
-        return self.train_tasks.notes
+        return tuple(dict.fromkeys(self.train_tasks.notes + self.test_tasks.notes))
 
     @property
     def train_classes(self) -> dict[str, Callable[..., Env]]:

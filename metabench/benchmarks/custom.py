@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from metabench import arguments
-from metabench.benchmarks.drawn import SHIFT_NOTE, Drawn, shared_note
+from metabench.benchmarks.drawn import SHIFT_NOTE, Drawn
 from metabench.draws.distributions import Distribution, as_distribution
 from metabench.errors import ConfigError
 from metabench.families.base import BaseFamily
 from metabench.families.registry import METAWORLD_PREFIX, find_family
 from metabench.tasks.drawing import SHIFTS, Splits, draw_splits
+from metabench.tasks.notes import shared_note
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import RULES, TaskSet, check_same_spaces, check_size
 

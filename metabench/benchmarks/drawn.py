@@ -8,6 +8,7 @@ from typing import NamedTuple
 from metabench import arguments
 from metabench.families.base import BaseFamily
 from metabench.tasks.drawing import SHIFTS, draw_splits
+from metabench.tasks.notes import shared_note
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import check_same_spaces, check_size
 
@@ -22,11 +23,6 @@ class Drawn(NamedTuple):
     test: list[Task]
     notes: list[str]
     versions: Mapping[str, str]
-
-
-def shared_note(tasks: Sequence[Task]) -> str:
-    """What a benchmark says when these, a family's whole task space, are on both its sides."""
-    return f"Train and test share all {len(tasks)} tasks of {tasks[0].family}: it has too few to split."
 
 
 def draw_benchmark(

@@ -41,13 +41,17 @@ class Task:
 
     Attributes:
         id: a 48-bit hash of the versioned family, its options and the parameters.
+        split: "train", "test" or "validation": that of the first task set with a split that held
+            the task. It is None until then, and for a task that its benchmark has on both sides.
+            It is no part of the id, of equality or of a fingerprint.
         definition: the family itself, with its spaces.
         packed: the parameters as little-endian doubles, in the order of their names.
     """
 
-    __slots__ = ("definition", "id", "packed")
+    __slots__ = ("definition", "id", "packed", "split")
 
     id: int
+    split: str | None
     definition: BaseFamily
     packed: bytes
 
@@ -57,11 +61,12 @@ class Task:
         definition = find_family(family, options)
         self._fill(definition, _checked(definition, params).astype(_STORED).tobytes())
 
-    def _fill(self, definition: BaseFamily, packed: bytes) -> None:
+    def _fill(self, definition: BaseFamily, packed: bytes, split: str | None = None) -> None:
         digest = hashlib.blake2b(definition.identity + packed, digest_size=ID_BITS // 8).digest()
         object.__setattr__(self, "definition", definition)
         object.__setattr__(self, "packed", packed)
         object.__setattr__(self, "id", int.from_bytes(digest, "little"))
+        object.__setattr__(self, "split", split)
 
     @property
     def family(self) -> str:
@@ -105,7 +110,7 @@ class Task:
         raise AttributeError(f"a Task is frozen: {name!r} cannot be deleted")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, (self.definition, self.packed)
+        return _unpacked, (self.definition, self.packed, self.split)
 
     def __repr__(self) -> str:
         shown = ", ".join(
@@ -129,9 +134,14 @@ def task_rows(tasks: list[Task]) -> Floats:
     return np.frombuffer(joined, _STORED).reshape(len(tasks), -1)
 
 
-def _unpacked(definition: BaseFamily, packed: bytes) -> Task:
+def with_split(task: Task, split: str | None) -> Task:
+    """The same task, as one that came from `split`."""
+    return _unpacked(task.definition, task.packed, split)
+
+
+def _unpacked(definition: BaseFamily, packed: bytes, split: str | None = None) -> Task:
     task = Task.__new__(Task)
-    task._fill(definition, packed)
+    task._fill(definition, packed, split)
     return task
 
 

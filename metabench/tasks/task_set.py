@@ -17,12 +17,14 @@ from metabench.draws.keyed import key_of
 from metabench.errors import ConfigError, ForeignTaskError
 from metabench.families.base import BaseFamily
 from metabench.tasks.meta_batch import TaskStream
-from metabench.tasks.task import Task, task_rows
+from metabench.tasks.notes import current_notes, is_shared
+from metabench.tasks.task import Task, task_rows, with_split
 
 MAX_TASKS = 1_000_000
 FINGERPRINT_DIGITS = 16
 RULES = ("goal_visible", "random_init", "horizon")
-_OTHER_SPLIT = {"train": "test", "test": "train"}
+SPLITS = ("train", "test", "validation")
+_OTHER_SPLIT: dict[str | None, str] = {"train": "test", "test": "train"}
 
 
 class TaskSet(Sequence[Task]):
@@ -34,9 +36,10 @@ class TaskSet(Sequence[Task]):
         goal_visible: whether observations show the goal.
         random_init: whether each episode draws a new start state.
         horizon: the steps in an episode; by default, what the families agree on.
-        split: "train", "test" or None.
+        split: "train", "test", "validation" or None. A task that has no split yet takes this one.
         other_ids: the ids of the benchmark's other split, so that errors can recognise them.
-        notes: what reports should say about the set, such as that it is not the standard one.
+        notes: what reports should say about the set, such as that it is not the standard one. The
+            set adds how many of its tasks came from another split.
         benchmark_fingerprint: that of the benchmark which the tasks come from, for results to record.
 
     Attributes:
@@ -74,6 +77,10 @@ class TaskSet(Sequence[Task]):
         goal_visible = usual.get("goal_visible", False) if goal_visible is None else goal_visible
         random_init = usual.get("random_init", False) if random_init is None else random_init
         check_size(len(members))
+        other_ids, notes = frozenset(other_ids), tuple(notes)
+        if split is not None:
+            arguments.one_of("split", split, SPLITS)
+            members = tuple(_adopted(task, split, other_ids, notes) for task in members)
         definitions = {task.definition.identity: task.definition for task in members}
         check_same_spaces(list(definitions.values()))
         if arguments.flag("random_init", random_init):
@@ -86,9 +93,9 @@ class TaskSet(Sequence[Task]):
             goal_visible=arguments.flag("goal_visible", goal_visible),
             random_init=arguments.flag("random_init", random_init),
             horizon=arguments.integer("horizon", horizon),
-            split=None if split is None else arguments.one_of("split", split, _OTHER_SPLIT),
-            other_ids=frozenset(other_ids),
-            notes=tuple(notes),
+            split=split,
+            other_ids=other_ids,
+            notes=current_notes(notes, members, split),
             benchmark_fingerprint=benchmark_fingerprint,
             definitions=tuple(definitions.values()),
             family_indices=_frozen(indices),
@@ -163,7 +170,10 @@ class TaskSet(Sequence[Task]):
         if task in self:
             return self._positions[task.id]
         if task.id in self.other_ids and self.split:
-            cause = f"it is a {_OTHER_SPLIT[self.split]} task of the same benchmark"
+            other = _OTHER_SPLIT.get(self.split) or task.split or "train or test"
+            cause = f"it is a {other} task of the same benchmark"
+        elif self.split and task.split not in (None, self.split):
+            cause = f"it is a {task.split} task"
         elif task.family not in self.families:
             cause = f"the set has no {task.family} tasks"
         else:
@@ -197,7 +207,8 @@ class TaskSet(Sequence[Task]):
                 parts |= frames.spread(f"params/{name}", values)
             for name, values in parts.items():
                 columns.setdefault(name, np.full(len(self), np.nan))[rows] = values
-        names = {"family": [task.family for task in self], "split": [self.split] * len(self)}
+        splits = [self.split or task.split for task in self]
+        names = {"family": [task.family for task in self], "split": splits}
         return frames.frame({"task_id": self.ids, **names, **columns})
 
     def _repr_html_(self) -> str:
@@ -337,6 +348,15 @@ def common_horizon(families: Iterable[BaseFamily]) -> int:
         listed = ", ".join(f"{steps} for {family!r}" for steps, family in asked.items())
         raise ConfigError(f"the families' horizons differ ({listed}): choose one with horizon=")
     return next(iter(asked), 1)
+
+
+def _adopted(task: Task, split: str, other_ids: frozenset[int], notes: Sequence[str]) -> Task:
+    """`task` as a member of a set of `split`. One that knows where it came from stays as it is."""
+    if task.split is not None:
+        return task
+    if task.id not in other_ids:
+        return with_split(task, split)
+    return task if is_shared(task, notes) else with_split(task, _OTHER_SPLIT.get(split))
 
 
 def _check_random_init(families: Iterable[BaseFamily]) -> None:
