@@ -74,7 +74,7 @@ def test_a_benchmark_with_its_sides_swapped_says_so():
 
 def test_a_sampler_on_both_splits_says_so():
     with mb.Sampler(TRAIN + TEST, meta_batch_size=2) as sampler:
-        sampler.collect(lambda obs, rng: 0 * obs[:, :2])
+        sampler.collect(lambda obs, rng: 0 * obs[..., :2])
         assert "The task set of 100 tasks includes 50 test tasks" in str(sampler.report())
 
 
