@@ -34,11 +34,13 @@ def stored(path):
 
 
 def assert_holds(now, then, where="the file"):
-    """All of `then` is in `now`. A later release may add keys, and raise format numbers."""
+    """All of `then` is in `now`. A later release may add keys and notes, and raise format numbers."""
     if isinstance(then, dict):
         for key in then.keys() - {"format"}:
             assert key in now, f"{where} lost {key!r}"
             assert_holds(now[key], then[key], f"{where}[{key!r}]")
+    elif where.endswith("['notes']"):
+        assert set(then) <= set(now), where
     elif isinstance(then, list):
         assert len(now) == len(then), where
         for index, pair in enumerate(zip(now, then, strict=True)):

@@ -12,12 +12,12 @@ from typing import Any
 
 from metabench import arguments, cards, files, frames
 from metabench.benchmarks import custom, manifest
-from metabench.benchmarks.drawn import TASKS_PER_FAMILY
+from metabench.benchmarks.drawn import TASKS_PER_FAMILY, Member, draw_benchmark
+from metabench.benchmarks.validation import validation_tasks
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.extras import require
 from metabench.families.registry import find_family
-from metabench.tasks.notes import is_shared
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import (
     FINGERPRINT_DIGITS,
@@ -47,6 +47,7 @@ class Benchmark:
     test_tasks: TaskSet
     shift: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
+    _members: Sequence[Member] = field(default=(), init=False)
 
     def __post_init__(self) -> None:
         train, test = self.train_tasks, self.test_tasks
@@ -57,8 +58,7 @@ class Benchmark:
             raise ConfigError(
                 "a benchmark's sides are task sets with the same rules: use Benchmark.from_tasks"
             )
-        overlap = (task for task in test if task in train)
-        custom.check_apart(train, (task for task in overlap if not is_shared(task, train.notes)))
+        custom.check_apart(train, test)
         fingerprint = self.fingerprint
         for split, tasks in (("train", train), ("test", test)):
             side = tasks if tasks.split == split else tasks.replace(split=split)
@@ -88,10 +88,15 @@ class Benchmark:
         The other arguments are those of `mb.ML1`.
         """
         seed = arguments.integer("seed", seed, minimum=0)
-        drawn = custom.draw_custom(train, test, seed, tasks_per_family, shift)
+        members = custom.as_members("train", train, tasks_per_family)
+        drawn = draw_benchmark(
+            members, custom.as_members("test", test, tasks_per_family), seed, shift
+        )
         rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
         sets = _own_sets(name, drawn.train, drawn.test, drawn.notes, rules)
-        return Benchmark(name, seed, *sets, shift, custom.versions_of([*drawn.train, *drawn.test]))
+        benchmark = Benchmark(name, seed, *sets, shift, custom.versions_of(sets))
+        object.__setattr__(benchmark, "_members", [m for m in members if isinstance(m, Member)])
+        return benchmark
 
     @staticmethod
     def from_tasks(
@@ -109,9 +114,23 @@ class Benchmark:
         """
         chosen = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
         rules = custom.common_rules((train, test), chosen)
-        train, test = as_tasks(train), as_tasks(test)
-        sets = _own_sets(name, train, test, (), rules)
-        return Benchmark(name, None, *sets, None, custom.versions_of([*train, *test]))
+        sets = _own_sets(name, as_tasks(train), as_tasks(test), (), rules)
+        return Benchmark(name, None, *sets, None, custom.versions_of(sets))
+
+    @functools.cached_property
+    def validation_tasks(self) -> TaskSet:
+        """For tuning: other tasks of the training families, in neither split.
+
+        They are drawn like the training tasks, on first use, and are outside the fingerprint.
+        """
+        train, test = self.train_tasks, self.test_tasks
+        try:
+            tasks = validation_tasks(train, test, self.seed, self.shift, self._members)
+        except ConfigError as error:
+            raise ConfigError(
+                f"{self.name} has no validation tasks: {error}. Hold out a slice of train_tasks."
+            ) from None
+        return train.replace(tasks, split="validation", other_ids=(t.id for t in (*train, *test)))
 
     @property
     def fingerprint(self) -> str:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import importlib.metadata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from metabench import arguments
-from metabench.benchmarks.drawn import SHIFT_NOTE, Drawn
+from metabench.benchmarks.drawn import Member
 from metabench.draws.distributions import Distribution, as_distribution
 from metabench.errors import ConfigError
 from metabench.families.base import BaseFamily
 from metabench.families.registry import METAWORLD_PREFIX, find_family
-from metabench.tasks.drawing import SHIFTS, Splits, draw_splits
-from metabench.tasks.notes import shared_note
-from metabench.tasks.task import Task, task_rows, tasks_from_rows
-from metabench.tasks.task_set import RULES, TaskSet, check_same_spaces, check_size
+from metabench.tasks.notes import is_shared
+from metabench.tasks.task import Task
+from metabench.tasks.task_set import RULES, TaskSet
 
 MemberLike: TypeAlias = str | type[BaseFamily] | Mapping[str, Any] | Task
 """A family's name or class, a mapping with `MEMBER_KEYS`, or one task."""
@@ -25,18 +24,8 @@ MEMBER_KEYS = ("family", "options", "task_space", "tasks")
 _NAMED_OVERLAPS = 5
 
 
-@dataclass(frozen=True)
-class Member:
-    """Tasks that are yet to be drawn. Equal members of the two sides are drawn apart."""
-
-    family: BaseFamily
-    narrowed: Mapping[str, Distribution] = field(hash=False)
-    count: int = field(compare=False)
-    """0 stands for the benchmark's `tasks_per_family`."""
-
-
 def as_member(given: object) -> Member | Task:
-    """One entry of a `train` or `test` list, checked."""
+    """One entry of a `train` or `test` list, checked. Without "tasks", its count is 0."""
     if isinstance(given, Member | Task):
         return given
     entry: Mapping[str, Any] = given if isinstance(given, Mapping) else {"family": given}
@@ -59,57 +48,29 @@ def as_member(given: object) -> Member | Task:
     return Member(family, narrowed, count)
 
 
-def draw_custom(
-    train: Sequence[MemberLike],
-    test: Sequence[MemberLike],
-    seed: int,
-    tasks_per_family: int,
-    shift: str | None,
-) -> Drawn:
-    """Draw both sides. A family that is not narrowed gets the tasks that it has in ML1."""
-    default = arguments.integer("tasks_per_family", tasks_per_family)
-    if shift is not None:
-        arguments.one_of("shift", shift, SHIFTS)
-    train_members, test_members = _members("train", train, default), _members("test", test, default)
-    counts = [
-        {member: member.count for member in side if isinstance(member, Member)}
-        for side in (train_members, test_members)
-    ]
-    members = list(counts[0] | counts[1])
-    check_same_spaces([member.family for member in members])
-    check_size(max(sum(side.values()) for side in counts))
-    splits = {
-        member: _draw(member, seed, counts[0].get(member, 0), counts[1].get(member, 0), shift)
-        for member in members
-    }
-    drawn = Drawn([], [], [], {})
-    for each in train_members:
-        drawn.train.extend([each] if isinstance(each, Task) else splits[each].train)
-    for each in test_members:
-        drawn.test.extend([each] if isinstance(each, Task) else splits[each].test)
-
-    # A whole task space that is too small to split is shared, as in ML1. Any other overlap is a mistake.
-    whole = [
-        split.train for member, split in splits.items() if split.shared and not member.narrowed
-    ]
-    check_apart(drawn.train, set(drawn.test).difference(*whole))
-    drawn.notes.extend(map(shared_note, whole))
-    if shift:
-        drawn.notes.append(SHIFT_NOTE)
-    return drawn
+def as_members(split: str, given: object, tasks_per_family: int) -> list[Member | Task]:
+    """A `train` or `test` list, checked."""
+    if not isinstance(given, Sequence) or isinstance(given, str):
+        raise ConfigError(f"{split} must be a list, such as ['reach', 'push'], got {given!r}")
+    count = arguments.integer("tasks_per_family", tasks_per_family)
+    members = [as_member(each) for each in given]
+    drawn = [member for member in members if isinstance(member, Member)]
+    for number, member in enumerate(drawn):
+        if member in drawn[:number]:
+            raise ConfigError(f"{split} lists {member.family.name} twice, with the same task space")
+    return [replace(m, count=m.count or count) if isinstance(m, Member) else m for m in members]
 
 
-def versions_of(tasks: Iterable[Task]) -> dict[str, str]:
+def versions_of(sides: Iterable[TaskSet]) -> dict[str, str]:
     """The versions of the other packages that simulate these tasks."""
-    if any(task.family.startswith(METAWORLD_PREFIX) for task in tasks):
+    if any(name.startswith(METAWORLD_PREFIX) for side in sides for name in side.families):
         return {"metaworld": importlib.metadata.version("metaworld")}
     return {}
 
 
-def check_apart(train: Iterable[Task], test: Iterable[Task]) -> None:
-    """Refuse tasks that are on both sides."""
-    tested = set(test)
-    if both := [task for task in train if task in tested]:
+def check_apart(train: TaskSet, test: TaskSet) -> None:
+    """Refuse tasks that are on both sides, unless the notes declare them."""
+    if both := [task for task in train if task in test and not is_shared(task, train.notes)]:
         named = ", ".join(f"{task!r} (id {task.id})" for task in both[:_NAMED_OVERLAPS])
         more = f" and {len(both) - _NAMED_OVERLAPS} more" if len(both) > _NAMED_OVERLAPS else ""
         raise ConfigError(
@@ -134,17 +95,6 @@ def common_rules(sides: Iterable[object], chosen: Mapping[str, Any]) -> dict[str
     return rules
 
 
-def _members(split: str, given: object, count: int) -> list[Member | Task]:
-    if not isinstance(given, Sequence) or isinstance(given, str):
-        raise ConfigError(f"{split} must be a list, such as ['reach', 'push'], got {given!r}")
-    members = [as_member(each) for each in given]
-    drawn = [member for member in members if isinstance(member, Member)]
-    for number, member in enumerate(drawn):
-        if member in drawn[:number]:
-            raise ConfigError(f"{split} lists {member.family.name} twice, with the same task space")
-    return [replace(m, count=m.count or count) if isinstance(m, Member) else m for m in members]
-
-
 def _narrower(family: BaseFamily, name: str, given: object) -> Distribution:
     if name not in family.task_space:
         raise ConfigError(
@@ -159,26 +109,3 @@ def _narrower(family: BaseFamily, name: str, given: object) -> Distribution:
             f"{values!r} has the shape {values.shape}"
         )
     return values
-
-
-def _draw(member: Member, seed: int, train: int, test: int, shift: str | None) -> Splits:
-    # `copy.copy` would return the registry's one instance, which must keep its whole space.
-    family, part = member.family, object.__new__(type(member.family))
-    vars(part).update(vars(family), task_space={**family.task_space, **member.narrowed})
-    splits = draw_splits(part, seed, train, test, shift)
-    return Splits(_rebound(member, splits.train), _rebound(member, splits.test), splits.shared)
-
-
-def _rebound(member: Member, tasks: list[Task]) -> list[Task]:
-    """Tasks from a narrowed space as tasks of the family itself, which must be able to hold them."""
-    if not tasks:
-        return []
-    family, rows = member.family, task_rows(tasks)
-    for name, narrowed in member.narrowed.items():
-        values, whole = family.unpack(rows)[name], family.task_space[name]
-        if not (inside := whole.contains(values)).all():
-            raise ConfigError(
-                f"a task space can only be narrowed, but {narrowed!r} drew {name}="
-                f"{values[~inside][0].tolist()}, and in {family.name} it ranges over {whole!r}"
-            )
-    return tasks_from_rows(family, rows)

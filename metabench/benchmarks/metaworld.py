@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from metabench.benchmarks.drawn import TASKS_PER_FAMILY, Drawn
 from metabench.errors import ConfigError
 from metabench.families.adapters import sawyer
+from metabench.families.base import BaseFamily
 from metabench.families.registry import METAWORLD_PREFIX, find_family
 from metabench.tasks.task import Task, tasks_from_rows
 
@@ -35,13 +35,15 @@ def draw_metaworld(
         )
     if seed > _MAX_SEED:
         raise ConfigError(f"Meta-World's seeds go up to {_MAX_SEED}, got {seed}")
-    train_names, test_names = _members(kind, subject)
-    train = _draw(train_names, options, seed)
-    test = _draw(test_names, options, seed + 1 if kind == "ML1" else seed)
+    sides = [
+        [find_family(METAWORLD_PREFIX + n, options) for n in s] for s in _members(kind, subject)
+    ]
+    train = draw_families(sides[0], seed)
+    test = draw_families(sides[1], seed + 1 if kind == "ML1" else seed)
     notes = _overlaps(train, test)
     if kind == "ML1":
         notes.append(f"As in Meta-World, the test tasks are the training tasks of seed {seed + 1}.")
-    return Drawn(train, test, notes, {"metaworld": importlib.metadata.version("metaworld")})
+    return Drawn(train, test, notes)
 
 
 def _members(kind: str, subject: str | None) -> tuple[Iterable[str], Iterable[str]]:
@@ -54,12 +56,13 @@ def _members(kind: str, subject: str | None) -> tuple[Iterable[str], Iterable[st
     return (members["train"], members["test"]) if kind.startswith("ML") else (members, [])
 
 
-def _draw(names: Iterable[str], options: Mapping[str, Any], seed: int) -> list[Task]:
+def draw_families(families: Iterable[BaseFamily], seed: int | list[int]) -> list[Task]:
+    """Each family's tasks, as Meta-World draws them."""
     # The stream that Meta-World gets by seeding NumPy's global generator. NumPy has frozen it.
     stream = np.random.RandomState(seed)
     tasks = []
-    for name in names:
-        family = find_family(METAWORLD_PREFIX + name, options)
+    for family in families:
+        name = family.name.removeprefix(METAWORLD_PREFIX)
         # Meta-World keeps one task for each reset, and a reset draws twice.
         drawn = [sawyer.draw(name, stream.uniform) for _ in range(2 * TASKS_PER_FAMILY)]
         tasks += tasks_from_rows(family, family.pack({"rand_vec": np.array(drawn[1::2])}))

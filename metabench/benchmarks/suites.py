@@ -7,11 +7,13 @@ from typing import Any, ClassVar
 
 from metabench import arguments
 from metabench.benchmarks.benchmark import Benchmark, paired
-from metabench.benchmarks.drawn import TASKS_PER_FAMILY, draw_benchmark
+from metabench.benchmarks.custom import versions_of
+from metabench.benchmarks.drawn import TASKS_PER_FAMILY, Member, draw_benchmark
 from metabench.benchmarks.suite_table import SUITES, TABLETOP, Suite
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.families.registry import METAWORLD_PREFIX, find_family, versioned
+from metabench.tasks.notes import changed_rules
 
 SOURCES = ("native", "metaworld")
 
@@ -24,35 +26,38 @@ class _Standard(Benchmark):
         suite: Suite,
         subject: str | None,
         options: Mapping[str, Any],
-        *,
         seed: int,
         source: str,
-        random_init: bool,
-        horizon: int | None,
         tasks_per_family: int,
         shift: str | None,
+        rules: Mapping[str, Any],
     ) -> None:
         kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == __name__)
         seed = arguments.integer("seed", seed, minimum=0)
+        count = arguments.integer("tasks_per_family", tasks_per_family)
         if arguments.one_of("source", source, SOURCES) == "metaworld":
             from metabench.benchmarks.metaworld import draw_metaworld
 
-            drawn = draw_metaworld(kind, subject, options, seed, tasks_per_family, shift)
+            drawn = draw_metaworld(kind, subject, options, seed, count, shift)
         else:
-            train, test = ([find_family(name, options) for name in side] for side in suite)
-            drawn = draw_benchmark(train, test, seed, tasks_per_family, shift)
-        rules = {"goal_visible": not suite.test, "random_init": random_init, "horizon": horizon}
-        sets = paired(drawn.train, drawn.test, drawn.notes, **rules)
+            train, test = ([Member(find_family(n, options), {}, count) for n in s] for s in suite)
+            drawn = draw_benchmark(train, test, seed, shift)
+        if count != TASKS_PER_FAMILY:
+            drawn.notes.append(
+                f"Not the standard benchmark: it has {count} tasks per family, not {TASKS_PER_FAMILY}."
+            )
+        sets = paired(*drawn, goal_visible=not suite.test, **rules)
         name = f"{kind}:{subject.removesuffix('-v1')}" if subject else kind
         if source == "metaworld" and not subject:
             name += ":metaworld"
         unusual = [f"{option}={value}" for option, value in options.items()]
+        unusual += changed_rules(sets[0].definitions + sets[1].definitions, sets[0].rules)
         if shift:
             unusual.append(f"shift={shift}")
-        if tasks_per_family != TASKS_PER_FAMILY:
-            unusual.append(f"non-standard: tasks_per_family={tasks_per_family}")
+        if count != TASKS_PER_FAMILY:
+            unusual.append(f"non-standard: tasks_per_family={count}")
         name += f" ({', '.join(unusual)})" if unusual else ""
-        Benchmark.__init__(self, name, seed, *sets, shift, drawn.versions)
+        Benchmark.__init__(self, name, seed, *sets, shift, versions_of(sets))
 
     @classmethod
     def get_train_tasks(cls, *args: Any, **kwargs: Any) -> Env:
@@ -85,17 +90,10 @@ class _OneFamily(_Standard):
         if source is not None and isinstance(family, str):
             family = _in_source(family, arguments.one_of("source", source, SOURCES))
         name = find_family(family, options).name
-        self._draw(
-            Suite((name,), (name,) if self._tested else ()),
-            name,
-            options,
-            seed=seed,
-            source="metaworld" if name.startswith(METAWORLD_PREFIX) else "native",
-            random_init=random_init,
-            horizon=horizon,
-            tasks_per_family=tasks_per_family,
-            shift=shift,
-        )
+        suite = Suite((name,), (name,) if self._tested else ())
+        source = "metaworld" if name.startswith(METAWORLD_PREFIX) else "native"
+        rules = {"random_init": random_init, "horizon": horizon}
+        self._draw(suite, name, options, seed, source, tasks_per_family, shift, rules)
 
 
 class _ManyFamilies(_Standard):
@@ -121,17 +119,8 @@ class _ManyFamilies(_Standard):
                 f"{type(self).__name__} has no option {next(iter(unknown))!r}. It has 'seed', "
                 "'random_init', 'horizon', 'tasks_per_family', 'shift' and 'source'."
             )
-        self._draw(
-            self._suite,
-            None,
-            {},
-            seed=seed,
-            source=source,
-            random_init=random_init,
-            horizon=horizon,
-            tasks_per_family=tasks_per_family,
-            shift=shift,
-        )
+        rules = {"random_init": random_init, "horizon": horizon}
+        self._draw(self._suite, None, {}, seed, source, tasks_per_family, shift, rules)
 
 
 class ML1(_OneFamily):
@@ -141,7 +130,8 @@ class ML1(_OneFamily):
         family: such as "pick-place", or "metaworld/pick-place-v3" for Meta-World's simulator.
         seed: picks the tasks, the same on every machine.
         random_init: redraw the hand and the movable objects at every reset. The goal stays.
-        horizon: the steps in an episode, in place of the family's own.
+        horizon: the steps in an episode, in place of the family's own. Like `random_init`, it
+            shows in the name and the notes.
         tasks_per_family: the tasks on each side. Any other number than 50 is reported.
         shift: "extrapolate" trains on the inner part of the task space and tests on the outer.
         source: "metaworld" takes the family of that name from Meta-World.

@@ -13,14 +13,14 @@ from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.loading import load
 from metabench.errors import ConfigError
 from metabench.progress_bar import progress as progress
-from metabench.tasks.task_set import TaskSet
+from metabench.tasks.task_set import SPLITS, TaskSet
 
 BenchmarkName = Annotated[
     str, typer.Argument(metavar="BENCHMARK", help="Such as ML1:pick-place or ML10, or a manifest.")
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int | None, typer.Option(help="The seed that picks the tasks.  [default: 0]")]
-Split = Annotated[str, typer.Option(help="train or test.")]
+Split = Annotated[str, typer.Option(help="train, test or validation.")]
 Options = Annotated[
     list[str] | None,
     typer.Option(
@@ -72,7 +72,7 @@ def load_benchmark(name: str, seed: int | None, options: Sequence[str] | None = 
 def load_tasks(
     name: str, split: str, seed: int | None, options: Sequence[str] | None = None
 ) -> TaskSet:
-    """One side of a named benchmark or of a manifest."""
-    arguments.one_of("--split", split, ("train", "test"))
-    benchmark = load_benchmark(name, seed, options)
-    return benchmark.train_tasks if split == "train" else benchmark.test_tasks
+    """One split of a named benchmark or of a manifest."""
+    arguments.one_of("--split", split, SPLITS)
+    tasks: TaskSet = getattr(load_benchmark(name, seed, options), f"{split}_tasks")
+    return tasks

@@ -1,4 +1,4 @@
-"""Drawing a family's train and test tasks from its task space."""
+"""Drawing a family's train, test and validation tasks from its task space."""
 
 from __future__ import annotations
 
@@ -41,12 +41,13 @@ def draw_splits(
     """Draw `train` and `test` distinct tasks, or all of a space too small for that."""
     numbers = sum(math.prod(values.shape) for values in family.task_space.values())
     check_fits(_COPIES * 8 * numbers * (train + test), f"the tasks of {family!r}", "Ask for fewer.")
-    supports = {name: values.support() for name, values in family.task_space.items()}
-    listed = {name: values for name, values in supports.items() if values is not None}
-    if len(listed) == len(supports):
+    if (listed := _listed(family)) is not None:
         if shift:
-            return _extrapolate_listed(family, listed, seed, train, test)
-        if math.prod(map(len, listed.values())) < train + test:
+            inner, outer = _inner_and_outer(family, listed)
+            return Splits(
+                _pick(family, inner, seed, "train", train), _pick(family, outer, seed, "test", test)
+            )
+        if _size(listed) < train + test:
             whole = tasks_from_rows(family, _all_rows(family, listed))
             return Splits(whole if train else [], whole if test else [], bool(train and test))
     taken: set[int] = set()
@@ -54,6 +55,20 @@ def draw_splits(
         _draw(family, seed, "train", train, shift, taken),
         _draw(family, seed, "test", test, shift, taken),
     )
+
+
+def draw_validation(
+    family: BaseFamily, seed: int, count: int, shift: str | None, taken: set[int]
+) -> list[Task]:
+    """Draw like training tasks, but not the ids in `taken`, which grows. A small space gives fewer."""
+    listed, enough = _listed(family), count + len(taken)
+    if listed is None or (not shift and _size(listed) >= enough):
+        return _draw(family, seed, "validation", count, shift, taken)
+    rows = _inner_and_outer(family, listed)[0] if shift else _all_rows(family, listed)
+    candidates = _pick(family, rows, seed, "validation", enough)
+    tasks = [task for task in candidates if task.id not in taken][:count]
+    taken.update(task.id for task in tasks)
+    return tasks
 
 
 def _draw(
@@ -93,17 +108,14 @@ def _draw(
 def _shifted(u: Floats, split: str, shift: str | None) -> Floats:
     if shift is None:
         return u
-    if split == "train":
+    if split != "test":
         return 0.5 + (u - 0.5) * INNER
     return np.where(u < 0.5, u * OUTER, np.minimum(1 - (1 - u) * OUTER, np.nextafter(1, 0)))
 
 
-def _extrapolate_listed(
-    family: BaseFamily, listed: Mapping[str, Floats], seed: int, train: int, test: int
-) -> Splits:
+def _inner_and_outer(family: BaseFamily, listed: Mapping[str, Floats]) -> tuple[Floats, Floats]:
     """Split a space of listed values by distance from its centre: its inner quarter, its outer sixth."""
-    size = math.prod(map(len, listed.values()))
-    if size > 10**7:
+    if (size := _size(listed)) > 10**7:
         raise ConfigError(f"{family.name} has too many listed tasks ({size:,}) to shift")
     rows = _all_rows(family, listed)
     spans = np.ptp(rows, axis=0)
@@ -116,12 +128,23 @@ def _extrapolate_listed(
             f"shift='extrapolate' needs a task space with an inner and an outer part, but the "
             f"{size} tasks of {family.name} have none"
         )
+    return rows[inner], rows[outer]
 
-    def pick(part: Floats, split: str, count: int) -> list[Task]:
-        keys = derive(key_of("tasks", family.name, seed, split), np.arange(len(part)))
-        return tasks_from_rows(family, part[np.argsort(keys)[:count]])
 
-    return Splits(pick(rows[inner], "train", train), pick(rows[outer], "test", test))
+def _pick(family: BaseFamily, rows: Floats, seed: int, split: str, count: int) -> list[Task]:
+    keys = derive(key_of("tasks", family.name, seed, split), np.arange(len(rows)))
+    return tasks_from_rows(family, rows[np.argsort(keys)[:count]])
+
+
+def _listed(family: BaseFamily) -> dict[str, Floats] | None:
+    """Each parameter's possible values, if those of all can be listed."""
+    supports = {name: values.support() for name, values in family.task_space.items()}
+    listed = {name: values for name, values in supports.items() if values is not None}
+    return listed if len(listed) == len(supports) else None
+
+
+def _size(listed: Mapping[str, Floats]) -> int:
+    return math.prod(map(len, listed.values()))
 
 
 def _all_rows(family: BaseFamily, listed: Mapping[str, Floats]) -> Floats:

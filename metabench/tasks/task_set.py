@@ -17,7 +17,7 @@ from metabench.draws.keyed import key_of
 from metabench.errors import ConfigError, ForeignTaskError
 from metabench.families.base import BaseFamily
 from metabench.tasks.meta_batch import TaskStream
-from metabench.tasks.notes import current_notes, is_shared
+from metabench.tasks.notes import changed_rules, current_notes, is_shared
 from metabench.tasks.task import Task, task_rows, with_split
 
 MAX_TASKS = 1_000_000
@@ -39,7 +39,7 @@ class TaskSet(Sequence[Task]):
         split: "train", "test", "validation" or None. A task that has no split yet takes this one.
         other_ids: the ids of the benchmark's other split, so that errors can recognise them.
         notes: what reports should say about the set, such as that it is not the standard one. The
-            set adds how many of its tasks came from another split.
+            set adds a changed horizon or `random_init`, and how many tasks came from another split.
         benchmark_fingerprint: that of the benchmark which the tasks come from, for results to record.
 
     Attributes:
@@ -95,13 +95,14 @@ class TaskSet(Sequence[Task]):
             horizon=arguments.integer("horizon", horizon),
             split=split,
             other_ids=other_ids,
-            notes=current_notes(notes, members, split),
             benchmark_fingerprint=benchmark_fingerprint,
             definitions=tuple(definitions.values()),
             family_indices=_frozen(indices),
             _tasks=members,
             _positions=_positions(members),
         )
+        changed = changed_rules(self.definitions, self.rules)
+        vars(self)["notes"] = current_notes(notes, members, split, changed)
 
     @property
     def families(self) -> tuple[str, ...]:

@@ -153,3 +153,21 @@ def test_an_environment_or_sampler_cannot_be_rebound_to_other_tasks():
     for bound in (benchmark.train_classes["point-nav"](), mb.make_vec(tasks, 2), mb.Sampler(tasks)):
         with pytest.raises(AttributeError):
             bound.tasks = benchmark.test_tasks
+
+
+def test_a_changed_horizon_or_random_init_shows_in_the_name_and_the_notes():
+    changed = mb.ML1("reach", horizon=500, random_init=True)
+    assert changed.name == "ML1:reach (horizon=500, random_init=True)"
+    assert changed.notes == ("Not the standard rules: horizon=500, random_init=True.",)
+    assert mb.MT10(horizon=9).name == "MT10 (horizon=9)"
+    for same in (mb.ML1("reach", horizon=200), mb.ML1("bandit", pulls=7, horizon=7)):
+        assert "horizon" not in same.name
+        assert same.notes == ()
+
+
+def test_the_note_on_the_rules_follows_the_task_set():
+    shorter = mb.ML1("reach", horizon=500).test_tasks.replace(horizon=9)
+    by_id = gymnasium.make("metabench/ML1-test", family="reach", horizon=9).tasks
+    own = mb.Benchmark.from_families(["reach"], horizon=9)
+    assert shorter.notes == by_id.notes == own.notes == ("Not the standard rules: horizon=9.",)
+    assert shorter.replace(horizon=200).notes == ()
