@@ -20,7 +20,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import metabench as mb
-from metabench.evaluation.intervals import bootstrap
+from metabench.evaluation.result import summarize
 from metabench.runs import setup
 from metabench.runs.folder import RunFolder
 
@@ -105,7 +105,8 @@ def score(runs, measure, step):
     results = [mb.Result.load(run.result) for run in runs]
     mb.aggregate(results)  # Refuses runs that do not belong together.
     values = np.array([getattr(result.measured, measure)[step] for result in results])
-    mean, (low, high) = values.mean(), bootstrap(values)
+    scores = summarize(results, step)
+    mean, (low, high) = getattr(scores, measure), getattr(scores, f"{measure}_interval")
     if measure != "mean_return":
         return values.mean(axis=1), f"{mean:.1%} [{100 * low:.0f}, {100 * high:.0f}]"
     form = ",.0f" if abs(mean) > 100 else ".2f"

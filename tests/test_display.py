@@ -140,5 +140,5 @@ def test_without_pandas_cards_work_and_frames_name_the_extra(everything, monkeyp
 )
 def test_a_result_file_with_damaged_provenance_is_refused(result, tmp_path, field, value):
     (tmp_path / "result.json").write_text(json.dumps(result.to_dict() | {field: value}))
-    with pytest.raises(mb.FormatError, match=f"its {field} is not valid"):
+    with pytest.raises(mb.FormatError, match=f"damaged at '{field}"):
         mb.Result.load(tmp_path / "result.json")

@@ -21,6 +21,8 @@ from metabench.runs.folder import RunFolder
 
 SAMPLES = Path(__file__).with_name("samples")
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "samples.py"))
+# A result's intervals are computed again from its scores, by today's method.
+INTERVALS = {"success_interval", "final_success_interval", "mean_return_interval"}
 
 
 def each(kind):
@@ -38,7 +40,8 @@ def assert_holds(now, then, where="the file"):
     if isinstance(then, dict):
         for key in then.keys() - {"format"}:
             assert key in now, f"{where} lost {key!r}"
-            assert_holds(now[key], then[key], f"{where}[{key!r}]")
+            if key not in INTERVALS:
+                assert_holds(now[key], then[key], f"{where}[{key!r}]")
     elif where.endswith("['notes']"):
         assert set(then) <= set(now), where
     elif isinstance(then, list):

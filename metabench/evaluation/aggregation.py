@@ -2,31 +2,44 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from metabench import cards, files, frames
+from metabench import arguments, cards, files, frames
 from metabench.errors import ConfigError
 from metabench.evaluation.intervals import interquartile_mean
-from metabench.evaluation.result import HEADINGS, MEASURES, Result, Scores, summarize
+from metabench.evaluation.result import (
+    HEADINGS,
+    MEASURES,
+    Result,
+    Scores,
+    adapt_sees_tasks,
+    caveats,
+    repeats,
+    summarize,
+)
 
 
 @dataclass(frozen=True)
 class Aggregate:
-    """Statistics of all runs' task scores, with 95% bootstrap intervals over runs and tasks.
+    """Statistics of all runs' task scores, with 95% intervals over runs and tasks.
 
     Attributes:
         runs: how many results were combined.
-        fingerprint: that of the task set which they share.
+        fingerprint: that of the task set which they share; those of pooled sets, joined by commas.
         mean, interquartile_mean: each has `success`, `final_success` and `mean_return`, and their
             intervals `(low, high)` as `success_interval` and so on.
+        caveats: what a reader of the scores must know, such as that `adapt` could see the tasks.
     """
 
     runs: int
     fingerprint: str
     mean: Scores
     interquartile_mean: Scores
+    caveats: tuple[str, ...] = ()
 
     def to_frame(self) -> frames.DataFrame:
         """A pandas row for each `statistic` and defined `measure`, with `value`, `low` and `high`."""
@@ -45,30 +58,40 @@ class Aggregate:
             ("mean", *self.mean.cells()),
             ("interquartile mean", *self.interquartile_mean.cells()),
         ]
-        facts = {"intervals": "95%, over runs and tasks", "fingerprint": self.fingerprint}
+        facts = {"intervals": "95%", "fingerprint": self.fingerprint}
         title = f"Aggregate of {cards.counted(self.runs, 'run')}"
-        return cards.card(title, facts, cards.table(("statistic", *HEADINGS), rows))
+        return cards.card(
+            title, facts, cards.table(("statistic", *HEADINGS), rows), notes=self.caveats
+        )
 
     def __str__(self) -> str:
         return (
             f"{self.runs} runs on the task set {self.fingerprint}\n"
             f"  mean:               {self.mean}\n"
             f"  interquartile mean: {self.interquartile_mean}"
-        )
+        ) + "".join(f"\nNote: {caveat}" for caveat in self.caveats)
 
 
-def aggregate(results: Iterable[Result | files.PathLike]) -> Aggregate:
+def aggregate(
+    results: Iterable[Result | files.PathLike], *, pool_benchmark_seeds: bool = False
+) -> Aggregate:
     """The mean and the interquartile mean of results, or of their files.
 
     They must share their task set and their protocol, or the number would mean nothing.
+
+    Args:
+        pool_benchmark_seeds: accept the same split of one benchmark under different seeds.
     """
-    runs = comparable(results)
+    runs = comparable(results, arguments.flag("pool_benchmark_seeds", pool_benchmark_seeds))
+    for message in repeats(runs):
+        warnings.warn(message, stacklevel=2)
+    fingerprint = ", ".join(dict.fromkeys(run.fingerprint for run in runs))
     middle = summarize(runs, statistic=interquartile_mean)
-    return Aggregate(len(runs), runs[0].fingerprint, summarize(runs), middle)
+    return Aggregate(len(runs), fingerprint, summarize(runs), middle, caveats(runs))
 
 
-def comparable(results: Iterable[Result | files.PathLike]) -> list[Result]:
-    """The results, with their files read, if they share their task set and their protocol."""
+def comparable(results: Iterable[Result | files.PathLike], pool: bool = False) -> list[Result]:
+    """The results, with their files read, if they share their protocol and their kind of tasks."""
     if isinstance(results, str) or not isinstance(results, Iterable):
         raise ConfigError(f"expected a list of results or of their paths, got {results!r}")
     runs = [Result.load(each) if isinstance(each, str | os.PathLike) else each for each in results]
@@ -76,23 +99,38 @@ def comparable(results: Iterable[Result | files.PathLike]) -> list[Result]:
         raise ConfigError(f"expected one or more results of mb.evaluate, got {runs!r:.200}")
     first = runs[0]
     for number, run in enumerate(runs):
-        if run.fingerprint != first.fingerprint:
+        same_set = run.fingerprint == first.fingerprint
+        if not (same_set or pool):
             raise ConfigError(
                 f"results 0 and {number} are from different task sets ({first.fingerprint} and "
-                f"{run.fingerprint}). Vary the training seed, and keep the benchmark's seed."
+                f"{run.fingerprint}). Keep the benchmark's seed, or let mb.aggregate pool several "
+                "with pool_benchmark_seeds=True."
             )
-        if run.protocol != first.protocol:
-            raise ConfigError(
-                f"results 0 and {number} follow different protocols: {first.protocol} and "
-                f"{run.protocol}"
-            )
-        if run.task_ids != first.task_ids or _defined(run) != _defined(first):
-            raise ConfigError(
-                f"results 0 and {number} have one fingerprint but other tasks or measures, so one "
-                "of them has been edited"
-            )
+        for name, value in _design(run, same_set).items():
+            if value != _design(first, same_set)[name]:
+                cause = "one of them has been edited" if same_set else "they cannot be pooled"
+                raise ConfigError(f"results 0 and {number} differ in their {name}, so {cause}")
+    for name in protocol_differences(runs):
+        values = arguments.quoted(run.protocol.get(name) for run in runs)
+        raise ConfigError(f"the results follow different protocols: their {name} is {values}")
     return runs
 
 
-def _defined(run: Result) -> list[bool]:
-    return [values is not None for values in run.measured]
+def protocol_differences(runs: Sequence[Result]) -> list[str]:
+    """The settings in which the protocols are known to differ in effect."""
+    values: dict[str, set[str]] = {}
+    for run in runs:
+        for name, value in (
+            run.protocol | {"hide_tasks": not adapt_sees_tasks(run.protocol)}
+        ).items():
+            values.setdefault(name, set()).add(json.dumps(value, sort_keys=True))
+    return [name for name in values if len(values[name]) > 1]
+
+
+def _design(run: Result, same_set: bool) -> dict[str, object]:
+    """What results on one task set share, or else those on one benchmark under other seeds."""
+    shared = {"families or number of tasks": run.families, "measures": run.measured.success is None}
+    if same_set:
+        return shared | {"tasks": run.task_ids}
+    split = f"{run.report.get('task_set')}".replace(run.fingerprint, "")
+    return shared | {"split": split, "notes": run.report["notes"]}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import math
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -26,6 +28,7 @@ from metabench.wrappers.names import as_wrappers
 from metabench.wrappers.normalizers import frozen_copy
 
 LARGEST_META_BATCH = 500
+MOST_EPISODES, MOST_BATCH_EPISODES = 100_000, 10_000_000
 SAMPLER_OPTIONS = (
     "workers",
     "threads",
@@ -50,6 +53,7 @@ def evaluate(
     meta_batch_size: int | None = None,
     progress: bool = False,
     hide_tasks: bool = False,
+    restore_memory: bool = False,
     **options: Any,
 ) -> Result:
     """Let a policy adapt to each task, then score it on the same number of whole episodes of each.
@@ -60,7 +64,7 @@ def evaluate(
         adapt: `adapt(policy, rollouts)` gets a whole meta-batch's rollouts, and returns either
             policy form. With None, a task's adaptation and scored episodes are one trial in one
             environment, after a single `policy.reset()`.
-        adaptation_steps: how often to adapt; 0 scores the policy as it is.
+        adaptation_steps: how often to adapt; 0 scores the policy as it is, afresh in each episode.
         adaptation_episodes: the episodes for each task in each of those steps.
         episodes: the scored episodes for each task.
         meta_batch_size: the tasks that run at once; by default all, up to 500. The last
@@ -68,16 +72,20 @@ def evaluate(
         progress: show a progress bar, if a terminal or a notebook is watching.
         hide_tasks: give `adapt` rollouts without tasks, ids, goals, families or parameters, and
             run the tasks in an order that `seed` shuffles, so that no row stands for a known task.
+        restore_memory: start each scored episode from the memory that adaptation left, so that
+            none profits from another. Without `adapt`, each then ends a trial of its own.
         options: the Sampler's `workers`, `threads`, `backend`, `address`, `timeout`,
             `max_restarts`, `wrappers` and `randomize`. Normalisers and lessons stay as they are.
     """
     count = len(runnable(tasks))
     arguments.flag("progress", progress)
     if meta_batch_size is None:
-        meta_batch_size = -(-count // -(-count // LARGEST_META_BATCH))
+        meta_batch_size = math.ceil(count / math.ceil(count / LARGEST_META_BATCH))
+    arguments.flag("restore_memory", restore_memory)
     is_agent = hasattr(policy, "eval_action")
+    adaptation = "agent" if is_agent else "trial" if adapt is None else "function"
     if is_agent:
-        _check_agent(policy, adaptation_steps)
+        _check_agent(policy, adaptation_steps, restore_memory)
     elif not (callable(policy) or isinstance(policy, list | tuple)):
         raise ConfigError(
             f"a policy is a function policy(obs, rng), or a list of those, got {policy!r}"
@@ -90,8 +98,10 @@ def evaluate(
         arguments.integer("episodes", episodes),
         arguments.integer("seed", seed, minimum=0),
         arguments.flag("hide_tasks", hide_tasks),
+        bool(restore_memory) or not (adaptation_steps or is_agent),
         _frozen(options, tasks),
     )
+    _check_size(plan)
     if isinstance(policy, Sequence) and hide_tasks:
         raise ConfigError(
             "a list with a policy for each task tells the tasks apart, so hide_tasks=True cannot "
@@ -119,7 +129,7 @@ def evaluate(
             runner = trials.Adapting(plan, stack, adapt)
         points = _curves(runner, policy, order)
         if progress:
-            total = -(-count // plan.meta_batch_size) * (plan.adaptation_steps + 1)
+            total = math.ceil(count / plan.meta_batch_size) * (plan.adaptation_steps + 1)
             points = progress_bar.progress(points, "Evaluating", total)
         batches = np.reshape(list(points), (-1, plan.adaptation_steps + 1, 3, plan.meta_batch_size))
         report = verify(runner.reports(), tasks)
@@ -134,7 +144,7 @@ def evaluate(
         measured=Measured(success, final_success, mean_return),
         fingerprint=tasks.fingerprint,
         benchmark_fingerprint=tasks.benchmark_fingerprint,
-        protocol=_protocol(plan, "agent" if is_agent else "trial" if adapt is None else "function"),
+        protocol=_protocol(plan, adaptation),
         seed=plan.seed,
         versions={
             **versions(),
@@ -155,7 +165,19 @@ def _curves(runner: trials.Trials, policy: Any, order: Ints) -> Iterator[Floats]
         yield from runner.run(starting, [tasks[position] for position in positions])
 
 
-def _check_agent(agent: Any, adaptation_steps: int) -> None:
+def _check_size(plan: trials.Plan) -> None:
+    episodes = plan.adaptation_steps * plan.adaptation_episodes + plan.episodes
+    if episodes > MOST_EPISODES or plan.meta_batch_size * episodes > MOST_BATCH_EPISODES:
+        raise ConfigError(
+            f"adaptation_steps × adaptation_episodes + episodes is {episodes:,}, with "
+            f"meta_batch_size={plan.meta_batch_size:,}. The limits are {MOST_EPISODES:,} episodes "
+            f"for a task and {MOST_BATCH_EPISODES:,} for a meta-batch."
+        )
+
+
+def _check_agent(agent: Any, adaptation_steps: int, restore_memory: bool) -> None:
+    if restore_memory:
+        raise ConfigError("restore_memory is not for agents: restore it in `reset(env_mask)`")
     needed = ["reset", *(["init", "adapt_action", "step", "adapt"] if adaptation_steps else [])]
     if missing := [name for name in needed if not hasattr(agent, name)]:
         raise ConfigError(
@@ -168,7 +190,7 @@ def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
     """The Sampler's options, with frozen copies of the normalisers and only the current lessons."""
     for name in options:
         if name not in SAMPLER_OPTIONS:
-            known = ("adaptation_steps", "adaptation_episodes", "episodes", *SAMPLER_OPTIONS)
+            known = (*list(inspect.signature(evaluate).parameters)[2:-1], *SAMPLER_OPTIONS)
             raise ConfigError(
                 f"evaluate has no option {name!r}.{arguments.did_you_mean(name, known)}"
             )
@@ -192,6 +214,7 @@ def _protocol(plan: trials.Plan, adaptation: str) -> dict[str, Any]:
         "adaptation_episodes": plan.adaptation_episodes if plan.adaptation_steps else 0,
         "episodes": plan.episodes,
         "hide_tasks": plan.hide_tasks,
+        "restore_memory": plan.restore_memory,
         **plan.tasks.rules,
         "wrappers": [repr(wrapper) for wrapper in plan.options["wrappers"]],
         "randomize": {name: repr(lesson.value) for name, lesson in lessons.items()},

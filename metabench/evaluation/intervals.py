@@ -1,59 +1,82 @@
-"""Intervals. Resamples are keyed draws, so the same scores always give the same interval."""
+"""95% confidence intervals for scores `(seeds, tasks)`, stratified by each task's family.
+
+Seeds, and the tasks within each family, are random samples. The families are fixed.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+from scipy import special
 
-from metabench.arrays import Floats
-from metabench.draws.keyed import Draws, derive, key_of
+from metabench.arrays import Floats, Ints
 
 Interval: TypeAlias = tuple[float, float]
 
-RESAMPLES = 2000
-LEVEL = 0.95
-_NUMBERS_AT_ONCE = 2_000_000
+TAIL = 0.025
 
 
-def mean(samples: Floats) -> Floats:
-    """The mean along the last axis."""
-    return np.asarray(samples.mean(axis=-1))
+def mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[float, Interval]:
+    """The mean and its interval. Rates lie between 0 and 1; `families` are numbered from 0."""
+    centre, margin = float(scores.mean()), _margin(scores, families)
+    if not is_rate:
+        return centre, (centre - margin, centre + margin)
+
+    # So large a share of tasks can behave unlike all that were drawn, which no variance shows.
+    tasks = scores.shape[1]
+    unseen = 1 - TAIL ** (1 / tasks)
+    margin = max(margin, min(unseen, _margin(scores, np.zeros_like(families))))
+    # Jeffreys' interval, for the number of coin flips that has this margin (Korn and Graubard).
+    flips = centre * (1 - centre) * (special.ndtri(TAIL) / margin) ** 2 if margin > 1e-9 else tasks
+    ends = special.betaincinv(centre * flips + 0.5, (1 - centre) * flips + 0.5, [TAIL, 1 - TAIL])
+    return centre, (float(min(ends[0], centre, 1 - unseen)), float(max(ends[1], centre, unseen)))
 
 
-def interquartile_mean(samples: Floats) -> Floats:
-    """The mean of the middle half along the last axis."""
-    cut = samples.shape[-1] // 4
-    return mean(np.sort(samples, axis=-1)[..., cut : samples.shape[-1] - cut])
-
-
-def bootstrap(scores: Floats, statistic: Callable[[Floats], Floats] = mean) -> Interval:
-    """The 95% percentile interval of a statistic of `scores` `(runs, tasks)`.
-
-    Runs and tasks are both resampled, since each is a draw from what a claim is about.
-    """
-    runs, tasks = scores.shape
-    keys = derive(key_of("bootstrap"), np.arange(RESAMPLES))
-    values = []
-    for part in np.array_split(keys, 1 + RESAMPLES * scores.size // _NUMBERS_AT_ONCE):
-        if len(draws := Draws(part)):
-            rows = draws.integers("runs", runs, (runs, 1))
-            columns = draws.integers("tasks", tasks, (1, tasks))
-            values.append(statistic(scores[rows, columns].reshape(len(draws), -1)))
-    low, high = np.quantile(np.concatenate(values), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-    return float(low), float(high)
+def interquartile_mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[float, Interval]:
+    """The mean of the middle half of all scores, and its interval."""
+    cut = scores.size // 4
+    middle = np.sort(scores, axis=None)[cut : scores.size - cut]
+    centre = float(middle.mean())
+    if is_rate:
+        # Ties can leave the middle half without variance. So integrate, over each level x, the
+        # interval of the share of scores that reach x, of which the middle half sees 25 to 75%.
+        levels = np.union1d(scores, [0, 1])
+        shares = [mean(1.0 * (scores >= x), families, is_rate)[1] for x in levels[1:]]
+        low, high = np.diff(levels) @ np.clip(2 * np.array(shares) - 0.5, 0, 1)
+        return centre, (min(float(low), centre), max(float(high), centre))
+    winsorized = scores.clip(middle[0], middle[-1])  # Tukey and McLaughlin's standard error.
+    margin = _margin(winsorized, families) * scores.size / len(middle)
+    return centre, (centre - margin, centre + margin)
 
 
 def student_band(curves: Floats) -> Floats:
-    """Student's 95% interval `(2, points)` of the mean of two or more `curves` `(runs, points)`.
+    """The t-interval `(2, points)` of the mean of two or more `curves` `(seeds, points)`."""
+    seeds = len(curves)
+    margin = special.stdtrit(seeds - 1, 1 - TAIL) * curves.std(axis=0, ddof=1) / np.sqrt(seeds)
+    return np.asarray(curves.mean(axis=0) + np.outer([-1, 1], margin))
 
-    A bootstrap of three runs would give only their range, which covers the mean in 75% of cases.
+
+def _margin(scores: Floats, families: Ints) -> float:
+    """Half the width of a t-interval of the mean, in a model with seed and task effects.
+
+    The variances over seeds and over tasks each get the t of their own degrees of freedom. Pooled
+    degrees of freedom cover too little when three seeds happen to agree.
     """
-    runs = len(curves)
-    # With t = √(runs − 1) tan θ, the density of θ is proportional to cos(θ) ^ (runs − 2).
-    angles = np.linspace(0, np.pi / 2, 100_001)
-    mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (runs - 2))
-    t = np.sqrt(runs - 1) * np.tan(np.interp(LEVEL * mass[-1], mass, angles[1:]))
-    centre, reach = curves.mean(axis=0), t * curves.std(axis=0, ddof=1) / np.sqrt(runs)
-    return np.array([centre - reach, centre + reach])
+    seeds, tasks = scores.shape
+    if tasks == 1:
+        return float(np.ptp(student_band(scores)) / 2) if seeds > 1 else np.inf
+    if np.bincount(families).min() < 2:  # One task shows no variance within its family.
+        families = np.zeros_like(families)
+    sizes = np.bincount(families)
+    family_means = np.array([np.bincount(families, row) / sizes for row in scores])
+    within = (scores - family_means[:, families]) * np.sqrt(sizes / (sizes - 1))[families]
+    task_variance = np.mean(within.mean(axis=0) ** 2) / tasks
+    task_t, seed_t = special.stdtrit([tasks - len(sizes), max(seeds - 1, 1)], 1 - TAIL)
+    squared = task_t**2 * task_variance
+    if seeds > 1:
+        seed_variance = scores.mean(axis=1).var(ddof=1) / seeds
+        # Both variances include the residual's, so each gives up half of it.
+        half = within.var(axis=0, ddof=1).mean() / scores.size / 2
+        squared += max(seed_t**2 * (seed_variance - half) - task_t**2 * half, 0)
+    return float(np.sqrt(squared))

@@ -5,24 +5,24 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metabench import cards, files, frames
-from metabench.arrays import Floats
+from metabench.arrays import Floats, Ints
 from metabench.errors import FormatError
-from metabench.evaluation.intervals import Interval, bootstrap, mean
+from metabench.evaluation.intervals import Interval, mean
 from metabench.rollouts.report import verdict, verdict_colour
 from metabench.tasks.task_set import FINGERPRINT_DIGITS
 
 FORMAT = 1
 MEASURES = ("success", "final_success", "mean_return")
 HEADINGS = ("success", "final success", "mean return")
-_KIND = "result"
 
 
 class Measured(NamedTuple):
@@ -38,7 +38,7 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """Means over tasks, with 95% bootstrap intervals over tasks.
+    """Means over tasks, with 95% confidence intervals.
 
     Attributes:
         success: the share of episodes that were solved at any step; None if that is not defined.
@@ -70,6 +70,12 @@ class Scores:
         return ", ".join(map(" ".join, zip(MEASURES, self.cells(), strict=True)))
 
 
+def plain(scores: Scores) -> dict[str, Any]:
+    """The scores for JSON, which has no infinity: one task's return has the interval None."""
+    unbounded = math.isinf(scores.mean_return_interval[0])
+    return dataclasses.asdict(scores) | ({"mean_return_interval": None} if unbounded else {})
+
+
 def _form(measure: str, value: float) -> str:
     if measure != "mean_return":
         return ".1%"
@@ -80,18 +86,48 @@ def summarize(
     runs: Sequence[Result],
     step: int = -1,
     family: str | None = None,
-    statistic: Callable[[Floats], Floats] = mean,
+    statistic: Callable[[Floats, Ints, bool], tuple[float, Interval]] = mean,
 ) -> Scores:
-    """A statistic of the task scores of runs on one task set, after `step` adaptation steps."""
+    """A statistic of the task scores of comparable runs, after `step` adaptation steps."""
     tasks = slice(None) if family is None else np.array(runs[0].families) == family
+    families = np.unique(np.array(runs[0].families)[tasks], return_inverse=True)[1]
     fields: dict[str, Any] = {}
     for name in MEASURES:
         fields[name] = fields[f"{name}_interval"] = None
         if getattr(runs[0].measured, name) is not None:
             scores = np.array([getattr(run.measured, name)[step, tasks] for run in runs])
-            fields[name] = float(statistic(scores.ravel()))
-            fields[f"{name}_interval"] = bootstrap(scores, statistic)
+            is_rate = name != "mean_return"
+            fields[name], fields[f"{name}_interval"] = statistic(scores, families, is_rate)
     return Scores(**fields)
+
+
+def adapt_sees_tasks(protocol: dict[str, Any]) -> bool:
+    """Only a function `adapt` is ever given rollouts."""
+    return protocol["adaptation"] == "function" and not protocol["hide_tasks"]
+
+
+def caveats(runs: Sequence[Result]) -> tuple[str, ...]:
+    """What a reader of the scores of comparable runs must know."""
+    protocol = runs[0].protocol
+    applies = {
+        "adapt could see the tasks": adapt_sees_tasks(protocol),
+        "the observations show the goal": protocol["hide_tasks"] and protocol["goal_visible"],
+        "a policy with memory may have adapted across the scored episodes": any(
+            "restore_memory" not in run.protocol for run in runs
+        ),
+        "with one seed, the intervals cover tasks only": len(runs) == 1,
+        "with one task, the intervals cover seeds only": len(runs[0].task_ids) == 1 < len(runs),
+    }
+    return (*(caveat for caveat in applies if applies[caveat]), *repeats(runs))
+
+
+def repeats(runs: Sequence[Result]) -> Iterator[str]:
+    """A message for each result that has the seed and all the scores of an earlier one."""
+    seen: dict[object, int] = {}
+    for number, run in enumerate(runs):
+        scores = (None if values is None else values.tobytes() for values in run.measured)
+        if (first := seen.setdefault((run.fingerprint, run.seed, *scores), number)) != number:
+            yield f"results {first} and {number} are the same, so that run counts twice"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,6 +154,19 @@ class Result:
     seed: int
     versions: dict[str, str]
     report: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        # Older results lack these keys. Without adaptation, their `restore_memory` is unknown.
+        protocol = {**self.protocol, "hide_tasks": self.protocol.get("hide_tasks", False)}
+        if protocol["adaptation"] == "function" or protocol["episodes"] == 1:
+            protocol["restore_memory"] = True  # No scored episode follows another.
+        elif protocol["adaptation"]:
+            protocol.setdefault("restore_memory", False)
+        object.__setattr__(self, "protocol", protocol)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Leave out cached intervals, which an older method may have computed."""
+        Result.__init__(self, *(state[field.name] for field in dataclasses.fields(self)))
 
     @functools.cached_property
     def curve(self) -> list[Scores]:
@@ -146,7 +195,7 @@ class Result:
 
     @property
     def success_interval(self) -> Interval | None:
-        """The 95% bootstrap interval of `success` over tasks, `(low, high)`."""
+        """The 95% interval of `success` over tasks, `(low, high)`."""
         return self.curve[-1].success_interval
 
     @property
@@ -156,7 +205,7 @@ class Result:
 
     @property
     def final_success_interval(self) -> Interval | None:
-        """The 95% bootstrap interval of `final_success` over tasks, `(low, high)`."""
+        """The 95% interval of `final_success` over tasks, `(low, high)`."""
         return self.curve[-1].final_success_interval
 
     @property
@@ -166,7 +215,7 @@ class Result:
 
     @property
     def mean_return_interval(self) -> Interval:
-        """The 95% bootstrap interval of `mean_return` over tasks, `(low, high)`."""
+        """The 95% interval of `mean_return` over tasks, `(low, high)`."""
         return self.curve[-1].mean_return_interval
 
     def to_dict(self) -> dict[str, Any]:
@@ -174,9 +223,10 @@ class Result:
         measured = self.measured._asdict().items()
         return {
             "format": FORMAT,
-            **dataclasses.asdict(self.curve[-1]),
-            "curve": [dataclasses.asdict(scores) for scores in self.curve],
-            "by_family": {name: dataclasses.asdict(each) for name, each in self.by_family.items()},
+            **plain(self.curve[-1]),
+            "caveats": caveats([self]),
+            "curve": [plain(scores) for scores in self.curve],
+            "by_family": {name: plain(scores) for name, scores in self.by_family.items()},
             "by_task": {str(task): scores for task, scores in self.by_task.items()},
             **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
             "measured": {name: None if rows is None else rows.tolist() for name, rows in measured},
@@ -204,27 +254,24 @@ class Result:
 
     @classmethod
     def load(cls, path: files.PathLike) -> Result:
-        """Read a file that `save` wrote. Summaries are computed again from each task's scores."""
-        document = files.read_document(path, _KIND, FORMAT)
-        try:
-            fields = {field.name: document[field.name] for field in dataclasses.fields(cls)}
-            fields["task_ids"] = tuple(map(int, fields["task_ids"]))
-            fields["families"] = tuple(map(str, fields["families"]))
-            shape = (fields["protocol"]["adaptation_steps"] + 1, len(fields["task_ids"]))
-            stored = [fields["measured"][name] for name in MEASURES]
-            arrays = [None if rows is None else np.array(rows, float) for rows in stored]
-        except (KeyError, TypeError, ValueError) as error:
-            raise FormatError(f"the {_KIND} {path} is damaged ({error!r})") from None
-        success, final_success, mean_return = arrays
-        fitting = all(a is None or (a.shape == shape and np.isfinite(a).all()) for a in arrays)
-        if mean_return is None or not (fitting and 0 < shape[1] == len(fields["families"])):
-            raise FormatError(f"the {_KIND} {path} is damaged: its scores do not fit its tasks")
-        if name := _faulty_provenance(fields):
-            raise FormatError(f"the {_KIND} {path} is damaged: its {name} is not valid")
-        return cls(**{**fields, "measured": Measured(success, final_success, mean_return)})
+        """Read a file that `save` wrote, if its parts agree. Intervals are computed again."""
+        from metabench.evaluation.schema import StoredResult
+
+        document, source = files.read_document(path, "result", FORMAT), f"the result {path}"
+        stored = files.validated(StoredResult, document, source)
+        fields = {field.name: document[field.name] for field in dataclasses.fields(cls)}
+        fields |= {"task_ids": tuple(stored.task_ids), "families": tuple(stored.families)}
+        arrays: Any = (None if rows is None else np.array(rows) for _, rows in stored.measured)
+        result = cls(**{**fields, "measured": Measured(*arrays)})
+        computed = result.to_dict()
+        for name in (*MEASURES, "curve", "by_family", "by_task"):
+            for place in _disagreements(document.get(name), computed[name], name):
+                raise FormatError(f"{source} is damaged: {place} disagrees with the tasks' scores")
+        return result
 
     def __repr__(self) -> str:
-        return f"<Result on {len(self.task_ids)} tasks ({self.fingerprint}): {self.curve[-1]}>"
+        text = "; ".join([f"{self.curve[-1]}", *caveats([self])])
+        return f"<Result on {len(self.task_ids)} tasks ({self.fingerprint}): {text}>"
 
     def _repr_html_(self) -> str:
         steps = [(step, *scores.cells()) for step, scores in enumerate(self.curve)]
@@ -241,7 +288,8 @@ class Result:
         }
         title = f"Result on {cards.counted(len(self.task_ids), 'task')}"
         colour = verdict_colour(self.report["rules"])
-        return cards.card(title, facts, *tables, notes=self.report["notes"], colour=colour)
+        notes = [*caveats([self]), *self.report["notes"]]
+        return cards.card(title, facts, *tables, notes=notes, colour=colour)
 
 
 def is_fingerprint(value: object) -> bool:
@@ -249,13 +297,15 @@ def is_fingerprint(value: object) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(f"[0-9a-f]{{{FINGERPRINT_DIGITS}}}", value))
 
 
-def _faulty_provenance(fields: dict[str, Any]) -> str | None:
-    """The first of the fields that tables and file names are made from which has the wrong form."""
-    report = fields["report"] if isinstance(fields["report"], dict) else {}
-    counts = [fields["protocol"].get(name) for name in ("adaptation_episodes", "episodes")]
-    valid = {
-        "fingerprint": is_fingerprint(fields["fingerprint"]),
-        "protocol": all(type(count) is int for count in counts),
-        "report": isinstance(report.get("rules"), dict) and isinstance(report.get("notes"), list),
-    }
-    return next((name for name, fine in valid.items() if not fine), None)
+def _disagreements(stored: Any, computed: Any, place: str) -> Iterator[str]:
+    """The places at which a stored summary is not the computed one, apart from intervals."""
+    if isinstance(stored, list) and isinstance(computed, list):
+        stored, computed = dict(enumerate(stored)), dict(enumerate(computed))
+    if isinstance(stored, dict) and isinstance(computed, dict) and stored.keys() == computed.keys():
+        for key in computed:
+            if not f"{key}".endswith("_interval"):
+                yield from _disagreements(stored[key], computed[key], f"{place}.{key}")
+    elif isinstance(stored, float) and isinstance(computed, float):
+        yield from [] if math.isclose(stored, computed, abs_tol=1e-9) else [place]
+    elif stored != computed:
+        yield place

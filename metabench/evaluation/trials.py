@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metabench.arrays import Array, Floats
+from metabench.arrays import Array, Bools, Floats
 from metabench.draws.keyed import key_of
 from metabench.envs.vector import make_vec
 from metabench.episodes.policies import pack
@@ -36,6 +37,7 @@ class Plan:
     episodes: int
     seed: int
     hide_tasks: bool
+    restore_memory: bool
     options: Mapping[str, Any]
 
 
@@ -92,7 +94,11 @@ class Adapting(Trials):
 
 
 class Remembering(Trials):
-    """All of a task's episodes are one trial in one environment, as recurrent policies need."""
+    """A task's episodes are one trial in one environment, as recurrent policies need.
+
+    A policy's memory is opaque, and its rows end their episodes at different steps, so no copy of
+    it holds every row's adapted memory. To restore that, each scored episode ends its own trial.
+    """
 
     def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
         super().__init__(plan, stack)
@@ -101,16 +107,16 @@ class Remembering(Trials):
     def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
         plan = self.plan
         ends = plan.adaptation_episodes * np.arange(plan.adaptation_steps + 1)
-        episodes = int(ends[-1]) + plan.episodes
-        measures = _measures(self._trial.collect(_copy(policy), tasks, episodes, training=False))
+        trials, scored = (plan.episodes, 1) if plan.restore_memory else (1, plan.episodes)
+        collect = functools.partial(self._trial.collect, training=False)
+        each = (collect(_copy(policy), tasks, int(ends[-1]) + scored) for _ in range(trials))
+        measures = np.mean([_measures(rollouts) for rollouts in each], axis=0)
         # Only a step's first episode has not yet profited from that step.
         yield from (measures[..., first] for first in ends[:-1])
         yield measures[..., ends[-1] :].mean(axis=2)
 
 
-class Timestep(NamedTuple):
-    """What an agent written for Meta-World's protocol is given to learn from."""
-
+class _Fields(NamedTuple):
     observation: Array
     action: Array
     reward: Array
@@ -119,10 +125,22 @@ class Timestep(NamedTuple):
     aux_policy_outputs: dict[str, Array]
 
 
+class Timestep(_Fields):
+    """What an agent written for Meta-World's protocol is given to learn from.
+
+    Attributes:
+        valid: false for slots that have finished their episodes, whose observation, reward and
+            flags are zeros. It is not one of the six fields, which unpack as Meta-World's do.
+    """
+
+    valid: Bools | None = None
+
+
 class MetaWorldAgent(Trials):
     """Calls an agent as Meta-World does, with one environment for each task.
 
-    Unlike there, a slot's surplus episodes never count, and episodes do not end at success.
+    Unlike there, episodes do not end at success, and a slot that has finished its episodes shows
+    the agent only zeros until the others have too.
     """
 
     def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
@@ -168,12 +186,17 @@ class MetaWorldAgent(Trials):
         if not adapting:
             agent.reset(np.ones(count, bool))
         while finished.min() < episodes:
+            valid = finished < episodes
+            obs = _padded(obs, valid)
             actions, extras = agent.adapt_action(obs) if adapting else (agent.eval_action(obs), {})
             after, rewards, terminated, truncated, info = self._envs.step(actions)
             self._verifier.update(info, tasks)
-            ended = terminated | truncated
+            ended = (terminated | truncated) & valid
             if adapting:
-                agent.step(Timestep(obs, actions, rewards, terminated, truncated, extras))
+                outcome = _padded(rewards, valid), terminated & valid, truncated & valid
+                timestep = Timestep(obs, actions, *outcome, extras)
+                timestep.valid = valid
+                agent.step(timestep)
             else:
                 agent.reset(ended)
             obs = after
@@ -183,12 +206,21 @@ class MetaWorldAgent(Trials):
                 )
             current[0] = np.maximum(current[0], current[1])
             current[2] += rewards
-            totals += current * (ended & (finished < episodes))
+            totals += current * ended
             current[:, ended] = 0
             finished += ended
+        # Wrappers would carry a surplus episode's last step into the next observation.
+        self._envs.reset(options={"task": tasks, "reset_mask": ~valid})
         if (report := self._verifier.report()).violations:
             raise ProtocolError(str(report))
         return np.asarray(totals / episodes)
+
+
+def _padded(values: Any, valid: Bools) -> Any:
+    """An array `(slots, ...)`, or a dict of those, with zeros in the rows that are not valid."""
+    if isinstance(values, Mapping):
+        return {name: _padded(part, valid) for name, part in values.items()}
+    return np.where(valid, values.T, np.zeros_like(values.T)).T
 
 
 def _measures(rollouts: Rollouts) -> Floats:

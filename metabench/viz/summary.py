@@ -7,8 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from metabench import cards
-from metabench.evaluation.aggregation import aggregate
-from metabench.evaluation.result import HEADINGS, MEASURES, Scores, summarize
+from metabench.evaluation.aggregation import protocol_differences
+from metabench.evaluation.intervals import interquartile_mean
+from metabench.evaluation.result import (
+    HEADINGS,
+    MEASURES,
+    Scores,
+    adapt_sees_tasks,
+    caveats,
+    plain,
+    summarize,
+)
 from metabench.viz.comparison import Group
 
 
@@ -26,10 +35,10 @@ class Row:
         first = self.group.results[0]
         return {
             "run": self.group.label,
-            **({"tasks": task_set_name(self.group)} if self.family is None else {}),
-            **({} if self.family is None else {"family": self.family}),
+            **({"family": self.family} if self.family else {"tasks": task_set_name(self.group)}),
             "seeds": f"{len(self.group.runs)}",
             **dict(zip(HEADINGS, self.scores.cells(), strict=True)),
+            "adapt sees tasks": "yes" if adapt_sees_tasks(first.protocol) else "no",
             "fingerprint": first.fingerprint,
             "verifier": self.group.verdict,
         }
@@ -43,19 +52,22 @@ class Row:
         record["seeds"] = len(self.group.runs)
         for suffix, scores in (("", self.scores), ("_iqm", self.interquartile_mean)):
             for name in MEASURES if scores is not None else ():
-                low, high = getattr(scores, f"{name}_interval") or (None, None)
+                low, high = (scores and plain(scores)[f"{name}_interval"]) or (None, None)
                 column = f"{name}{suffix}"
                 record |= {column: getattr(scores, name), f"{column}_low": low}
                 record[f"{column}_high"] = high
         for name in ("adaptation_steps", "adaptation_episodes", "episodes"):
             record[name] = first.protocol[name]
+        record["adapt_sees_tasks"] = adapt_sees_tasks(first.protocol)
         return record | {"fingerprint": first.fingerprint, "verifier": self.group.verdict}
 
 
 def overall_rows(groups: Sequence[Group]) -> list[Row]:
     """A row for each finished group, with those of one task set together."""
-    totals = [(group, aggregate(group.results)) for group in _by_task_set(groups)]
-    return [Row(group, total.mean, None, total.interquartile_mean) for group, total in totals]
+    return [
+        Row(g, summarize(g.results), None, summarize(g.results, statistic=interquartile_mean))
+        for g in _by_task_set(groups)
+    ]
 
 
 def family_rows(groups: Sequence[Group]) -> list[Row]:
@@ -81,21 +93,15 @@ def task_set_name(group: Group) -> str:
 def notes(groups: Sequence[Group]) -> list[str]:
     """What a reader of the tables must know."""
     finished = _by_task_set(groups)
-    lines = []
-    if finished:
-        lines.append("Means after adaptation, with 95% bootstrap intervals over seeds and tasks.")
-    if any(len(group.runs) == 1 for group in finished):
-        lines.append("With one seed, an interval says nothing about how much seeds differ.")
-    if any(1 < len(group.runs) < 10 for group in finished):
-        lines.append("With fewer than ten seeds, an interval understates how much seeds differ.")
+    lines = ["Means after adaptation, with 95% intervals over seeds and tasks."] if finished else []
+    for caveat in dict.fromkeys(each for group in finished for each in caveats(group.results)):
+        labels = dict.fromkeys(g.label for g in finished if caveat in caveats(g.results))
+        lines.append(f"{', '.join(labels)}: {caveat}.")
     if (count := len(task_sets(groups))) > 1:
         lines.append(f"There are {count} task sets here. Compare only rows with one fingerprint.")
     for fingerprint, own in task_sets(groups).items():
-        protocols = [group.results[0].protocol for group in own]
-        names = dict.fromkeys(name for protocol in protocols for name in protocol)
-        names.pop("adaptation", None)  # How a learner adapts is its own affair; its budget is not.
-        for name in names:
-            if any(protocol.get(name) != protocols[0].get(name) for protocol in protocols):
+        for name in protocol_differences([group.results[0] for group in own]):
+            if name != "adaptation":  # How a learner adapts is its own affair; its budget is not.
                 each = "; ".join(f"{g.label}: {g.results[0].protocol.get(name)}" for g in own)
                 lines.append(f"On {fingerprint}, the evaluations differ in {name} ({each}).")
         remarks = (note for g in own for result in g.results for note in result.report["notes"])

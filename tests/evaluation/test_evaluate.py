@@ -1,12 +1,9 @@
 """Evaluation is tested with scripted agents whose true scores are known."""
 
-import json
-
 import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.evaluation.intervals import bootstrap, interquartile_mean
 
 BENCHMARK = mb.ML1("point-nav", horizon=12)
 TASKS = BENCHMARK.test_tasks
@@ -62,7 +59,7 @@ def test_short_successful_episodes_count_no_more_than_long_failures(meta_batch_s
     assert result.by_task[TASKS[9].id]["mean_return"] == pytest.approx(
         -12 * np.hypot(*TASKS[9].goal)
     )
-    assert 0 < result.success_interval[0] < 0.1 < result.success_interval[1] <= 0.2
+    assert 0 < result.success_interval[0] < 0.1 < result.success_interval[1] < 0.22
 
 
 def test_the_curve_shows_each_adaptation_step():
@@ -170,44 +167,84 @@ def test_a_family_without_success_has_none():
     assert "success not defined" in repr(result)
 
 
-def test_intervals_cover_the_true_rate_95_times_in_100():
-    rng = np.random.default_rng(0)
-    intervals = [bootstrap(rng.binomial(3, rng.beta(2, 3, (1, 50))) / 3) for _ in range(400)]
-    assert np.mean([low <= 0.4 <= high for low, high in intervals]) == pytest.approx(0.95, abs=0.03)
+class RightInOneEpisode:
+    """Pulls the best of five arms only after `after` whole episodes."""
+
+    def __init__(self, after):
+        self.after, self.episodes = after, 0
+
+    def __call__(self, obs, rng):
+        self.episodes += obs[..., -1]
+        right = np.isin(self.episodes, self.after)
+        return np.where(right, obs[..., :5].argmax(-1), obs[..., :5].argmin(-1))
 
 
-def test_the_file_records_what_was_run_and_opens_again(tmp_path):
-    result = mb.evaluate(still, TASKS, peek, seed=4)
-    result.save(tmp_path / "result.json")
-    document = json.loads((tmp_path / "result.json").read_text())
-    assert (document["format"], document["success"], document["seed"]) == (1, 1, 4)
-    assert document["fingerprint"] == TASKS.fingerprint
-    assert document["benchmark_fingerprint"] == BENCHMARK.fingerprint
-    assert document["protocol"]["adaptation_episodes"] == 10
-    assert document["versions"]["metabench"] == mb.__version__
-    assert mb.Result.load(tmp_path / "result.json").to_dict() == result.to_dict()
-    document["measured"]["success"][0].pop()
-    (tmp_path / "result.json").write_text(json.dumps(document))
-    with pytest.raises(mb.FormatError, match="damaged"):
-        mb.Result.load(tmp_path / "result.json")
+def test_without_adaptation_steps_no_scored_episode_profits_from_another():
+    tasks, policy = mb.MT1("bandit", pulls=3).train_tasks, RightInOneEpisode(after=[1, 2])
+    trial, function = (mb.evaluate(policy, tasks, a, 0, wrappers=["rl2"]) for a in (None, peek))
+    assert trial.success == function.success == 0
+    assert trial.protocol == function.protocol
 
 
-def test_seeds_aggregate_to_a_mean_and_an_interquartile_mean():
-    runs = [mb.evaluate(solving(count), TASKS, adaptation_steps=0) for count in (20, 45, 45, 50)]
-    total = mb.aggregate(runs)
-    assert (total.runs, total.mean.success, total.interquartile_mean.success) == (4, 0.8, 1)
-    assert total.mean.success_interval[0] < 0.6
-    assert interquartile_mean(np.array([100.0, 1, 2, 3, 4, 5, 6, -100])) == 3.5
+@pytest.mark.parametrize("workers", [0, 1])
+def test_restore_memory_starts_each_scored_episode_where_adaptation_ended(workers):
+    tasks, policy = mb.MT1("bandit", pulls=3).train_tasks, RightInOneEpisode(after=4)
+    kept, restored = (
+        mb.evaluate(policy, tasks, None, 2, 2, wrappers=["rl2"], workers=workers, restore_memory=r)
+        for r in (False, True)
+    )
+    assert kept.success == pytest.approx(1 / 3)
+    assert [scores.success for scores in restored.curve] == [0, 0, 1]
+    with pytest.raises(mb.ConfigError, match="their restore_memory is False, True"):
+        mb.aggregate([kept, restored])
 
 
-def test_results_of_other_task_sets_or_protocols_refuse_to_be_aggregated():
-    first = mb.evaluate(still, TASKS, adaptation_steps=0)
-    with pytest.raises(mb.ConfigError, match="different task sets"):
-        mb.aggregate([first, mb.evaluate(still, BENCHMARK.train_tasks, adaptation_steps=0)])
-    with pytest.raises(mb.ConfigError, match="different protocols"):
-        mb.aggregate([first, mb.evaluate(still, TASKS, adaptation_steps=0, episodes=1)])
-    with pytest.raises(mb.ConfigError, match="different protocols"):
-        mb.aggregate([mb.evaluate(still, TASKS), mb.evaluate(still, TASKS, peek)])
+def test_scored_episodes_from_restored_memory_are_not_copies_of_each_other():
+    def guess(obs, rng):
+        return rng.integers(5, size=obs.shape[:-1])
+
+    result = mb.evaluate(guess, mb.ML1("bandit", pulls=1).test_tasks, restore_memory=True)
+    assert len(np.unique(result.measured.success[-1])) > 2
+
+
+def test_an_adapt_that_is_falsy_is_called():
+    class EmptyBuffer(list):
+        __call__ = staticmethod(peek)
+
+    result = mb.evaluate(still, TASKS, EmptyBuffer())
+    assert (result.success, result.protocol["adaptation"]) == (1, "function")
+
+
+def test_an_agent_sees_nothing_of_the_episodes_beyond_its_budget():
+    class Counting(Agent):
+        """Ends the episodes early whose goal is far to the right."""
+
+        def init(self):
+            self.adapted, self.ends, self.resets, self.steps, self.scored = True, 0, 0, [], []
+
+        def adapt_action(self, observations):
+            return Agent.eval_action(self, observations), {}
+
+        def step(self, timestep):
+            _, _, _, terminated, truncated, _ = timestep
+            self.ends += terminated | truncated
+            self.steps.append(timestep)
+
+        def eval_action(self, observations):
+            self.scored.append(observations)
+            return super().eval_action(observations)
+
+        def reset(self, env_mask):
+            self.resets += env_mask
+
+    agent, tasks = Counting(), TASKS.replace(goal_visible=True)
+    mb.evaluate(agent, tasks, adaptation_episodes=4, episodes=2, wrappers=["rl2"])
+    assert (set(agent.ends), set(agent.resets)) == ({4}, {1 + 2})
+    last, early = agent.steps[-1], tasks.goals[:, 0] > 0.3
+    assert early.any()
+    assert (last.valid == ~early).all()
+    assert not np.any([last.observation[early].any(), last.reward[early].any()])
+    assert not agent.scored[0][early, -4:].any(), "nor the wrapper's memory of their last step"
 
 
 @pytest.mark.parametrize(
@@ -221,6 +258,15 @@ def test_results_of_other_task_sets_or_protocols_refuse_to_be_aggregated():
         ({"policy": "expert"}, "a policy is a function"),
         ({"policy": type("Scored", (), {"eval_action": None})()}, "lacks 'reset', 'init'"),
         ({"policy": [still]}, "each of the 50 tasks"),
+        ({"hide_task": True}, "Did you mean 'hide_tasks'"),
+        ({"hide_tasks": "false"}, "True or False"),
+        ({"restore_memory": 1}, "True or False"),
+        ({"policy": Agent(), "restore_memory": True}, "not for agents"),
+        ({"adapt": False}, "adapt must be a function"),
+        ({"adaptation_steps": 10**9}, "The limits are"),
+        ({"adaptation_episodes": 10**9, "adapt": peek}, "The limits are"),
+        ({"episodes": 10**30, "policy": Agent()}, "The limits are"),
+        ({"meta_batch_size": 10**9}, "The limits are"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

@@ -80,6 +80,18 @@ def test_different_protocols_are_noted_and_never_share_a_row():
         report("x=a.json", "x=b.json")
 
 
+def test_the_tables_say_when_adapt_could_see_the_tasks():
+    made_up.result(0.4).save("trial.json")
+    released = Path(__file__).parents[1] / "samples" / "run-1-1-maml" / "result.json"
+    data = report("trial.json", f"old={released}", f"old={shutil.copy(released, 'copy.json')}")
+    assert [row["adapt_sees_tasks"] for row in data["rows"]] == [False, True]
+    assert data["notes"][1:4] == [
+        "trial.json: with one seed, the intervals cover tasks only.",
+        "old: adapt could see the tasks.",
+        "old: results 0 and 1 are the same, so that run counts twice.",
+    ]
+
+
 def test_one_broken_run_marks_its_row_and_fails_the_command():
     result = made_up.result(0.4)
     result.save("a.json")

@@ -1,0 +1,112 @@
+"""Simulates experiments whose true scores are known, and prints how often 95% intervals cover them.
+
+An episode's latent score is the sum of its family's, its seed's and its task's effects and of standard
+normal noise. It succeeds if that is above zero. With one seed, the truth is that seed's own score.
+"""
+
+import argparse
+import dataclasses
+
+import numpy as np
+from scipy import optimize, special, stats
+
+from metabench.evaluation import intervals
+
+SEEDS = (1, 3, 5, 10)
+RATES = (0.02, 0.5, 0.98)
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """The standard deviations of the effects, and the layout of the experiment."""
+
+    seed: float = 0.0
+    task: float = 0.0
+    episodes: int = 3
+    families: tuple[float, ...] = (0.0,)
+    tasks_per_family: int = 50
+    shared_tasks: bool = True
+
+    def draw(self, rng, seeds, tasks_per_family):
+        """The episodes' latent scores around zero, `(seeds, tasks, episodes)`."""
+        offsets = np.repeat(self.families, tasks_per_family)[:, None]
+        by_seed = rng.normal(0, self.seed, (seeds, 1, 1))
+        by_task = rng.normal(0, self.task, (1 if self.shared_tasks else seeds, len(offsets), 1))
+        return offsets + by_seed + by_task + rng.normal(size=(seeds, len(offsets), self.episodes))
+
+    def shift(self, rate):
+        """What to add to the latent scores, for this rate of success."""
+        spread = np.sqrt(1 + self.seed**2 + self.task**2)
+        return optimize.brentq(
+            lambda x: special.ndtr((x + np.array(self.families)) / spread).mean() - rate, -99, 99
+        )
+
+
+MODELS = {
+    "coin flips, 1 episode": Model(episodes=1),
+    "coin flips": Model(),
+    "tasks differ, 1 episode": Model(task=1, episodes=1),
+    "tasks differ": Model(task=1),
+    "tasks all but decide": Model(task=5),
+    "seeds differ, 1 episode": Model(seed=0.25, episodes=1),
+    "seeds differ": Model(seed=0.25),
+    "both differ": Model(seed=0.5, task=1),
+    "both, 5 families": Model(seed=0.25, task=1, families=(-2, -1, 0, 1, 2)),
+    "both, a benchmark seed each": Model(seed=0.25, task=1, shared_tasks=False),
+}
+
+
+def scores(model, rng, seeds, measure, tasks_per_family, shift):
+    latent = model.draw(rng, seeds, tasks_per_family) + shift
+    if measure == "skewed":
+        return np.exp(latent / np.sqrt(1 + model.seed**2 + model.task**2) / 2).mean(axis=2)
+    return (latent if measure == "normal" else latent > 0).mean(axis=2)
+
+
+def coverage(model, seeds, measure, statistic=intervals.mean, experiments=2000):
+    """The share of experiments whose interval holds the truth.
+
+    `measure` is a true rate of success, or "normal" or "skewed" (log-normal) for returns.
+    """
+    rng, is_rate = np.random.default_rng(0), not isinstance(measure, str)
+    model = model if seeds > 1 else dataclasses.replace(model, seed=0.0)
+    shift = model.shift(measure) if is_rate else 0.0
+    # One score for each of very many independent seeds and tasks.
+    merged = dataclasses.replace(model, seed=0.0, task=np.hypot(model.seed, model.task))
+    population = scores(merged, rng, 1, measure, 400_000 // len(model.families), shift)[0]
+    truth = measure if is_rate else population.mean()
+    if statistic is intervals.interquartile_mean:
+        truth = stats.trim_mean(population, 0.25)
+    families = np.arange(len(model.families)).repeat(model.tasks_per_family)
+    covered = 0
+    for _ in range(experiments):
+        drawn = scores(model, rng, seeds, measure, model.tasks_per_family, shift)
+        low, high = statistic(drawn, families, is_rate)[1]
+        covered += low <= truth <= high
+    return covered / experiments
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--experiments", type=int, default=2000, help="for each figure")
+    experiments = parser.parse_args().experiments
+    tables = {
+        intervals.mean: (*RATES, "normal", "skewed"),
+        intervals.interquartile_mean: (0.3, 0.5, "normal", "skewed"),
+    }
+    for statistic, measures in tables.items():
+        head = [f"{m} returns" if isinstance(m, str) else f"rate {m:.0%}" for m in measures]
+        print(f"\n| {statistic.__name__.replace('_', ' ')} | {' | '.join(head)} |")
+        print("|---" * (len(head) + 1) + "|")
+        for name, model in MODELS.items():
+            cells = [
+                " ".join(
+                    f"{100 * coverage(model, n, m, statistic, experiments):.1f}" for n in SEEDS
+                )
+                for m in measures
+            ]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

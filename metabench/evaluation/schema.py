@@ -1,0 +1,63 @@
+"""What a result's file must hold."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, model_validator
+
+from metabench.tasks.task_set import FINGERPRINT_DIGITS
+
+Fingerprint = Annotated[str, Field(pattern=f"^[0-9a-f]{{{FINGERPRINT_DIGITS}}}$")]
+Rates = list[list[Annotated[float, Field(ge=0, le=1)]]]
+
+
+class _Measured(BaseModel):
+    success: Rates | None
+    final_success: Rates | None
+    mean_return: list[list[FiniteFloat]]
+
+
+class _Protocol(BaseModel):
+    adaptation: Literal["function", "trial", "agent"] | None
+    adaptation_steps: NonNegativeInt
+    adaptation_episodes: NonNegativeInt
+    episodes: PositiveInt
+    goal_visible: bool
+    hide_tasks: bool = False
+    restore_memory: bool = False
+
+
+class _Report(BaseModel):
+    max_tasks: int
+    rules: dict[str, Literal["passed", "broken", "not checked"]]
+    notes: list[str]
+
+
+class StoredResult(BaseModel):
+    """The fields of a `Result`. The file's summaries follow from them."""
+
+    task_ids: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    families: list[str]
+    measured: _Measured
+    fingerprint: Fingerprint
+    benchmark_fingerprint: Fingerprint | None
+    protocol: _Protocol
+    seed: NonNegativeInt
+    versions: dict[str, Any]
+    report: _Report
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Self:
+        tasks, points = len(self.task_ids), self.protocol.adaptation_steps + 1
+        if len(set(self.task_ids)) < tasks:
+            raise ValueError("a task id is repeated")
+        for source, count in (("families", len(self.families)), ("report", self.report.max_tasks)):
+            if count != tasks:
+                raise ValueError(f"it has {tasks} task ids, but {count} tasks by its {source}")
+        for name, rows in self.measured:
+            if rows is not None and (len(rows), {*map(len, rows)}) != (points, {tasks}):
+                raise ValueError(f"measured.{name} must be {points} rows of {tasks} scores")
+        if (self.measured.success is None) != (self.measured.final_success is None):
+            raise ValueError("it has only one of success and final_success")
+        return self
