@@ -1,16 +1,15 @@
 """Reading YAML and JSON that people wrote, safely, into Nodes, and writing YAML.
 
-Only PyYAML's parser is used, never its constructors, so a file can produce nothing but mappings,
-lists, text, numbers, booleans and null.
+PyYAML parses and composes, but its constructors are not used, so a file can produce nothing but
+mappings, lists, text, numbers, booleans and null.
 """
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -18,7 +17,7 @@ from metabench import files
 from metabench.errors import ConfigError, FormatError
 from metabench.yaml_nodes import Node, scalar
 
-MAX_BYTES = 1_000_000
+MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 50
 MAX_NODES = 100_000
 """How far aliases may expand a document."""
@@ -27,36 +26,63 @@ _CHARACTERS_PER_NODE = 100
 
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {None, *(_STANDARD + tag for tag in ("str", "int", "float", "bool", "null", "map", "seq"))}
-_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"the nesting is deeper than the limit of {MAX_DEPTH} levels"
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read(path: files.PathLike, kind: str) -> Node:
     """The content of a file that should be a `kind`, such as "experiment file"."""
     try:
         location = files.location(path)
-        with location.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+        with files.as_text(location.open("rb"), errors="replace") as file:
+            text = file.read(MAX_CHARACTERS + 1)
     except (TypeError, ValueError, RuntimeError):
         raise ConfigError(f"expected the path of the {kind}, got {path!r:.100}") from None
     except OSError as error:
         raise FormatError(f"cannot read the {kind} {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
+    if len(text) > MAX_CHARACTERS:
         raise FormatError(f"the {kind} {path} is above the limit of 1 MB. Is it the right file?")
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except (
-        UnicodeDecodeError
-    ):  # Saved by an older Windows editor. Keys and numbers are ASCII anyway.
-        text = content.decode("cp1252", errors="replace")
-    root = _Reader(f"{path}", location.parent, lines=True).document(text)
+    root = parse(text, f"{path}", location.parent)
     if root.value is None:
         raise FormatError(f"the {kind} {path} is empty")
     return root
 
 
-def parse(text: str, origin: str) -> Node:
-    """A value that does not come from a file, such as an override's."""
-    return _Reader(origin, Path(), lines=False).document(text)
+def parse(text: str, source: str, folder: Path | None = None) -> Node:
+    """The text of a file in `folder` or, without line numbers, a value such as an override's."""
+    text = text.replace("\xa0", " ")  # Text that was copied from a web page.
+    if text.lstrip().startswith("{"):  # JSON may be indented with tabs, unlike YAML.
+        text = text.replace("\t", " ")
+    undecoded, base = _UNREADABLE in text, folder or Path()
+
+    def place(mark: Any) -> str:
+        return f"{source}, line {mark.line + 1}" if folder else source
+
+    def convert(node: yaml.Node, depth: int = 0) -> Node:
+        origin = place(node.start_mark)
+        if isinstance(node, yaml.ScalarNode):
+            if undecoded and _UNREADABLE in node.value:
+                raise _Refusal(f"{node.value!r:.100} has an unreadable character", node)
+            is_text = node.tag == f"{_STANDARD}str" or (node.style and not node.tag)
+            return Node(node.value if is_text else scalar(node.value), origin, base, node.value)
+        if depth == MAX_DEPTH:
+            raise _Refusal(_TOO_DEEP, node)
+        if isinstance(node, yaml.SequenceNode):
+            return Node([convert(item, depth + 1) for item in node.value], origin, base)
+        pairs = [[convert(part, depth + 1) for part in pair] for pair in node.value]
+        return Node(_entries(pairs), origin, base)
+
+    try:
+        documents = map(convert, yaml.compose_all(text, _Loader))
+        root, *others = [node for node in documents if node.value is not None] or [Node(None, "")]
+    except yaml.MarkedYAMLError as error:
+        raise FormatError(f"{place(error.problem_mark)}: {_explain(error, text)}") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise FormatError(f"{source} is not YAML: it holds control characters") from None
+    if others:
+        raise FormatError(f"{others[0].origin}: a second document begins here, but one is read")
+    return replace(root, origin=source)
 
 
 def dump(data: Any) -> str:
@@ -64,101 +90,69 @@ def dump(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=100)
 
 
-class _Built(NamedTuple):
-    node: Node
-    size: int
-    depth: int
+class _Refusal(yaml.MarkedYAMLError):
+    """Valid YAML that is not read."""
+
+    def __init__(self, problem: str, at: Any) -> None:
+        super().__init__(problem=problem, problem_mark=at.start_mark)
 
 
-class _Reader:
-    """Builds Nodes from the parser's events. An alias shares its anchor's, and is only counted."""
+class _Composer(yaml.composer.Composer):
+    """PyYAML's composer in Python, with limits. The one in C overflows the stack on deep nesting."""
 
-    def __init__(self, source: str, folder: Path, lines: bool) -> None:
-        self._source, self._folder, self._lines = source, folder, lines
-        self._anchors: dict[str, _Built] = {}
-        self._size = 0
+    _depth = _size = 0
 
-    def document(self, text: str) -> Node:
-        text = text.replace("\xa0", " ")  # Text that was copied from a web page.
-        if text.lstrip().startswith("{"):  # JSON may be indented with tabs, unlike YAML.
-            text = text.replace("\t", " ")
-        self._events = yaml.parse(text, _Parser)
-        root = Node(None, self._source)
-        try:
-            for event in self._events:
-                if isinstance(event, yaml.NodeEvent):
-                    node = self._value(event, 0).node
-                    if node.value is not None and root.value is not None:
-                        raise self._refuse(event, "a second document begins here, but one is read")
-                    root = root if node.value is None else replace(node, origin=self._source)
-        except yaml.MarkedYAMLError as error:
-            mark, began = error.problem_mark, error.context_mark
-            assert mark is not None
-            problem = f"this is not valid YAML: {error.problem}"
-            if began and began.line != mark.line:
-                problem += f" ({error.context} from line {began.line + 1})"
-            line = "".join(text.splitlines()[mark.line : mark.line + 1])
-            if re.match(r" *\t", line):
-                problem += ". Indent with spaces, not tabs"
-            elif line.strip():
-                problem += f", in {line.strip()!r:.100}"
-            raise FormatError(f"{self._place(mark)}: {problem}") from None
-        except (yaml.YAMLError, UnicodeError):
-            raise FormatError(f"{self._source} is not YAML: it holds control characters") from None
-        return root
-
-    def _value(self, event: Any, level: int) -> _Built:
+    def compose_node(self: Any, parent: Any, index: Any) -> Any:
+        event, before = self.peek_event(), self._size
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event, level)
+            node: Any = super().compose_node(parent, index)
+            self._size += getattr(node, "size", MAX_NODES)  # One that holds itself has no size yet.
+            if self._size > MAX_NODES:
+                raise _Refusal(f"aliases expand past the limit of {MAX_NODES:,} nodes", event)
+            return node
         if event.tag not in _TAGS:
             tag = event.tag.replace(_STANDARD, "!!")
-            raise self._refuse(event, f"the tag {tag} is refused: only plain data is read")
-        before, place = self._size, self._place(event.start_mark)
-        self._size += 1
-        if isinstance(event, yaml.ScalarEvent):
-            self._size += len(event.value) // _CHARACTERS_PER_NODE
-            is_text = event.tag == f"{_STANDARD}str" or (event.style and not event.tag)
-            value = event.value if is_text else scalar(event.value)
-            node, depth = Node(value, place, self._folder, event.value), 0
-        else:
-            self._check_depth(event, level + 1)
-            parts = []
-            while not isinstance(inner := next(self._events), yaml.CollectionEndEvent):
-                parts.append(self._value(inner, level + 1))
-            nodes = [part.node for part in parts]
-            content = _entries(nodes) if isinstance(event, yaml.MappingStartEvent) else nodes
-            node = Node(content, place, self._folder)
-            depth = 1 + max((part.depth for part in parts), default=0)
-        built = _Built(node, self._size - before, depth)
-        if event.anchor:
-            self._anchors[event.anchor] = built
-        return built
+            raise _Refusal(f"the tag {tag} is refused: only plain data is read", event)
+        if self._depth > MAX_DEPTH:
+            raise _Refusal(_TOO_DEEP, event)
+        self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again.
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        self._size += 1 + len(node.value) // _CHARACTERS_PER_NODE
+        node.size = self._size - before
+        return node
 
-    def _alias(self, event: yaml.AliasEvent, level: int) -> _Built:
-        built = self._anchors.get(event.anchor or "")
-        if built is None:
-            raise self._refuse(event, f"the alias *{event.anchor} has no finished anchor before it")
-        self._size += built.size
-        if self._size > MAX_NODES:
-            raise self._refuse(event, f"aliases expand past the limit of {MAX_NODES:,} nodes")
-        self._check_depth(event, level + built.depth)
-        return built
-
-    def _check_depth(self, event: yaml.Event, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise self._refuse(event, f"the nesting is deeper than the limit of {MAX_DEPTH} levels")
-
-    def _refuse(self, event: yaml.Event, problem: str) -> FormatError:
-        return FormatError(f"{self._place(event.start_mark)}: {problem}")
-
-    def _place(self, mark: Any) -> str:
-        return f"{self._source}, line {mark.line + 1}" if self._lines else self._source
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> None:
+        """Leave untagged values untagged, for `scalar` to read."""
 
 
-def _entries(nodes: list[Node]) -> dict[str, Node]:
-    """A mapping, from its keys and values in turn. A value takes the line of its key."""
+class _Loader(_Composer, _SafeLoader):  # type: ignore[misc]
+    def __init__(self, text: str) -> None:
+        _SafeLoader.__init__(self, text)
+        _Composer.__init__(self)
+
+
+def _explain(error: Any, text: str) -> str:
+    mark, began, problem = error.problem_mark, error.context_mark, str(error.problem)
+    line = "".join(text.splitlines()[mark.line : mark.line + 1])
+    if not isinstance(error, _Refusal):
+        problem = f"this is not valid YAML: {problem}"
+        if began and began.line != mark.line:
+            problem += f" ({error.context} from line {began.line + 1})"
+        if re.match(r" *\t", line):
+            problem += ". Indent with spaces, not tabs"
+        elif line.strip():
+            problem += f", in {line.strip()!r:.100}"
+    if _UNREADABLE in text:
+        problem += ". The file is in an older code page, or is not text: save it as UTF-8"
+    return problem
+
+
+def _entries(pairs: list[list[Node]]) -> dict[str, Node]:
+    """A mapping, from its keys and values. A value takes the line of its key."""
     entries: dict[str, Node] = {}
-    for key, value in zip(nodes[::2], nodes[1::2], strict=True):
+    for key, value in pairs:
         if isinstance(key.value, dict | list):
             raise key.error(f"a key must be a name, got {key.shown()}")
         if first := entries.get(key.spelling):

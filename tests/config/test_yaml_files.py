@@ -18,7 +18,8 @@ MEANING = {"mass": {"range": [0.001, 10], "on": True}}
 def _either_parser(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "python":
-            patch.setattr(yaml_files, "_Parser", yaml.SafeLoader)
+            loader = type("Loader", (yaml_files._Composer, yaml.SafeLoader), {})
+            patch.setattr(yaml_files, "_Loader", loader)
         yield
 
 
@@ -44,6 +45,7 @@ MESSY = {
     "quoted": CLEAN.replace("0.001, 10", "'1e-3', \" 10\"").replace("true", '"True"'),
     "document markers": f"---\n{CLEAN}...\n---\n",
     "json with tabs": json.dumps(MEANING, indent="\t"),
+    "an anchor defined again": "mass: {<<: &a {on: no}, range: [0.001, 10], on: &a yes}",
     "merged": "mass:\n  <<: [{on: yes}, {on: no, range: 1}]\n  range: [.001, 10]",
 }
 
@@ -84,10 +86,13 @@ REFUSED = {
     "limit of 1 MB": "#" * 1_000_001,
     "line 1: the nesting is deeper than the limit of 50": "[" * 51 + "]" * 51,
     "nesting": "[" * 500_000,
-    "line 2: the nesting": f"a: &a {'[' * 30}{']' * 30}\nb: {'[' * 30}*a{']' * 30}",
+    "line 1: the nesting is": f"a: &a {'[' * 30}{']' * 30}\nb: {'[' * 30}*a{']' * 30}",
     "limit of 100,000 nodes": bomb("x", 30),
     "aliases expand": bomb("x" * 100_000, 3),
-    "no finished anchor": "a: &a [*a]",
+    "line 2: aliases expand": "a: &a\n - *a",
+    "line 2: .*undefined alias": "a: 1\nb: *a",
+    "line 3: .*unreadable.*save it as UTF-8": "# Żółć\na: 1\nname: łatwy".encode("cp1250"),
+    "line 1: 'gr.*e' .*save it as UTF-8": "größe: 1".encode("cp1252"),
     "line 3: the key 'a' is repeated: it is also at .*line 1": "a: 1\nb: 2\n'a': 3",
     "line 2: .*spaces, not tabs": "a:\n\tb: 1",
     "line 1: .* in '```yaml'": "```yaml\na: 1\n```",
