@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
-
-from metabench import cards
 
 Item = TypeVar("Item")
 
@@ -20,46 +18,29 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
     Args:
         total: how many items there are, where they have no length.
     """
-    if total is None and isinstance(items, Sized):
-        total = len(items)
-    if _in_notebook():
-        return _as_html(items, description, total)
-    if not sys.stderr.isatty():
-        return iter(items)
     from rich.console import Console
-    from rich.markup import escape
     from rich.progress import track
 
     console = Console(stderr=True)
-    return iter(track(items, escape(description), total, console=console, transient=True))
+    if console.is_jupyter:
+        return _in_notebook(items, description, total)
+    if not sys.stderr.isatty():
+        return iter(items)
+    return iter(track(items, description, total, console=console, transient=True))
 
 
-def _in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+def _in_notebook(items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
+    """Rich needs ipywidgets to redraw its bar here, while a display that is updated needs nothing."""
+    from rich.progress import Progress
 
-
-def _as_html(items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
-    """Rich's bar needs ipywidgets here, while a display that is updated needs nothing."""
-    began = drawn = time.monotonic()
-    done = 0
-
-    def bar() -> dict[str, str]:
-        count = f"{done}" if total is None else f"{done}/{total}"
-        status = f"{count}, {time.monotonic() - began:.0f} s"
-        extent = "" if total is None else f' value="{done}" max="{total}"'
-        return {
-            "text/plain": f"{cards.printable(description)} {status}",
-            "text/html": f"{cards.escape(description)} <progress{extent}></progress> {status}",
-        }
-
-    handle = sys.modules["IPython"].display.display(bar(), raw=True, display_id=True)
+    bar, drawn = Progress(auto_refresh=False), time.monotonic()
+    task = bar.add_task(description, total=total)
+    handle = sys.modules["IPython"].display.display(bar, display_id=True)
     try:
-        for item in items:
-            yield item
-            done += 1
+        for item in bar.track(items, total, task_id=task):
             if time.monotonic() - drawn >= _REDRAW_PERIOD:
-                handle.update(bar(), raw=True)
+                handle.update(bar)
                 drawn = time.monotonic()
+            yield item
     finally:
-        handle.update(bar(), raw=True)
+        handle.update(bar)

@@ -73,8 +73,8 @@ def kernel(tmp_path_factory):
 def test_an_evaluation_on_workers_shows_one_bar_and_then_its_card(kernel):
     outputs = kernel.run("mb.evaluate(wander, tasks, meta_batch_size=2, workers=2, progress=True)")
     (first,) = outputs["display_data"]
-    assert 'value="0" max="4"' in first["data"]["text/html"]
-    assert 'value="4" max="4"' in outputs["update_display_data"][-1]["data"]["text/html"]
+    assert "  0%" in first["data"]["text/html"]
+    assert "100%" in outputs["update_display_data"][-1]["data"]["text/html"]
     assert "Result on 4 tasks" in outputs["execute_result"][0]["data"]["text/html"]
     assert "stream" not in outputs
     assert "display_data" not in kernel.run("mb.evaluate(wander, tasks)")
