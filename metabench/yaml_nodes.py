@@ -78,6 +78,11 @@ class Node:
         """Whether this is a mapping with any of `keys`."""
         return isinstance(self.value, dict) and any(key in self.value for key in keys)
 
+    def check_format(self, kind: str, newest: int) -> None:
+        """Refuse a mapping whose "format", if it has one, is invalid or newer than `newest`."""
+        if version := self.mapping().get("format"):
+            files.check_format({"format": version.count()}, self.origin, kind, newest)
+
     def text(self) -> str:
         """A name, as it was written even if it looks like a number."""
         if isinstance(self.value, dict | list | None):

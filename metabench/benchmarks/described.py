@@ -77,8 +77,7 @@ def _family_options(name: str, entries: Mapping[str, Node]) -> Mapping[str, Any]
 
 
 def _custom(node: Node, name: str, options: Mapping[str, Any]) -> Benchmark:
-    if version := node.mapping().get("format"):
-        files.check_format({"format": version.count()}, node.origin, KIND, FORMAT)
+    node.check_format(KIND, FORMAT)
     entries = node.mapping(("format", "name", *_CUSTOM_OPTIONS, "train", "test"))
     entries.pop("format", None)
     if "train" not in entries:

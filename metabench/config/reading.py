@@ -44,9 +44,9 @@ class Resolved:
 def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     """Read a file, apply the overrides, and check the result."""
     root = yaml_files.read(path, KIND)
-    _check_format(root, path)
+    root.check_format(KIND, FORMAT)
     root = overridden(root, overrides, f"{path}")
-    _check_format(root, path)
+    root.check_format(KIND, FORMAT)
     document, nodes = validated(root), _given(root)
     benchmark, reference = read_reference(root.mapping()["benchmark"])
     train, test = benchmark.train_tasks, benchmark.test_tasks or benchmark.train_tasks
@@ -55,7 +55,9 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
 
     evaluation_nodes = _given(nodes.get("evaluation"))
     evaluation_found = _parameters(evaluation_nodes.get("randomize"), test)
-    evaluation = document.evaluation.model_dump(exclude={"wrappers", "randomize"})
+    evaluation = document.evaluation.model_dump(
+        exclude={"wrappers", "randomize"}, exclude_none=True
+    )
     wrappers = _wrappers(nodes.get("wrappers"), train)
     if own := evaluation_nodes.get("wrappers"):
         evaluation["wrappers"] = _wrappers(own, test)
@@ -75,11 +77,6 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     }
     randomized = curricula_of(found), curricula_of(evaluation_found)
     return Resolved(f"{path}", settings, benchmark, *randomized, document.seed is None)
-
-
-def _check_format(root: Node, path: files.PathLike) -> None:
-    if version := root.mapping().get("format"):
-        files.check_format({"format": version.count()}, f"{path}", KIND, FORMAT)
 
 
 def _check_evaluation_wrappers(node: Node, chosen: list[Any], trained: list[Any]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -53,13 +52,15 @@ class Learner(_Section):
 
 
 class Evaluation(_Section):
-    """The arguments of an evaluation."""
+    """The arguments of an evaluation. None leaves one to its caller, such as a learner."""
 
     adaptation_steps: Natural = 1
     adaptation_episodes: Positive = 10
     episodes: Positive = 3
     seed: Natural = 0
     workers: Natural = 0
+    hide_tasks: bool | None = None
+    restore_memory: bool | None = None
     wrappers: Any = None
     randomize: Any = None
 
@@ -113,17 +114,10 @@ def _explained(root: Node, fault: Any) -> ConfigError:
         node = node.mapping()[step]
     if fault["type"] == "extra_forbidden":
         here = (_MODELS[sections[0]] if sections else Document).model_fields
-        elsewhere = [name for name in _dotted_names() if name.rpartition(".")[2] == key]
-        hint = (
-            f" Did you mean {elsewhere[0]!r}?" if elsewhere else arguments.did_you_mean(key, here)
-        )
+        homes = {"": Document} | {f"{name}.": model for name, model in _MODELS.items()}
+        moved = [home + key for home, model in homes.items() if key in model.model_fields]
+        hint = f" Did you mean {moved[0]!r}?" if moved else arguments.did_you_mean(key, here)
         return node.error(f"unknown key {key!r}.{hint} The keys here are: {', '.join(here)}.")
     if fault["type"] == "model_type":
         return node.error(f"expected a mapping of names to values, got {node.shown()}")
     return node.error(f"{fault['msg'].replace('Input should be', 'expected')}, got {node.shown()}")
-
-
-def _dotted_names() -> Iterator[str]:
-    yield from Document.model_fields
-    for section, model in _MODELS.items():
-        yield from (f"{section}.{name}" for name in model.model_fields)

@@ -46,3 +46,13 @@ def test_a_learners_quoted_option_stays_text(parse):
         "learner: {version: '1.10', commit: '12e345', rate: 1e-3, total_steps: '5'}"
     ).learner
     assert learner == {"version": "1.10", "commit": "12e345", "rate": 0.001, "total_steps": 5}
+
+
+def test_hide_tasks_and_restore_memory_reach_the_evaluation_only_where_they_are_set(parse):
+    for unset in ("", "evaluation: {hide_tasks: null}"):
+        assert not {"hide_tasks", "restore_memory"} & parse(unset).evaluation.keys()
+    assert parse("evaluation: {hide_tasks: false}").evaluation["hide_tasks"] is False
+    exp = parse("evaluation: {hide_tasks: true, restore_memory: true}")
+    tasks = exp.benchmark.test_tasks
+    protocol = mb.evaluate(lambda obs, rng: 0 * obs[..., :2], tasks, **exp.evaluation).protocol
+    assert (protocol["hide_tasks"], protocol["restore_memory"]) == (True, True)
