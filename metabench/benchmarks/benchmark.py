@@ -12,7 +12,7 @@ from typing import Any
 
 from metabench import arguments, cards, files, frames
 from metabench.benchmarks import custom, manifest
-from metabench.benchmarks.drawn import TASKS_PER_FAMILY, Member, draw_benchmark
+from metabench.benchmarks.drawn import TASKS_PER_FAMILY, Drawn, Member, draw_benchmark
 from metabench.benchmarks.validation import validation_tasks
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
@@ -52,7 +52,7 @@ class Benchmark:
     def __post_init__(self) -> None:
         train, test = self.train_tasks, self.test_tasks
         if (
-            not (isinstance(train, TaskSet) and isinstance(test, TaskSet))
+            not all(isinstance(side, TaskSet) for side in (train, test))
             or train.rules != test.rules
         ):
             raise ConfigError(
@@ -88,13 +88,11 @@ class Benchmark:
         The other arguments are those of `mb.ML1`.
         """
         seed = arguments.integer("seed", seed, minimum=0)
-        members = custom.as_members("train", train, tasks_per_family)
-        drawn = draw_benchmark(
-            members, custom.as_members("test", test, tasks_per_family), seed, shift
-        )
+        count = arguments.integer("tasks_per_family", tasks_per_family)
+        members = custom.as_members("train", train, count)
+        drawn = draw_benchmark(members, custom.as_members("test", test, count), seed, shift)
         rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
-        sets = _own_sets(name, drawn.train, drawn.test, drawn.notes, rules)
-        benchmark = Benchmark(name, seed, *sets, shift, custom.versions_of(sets))
+        benchmark = _custom(name, seed, shift, drawn, rules)
         object.__setattr__(benchmark, "_members", [m for m in members if isinstance(m, Member)])
         return benchmark
 
@@ -114,8 +112,8 @@ class Benchmark:
         """
         chosen = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
         rules = custom.common_rules((train, test), chosen)
-        sets = _own_sets(name, as_tasks(train), as_tasks(test), (), rules)
-        return Benchmark(name, None, *sets, None, custom.versions_of(sets))
+        given = Drawn(list(as_tasks(train)), list(as_tasks(test)), [])
+        return _custom(name, None, None, given, rules)
 
     @functools.cached_property
     def validation_tasks(self) -> TaskSet:
@@ -214,19 +212,16 @@ def paired(
     )
 
 
-def _own_sets(
-    name: str,
-    train: Sequence[Task],
-    test: Sequence[Task],
-    notes: Iterable[str],
-    rules: Mapping[str, Any],
-) -> tuple[TaskSet, TaskSet]:
+def _custom(
+    name: str, seed: int | None, shift: str | None, drawn: Drawn, rules: Mapping[str, Any]
+) -> Benchmark:
     if not isinstance(name, str) or not name.strip():
         raise ConfigError(f"a benchmark's name must be some text, got {name!r}")
-    if not train:
+    if not drawn.train:
         raise ConfigError("train is empty, but a benchmark needs at least one training task")
     given = {rule: value for rule, value in rules.items() if value is not None}
-    return paired(train, test, notes, **{"goal_visible": not test, **given})
+    sets = paired(*drawn, **{"goal_visible": not drawn.test, **given})
+    return Benchmark(name, seed, *sets, shift, custom.versions_of(sets))
 
 
 class _Factories(dict[str, Callable[..., Env]]):

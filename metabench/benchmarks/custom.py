@@ -48,11 +48,10 @@ def as_member(given: object) -> Member | Task:
     return Member(family, narrowed, count)
 
 
-def as_members(split: str, given: object, tasks_per_family: int) -> list[Member | Task]:
-    """A `train` or `test` list, checked."""
+def as_members(split: str, given: object, count: int) -> list[Member | Task]:
+    """A `train` or `test` list, checked. `count` tasks are drawn where an entry does not say."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         raise ConfigError(f"{split} must be a list, such as ['reach', 'push'], got {given!r}")
-    count = arguments.integer("tasks_per_family", tasks_per_family)
     members = [as_member(each) for each in given]
     drawn = [member for member in members if isinstance(member, Member)]
     for number, member in enumerate(drawn):

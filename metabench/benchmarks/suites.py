@@ -23,7 +23,6 @@ class _Standard(Benchmark):
 
     def _draw(
         self,
-        suite: Suite,
         subject: str | None,
         options: Mapping[str, Any],
         seed: int,
@@ -33,6 +32,7 @@ class _Standard(Benchmark):
         rules: Mapping[str, Any],
     ) -> None:
         kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == __name__)
+        suite = Suite((subject,), (subject,) if kind == "ML1" else ()) if subject else SUITES[kind]
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
         if arguments.one_of("source", source, SOURCES) == "metaworld":
@@ -73,7 +73,6 @@ class _Standard(Benchmark):
 class _OneFamily(_Standard):
     ENV_NAMES: ClassVar[list[str]] = [versioned(name) for name in TABLETOP]
     """The 50 tabletop families. `metabench list` shows the others too."""
-    _tested: ClassVar[bool]
 
     def __init__(
         self,
@@ -90,19 +89,12 @@ class _OneFamily(_Standard):
         if source is not None and isinstance(family, str):
             family = _in_source(family, arguments.one_of("source", source, SOURCES))
         name = find_family(family, options).name
-        suite = Suite((name,), (name,) if self._tested else ())
         source = "metaworld" if name.startswith(METAWORLD_PREFIX) else "native"
         rules = {"random_init": random_init, "horizon": horizon}
-        self._draw(suite, name, options, seed, source, tasks_per_family, shift, rules)
+        self._draw(name, options, seed, source, tasks_per_family, shift, rules)
 
 
 class _ManyFamilies(_Standard):
-    _suite: ClassVar[Suite]
-
-    def __init_subclass__(cls) -> None:
-        if cls.__module__ == __name__:
-            cls._suite = SUITES[cls.__name__]
-
     def __init__(
         self,
         seed: int = 0,
@@ -120,7 +112,7 @@ class _ManyFamilies(_Standard):
                 "'random_init', 'horizon', 'tasks_per_family', 'shift' and 'source'."
             )
         rules = {"random_init": random_init, "horizon": horizon}
-        self._draw(self._suite, None, {}, seed, source, tasks_per_family, shift, rules)
+        self._draw(None, {}, seed, source, tasks_per_family, shift, rules)
 
 
 class ML1(_OneFamily):
@@ -138,13 +130,9 @@ class ML1(_OneFamily):
         options: the family's own, such as `arms=10` for "bandit".
     """
 
-    _tested = True
-
 
 class MT1(_OneFamily):
     """Multi-task learning within one family: ML1's training tasks, with goals shown."""
-
-    _tested = False
 
 
 class ML10(_ManyFamilies):

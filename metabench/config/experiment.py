@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 from collections.abc import Sequence
@@ -180,12 +181,9 @@ class Experiment:
     def close(self) -> None:
         """Release the environment and the Sampler. The next use builds them afresh."""
         env, sampler, self._env, self._sampler = self._env, self._sampler, None, None
-        try:
-            if env is not None:
-                env.close()
-        finally:
-            if sampler is not None:
-                sampler.close()
+        with contextlib.ExitStack() as stack:
+            for built in filter(None, (sampler, env)):
+                stack.callback(built.close)
 
     def __enter__(self) -> Self:
         return self
