@@ -234,6 +234,18 @@ def test_a_manifest_records_the_version_and_loads_without_a_draw(ml1, tmp_path, 
     assert (loaded, loaded.versions, loaded.notes) == (ml1, ml1.versions, ml1.notes)
 
 
+def test_validation_tasks_are_in_no_split_of_this_seed_or_its_neighbours(ml1, tmp_path):
+    tasks = ml1.validation_tasks
+    neighbour = mb.ML1(tasks.families[0], seed=ml1.seed + 1)
+    assert len(tasks) == 50
+    assert not set(tasks) & {*ml1.train_tasks, *ml1.test_tasks, *neighbour.test_tasks}
+    ml1.save(tmp_path / "ml1.json")
+    assert mb.load(tmp_path / "ml1.json").validation_tasks == tasks
+    env = mb.make(tasks)
+    env.set_task(tasks[7])
+    assert env.reset()[1]["task_id"] == tasks[7].id
+
+
 def test_the_notes_name_meta_worlds_overlaps(ml1):
     assert "training tasks of seed 4" in ml1.notes[0]
     assert list(mb.ML1("metaworld/pick-place-v3", seed=4).train_tasks) == list(ml1.test_tasks)

@@ -1,6 +1,7 @@
 """Tasks remember the split that they came from, and their sets say when splits are mixed."""
 
 import copy
+import io
 import pickle
 
 import pytest
@@ -63,6 +64,19 @@ def test_a_benchmark_that_trains_on_test_tasks_says_so(kind):
     assert tasks[:40].notes == ()
     assert includes(tasks[:41].notes) == ["The train set of 41 tasks includes 1 test task"]
     assert (tasks[:45] + tasks[45:]).notes == tasks.notes
+
+
+def test_tasks_that_were_pickled_without_a_split_take_that_of_their_set():
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file)
+    pickler.dispatch_table = {mb.Task: lambda t: (t.__reduce__()[0], (t.definition, t.packed))}
+    pickler.dump((BENCHMARK, TEST[0]))
+    benchmark, alone = pickle.loads(file.getvalue())
+    assert splits([benchmark.train_tasks[0], benchmark.test_tasks[0], alone]) == [
+        "train",
+        "test",
+        None,
+    ]
 
 
 def test_a_benchmark_with_its_sides_swapped_says_so():
