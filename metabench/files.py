@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
+import glob
 import gzip
 import io
 import json
@@ -36,20 +38,44 @@ def check_writable(path: PathLike) -> Path:
 
 
 @contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in the error of a failed write, as on a full disk, which names no file itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or f"{error.filename}".endswith(".tmp")):
+            raise OSError(error.errno, error.strerror, f"{path}") from None
+        raise
+
+
+@contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once the block has finished without an error."""
     target = check_writable(path)
+    for old in drafts(target.parent, glob.escape(target.name[:100])):
+        # A live writer locks its draft before the first byte, and a killed one has lost that lock.
+        with contextlib.suppress(OSError), old.open("r+b") as file:
+            if old.stat().st_size:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                old.unlink()
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
-        with draft.open("xb") as file:
+        with writing(target), draft.open("xb") as file:
+            with contextlib.suppress(OSError):  # Where there are no locks, no draft is removed.
+                fcntl.flock(file, fcntl.LOCK_EX)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def drafts(folder: Path, pattern: str = "*") -> Iterator[Path]:
+    """The temporary files of unfinished atomic writes to the names that match `pattern`."""
+    return folder.glob(f".{pattern}.{'[0-9a-f]' * 12}.tmp")
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -76,11 +102,15 @@ def read_bytes(path: PathLike, kind: str) -> bytes:
 
 def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
     """Read a JSON object whose "format" is at most `newest`."""
-    content = read_bytes(path, kind)
+    return parse_document(read_bytes(path, kind), path, kind, newest)
+
+
+def parse_document(content: bytes, path: PathLike, kind: str, newest: int) -> dict[str, Any]:
+    """Likewise for `content`, which came from `path`."""
     if not content.strip():
         raise FormatError(f"the {kind} {path} is empty")
     try:
-        document = json.loads(content)
+        document: dict[str, Any] = json.loads(content)
     except json.JSONDecodeError as error:
         raise FormatError(
             f"the {kind} {path} is truncated or is not JSON (line {error.lineno}: {error.msg})"
@@ -88,7 +118,6 @@ def read_document(path: PathLike, kind: str, newest: int) -> dict[str, Any]:
     except (ValueError, RecursionError):
         raise FormatError(f"{path} is not a {kind}: it is not JSON text") from None
     check_format(document, f"{path}", kind, newest)
-    assert isinstance(document, dict)
     return document
 
 
