@@ -11,7 +11,7 @@ from pathlib import Path
 
 import metabench as mb
 from metabench.benchmarks import described, manifest
-from metabench.config import parameters, schema
+from metabench.config import checkpoint_header, parameters, schema
 from metabench.evaluation import result
 from metabench.rollouts import archive
 from metabench.runs.folder import METRICS_FORMAT, RunFolder
@@ -89,9 +89,7 @@ def write_files(folder):
 
 def run_name(learner):
     """With the formats of the checkpoint and of the metrics."""
-    from metabench.learners import checkpoint
-
-    return f"run-{checkpoint.FORMAT}-{METRICS_FORMAT}-{learner}"
+    return f"run-{checkpoint_header.FORMAT}-{METRICS_FORMAT}-{learner}"
 
 
 def write_runs(folder):
@@ -100,6 +98,8 @@ def write_runs(folder):
         run = RunFolder(folder / run_name(name))
         train = [sys.executable, "-m", "metabench", "train", "input.yaml", "--out", run.path.name]
         overrides = [f"learner.{option}" for option in (f"name={name}", *options)]
+        if name == "sac":
+            overrides.append("wrappers=[rl2]")  # It standardises observations itself.
         subprocess.run([*train, *overrides], cwd=folder, check=True)
         (run.path / ".lock").unlink(missing_ok=True)
         (events,) = run.tensorboard.iterdir()

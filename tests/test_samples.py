@@ -123,6 +123,7 @@ def test_an_upgraded_ml_agents_file(path):
 
 
 @each("run")
+@pytest.mark.filterwarnings("ignore:the statistics of NormalizeObservation")  # In run-1-1-sac.
 def test_a_training_run(path, tmp_path):
     pytest.importorskip("jax", reason="checkpoints need the extra learn")
     from metabench.runs import setup

@@ -4,34 +4,42 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
 
 from metabench import files
 from metabench.errors import ConfigError, FormatError
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import RULES, check_size
+from metabench.tasks.task_set import check_size
 
 FORMAT = 1
 YAML_SUFFIXES = (".yaml", ".yml")
 
-_FIELDS: Mapping[str, tuple[type, ...]] = {
-    "name": (str,),
-    "seed": (int, NoneType),
-    "fingerprint": (str,),
-    "rules": (dict,),
-    "shift": (str, NoneType),
-    "versions": (dict,),
-    "notes": (list,),
-    "train": (list,),
-    "test": (list,),
-}
+
+class Entry(TypedDict):
+    id: int
+    family: str
+    options: NotRequired[dict[str, Any]]
+    params: dict[str, Any]
 
 
-class Contents(NamedTuple):
-    head: dict[str, Any]
-    train: list[Task]
-    test: list[Task]
+class Rules(TypedDict):
+    goal_visible: bool
+    random_init: bool
+    horizon: int
+
+
+class Manifest(TypedDict):
+    name: str
+    seed: int | None
+    fingerprint: str
+    rules: Rules
+    shift: str | None
+    versions: dict[str, str]
+    notes: list[str]
+    train: list[Entry]
+    test: list[Entry]
 
 
 def write(
@@ -50,15 +58,16 @@ def write(
     files.write_text(path, f"{{\n{body}\n}}\n")
 
 
-def read(path: files.PathLike) -> Contents:
-    """The fields and tasks of a manifest. The caller compares the fingerprint."""
+def read_plain(path: files.PathLike) -> Manifest:
+    """A manifest's fields, whose types are checked. Its families need not be registered."""
     document = files.read_document(path, "manifest", FORMAT)
-    for key, types in _FIELDS.items():
-        if key not in document or type(document[key]) not in types:
-            raise FormatError(f'the manifest {path} is damaged: "{key}" is missing or invalid')
-    if set(document["rules"]) != set(RULES) or not all(type(n) is str for n in document["notes"]):
-        raise FormatError(f'the manifest {path} is damaged: "rules" or "notes" has been edited')
-    return Contents(document, _tasks(path, document, "train"), _tasks(path, document, "test"))
+    return files.validated(Manifest, document, f"the manifest {path}")
+
+
+def read(path: files.PathLike) -> tuple[Manifest, list[Task], list[Task]]:
+    """The fields, and the train and test tasks. The caller compares the fingerprint."""
+    head = read_plain(path)
+    return head, _tasks(path, head["train"], "train"), _tasks(path, head["test"], "test")
 
 
 def _entry(task: Task) -> dict[str, Any]:
@@ -66,21 +75,19 @@ def _entry(task: Task) -> dict[str, Any]:
     return {"id": task.id, "family": task.family, **options, "params": dict(task.params)}
 
 
-def _tasks(path: files.PathLike, document: Mapping[str, Any], split: str) -> list[Task]:
-    check_size(len(document[split]))
+def _tasks(path: files.PathLike, entries: list[Entry], split: str) -> list[Task]:
+    check_size(len(entries))
     tasks = []
-    for number, entry in enumerate(document[split]):
+    for number, entry in enumerate(entries):
         where = f"{split} task {number} of the manifest {path}"
-        if not isinstance(entry, dict) or not isinstance(entry.get("options", {}), dict):
-            raise FormatError(f"{where} is damaged: it is not an object with valid options")
         try:
-            task = Task(entry.get("family", ""), entry.get("params", {}), entry.get("options"))
+            task = Task(entry["family"], entry["params"], entry.get("options"))
         except ConfigError as error:
             raise FormatError(
                 f"{where} is invalid: {error} The file has been edited, or needs a family that is "
                 "not registered here."
             ) from None
-        if entry.get("id") != task.id:
+        if entry["id"] != task.id:
             raise FormatError(
                 f"{where} has been edited: it no longer matches its id or the fingerprint. Export "
                 "the benchmark again, or build your own with mb.Benchmark.from_tasks."

@@ -35,7 +35,8 @@ def report(
     Writes figures as PNG and PDF, and tables with intervals as Markdown, CSV and LaTeX.
     """
     groups = comparison.grouped(map(_read, runs))
-    rows, notes = summary.overall_rows(groups), summary.notes(groups)
+    rows = summary.overall_rows(groups)
+    notes = summary.notes(groups) + [note for g in groups for run in g.runs for note in run.notes]
     written = [] if out is None else _write(files.location(out), overwrite, groups, rows, notes)
 
     lines = []

@@ -41,19 +41,21 @@ def train(
     """Train a reference learner, then score it on the test tasks."""
     from metabench.runs.training import Training
 
-    with Training(file, overrides or [], out, resume) as run:
-        try:
-            _train(run)
-            result = run.finish()
-        except KeyboardInterrupt:
-            _say(f"Interrupted. {_how_to_resume(run)}")
-            raise
-        except Exception as error:
-            if not isinstance(error, MetabenchError | OSError):
-                traceback.print_exc()
-            _say(f"error: {str(error) or repr(error)}\n{_how_to_resume(run)}")
-            raise typer.Exit(1) from None
-        report = run.learner.sampler.report()
+    run = None
+    try:
+        with Training(file, overrides or [], out, resume) as run:
+            result = _train(run)
+    except KeyboardInterrupt:
+        _say(f"Interrupted. {_how_to_go_on(run, out)}")
+        raise
+    except Exception as error:
+        if run is None and not isinstance(error, OSError):
+            raise  # The settings were refused.
+        if not isinstance(error, MetabenchError | OSError):
+            traceback.print_exc()
+        _say(f"error: {str(error) or repr(error)}\n{_how_to_go_on(run, out)}")
+        raise typer.Exit(1) from None
+    report = run.learner.sampler.report()
     training = f"Verifier on the training: {str(report).splitlines()[0]}"
     emit(result.to_dict(), f"{_described(result)}\n{training}\nThe run is in {out}", as_json)
     if report.violations:
@@ -83,17 +85,21 @@ def evaluate(
     emit(result.to_dict(), _described(result), as_json)
 
 
-def _train(run: Training) -> None:
+def _train(run: Training) -> Result:
     learner = run.learner
-    with (
-        _stop_requests() as requests,
-        _display(learner.sampler.steps, learner.options.total_steps) as show,
-        contextlib.closing(run.iterations()) as rows,
-    ):
-        for row in rows:
-            show(row)
-            if requests:
-                raise KeyboardInterrupt
+    with _stop_requests() as requests:
+        with (
+            _display(learner.sampler.steps, learner.options.total_steps) as show,
+            contextlib.closing(run.iterations()) as rows,
+        ):
+            for row in rows:
+                show(row)
+                if requests:
+                    break
+        requests.append(0)  # The evaluation has nothing to save, so any signal stops it at once.
+        if len(requests) > 1:
+            raise KeyboardInterrupt
+        return run.finish()
 
 
 @contextlib.contextmanager
@@ -140,14 +146,19 @@ def _display(done: int, total: int) -> Iterator[Callable[[dict[str, Any]], None]
         yield show
 
 
-def _how_to_resume(run: Training) -> str:
+def _how_to_go_on(run: Training | None, out: Path) -> str:
+    if run is None:
+        return (
+            f"No training was done. Repeat the command, with --resume if {out} has a config.yaml."
+        )
     imports = sys.argv[1 : sys.argv.index("train")] if "train" in sys.argv else []
-    folder = run.folder
+    folder, learner = run.folder, run.learner
     command = ["metabench", *imports, "train", f"{folder.config}", "--out", f"{folder.path}"]
-    return (
-        f"The model is saved as it was after iteration {run.saved_iteration}. To continue:\n"
-        f"  {shlex.join(command)} --resume"
-    )
+    state = f"The model is saved as it was after iteration {run.saved_iteration}."
+    spent = learner.sampler.steps >= learner.options.total_steps
+    if spent and run.saved_iteration == learner.iteration:
+        state += " Training is complete, and only the final evaluation is left."
+    return f"{state} To continue:\n  {shlex.join(command)} --resume"
 
 
 def _described(result: Result) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 import metabench as mb
+from metabench.config.checkpoint_header import Header
 from metabench.files import PathLike
 from metabench.learners import checkpoint
 from metabench.learners.options import Options
@@ -73,24 +74,33 @@ class Learner(ABC, Generic[OwnOptions]):
             yield self.iterate()
 
     def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
-        """`mb.evaluate` with its options, and by default with the wrappers that were trained with."""
+        """`mb.evaluate` with its options, by default with `hide_tasks` and the trained wrappers."""
         trained = [w for w in self.sampler.wrappers if not isinstance(w, mb.wrappers.EndOnSuccess)]
-        return mb.evaluate(self.policy, tasks, self._adapt, **{"wrappers": trained, **options})
+        options = {"wrappers": trained, "hide_tasks": True, **options}
+        return mb.evaluate(self.policy, tasks, self._adapt, **options)
 
     def save(self, path: PathLike) -> None:
         """Write the learner's and the Sampler's state as an .npz file, atomically and without pickle."""
-        header = {
-            "learner": self._name,
-            "iteration": self.iteration,
-            "sampler": self.sampler.state_dict(),
-        }
+        header = Header(
+            learner=self._name,
+            iteration=self.iteration,
+            sampler=self.sampler.state_dict(),
+            options=self.options.model_dump(mode="json"),
+        )
         checkpoint.write(path, header, self.state)
 
     def load(self, path: PathLike) -> None:
-        """Continue exactly from a file that `save` wrote. The Sampler is restored too."""
+        """Continue from a file that `save` wrote, with its Sampler; exactly, under the same options.
+
+        The networks must be the same. Other options, such as the learning rate, may differ.
+        """
         header, state = checkpoint.read(path, self._name, self._untrained())
-        self.sampler.load_state_dict(header["sampler"])
-        self.state, self.iteration = state, header["iteration"]
+        # The one option that changes a network without changing the shape of an array.
+        saved, own = header.options.get("activation"), getattr(self.options, "activation", None)
+        if saved not in (None, own):
+            raise mb.ConfigError(f"{path} was saved with activation={saved!r}, not {own!r}")
+        self.sampler.load_state_dict(header.sampler)
+        self.state, self.iteration = state, header.iteration
 
     def __repr__(self) -> str:
         return f"<{self._name} after {self.iteration} iterations and {self.sampler.steps:,} steps>"

@@ -9,37 +9,28 @@ import jax
 import numpy as np
 
 from metabench import files
-from metabench.errors import ConfigError, FormatError
+from metabench.config.checkpoint_header import ENTRY, FORMAT, Header
+from metabench.errors import ConfigError
 from metabench.rollouts.npz import open_npz
 
-FORMAT = 1
-_KIND = "checkpoint"
-_HEADER = "header"
 
-
-def write(path: files.PathLike, header: dict[str, Any], state: Any) -> None:
-    text = json.dumps({"format": FORMAT, **header})
-    arrays = {_HEADER: np.frombuffer(text.encode(), np.uint8), **_named(state)}
+def write(path: files.PathLike, header: Header, state: Any) -> None:
+    text = json.dumps({"format": FORMAT, **dict(header)})
+    arrays = {ENTRY: np.frombuffer(text.encode(), np.uint8), **_named(state)}
     with files.atomic_write(path) as file:
         np.savez(file, **arrays)
 
 
-def read(path: files.PathLike, learner: str, like: Any) -> tuple[dict[str, Any], Any]:
+def read(path: files.PathLike, learner: str, like: Any) -> tuple[Header, Any]:
     """The header, and a state built as `like` is. An empty array in `like` may have grown."""
     with open_npz(path) as npz:
         stored = {name: npz.open(name).whole() for name in npz.names}
-    try:
-        header = json.loads(stored.pop(_HEADER).tobytes())
-    except (KeyError, ValueError, RecursionError):
-        raise FormatError(f"{path} is not a {_KIND}: it has no valid header") from None
-    files.check_format(header, f"{path}", _KIND, FORMAT)
-    if type(header.get("iteration")) is not int or not {"learner", "sampler"} <= set(header):
-        raise FormatError(f"{path} is not a {_KIND}: its header is incomplete")
-    if header["learner"] != learner:
-        raise ConfigError(f"{path} is a {_KIND} of {header['learner']}, not of {learner}")
+    header = Header.parse(stored, path)
+    if header.learner != learner:
+        raise ConfigError(f"{path} is a checkpoint of {header.learner}, not of {learner}")
 
     wanted = _named(like)
-    for name in sorted(wanted.keys() | stored.keys()):
+    for name in sorted(wanted.keys() | stored.keys() - {ENTRY}):
         mine, theirs = wanted.get(name), stored.get(name)
         if mine is None or theirs is None or not _fits(theirs, mine):
             raise ConfigError(

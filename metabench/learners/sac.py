@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -137,6 +138,14 @@ class SAC(Learner[SACOptions]):
                 "PPO, RL2 and MAML take discrete ones."
             )
         super()._check_spaces()
+        for wrapper in self.sampler.wrappers:
+            if wrapper.state_dict() and not getattr(wrapper, "frozen", False):
+                warnings.warn(
+                    f"the statistics of {wrapper!r} move while SAC's replay buffer keeps old rows. "
+                    "Freeze it or leave it out: SAC standardises observations itself, and rewards "
+                    "with normalize_rewards=True.",
+                    stacklevel=3,
+                )
 
     def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
         options, action_size = self.options, spaces.flatdim(self.sampler.action_space)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
+
+import pydantic
 
 from metabench import files, yaml_files
 from metabench.config import reading, schema
@@ -15,7 +18,12 @@ PLACEMENT = tuple(
     for name in ("workers", "threads", "backend", "address", "timeout", "max_restarts")
 )
 """Where the episodes run, which never changes them."""
-_COUNTERS = ("iteration", "steps", "seconds")
+
+
+class _Row(pydantic.BaseModel):
+    iteration: pydantic.NonNegativeInt
+    steps: pydantic.NonNegativeInt
+    seconds: pydantic.FiniteFloat
 
 
 class RunFolder:
@@ -39,11 +47,12 @@ class RunFolder:
             )
 
     def read_settings(self) -> dict[str, Any]:
-        """The experiment file as plain data. Its families need not be registered."""
+        """The experiment file as plain data, with defaults. Its families need not be registered."""
         self.check_exists()
         settings: dict[str, Any] = yaml_files.read(self.config, reading.KIND).plain(unquote=False)
         files.check_format(settings, f"{self.config}", reading.KIND, schema.FORMAT)
-        return settings
+        document = files.validated(schema.Document, settings, f"the {reading.KIND} {self.config}")
+        return document.model_dump(exclude_none=True) | {"learner": settings.get("learner", {})}
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """A row for each iteration, with its `iteration`, `steps`, `seconds` and measurements."""
@@ -60,7 +69,19 @@ class RunFolder:
                     break  # The run is writing this line, or was killed in it.
                 raise FormatError(f"{where} is not JSON") from None
             files.check_format(row, where, "row of metrics", METRICS_FORMAT)
-            if not all(type(row.get(key)) in (int, float) for key in _COUNTERS):
-                raise FormatError(f"{where} lacks a number for one of {', '.join(_COUNTERS)}")
+            files.validated(_Row, row, where)
             rows.append(row)
         return rows
+
+
+def flatten(
+    settings: Mapping[str, Any], without: Container[str], prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """The settings by their dotted names."""
+    for key, value in settings.items():
+        if (name := f"{prefix}{key}") in without:
+            continue
+        if isinstance(value, Mapping):
+            yield from flatten(value, without, f"{name}.")
+        else:
+            yield name, value

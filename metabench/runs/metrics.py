@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import time
 from typing import Any
 
 from metabench import extras, files
@@ -15,21 +16,27 @@ class MetricsLog:
 
     Those are from after the last checkpoint of a run that was killed, and will be measured again.
 
+    Every write is synchronous, so that a failed one raises in the training loop.
+
     Attributes:
+        iteration: that of the last row.
         seconds: the training time up to the last row.
     """
 
     def __init__(self, folder: RunFolder, iteration: int) -> None:
-        tensorboard = extras.require("tensorboardX", "learn")
+        self._tensorboard = extras.require("tensorboardX", "learn")
         stored = folder.read_metrics() if folder.metrics.exists() else []
         kept = [row for row in stored if row["iteration"] <= iteration]
         self.seconds: float = kept[-1]["seconds"] if kept else 0.0
-        self._path = folder.metrics
+        self.iteration, self._path = iteration, folder.metrics
         files.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
         # Written afresh, since a killed run may also have lost events from before its checkpoint.
         for events in folder.tensorboard.glob("events.out.tfevents.*"):
             events.unlink()
-        self._board = tensorboard.SummaryWriter(str(folder.tensorboard.resolve()), flush_secs=10)
+        folder.tensorboard.mkdir(exist_ok=True)
+        self._events = folder.tensorboard.resolve() / f"events.out.tfevents.{time.time():.6f}"
+        self._board = self._tensorboard.RecordWriter(f"{self._events}")
+        self._write_event(file_version="brain.Event:2")
         for row in kept:
             self._plot(row)
 
@@ -38,15 +45,24 @@ class MetricsLog:
         self.seconds += seconds
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         row = {"format": METRICS_FORMAT, **finite, "seconds": round(self.seconds, 3)}
-        with self._path.open("a", encoding="utf-8") as file:
+        with files.writing(self._path), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
+        self.iteration += 1
         self._plot(row)
+        with files.writing(self._events):
+            self._board.flush()
         return row
 
     def close(self) -> None:
-        self._board.close()
+        with files.writing(self._events):
+            self._board.close()
 
     def _plot(self, row: dict[str, Any]) -> None:
-        for name, value in row.items():
-            if name not in ("format", "iteration", "steps"):
-                self._board.add_scalar(name, value, row["steps"])
+        tags = (name for name in row if name not in ("format", "iteration", "steps"))
+        values = [{"tag": tag, "simple_value": row[tag]} for tag in tags]
+        self._write_event(step=row["steps"], summary={"value": values})
+
+    def _write_event(self, **fields: Any) -> None:
+        event = self._tensorboard.proto.event_pb2.Event(wall_time=time.time(), **fields)
+        with files.writing(self._events):
+            self._board.write(event.SerializeToString())

@@ -12,7 +12,7 @@ from metabench.config.experiment import Experiment
 from metabench.config.reading import Resolved, resolve
 from metabench.errors import ConfigError
 from metabench.learners.base import Learner
-from metabench.runs.folder import PLACEMENT, RunFolder
+from metabench.runs.folder import PLACEMENT, RunFolder, flatten
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
     name.lower(): getattr(learners, name) for name in learners.__all__
@@ -74,9 +74,5 @@ def continued(path: files.PathLike, overrides: Sequence[str], folder: RunFolder)
 
 def _identity(resolved: Resolved) -> dict[str, Any]:
     """The settings that a resumed run must share with its start, by their dotted names."""
-    settings: dict[str, Any] = resolved.settings | {"benchmark": resolved.benchmark.fingerprint}
-    del settings["evaluation"], settings["format"]
-    for section in ("sampler", "learner"):
-        settings |= {f"{section}.{name}": value for name, value in settings.pop(section).items()}
-    free = (*PLACEMENT, "learner.total_steps", "sampler.total_steps")
-    return {name: value for name, value in settings.items() if name not in free}
+    free = (*PLACEMENT, "format", "evaluation", "learner.total_steps", "sampler.total_steps")
+    return dict(flatten(resolved.settings | {"benchmark": resolved.benchmark.fingerprint}, free))

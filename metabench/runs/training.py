@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import json
+import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Self
 
 from metabench import extras, files
+from metabench.benchmarks import manifest
 from metabench.config.experiment import Experiment
 from metabench.episodes.wrapper import WrapperStack
 from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.result import Result
 from metabench.learners.base import Learner
 from metabench.runs import setup
+from metabench.runs.checks import check_checkpoint
 from metabench.runs.folder import RunFolder
 from metabench.runs.metrics import MetricsLog
 from metabench.tasks.task_set import TaskSet
@@ -34,7 +37,7 @@ class Training:
             resolved = setup.continued(path, overrides, folder)
         else:
             resolved = setup.read_experiment(path, overrides)
-            _check_unused(folder)
+            _check_unused(folder, resolved.benchmark.fingerprint)
         with contextlib.ExitStack() as stack:
             self.experiment = stack.enter_context(Experiment(resolved))
             self.learner = setup.new_learner(self.experiment)
@@ -42,11 +45,15 @@ class Training:
             folder.path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_locked(folder))
             if not resume:
-                _check_unused(folder)  # Again, now that no other process can start here.
+                # Again, now that no other process can start here.
+                _check_unused(folder, resolved.benchmark.fingerprint)
                 self.experiment.benchmark.save(folder.manifest)
             elif folder.checkpoint.exists() or folder.metrics.exists():
+                check_checkpoint(folder, resolved.benchmark)
                 self.learner.load(folder.checkpoint)
-                self._accept_budget()
+                self._accept_changes()
+            for draft in files.drafts(folder.path):
+                draft.unlink()
             self.experiment.save(folder.config)
             self.save()
             self._log = MetricsLog(folder, self.learner.iteration)
@@ -54,7 +61,7 @@ class Training:
             self._stack = stack.pop_all()
 
     def iterations(self) -> Generator[dict[str, Any], None, None]:
-        """Train to the end, yielding each row of metrics. However that stops, the model is saved."""
+        """Train to the end, yielding each row of metrics. When that stops, the model is saved."""
         saved = begun = time.monotonic()
         try:
             for metrics in self.learner.train():
@@ -66,7 +73,13 @@ class Training:
                     saved = now
                 yield row
         finally:
-            self.save()
+            # An iteration whose row could not be written is done again, or the row would be lost.
+            if self._log.iteration == self.learner.iteration:
+                failing = isinstance(
+                    sys.exception(), Exception
+                )  # The first error is the one to show.
+                with contextlib.suppress(OSError) if failing else contextlib.nullcontext():
+                    self.save()
 
     def save(self) -> None:
         """Write the checkpoint, and the verifier's report on the training up to it."""
@@ -77,21 +90,22 @@ class Training:
 
     def finish(self) -> Result:
         """Score the model, and store the result."""
-        result = _scored(self.experiment, self.learner, _scored_tasks(self.experiment))
+        result = _scored(self.experiment, self.learner)
         result.save(self.folder.result)
         return result
 
-    def _accept_budget(self) -> None:
-        """Keep a resumed run's files true to each other when its `total_steps` changes."""
+    def _accept_changes(self) -> None:
+        """Keep a resumed run's files true to each other when its budget or evaluation changes."""
+        before = setup.read_run(self.folder).settings
         done, budget = self.learner.sampler.steps, self.learner.options.total_steps
-        stored = self.folder.read_settings()["learner"]["total_steps"]
+        stored = before["learner"]["total_steps"]
         if budget < min(done, stored):
             raise ConfigError(
                 f"{self.folder.path} has already taken {done:,} of its {stored:,} steps, so "
                 f"learner.total_steps cannot be lowered to {budget:,}"
             )
-        if done < budget:
-            self.folder.result.unlink(missing_ok=True)  # The model that it scored will be replaced.
+        if done < budget or before["evaluation"] != self.experiment.to_dict()["evaluation"]:
+            self.folder.result.unlink(missing_ok=True)
 
     def __enter__(self) -> Self:
         return self
@@ -114,8 +128,10 @@ def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | No
     local = ["sampler.workers=0", "sampler.backend=local", "sampler.address=null"]
     with Experiment(setup.read_run(folder, [*local, *overrides])) as experiment:
         learner = setup.new_learner(experiment)
+        header = check_checkpoint(folder, experiment.benchmark)
         learner.load(folder.checkpoint)
-        return _scored(experiment, learner, _scored_tasks(experiment, split))
+        # Hiding shuffles the tasks, which would change the noise in the score of a format-1 run.
+        return _scored(experiment, learner, split, hide_tasks=bool(header.options))
 
 
 def _scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
@@ -126,8 +142,10 @@ def _scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
     return benchmark.test_tasks
 
 
-def _scored(experiment: Experiment, learner: Learner[Any], tasks: TaskSet) -> Result:
-    options = experiment.evaluation or {}
+def _scored(
+    experiment: Experiment, learner: Learner[Any], split: str | None = None, **options: Any
+) -> Result:
+    tasks, options = _scored_tasks(experiment, split), options | (experiment.evaluation or {})
     threads = experiment.sampler_options["threads"]
     return learner.evaluate(tasks, threads=threads, progress=True, **options)
 
@@ -143,14 +161,19 @@ def _check_scorable(experiment: Experiment) -> None:
         )
 
 
-def _check_unused(folder: RunFolder) -> None:
+def _check_unused(folder: RunFolder, fingerprint: str) -> None:
+    """Refuse a folder that holds more than a start on the same benchmark leaves when it is killed."""
     if folder.config.exists():
         raise ConfigError(
             f"{folder.path} already holds a run. Add --resume to continue it, or choose another --out."
         )
     if folder.path.exists() and not folder.path.is_dir():
         raise FormatError(f"{folder.path} is a file, and --out takes a folder")
-    if any(entry.name != _LOCK for entry in folder.path.glob("*")):
+    leftovers = {folder.path / _LOCK, *files.drafts(folder.path)}
+    with contextlib.suppress(FormatError):
+        if manifest.read_plain(folder.manifest)["fingerprint"] == fingerprint:
+            leftovers.add(folder.manifest)
+    if set(folder.path.glob("*")) - leftovers:
         raise ConfigError(f"{folder.path} is not empty: choose a new or empty folder for --out")
 
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from metabench import files
+from metabench.benchmarks import manifest
 from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.aggregation import comparable
 from metabench.evaluation.result import Result
-from metabench.rollouts.report import BROKEN, FORMAT, PASSED, verdict
-from metabench.runs.folder import PLACEMENT, RunFolder
-from metabench.viz.learning import benchmark_of
+from metabench.rollouts.report import BROKEN, PASSED, verdict
+from metabench.runs.checks import check_folder
+from metabench.runs.folder import PLACEMENT, RunFolder, flatten
 
 # The manifest's fingerprint stands for `benchmark`. The rest picks the noise or the machines.
 _NOT_CONFIGURATION = {
@@ -30,6 +32,7 @@ class Run:
     Attributes:
         settings: by dotted name, those on which the outcome depends, without the seed.
         training_rules: the state of each of the verifier's rules on the training.
+        notes: on what could not be checked of the folder.
     """
 
     path: Path
@@ -41,6 +44,7 @@ class Run:
     seed: Any = None
     metrics: Sequence[dict[str, Any]] = ()
     training_rules: dict[str, str] | None = None
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,12 @@ class Group:
     label: str
     runs: list[Run]
 
-    @property
+    @functools.cached_property
     def results(self) -> list[Result]:
-        return [run.result for run in self.runs if run.result is not None]
+        """They count as scored with hidden tasks only if all of them were."""
+        results = [run.result for run in self.runs if run.result is not None]
+        hidden = all(result.protocol.get("hide_tasks") for result in results)
+        return [replace(each, protocol=each.protocol | {"hide_tasks": hidden}) for each in results]
 
     @property
     def verdict(self) -> str:
@@ -83,27 +90,13 @@ def read_run(path: files.PathLike, label: str | None = None) -> Run:
         raise FormatError(f"{path} does not exist: expected a run's folder or a result's file")
     if not folder.path.is_dir():
         return Run(folder.path, label, Result.load(folder.path))
-    settings = folder.read_settings()
-    name, fingerprint = benchmark_of(folder)
+    settings, head = folder.read_settings(), manifest.read_plain(folder.manifest)
     result = Result.load(folder.result) if folder.result.exists() else None
-    if result is not None and result.benchmark_fingerprint not in (None, fingerprint):
-        raise FormatError(
-            f"{folder.result} is from the benchmark {result.benchmark_fingerprint}, but the run "
-            f"was trained on {fingerprint}. To report that result, name its file."
-        )
-    started = result is not None or folder.metrics.exists()
-    metrics = folder.read_metrics() if started else []
-    flat, seed, rules = dict(_flattened(settings)), settings.get("seed"), _training_rules(folder)
-    return Run(folder.path, label, result, name, fingerprint, flat, seed, metrics, rules)
-
-
-def _training_rules(folder: RunFolder) -> dict[str, str] | None:
-    if not folder.training_report.exists():
-        return None
-    rules = files.read_document(folder.training_report, "verifier's report", FORMAT).get("rules")
-    if not isinstance(rules, dict):
-        raise FormatError(f"the verifier's report {folder.training_report} is damaged: no rules")
-    return rules
+    checked = check_folder(folder, result)
+    metrics = folder.read_metrics() if result is not None or folder.metrics.exists() else []
+    flat, seed = dict(flatten(settings, _NOT_CONFIGURATION)), settings.get("seed")
+    name, fingerprint = head["name"], head["fingerprint"]
+    return Run(folder.path, label, result, name, fingerprint, flat, seed, metrics, *checked)
 
 
 def grouped(runs: Iterable[Run]) -> list[Group]:
@@ -114,7 +107,10 @@ def grouped(runs: Iterable[Run]) -> list[Group]:
         if run.label is None and run.settings is None:
             identity.append(f"{run.path.resolve()}")
         if run.result is not None:
-            identity += [run.result.fingerprint, run.result.protocol]
+            # A folder's settings fix its protocol, but for what older releases did not record.
+            newer = ("hide_tasks", "restore_memory") if run.settings else ()
+            protocol = {name: v for name, v in run.result.protocol.items() if name not in newer}
+            identity += [run.result.fingerprint, protocol]
         seeds = by_key.setdefault(json.dumps(identity, sort_keys=True, default=str), [])
         _check_new(run, seeds)
         seeds.append(run)
@@ -125,16 +121,6 @@ def grouped(runs: Iterable[Run]) -> list[Group]:
         if group.results:
             comparable(group.results)
     return groups
-
-
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if (name := f"{prefix}{key}") in _NOT_CONFIGURATION:
-            continue
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{name}.")
-        else:
-            yield name, value
 
 
 def _check_new(run: Run, seeds: list[Run]) -> None:

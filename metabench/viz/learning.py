@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from metabench import arguments, files
+from metabench import arguments
 from metabench.arrays import Floats
 from metabench.benchmarks import manifest
-from metabench.errors import ConfigError, FormatError
+from metabench.errors import ConfigError
 from metabench.evaluation.intervals import student_band
-from metabench.evaluation.result import is_fingerprint
 from metabench.runs.folder import RunFolder
 from metabench.viz import drawing
 
@@ -64,14 +63,6 @@ def has(rows: Iterable[Mapping[str, Any]], key: str) -> bool:
     return any(_is_number(row.get(key)) for row in rows)
 
 
-def benchmark_of(folder: RunFolder) -> tuple[str, str]:
-    """The name and the fingerprint in a run's manifest. Its families need not be registered."""
-    head = files.read_document(folder.manifest, "manifest", manifest.FORMAT)
-    if not (isinstance(head.get("name"), str) and is_fingerprint(head.get("fingerprint"))):
-        raise FormatError(f"the manifest {folder.manifest} has no valid name and fingerprint")
-    return head["name"], head["fingerprint"]
-
-
 def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and math.isfinite(value)
 
@@ -104,7 +95,8 @@ def _history(run: Any, number: int) -> _History:
         )
     folder = RunFolder(run)
     folder.check_exists()
-    return _History(f"{run}", folder.read_metrics(), benchmark_of(folder)[1])
+    benchmark = manifest.read_plain(folder.manifest)["fingerprint"]
+    return _History(f"{run}", folder.read_metrics(), benchmark)
 
 
 def _aligned(seeds: list[_History], x: str, measure: str) -> tuple[Floats, Floats]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from typing_extensions import TypedDict
 
 from metabench import arguments, files
 from metabench.arrays import Floats
@@ -19,6 +20,12 @@ from metabench.wrappers.observations import flat_box
 FORMAT = 1
 _KIND = "normalizer file"
 _EPSILON = 1e-8
+
+
+class _Statistics(TypedDict):
+    count: float
+    mean: float | list[float]
+    variance: float | list[float]
 
 
 class _Normalizer(Wrapper):
@@ -79,14 +86,13 @@ class _Normalizer(Wrapper):
             raise FormatError(
                 f"these statistics are those of {state.get('wrapper')}, not {type(self).__name__}"
             )
-        try:
-            count = float(state["count"])
-            mean, variance = np.array([state["mean"], state["variance"]], float)
-        except (KeyError, TypeError, ValueError) as error:
-            raise FormatError(f"the normalizer's statistics are damaged: {error!r}") from None
-        if not (count >= 0 and np.isfinite([mean, variance]).all() and np.all(variance >= 0)):
+        stored = files.validated(_Statistics, state, "the normalizer's state")
+        count, mean, variance = stored["count"], stored["mean"], stored["variance"]
+        if np.shape(mean) != np.shape(variance):
+            raise FormatError("the normalizer's mean and variance differ in length")
+        if not np.isfinite(np.r_[count, mean, variance]).all() or np.r_[count, variance].min() < 0:
             raise FormatError("the normalizer's statistics are damaged: they are negative or NaN")
-        self.count, self.mean, self.variance = count, np.asarray(mean), np.asarray(variance)
+        self.count, self.mean, self.variance = count, np.array(mean), np.array(variance)
 
     def save(self, path: files.PathLike) -> None:
         """Write the statistics as JSON."""

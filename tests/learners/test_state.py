@@ -18,7 +18,7 @@ SMALL = {
 
 
 def small(kind, tasks=None, workers=0, **options):
-    wrappers = ["rl2", "normalize_observation", "normalize_reward"]
+    wrappers = ["rl2"] if kind is SAC else ["rl2", "normalize_observation", "normalize_reward"]
     sampler = mb.Sampler(tasks or rigs.walk(), 3, 2, workers, seed=2**63 - 1, wrappers=wrappers)
     return kind(sampler, **SMALL[kind] | options)
 
@@ -90,7 +90,7 @@ def test_a_file_that_does_not_fit_is_refused_and_changes_nothing(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "wider.npz").read_bytes()[:900])
     np.savez(tmp_path / "other.npz", x=np.zeros(3))
     np.savez(tmp_path / "pickled.npz", header=np.array([{}]))
-    np.savez(tmp_path / "newer.npz", header=np.frombuffer(b'{"format": 2}', np.uint8))
+    np.savez(tmp_path / "newer.npz", header=np.frombuffer(b'{"format": 3}', np.uint8))
     learner = small(PPO)
     before = everything(learner)
     for name, message in {
@@ -105,6 +105,31 @@ def test_a_file_that_does_not_fit_is_refused_and_changes_nothing(tmp_path):
         with pytest.raises(mb.ConfigError, match=message):
             learner.load(tmp_path / f"{name}.npz")
     assert everything(learner) == before
+
+
+def test_a_checkpoint_loads_under_other_step_sizes_but_not_another_activation(tmp_path):
+    small(MAML).save(path := tmp_path / "tanh.npz")
+    with pytest.raises(mb.ConfigError, match="saved with activation='tanh', not 'relu'"):
+        small(MAML, activation="relu").load(path)
+    tuned = small(MAML, inner_lr=0.5, total_steps=7)
+    tuned.load(path)
+    assert tuned.options.inner_lr == 0.5
+
+
+@pytest.mark.parametrize("wrapper", [mb.wrappers.NormalizeObservation, mb.wrappers.NormalizeReward])
+def test_sac_warns_of_statistics_that_move(wrapper):
+    with pytest.warns(UserWarning, match=f"statistics of {wrapper.__name__}.* move") as caught:
+        SAC(mb.Sampler(rigs.walk(), wrappers=[wrapper()]))
+    assert caught[0].filename == __file__
+    SAC(mb.Sampler(rigs.walk(), wrappers=[wrapper(frozen=True), "rl2"]))
+
+
+@pytest.mark.parametrize("kind", SMALL)
+def test_a_learner_is_scored_without_seeing_the_tasks(kind):
+    learner = small(kind)
+    learner.sampler.collect(lambda obs, rng: obs[..., :2])  # The normalisers need statistics.
+    result = learner.evaluate(learner.sampler.tasks[:3], adaptation_episodes=2, episodes=1)
+    assert result.protocol["hide_tasks"]
 
 
 @pytest.mark.parametrize("kind", SMALL)

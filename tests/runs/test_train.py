@@ -1,6 +1,7 @@
 """`metabench train` and `metabench evaluate`."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import metabench as mb
+from metabench import files
 from metabench.runs import setup
 from metabench.runs.folder import RunFolder
 from metabench.runs.training import Training
@@ -206,6 +208,114 @@ def test_ctrl_c_saves_and_says_how_to_resume(run, number):
     iterations = len(RunFolder("a b").read_metrics())
     with Training("a b/config.yaml", [], "a b", resume=True) as training:
         assert training.learner.iteration == iterations > 0
+
+
+LIMITED = """
+import resource, sys
+from metabench import cli
+from metabench.runs.training import Training
+
+def limited(method):
+    def call(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+        return method(*arguments)
+    return call
+
+name, limit = sys.argv.pop(1), int(sys.argv.pop(1))
+setattr(Training, name, limited(getattr(Training, name)))
+cli.main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("stage", "limit", "file"),
+    [
+        ("__init__", 100, "manifest.json"),
+        ("__init__", 4000, "checkpoint.npz"),
+        ("iterations", 100, "metrics.jsonl"),
+        ("iterations", 900, "events.out.tfevents"),
+        ("finish", 100, "result.json"),
+    ],
+)
+def test_a_failed_write_ends_the_run_names_the_file_and_loses_nothing(run, stage, limit, file):
+    program = LIMITED
+    if file.startswith("events"):  # The metrics would reach the limit first.
+        program = LIMITED.replace(
+            "        resource.set",
+            "        arguments[0]._log._write_event(file_version=800 * 'x')\n        resource.set",
+        )
+    command = [sys.executable, "-c", program, stage, f"{limit}", "train", "run.yaml", "--out", "a"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+    assert file in done.stderr.partition("File too large")[2].splitlines()[0]
+    assert not list(Path("a").glob("*.tmp"))
+    assert run(f"train run.yaml --out a {'--resume' * Path('a/config.yaml').exists()}")[0] == 0
+    assert run("train run.yaml --out whole")[0] == 0
+    assert outcome("a") == outcome("whole")
+    assert plotted("a", "entropy") == plotted("whole", "entropy")
+
+
+def test_a_kill_before_any_rename_leaves_a_folder_that_goes_on(run, monkeypatch):
+    left, fsync = [], os.fsync
+
+    def copy_the_folder(descriptor):
+        left.append(shutil.copytree("whole", f"left-{len(left)}"))
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", copy_the_folder)
+        assert run("train run.yaml learner.total_steps=30 --out whole")[0] == 0
+    assert sum(len(list(files.drafts(Path(folder)))) for folder in left) == 8
+    for folder in map(Path, left):
+        resume = "--resume" * (folder / "config.yaml").exists()
+        status, _, err = run(f"train run.yaml learner.total_steps=30 --out {folder} {resume}")
+        assert (status, list(folder.glob("*.tmp"))) == (0, []), err
+        assert outcome(folder) == outcome("whole")
+
+
+def test_a_manifest_of_other_tasks_is_not_taken_for_a_leftover(run):
+    Path("a").mkdir()
+    mb.ML1("point-nav").save("a/manifest.json")
+    assert "is not empty" in run("train run.yaml --out a")[2]
+
+
+@pytest.mark.parametrize("method", ["finish", "save"])
+def test_sigterm_after_the_last_iteration_says_what_is_left(run, monkeypatch, method):
+    original = getattr(Training, method)
+
+    def terminated(training):
+        if training.learner.iteration:
+            signal.raise_signal(signal.SIGTERM)
+        return original(training)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, method, terminated)
+        status, _, err = run("train run.yaml --out a")
+    assert (status, "only the final evaluation is left" in err) == (130, True)
+    assert run(err.splitlines()[-1].strip().removeprefix("metabench"))[0] == 0
+    assert RunFolder("a").result.exists()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("seed=1", "seed 1, but config.yaml gives 0"),
+        ("learner.clip=0.1", "clip 0.1, but config.yaml gives 0.2"),
+        ("wrappers=[{normalize_observation: {clip: 5}}]", "wrappers ['NormalizeObservation(clip=5"),
+        ("sampler.envs_per_task=1", "envs_per_task 1"),
+        ("benchmark.seed=1", "but manifest.json gives"),
+    ],
+)
+def test_another_runs_checkpoint_is_refused(run, override, message):
+    for folder, overrides in (("a", []), ("other", [override])):
+        with Training("run.yaml", overrides, folder, resume=False):
+            pass
+    shutil.copy("other/checkpoint.npz", "a")
+    before = contents("a")
+    for line in ("train run.yaml --out a --resume", "evaluate a", "report a"):
+        status, _, err = run(line)
+        assert (status, "checkpoint.npz is from another run" in err, message in err) == (2, 1, 1)
+    assert contents("a") == before
 
 
 def test_every_shipped_training_file_is_accepted_by_its_learner():

@@ -57,7 +57,8 @@ def run(folder, level, seed=0, name="mixed", benchmark_seed=0, finished=True, wo
     (folder / "config.yaml").write_text(yaml.safe_dump(settings))
     benchmark(name, benchmark_seed).save(folder / "manifest.json")
     (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows(level)))
-    report = _evaluated(name, benchmark_seed).report
+    tasks = benchmark(name, benchmark_seed).train_tasks
+    report = _evaluated(name, benchmark_seed).report | {"task_set": tasks.describe()}
     (folder / "training-report.json").write_text(json.dumps(report))
     if finished:
         result(level, name, benchmark_seed).save(folder / "result.json")

@@ -173,7 +173,7 @@ def test_bad_input_is_named_and_nothing_is_written():
         ("a a", "given twice"),
         ("a/result.json a/result.json", "given twice"),
         ("a copy", "same seed"),
-        ("mixed", "was trained on"),
+        ("mixed", "result.json is from another run"),
         ("new", "nothing to write"),
     ]:
         with pytest.raises(mb.ConfigError, match=message):
