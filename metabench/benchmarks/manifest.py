@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from metabench import files
 from metabench.errors import ConfigError, FormatError
-from metabench.tasks.task import Task
+from metabench.tasks.task import Task, with_split
 from metabench.tasks.task_set import check_size
 
 FORMAT = 1
@@ -22,6 +22,7 @@ class Entry(TypedDict):
     family: str
     options: NotRequired[dict[str, Any]]
     params: dict[str, Any]
+    split: NotRequired[Literal["train", "test", "validation"]]
 
 
 class Rules(TypedDict):
@@ -52,7 +53,7 @@ def write(
         )
     fields = {key: json.dumps(value) for key, value in {"format": FORMAT, **head}.items()}
     for split, tasks in (("train", train), ("test", test)):
-        lines = ",\n".join(f"    {json.dumps(_entry(task))}" for task in tasks)
+        lines = ",\n".join(f"    {json.dumps(_entry(task, split))}" for task in tasks)
         fields[split] = f"[\n{lines}\n  ]" if lines else "[]"
     body = ",\n".join(f'  "{key}": {text}' for key, text in fields.items())
     files.write_text(path, f"{{\n{body}\n}}\n")
@@ -70,9 +71,10 @@ def read(path: files.PathLike) -> tuple[Manifest, list[Task], list[Task]]:
     return head, _tasks(path, head["train"], "train"), _tasks(path, head["test"], "test")
 
 
-def _entry(task: Task) -> dict[str, Any]:
+def _entry(task: Task, side: str) -> dict[str, Any]:
     options = {"options": dict(task.options)} if task.options else {}
-    return {"id": task.id, "family": task.family, **options, "params": dict(task.params)}
+    origin = {} if task.split in (side, None) else {"split": task.split}
+    return {"id": task.id, "family": task.family, **options, "params": dict(task.params), **origin}
 
 
 def _tasks(path: files.PathLike, entries: list[Entry], split: str) -> list[Task]:
@@ -92,5 +94,5 @@ def _tasks(path: files.PathLike, entries: list[Entry], split: str) -> list[Task]
                 f"{where} has been edited: it no longer matches its id or the fingerprint. Export "
                 "the benchmark again, or build your own with mb.Benchmark.from_tasks."
             )
-        tasks.append(task)
+        tasks.append(with_split(task, entry["split"]) if "split" in entry else task)
     return tasks

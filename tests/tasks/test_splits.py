@@ -66,6 +66,17 @@ def test_a_benchmark_that_trains_on_test_tasks_says_so(kind):
     assert (tasks[:45] + tasks[45:]).notes == tasks.notes
 
 
+def test_a_manifest_keeps_the_split_of_a_task_on_another_side(tmp_path):
+    tuning = BENCHMARK.validation_tasks
+    leaky = mb.Benchmark.from_tasks(TRAIN[:40] + TEST + tuning[:2], TRAIN[40:])
+    leaky.save(tmp_path / "leaky.json")
+    assert (tmp_path / "leaky.json").read_text().count('"split"') == 50 + 2 + 10
+    loaded = mb.load(tmp_path / "leaky.json")
+    assert splits(loaded.train_tasks) == ["train"] * 40 + ["test"] * 50 + ["validation"] * 2
+    assert (len(loaded.notes), loaded.notes) == (3, leaky.notes)
+    assert loaded.train_tasks[:40].notes == ()
+
+
 def test_tasks_that_were_pickled_without_a_split_take_that_of_their_set():
     file = io.BytesIO()
     pickler = pickle.Pickler(file)
