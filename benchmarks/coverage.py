@@ -54,6 +54,9 @@ MODELS = {
     "both, 5 families": Model(seed=0.25, task=1, families=(-2, -1, 0, 1, 2)),
     "both, a benchmark seed each": Model(seed=0.25, task=1, shared_tasks=False),
 }
+TRAINING = {
+    "20 tasks × 10 episodes": Model(0.25, 1, episodes=10, tasks_per_family=20, shared_tasks=False)
+}
 
 
 def scores(model, rng, seeds, measure, tasks_per_family, shift):
@@ -63,7 +66,7 @@ def scores(model, rng, seeds, measure, tasks_per_family, shift):
     return (latent if measure == "normal" else latent > 0).mean(axis=2)
 
 
-def coverage(model, seeds, measure, statistic=intervals.mean, experiments=2000):
+def coverage(model, seeds, measure, statistic=intervals.mean, experiments=1500):
     """The share of experiments whose interval holds the truth.
 
     `measure` is a true rate of success, or "normal" or "skewed" (log-normal) for returns.
@@ -86,22 +89,30 @@ def coverage(model, seeds, measure, statistic=intervals.mean, experiments=2000):
     return covered / experiments
 
 
+def learning_band(scores, families, is_rate):
+    """A learning curve's band at one point, as a statistic for `coverage`."""
+    return scores.mean(), intervals.student_band(scores.mean(axis=1, keepdims=True), is_rate)[:, 0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiments", type=int, default=2000, help="for each figure")
+    parser.add_argument("--experiments", type=int, default=1500, help="for each figure")
     experiments = parser.parse_args().experiments
     tables = {
         intervals.mean: (*RATES, "normal", "skewed"),
         intervals.interquartile_mean: (0.3, 0.5, "normal", "skewed"),
+        learning_band: (*RATES, "normal", "skewed"),
     }
     for statistic, measures in tables.items():
         head = [f"{m} returns" if isinstance(m, str) else f"rate {m:.0%}" for m in measures]
         print(f"\n| {statistic.__name__.replace('_', ' ')} | {' | '.join(head)} |")
         print("|---" * (len(head) + 1) + "|")
-        for name, model in MODELS.items():
+        is_band = statistic is learning_band
+        counts = SEEDS[1:] if is_band else SEEDS  # One seed has no band.
+        for name, model in (TRAINING if is_band else MODELS).items():
             cells = [
                 " ".join(
-                    f"{100 * coverage(model, n, m, statistic, experiments):.1f}" for n in SEEDS
+                    f"{100 * coverage(model, n, m, statistic, experiments):.1f}" for n in counts
                 )
                 for m in measures
             ]

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 import metabench as mb
 
@@ -49,7 +50,7 @@ class Comparison(NamedTuple):
 
 def interval(totals: Floats) -> str:
     """The mean, with its 95% interval."""
-    margin = 1.96 * totals.std(ddof=1) / np.sqrt(len(totals))
+    margin = stats.t.ppf(0.975, len(totals) - 1) * stats.sem(totals)
     digits = 2 if margin < 0.1 else 1
     return f"{totals.mean():.{digits}f} ± {margin:.{digits}f}"
 

@@ -112,7 +112,9 @@ def evaluate(parameters, tasks):
     def adapt(policy, rollouts):  # One step, so `policy` is still the unadapted one.
         return Policy(inner_step(parameters, Batch(rollouts)))
 
-    return mb.evaluate(Policy(parameters), tasks, adapt, adaptation_episodes=EPISODES)
+    return mb.evaluate(
+        Policy(parameters), tasks, adapt, adaptation_episodes=EPISODES, hide_tasks=True
+    )
 
 
 if __name__ == "__main__":

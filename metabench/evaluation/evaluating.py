@@ -28,7 +28,7 @@ from metabench.wrappers.names import as_wrappers
 from metabench.wrappers.normalizers import frozen_copy
 
 LARGEST_META_BATCH = 500
-MOST_EPISODES, MOST_BATCH_EPISODES = 100_000, 10_000_000
+SIZE_LIMIT = 1_000_000
 SAMPLER_OPTIONS = (
     "workers",
     "threads",
@@ -167,11 +167,10 @@ def _curves(runner: trials.Trials, policy: Any, order: Ints) -> Iterator[Floats]
 
 def _check_size(plan: trials.Plan) -> None:
     episodes = plan.adaptation_steps * plan.adaptation_episodes + plan.episodes
-    if episodes > MOST_EPISODES or plan.meta_batch_size * episodes > MOST_BATCH_EPISODES:
+    if max(episodes, plan.meta_batch_size) > SIZE_LIMIT:
         raise ConfigError(
-            f"adaptation_steps × adaptation_episodes + episodes is {episodes:,}, with "
-            f"meta_batch_size={plan.meta_batch_size:,}. The limits are {MOST_EPISODES:,} episodes "
-            f"for a task and {MOST_BATCH_EPISODES:,} for a meta-batch."
+            f"adaptation_steps × adaptation_episodes + episodes is {episodes:,}, and "
+            f"meta_batch_size is {plan.meta_batch_size:,}. The limit of each is {SIZE_LIMIT:,}."
         )
 
 

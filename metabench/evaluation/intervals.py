@@ -8,13 +8,13 @@ from __future__ import annotations
 from typing import TypeAlias
 
 import numpy as np
-from scipy import special
 
 from metabench.arrays import Floats, Ints
 
 Interval: TypeAlias = tuple[float, float]
 
 TAIL = 0.025
+_NO_MARGIN = 1e-9
 
 
 def mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[float, Interval]:
@@ -27,10 +27,8 @@ def mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[float, Interval
     tasks = scores.shape[1]
     unseen = 1 - TAIL ** (1 / tasks)
     margin = max(margin, min(unseen, _margin(scores, np.zeros_like(families))))
-    # Jeffreys' interval, for the number of coin flips that has this margin (Korn and Graubard).
-    flips = centre * (1 - centre) * (special.ndtri(TAIL) / margin) ** 2 if margin > 1e-9 else tasks
-    ends = special.betaincinv(centre * flips + 0.5, (1 - centre) * flips + 0.5, [TAIL, 1 - TAIL])
-    return centre, (float(min(ends[0], centre, 1 - unseen)), float(max(ends[1], centre, unseen)))
+    low, high = _rate_interval(np.array(centre), np.array(margin), tasks)
+    return centre, (min(float(low), 1 - unseen), max(float(high), unseen))
 
 
 def interquartile_mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[float, Interval]:
@@ -50,11 +48,31 @@ def interquartile_mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[f
     return centre, (centre - margin, centre + margin)
 
 
-def student_band(curves: Floats) -> Floats:
+def student_band(curves: Floats, is_rate: bool = False) -> Floats:
     """The t-interval `(2, points)` of the mean of two or more `curves` `(seeds, points)`."""
-    seeds = len(curves)
-    margin = special.stdtrit(seeds - 1, 1 - TAIL) * curves.std(axis=0, ddof=1) / np.sqrt(seeds)
-    return np.asarray(curves.mean(axis=0) + np.outer([-1, 1], margin))
+    seeds, centre = len(curves), curves.mean(axis=0)
+    margin = _t(seeds - 1) * curves.std(axis=0, ddof=1) / np.sqrt(seeds)
+    if is_rate:
+        return _rate_interval(centre, margin, flips_if_equal=1e12)
+    return np.array([centre - margin, centre + margin])
+
+
+def _rate_interval(rate: Floats, margin: Floats, flips_if_equal: float) -> Floats:
+    """Jeffreys' interval `(2, ...)`, for as many coin flips as would have this margin."""
+    from scipy.special import betaincinv, ndtri
+
+    flips = rate * (1 - rate) * (ndtri(TAIL) / margin.clip(_NO_MARGIN)) ** 2
+    flips = np.where(margin > _NO_MARGIN, flips, flips_if_equal)
+    low, high = (
+        betaincinv(rate * flips + 0.5, (1 - rate) * flips + 0.5, q) for q in (TAIL, 1 - TAIL)
+    )
+    return np.array([np.minimum(low, rate), np.maximum(high, rate)])
+
+
+def _t(degrees_of_freedom: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, 1 - TAIL))
 
 
 def _margin(scores: Floats, families: Ints) -> float:
@@ -72,11 +90,11 @@ def _margin(scores: Floats, families: Ints) -> float:
     family_means = np.array([np.bincount(families, row) / sizes for row in scores])
     within = (scores - family_means[:, families]) * np.sqrt(sizes / (sizes - 1))[families]
     task_variance = np.mean(within.mean(axis=0) ** 2) / tasks
-    task_t, seed_t = special.stdtrit([tasks - len(sizes), max(seeds - 1, 1)], 1 - TAIL)
+    task_t = _t(tasks - len(sizes))
     squared = task_t**2 * task_variance
     if seeds > 1:
         seed_variance = scores.mean(axis=1).var(ddof=1) / seeds
         # Both variances include the residual's, so each gives up half of it.
         half = within.var(axis=0, ddof=1).mean() / scores.size / 2
-        squared += max(seed_t**2 * (seed_variance - half) - task_t**2 * half, 0)
+        squared += max(_t(seeds - 1) ** 2 * (seed_variance - half) - task_t**2 * half, 0)
     return float(np.sqrt(squared))

@@ -255,7 +255,7 @@ class Result:
     @classmethod
     def load(cls, path: files.PathLike) -> Result:
         """Read a file that `save` wrote, if its parts agree. Intervals are computed again."""
-        from metabench.evaluation.schema import StoredResult
+        from metabench.evaluation.schema import StoredResult, disagreements
 
         document, source = files.read_document(path, "result", FORMAT), f"the result {path}"
         stored = files.validated(StoredResult, document, source)
@@ -265,7 +265,7 @@ class Result:
         result = cls(**{**fields, "measured": Measured(*arrays)})
         computed = result.to_dict()
         for name in (*MEASURES, "curve", "by_family", "by_task"):
-            for place in _disagreements(document.get(name), computed[name], name):
+            for place in disagreements(document.get(name), computed[name], name):
                 raise FormatError(f"{source} is damaged: {place} disagrees with the tasks' scores")
         return result
 
@@ -295,17 +295,3 @@ class Result:
 def is_fingerprint(value: object) -> bool:
     """Whether something read from a file has a fingerprint's form."""
     return isinstance(value, str) and bool(re.fullmatch(f"[0-9a-f]{{{FINGERPRINT_DIGITS}}}", value))
-
-
-def _disagreements(stored: Any, computed: Any, place: str) -> Iterator[str]:
-    """The places at which a stored summary is not the computed one, apart from intervals."""
-    if isinstance(stored, list) and isinstance(computed, list):
-        stored, computed = dict(enumerate(stored)), dict(enumerate(computed))
-    if isinstance(stored, dict) and isinstance(computed, dict) and stored.keys() == computed.keys():
-        for key in computed:
-            if not f"{key}".endswith("_interval"):
-                yield from _disagreements(stored[key], computed[key], f"{place}.{key}")
-    elif isinstance(stored, float) and isinstance(computed, float):
-        yield from [] if math.isclose(stored, computed, abs_tol=1e-9) else [place]
-    elif stored != computed:
-        yield place

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, model_validator
@@ -29,6 +31,7 @@ class _Protocol(BaseModel):
 
 
 class _Report(BaseModel):
+    unique_tasks: int
     max_tasks: int
     rules: dict[str, Literal["passed", "broken", "not checked"]]
     notes: list[str]
@@ -52,7 +55,8 @@ class StoredResult(BaseModel):
         tasks, points = len(self.task_ids), self.protocol.adaptation_steps + 1
         if len(set(self.task_ids)) < tasks:
             raise ValueError("a task id is repeated")
-        for source, count in (("families", len(self.families)), ("report", self.report.max_tasks)):
+        reported = max(self.report.unique_tasks, self.report.max_tasks)
+        for source, count in (("families", len(self.families)), ("report", reported)):
             if count != tasks:
                 raise ValueError(f"it has {tasks} task ids, but {count} tasks by its {source}")
         for name, rows in self.measured:
@@ -61,3 +65,17 @@ class StoredResult(BaseModel):
         if (self.measured.success is None) != (self.measured.final_success is None):
             raise ValueError("it has only one of success and final_success")
         return self
+
+
+def disagreements(stored: Any, computed: Any, place: str) -> Iterator[str]:
+    """The places at which a stored summary is not the computed one, apart from intervals."""
+    if isinstance(stored, list) and isinstance(computed, list):
+        stored, computed = dict(enumerate(stored)), dict(enumerate(computed))
+    if isinstance(stored, dict) and isinstance(computed, dict) and stored.keys() == computed.keys():
+        for key in computed:
+            if not f"{key}".endswith("_interval"):
+                yield from disagreements(stored[key], computed[key], f"{place}.{key}")
+    elif isinstance(stored, float) and isinstance(computed, float):
+        yield from [] if math.isclose(stored, computed, abs_tol=1e-9) else [place]
+    elif stored != computed:
+        yield place

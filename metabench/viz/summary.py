@@ -101,7 +101,8 @@ def notes(groups: Sequence[Group]) -> list[str]:
         lines.append(f"There are {count} task sets here. Compare only rows with one fingerprint.")
     for fingerprint, own in task_sets(groups).items():
         for name in protocol_differences([group.results[0] for group in own]):
-            if name != "adaptation":  # How a learner adapts is its own affair; its budget is not.
+            # How a learner adapts is its own affair, and whether it saw the tasks has a column.
+            if name not in ("adaptation", "hide_tasks"):
                 each = "; ".join(f"{g.label}: {g.results[0].protocol.get(name)}" for g in own)
                 lines.append(f"On {fingerprint}, the evaluations differ in {name} ({each}).")
         remarks = (note for g in own for result in g.results for note in result.report["notes"])

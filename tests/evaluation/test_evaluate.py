@@ -263,10 +263,10 @@ def test_an_agent_sees_nothing_of_the_episodes_beyond_its_budget():
         ({"restore_memory": 1}, "True or False"),
         ({"policy": Agent(), "restore_memory": True}, "not for agents"),
         ({"adapt": False}, "adapt must be a function"),
-        ({"adaptation_steps": 10**9}, "The limits are"),
-        ({"adaptation_episodes": 10**9, "adapt": peek}, "The limits are"),
-        ({"episodes": 10**30, "policy": Agent()}, "The limits are"),
-        ({"meta_batch_size": 10**9}, "The limits are"),
+        ({"adaptation_steps": 10**9}, "The limit of each"),
+        ({"adaptation_episodes": 10**9, "adapt": peek}, "The limit of each"),
+        ({"episodes": 10**30, "policy": Agent()}, "The limit of each"),
+        ({"meta_batch_size": 10**7}, "The limit of each"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

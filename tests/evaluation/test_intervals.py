@@ -30,6 +30,12 @@ def test_intervals_of_the_interquartile_mean_cover_too(seeds, measure):
     assert 0.92 <= coverage(MODELS["both differ"], seeds, measure, interquartile_mean, 400) < 1
 
 
+@pytest.mark.parametrize("seeds", [3, 10])
+def test_a_learning_curves_band_covers_a_rare_success(seeds):
+    (model,) = SCRIPT["TRAINING"].values()
+    assert 0.92 <= coverage(model, seeds, 0.02, SCRIPT["learning_band"], 1000) <= 0.99
+
+
 @pytest.mark.parametrize("seeds", [1, 10])
 def test_fifty_of_fifty_is_no_certainty(seeds):
     exact = stats.binomtest(50, 50).proportion_ci()

@@ -177,6 +177,12 @@ def test_benchmark_seeds_are_pooled_only_on_request():
     assert total.fingerprint.split(", ") == [tasks.fingerprint for tasks in sets]
 
 
+def test_a_released_result_is_pooled_although_it_has_no_note_of_its_horizon(reopened):
+    old = as_released(solving(5, mb.ML1("point-nav", 1, horizon=12).test_tasks))
+    assert "horizon=12" in old["report"]["notes"].pop()
+    assert mb.aggregate([reopened(old), solving(5)], pool_benchmark_seeds=True).runs == 2
+
+
 @pytest.mark.parametrize(
     ("tasks", "cause"),
     [
