@@ -160,7 +160,7 @@ def _curves(runner: trials.Trials, policy: Any, order: Ints) -> Iterator[Floats]
     """The measures `(3, meta_batch_size)` after each adaptation step, for one batch after another."""
     tasks, size = runner.plan.tasks, runner.plan.meta_batch_size
     for first in range(0, len(tasks), size):
-        positions = order.take(range(first, first + size), mode="wrap").tolist()
+        positions = order[np.arange(first, first + size) % len(tasks)].tolist()
         starting = [policy[at] for at in positions] if isinstance(policy, Sequence) else policy
         yield from runner.run(starting, [tasks[position] for position in positions])
 
