@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import json
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,7 +17,6 @@ from metabench.arrays import Floats, Ints
 from metabench.errors import FormatError
 from metabench.evaluation.intervals import Interval, mean
 from metabench.rollouts.report import verdict, verdict_colour
-from metabench.tasks.task_set import FINGERPRINT_DIGITS
 
 FORMAT = 1
 MEASURES = ("success", "final_success", "mean_return")
@@ -290,8 +288,3 @@ class Result:
         colour = verdict_colour(self.report["rules"])
         notes = [*caveats([self]), *self.report["notes"]]
         return cards.card(title, facts, *tables, notes=notes, colour=colour)
-
-
-def is_fingerprint(value: object) -> bool:
-    """Whether something read from a file has a fingerprint's form."""
-    return isinstance(value, str) and bool(re.fullmatch(f"[0-9a-f]{{{FINGERPRINT_DIGITS}}}", value))
