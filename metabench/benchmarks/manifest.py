@@ -26,6 +26,7 @@ class Entry(TypedDict):
 
 
 class Rules(TypedDict):
+    __pydantic_config__ = {"extra": "forbid"}  # type: ignore[misc]
     goal_visible: bool
     random_init: bool
     horizon: int
@@ -37,7 +38,7 @@ class Manifest(TypedDict):
     fingerprint: str
     rules: Rules
     shift: str | None
-    versions: dict[str, str]
+    versions: dict[str, Any]
     notes: list[str]
     train: list[Entry]
     test: list[Entry]

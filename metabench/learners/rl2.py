@@ -55,7 +55,7 @@ class RL2(Learner[RL2Options]):
     """
 
     options_class = RL2Options
-    _adapt = None  # So `mb.evaluate` runs all of a task's episodes as one trial.
+    _adapt = None  # So `mb.evaluate` carries the memory from episode to episode.
 
     @property
     def policy(self) -> Policy:

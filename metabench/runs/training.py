@@ -75,9 +75,7 @@ class Training:
         finally:
             # An iteration whose row could not be written is done again, or the row would be lost.
             if self._log.iteration == self.learner.iteration:
-                failing = isinstance(
-                    sys.exception(), Exception
-                )  # The first error is the one to show.
+                failing = isinstance(sys.exception(), Exception)  # That error must stay.
                 with contextlib.suppress(OSError) if failing else contextlib.nullcontext():
                     self.save()
 

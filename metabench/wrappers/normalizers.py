@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ _EPSILON = 1e-8
 
 class _Statistics(TypedDict):
     count: float
-    mean: float | list[float]
-    variance: float | list[float]
+    mean: float | Sequence[float]
+    variance: float | Sequence[float]
 
 
 class _Normalizer(Wrapper):
@@ -86,7 +87,8 @@ class _Normalizer(Wrapper):
             raise FormatError(
                 f"these statistics are those of {state.get('wrapper')}, not {type(self).__name__}"
             )
-        stored = files.validated(_Statistics, state, "the normalizer's state")
+        plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in state.items()}
+        stored = files.validated(_Statistics, plain, "the normalizer's state")
         count, mean, variance = stored["count"], stored["mean"], stored["variance"]
         if np.shape(mean) != np.shape(variance):
             raise FormatError("the normalizer's mean and variance differ in length")

@@ -155,3 +155,18 @@ def test_a_one_hot_code_keeps_its_meaning_on_other_sets():
 def test_rl2_may_not_miss_the_endings_of_a_later_wrapper():
     with pytest.raises(mb.ConfigError, match="end_on_success before rl2"):
         mb.make(POINT, wrappers=["rl2", "end_on_success"])
+
+
+def test_statistics_may_be_arrays_and_damaged_ones_are_named():
+    normalizer = mb.wrappers.NormalizeObservation()
+    state = normalizer.state_dict() | {"count": 3, "mean": np.ones(2), "variance": (1, 4.0)}
+    normalizer.load_state_dict(state)
+    for damage, message in [
+        ({"count": "3"}, "at 'count'"),
+        ({"count": float("inf")}, "negative or NaN"),
+        ({"mean": [1.0]}, "differ in length"),
+        ({"variance": [1, -1]}, "negative or NaN"),
+    ]:
+        with pytest.raises(mb.FormatError, match=message):
+            normalizer.load_state_dict(state | damage)
+    assert normalizer.variance.tolist() == [1, 4]
