@@ -12,11 +12,13 @@ import numpy as np
 from metabench.errors import ConfigError
 
 
-def integer(name: str, value: object, minimum: int = 1) -> int:
-    """`value` as an int, if it is a whole number of at least `minimum`."""
+def integer(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
+    """`value` as an int, if it is a whole number from `minimum` to `maximum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         wanted = "a positive integer" if minimum == 1 else f"an integer of {minimum} or more"
         raise ConfigError(f"{name} must be {wanted}, got {value!r}")
+    if int(value) > maximum:
+        raise ConfigError(f"{name} must be {maximum:,} at most, got {value:,}")
     return int(value)
 
 

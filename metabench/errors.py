@@ -1,6 +1,11 @@
-"""Every error that metabench raises."""
+"""Every error that metabench raises, and its way of warning."""
 
 from __future__ import annotations
+
+import itertools
+import sys
+import traceback
+import warnings
 
 import gymnasium
 
@@ -38,8 +43,17 @@ class SimulationError(MetabenchError, RuntimeError):
 
 
 class WorkerError(MetabenchError, RuntimeError):
-    """A worker died, hung, or raised an exception that cannot be rebuilt in the parent."""
+    """A worker died, hung, raised what cannot be rebuilt here, or was left behind by a fork."""
 
 
 class ProtocolError(MetabenchError, RuntimeError):
     """Sampled data broke one of the verifier's rules."""
+
+
+def warn(message: str) -> None:
+    """Give a `RuntimeWarning` that points at the user's call."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    inside = itertools.takewhile(lambda name: name.startswith("metabench."), modules)
+    warnings.warn(message, RuntimeWarning, stacklevel=len(list(inside)) + 1)

@@ -1,13 +1,25 @@
-"""How many CPUs and how much memory this process may use, containers' limits included."""
+"""What this process has: CPUs and memory, within a container's limits, and what a fork loses."""
 
 from __future__ import annotations
 
+import ctypes
 import os
+import weakref
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from metabench.errors import ConfigError
 
+CLOSE_GRACE = 2.0  # s that `close` waits for a call in another thread to stop
+FORKED_WHILE_BUSY = (
+    "this Sampler or environment was busy in another thread at the time of fork(), so the child "
+    "process cannot use it: make a new one there"
+)
+
 _CGROUP = Path("/sys/fs/cgroup")
+_fork_hooks: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
 
 
 def usable_cpus() -> int:
@@ -22,10 +34,13 @@ def check_fits(size: int, what: str, remedy: str) -> None:
     """Refuse `size` bytes at once, where the system would grant them and later kill the process."""
     limits = _cgroup_numbers("memory.max")
     if hasattr(os, "sysconf"):  # Windows has none, but there the allocation itself fails.
+        import resource
+
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits += {resource.getrlimit(resource.RLIMIT_AS)[0]} - {resource.RLIM_INFINITY}
     if limits and size > min(limits):
         raise ConfigError(
-            f"{what} would need {size / 1e9:,.1f} GB, and this machine has "
+            f"{what} would need {Decimal(size) / 10**9:,.1f} GB, and this process may use "
             f"{min(limits) / 1e9:,.1f} GB of memory. {remedy}"
         )
 
@@ -35,3 +50,22 @@ def _cgroup_numbers(name: str) -> list[int]:
         return [int(word) for word in (_CGROUP / name).read_text().split()]
     except (OSError, ValueError):  # No such file, or "max": there is no limit.
         return []
+
+
+def after_fork(owner: Any, hook: Callable[[Any], None]) -> None:
+    """Have every forked child call `hook(owner)`, for as long as `owner` lives."""
+    _fork_hooks[owner] = hook
+
+
+def never_free(inherited: object) -> None:
+    """Leak an object whose destructor would wait for threads that stayed in the parent."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def _run_fork_hooks() -> None:
+    for owner, hook in list(_fork_hooks.items()):
+        hook(owner)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_run_fork_hooks)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from gymnasium import Space
@@ -17,13 +19,29 @@ from metabench.episodes.loop import EpisodeLoop
 from metabench.episodes.randomization import Randomization
 from metabench.episodes.slots import Slots
 from metabench.episodes.wrapper import Wrapper
-from metabench.errors import ConfigError
+from metabench.errors import ConfigError, WorkerError
+from metabench.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def locked(method: Method) -> Method:
+    """Make calls of an environment's method from several threads take turns."""
+
+    @functools.wraps(method)
+    def in_turn(self: BoundToTasks, *args: Any, **kwargs: Any) -> Any:
+        with self._lock:
+            return method(self, *args, **kwargs)
+
+    return cast(Method, in_turn)
 
 
 class BoundToTasks:
     """An environment that runs the tasks of one set, and no others."""
+
+    _forked_while_busy = False
 
     def __init__(
         self,
@@ -33,6 +51,7 @@ class BoundToTasks:
         resample: bool,
         display: Display,
     ) -> None:
+        self._make_lock()
         self._randomization = randomization
         self._display = display
         self._open = True
@@ -75,10 +94,12 @@ class BoundToTasks:
         """Each randomized parameter's current lesson. Only a Sampler advances them by itself."""
         return self._randomization.lessons
 
+    @locked
     def set_lesson(self, parameter: str, lesson: int) -> None:
         """Draw `parameter` from its curriculum's `lesson`-th lesson, from the next reset on."""
         self._randomization.set_lesson(parameter, lesson)
 
+    @locked
     def sample_tasks(self, count: int, seed: int | None = None) -> list[Task]:
         """Draw `count` tasks from the environment's set; by default with its `np_random`."""
         generator: np.random.Generator = self.np_random  # type: ignore[attr-defined]
@@ -86,6 +107,8 @@ class BoundToTasks:
 
     @property
     def _loop(self) -> EpisodeLoop:
+        if self._forked_while_busy:
+            raise WorkerError(FORKED_WHILE_BUSY)
         if not self._open:
             raise ConfigError("this environment has been closed: make a new one")
         return self._live_loop
@@ -103,8 +126,41 @@ class BoundToTasks:
 
     def _release(self) -> None:
         self._open = False
+        self._live_loop.slots.interrupt()
+        if self._lock.acquire(timeout=CLOSE_GRACE):  # From now on, calls are refused.
+            self._lock.release()
         self._live_loop.slots.close()
         self._display.close()
+
+    def _make_lock(self) -> None:
+        self._lock = threading.RLock()
+        after_fork(self, BoundToTasks._replace_lock)
+
+    def _replace_lock(self) -> None:
+        self._forked_while_busy |= not self._lock.acquire(blocking=False)
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _LockedState(self)
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        self._make_lock()
+
+
+class _LockedState(dict[str, Any]):
+    """An environment's attributes. They pickle and copy as a plain dict, while its lock is held."""
+
+    def __init__(self, env: BoundToTasks) -> None:
+        super().__init__(vars(env))
+        self._lock = self.pop("_lock")
+
+    def __reduce__(self) -> Any:
+        def items() -> Iterator[tuple[str, Any]]:
+            with self._lock:
+                yield from self.items()
+
+        return dict, (), None, None, items()
 
 
 def slot_seeds(seed: int, count: int) -> Keys:

@@ -13,11 +13,13 @@ from metabench.episodes.slots import Slots
 from metabench.errors import ConfigError, DependencyError
 from metabench.families.base import View
 from metabench.families.opengl import has_screen
+from metabench.resources import check_fits
 from metabench.tasks.task_set import TaskSet
 
 if TYPE_CHECKING:
     from metabench.envs.window import Window
 
+MAX_SIDE = 16_384  # pixels
 WINDOW_SLOTS = 4
 """A window shows this many slots at most, since each one slows every step."""
 
@@ -65,6 +67,8 @@ class Display:
             arguments.integer("height", height),
             arguments.flag("show_goal", show_goal),
         )
+        if max(width, height) > MAX_SIDE:
+            raise ConfigError(f"a side has {MAX_SIDE:,} pixels at most. Lower width or height.")
 
     def render(self, slots: Slots) -> list[Array] | None:
         """A picture of each slot; None if there is no mode, or if the mode shows them itself."""
@@ -73,6 +77,8 @@ class Display:
         if self.mode == "human":
             self._show(slots)
             return None
+        size = 4 * slots.size * self._view.width * self._view.height
+        check_fits(size, f"{slots.size:,} pictures", "Lower width or height.")
         return [slots.render(slot, self._view) for slot in range(slots.size)]
 
     def close(self) -> None:

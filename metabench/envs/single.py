@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from metabench.arrays import ALL, Array
-from metabench.envs.common import BoundToTasks, reset_options, slot_seeds
+from metabench.envs.common import BoundToTasks, locked, reset_options, slot_seeds
 from metabench.envs.display import Display
 from metabench.episodes.local_slots import LocalSlots
 from metabench.episodes.randomization import Randomization, Randomize
@@ -68,10 +68,12 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
     def task(self, task: Task) -> None:
         self.set_task(task)
 
+    @locked
     def set_task(self, task: Task) -> None:
         """Switch to another task of the environment's set. `reset` must come before `step`."""
         self._loop.set_task(ALL, np.array([self.tasks.position(task)]))
 
+    @locked
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
@@ -89,6 +91,7 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         obs, _, _, _, info = self._outcome()
         return obs, info
 
+    @locked
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Apply one action `(action_dim,)`, clipped to the action space.
 
@@ -98,6 +101,7 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         loop.step(ALL, loop.actions.convert(action, (), "the action")[None])
         return self._outcome()
 
+    @locked
     def render(self) -> Array | None:
         """A picture `(height, width, 3)`, or depths `(height, width)` in metres."""
         loop = self._loop

@@ -12,7 +12,13 @@ from gymnasium.vector.utils import batch_space
 
 from metabench import arguments
 from metabench.arrays import ALL, Array, Bools, Floats, Ints, rows_where
-from metabench.envs.common import BoundToTasks, reset_options, slot_seeds, spread_over_families
+from metabench.envs.common import (
+    BoundToTasks,
+    locked,
+    reset_options,
+    slot_seeds,
+    spread_over_families,
+)
 from metabench.envs.display import Display
 from metabench.episodes.frame import info_columns
 from metabench.episodes.randomization import Randomization, Randomize
@@ -101,6 +107,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         """The workers' process ids, with None for one that is down."""
         return worker_pids(self._live_loop.slots)
 
+    @locked
     def set_task(self, tasks: Task | Sequence[Task]) -> None:
         """Give all slots one task, each slot its own, or each equal group of slots its own.
 
@@ -108,6 +115,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         """
         self._loop.set_task(ALL, self._positions(tasks))
 
+    @locked
     def reset(
         self,
         *,
@@ -132,6 +140,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
             self._reset(rows_where(mask))
         return self._observations(), self._info(mask)
 
+    @locked
     def step(self, actions: Any) -> tuple[Any, Floats, Bools, Bools, dict[str, Any]]:
         """Apply actions `(num_envs, ...)`, clipped to the action space.
 
@@ -160,6 +169,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         info = self._info(np.ones(self.num_envs, bool)) | final
         return self._observations(), *outcome, info
 
+    @locked
     def render(self) -> tuple[Array, ...] | None:
         """For each slot, a picture `(height, width, 3)` or depths `(height, width)` in metres."""
         loop = self._loop

@@ -13,6 +13,7 @@ import numpy as np
 
 from metabench.arrays import Array
 from metabench.errors import DependencyError
+from metabench.resources import after_fork
 
 _GL_COLOR_BUFFER_BIT, _GL_UNPACK_ALIGNMENT = 0x4000, 0x0CF5
 _GL_RGB, _GL_UNSIGNED_BYTE = 0x1907, 0x1401
@@ -43,6 +44,7 @@ class Window:
                 "there is no working screen."
             )
         self.close = weakref.finalize(self, glfw.destroy_window, self._handle)
+        after_fork(self, lambda window: window.close.detach())  # It is the parent's to destroy.
         self._period = 1 / fps  # s
         self._due = 0.0
 

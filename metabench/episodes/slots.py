@@ -10,11 +10,7 @@ from metabench.episodes.frame import Frame, facts_dtype
 from metabench.episodes.randomization import Varied
 from metabench.families.base import View
 from metabench.families.spaces import dtype_of
-from metabench.resources import check_fits
 from metabench.tasks.task_set import TaskSet
-
-_STATE_BYTES = 1000
-"""About what a simulator keeps for one slot."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +38,8 @@ class Slots(ABC):
         self.size = size
         self.parameters = parameters
         self.first = first
-        obs, facts = (
-            dtype_of(tasks.definitions[0].observation_space),
-            facts_dtype(tasks, parameters),
-        )
-        needed = size * (obs.itemsize + facts.itemsize + _STATE_BYTES)
-        check_fits(needed, f"{size:,} environments", "Use fewer.")
-        self.frame = Frame(size, obs, facts)
+        obs = dtype_of(tasks.definitions[0].observation_space)
+        self.frame = Frame(size, obs, facts_dtype(tasks, parameters))
         self.interrupted = False
 
     def interrupt(self) -> None:

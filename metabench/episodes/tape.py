@@ -31,7 +31,7 @@ class Tape:
         """The actions of all slots, unchecked. Stores what the `active` ones see, and their extras."""
         loop = self._loop
         if loop.slots.interrupted:
-            raise CancelledError("the Sampler was closed during this collect")
+            raise CancelledError
         extras = self._actor(loop.frame.obs, None if active is ALL else loop.running)
         self._obs.store(active, at)
         for name, values in extras.items():

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from metabench.arrays import Bools, Floats, Ints, Rows, row_numbers
-from metabench.errors import DependencyError
+from metabench.errors import DependencyError, WorkerError
 from metabench.families.base import NOISE_PARAMETERS, Diverged, Parameter, Params
+from metabench.resources import after_fork, never_free
 
 GRAVITY = 9.81  # m/s²
 
@@ -65,7 +63,11 @@ class Physics:
         self._no_warnings = bytes(self._batch.warning.nbytes)
         self.state: Floats = self._batch.state
         if self._batch.nthread > 1:
-            _threaded.add(self)
+            after_fork(self, Physics._abandon_threads)
+
+    def _abandon_threads(self) -> None:
+        never_free(self._batch)
+        self._batch = _Forked()
 
     def bind(self, field: str) -> Floats:
         """A live `(size, ...)` array over an `MjData` field.
@@ -150,20 +152,7 @@ class _Forked:
     """Stands in for a batch whose threads stayed behind in the parent process."""
 
     def __getattr__(self, name: str) -> Any:
-        raise RuntimeError(
+        raise WorkerError(
             "a threaded metabench environment cannot be used after fork(): "
             "make it in the child process, or pass threads=1"
         )
-
-
-def _abandon_inherited() -> None:
-    # Even deleting such a batch waits for ever on its threads, so it must never be freed.
-    for physics in list(_threaded):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(physics._batch))
-        physics._batch = _Forked()
-    _threaded.clear()
-
-
-_threaded: weakref.WeakSet[Physics] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_inherited)

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import atexit
 import copy
-import ctypes
-import os
 import sys
 import threading
 from collections.abc import Mapping
@@ -22,6 +20,7 @@ from metabench.errors import ConfigError
 from metabench.families import opengl
 from metabench.families.base import View
 from metabench.families.physics import load_mujoco
+from metabench.resources import after_fork, never_free
 
 GOAL_GROUP = 2
 """Geoms and sites with `group="2"` mark the goal, and `show_goal=False` hides them."""
@@ -107,11 +106,10 @@ class _Stage:
     def _resize(self, width: int, height: int) -> None:
         """MuJoCo does not notice when OpenGL refuses a size, and would then read back rubbish."""
         mujoco = self.mujoco
-        if max(width, height) < 2**31:
-            mujoco.mjr_getError()  # Clears any earlier one.
-            mujoco.mjr_resizeOffscreen(width, height, self.buffers)
-            if not mujoco.mjr_getError():
-                return
+        mujoco.mjr_getError()  # Clears any earlier one.
+        mujoco.mjr_resizeOffscreen(width, height, self.buffers)
+        if not mujoco.mjr_getError():
+            return
         mujoco.mjr_resizeOffscreen(1, 1, self.buffers)
         raise ConfigError(
             f"this machine's OpenGL cannot draw {width:,} × {height:,} pixels. Lower width or height."
@@ -126,6 +124,7 @@ class _Studio:
         self._context: Any = None
         self._stages: dict[int, _Stage] = {}
         self._inherited = False
+        after_fork(self, _Studio._abandon_context)
 
     def draw(
         self,
@@ -169,16 +168,14 @@ class _Studio:
             self._context.free()
             self._context = None
 
-    def after_fork(self) -> None:
+    def _abandon_context(self) -> None:
         """The driver's threads stayed in the parent: using or freeing its context would hang."""
         self._lock = threading.Lock()
         if self._context is not None:
             self._inherited = True
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._context, self._stages)))
+            never_free((self._context, self._stages))
             if egl := sys.modules.get("mujoco.egl"):
                 vars(egl)["EGL_DISPLAY"] = None  # Or MuJoCo would shut it down at exit.
 
 
 _studio = _Studio()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_studio.after_fork)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from metabench.episodes.wrapper import Memory, Wrapper, WrapperStack
 from metabench.errors import ConfigError, FormatError
 from metabench.rollouts.rollouts import Rollouts
 from metabench.rollouts.verifier import Verifier
+from metabench.samplers.dealer import Dealer
 from metabench.tasks.meta_batch import TaskStream
 from metabench.tasks.task_set import TaskSet
 
@@ -44,7 +44,7 @@ class Progress:
         self.seed = seed
         self.wrappers = wrappers
         self.randomization = randomization
-        self.stream = _stream(tasks, seed)
+        self.dealer = Dealer(_stream(tasks, seed), layout["meta_batch_size"] * layout["world_size"])
         self.verifier = Verifier(tasks)
         self.collects = 0
         self.steps = 0
@@ -86,7 +86,7 @@ class Progress:
             "seed": self.seed,
             "collects": self.collects,
             "steps": self.steps,
-            "stream": self.stream.state_dict(),
+            "stream": self.dealer.settle().state_dict(),
             "wrappers": [wrapper.state_dict() for wrapper in self.wrappers],
             "lessons": {name: standing.state_dict() for name, standing in standings.items()},
             "verifier": self.verifier.state_dict(),
@@ -97,27 +97,32 @@ class Progress:
         files.check_format(state, source, KIND, FORMAT)
         if "stream" not in state:  # A manifest, say.
             raise FormatError(f"{source} is not a {KIND}, as `Sampler.save` writes it")
+        from metabench.samplers.schema import State
+
+        saved = files.validated(State, state, source)
         try:
             self._check_same_run(state, source)
-            seed, collects, steps = state["seed"], state["collects"], state["steps"]
-            arguments.integer("seed", seed, minimum=0)
-            _check_counts(collects, steps, state["stream"]["rounds"], *state["stream"]["uses"])
-            stream, verifier = _stream(self.tasks, seed), Verifier(self.tasks)
+            stream, verifier = _stream(self.tasks, saved["seed"]), Verifier(self.tasks)
             stream.load_state_dict(state["stream"])
             verifier.load_state_dict(state["verifier"])
-            standings = {name: self._standing(name, state) for name in self.randomization.curricula}
+            standings = {}
+            for name, curriculum in self.randomization.curricula.items():
+                standings[name] = Standing(**saved["lessons"][name])
+                if standings[name].lesson >= len(curriculum.lessons):
+                    raise ValueError(f"{name} has no lesson {standings[name].lesson}")
             trial = copy.deepcopy(self.wrappers)
-            for wrapper, saved in zip(trial, state["wrappers"], strict=True):
-                wrapper.load_state_dict(saved)
+            for wrapper, statistics in zip(trial, state["wrappers"], strict=True):
+                wrapper.load_state_dict(statistics)
             WrapperStack(trial, self.tasks, 0, online=False)  # Refuses statistics of another shape.
         except ConfigError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise FormatError(f"{source} is a damaged {KIND} ({error!r})") from None
-        self.seed, self.collects, self.steps = seed, collects, steps
-        self.stream, self.verifier, self.randomization.standings = stream, verifier, standings
-        for wrapper, saved in zip(self.wrappers, state["wrappers"], strict=True):
-            wrapper.load_state_dict(saved)
+        self.seed, self.collects, self.steps = saved["seed"], saved["collects"], saved["steps"]
+        self.verifier, self.randomization.standings = verifier, standings
+        self.dealer.restart(stream)
+        for wrapper, statistics in zip(self.wrappers, state["wrappers"], strict=True):
+            wrapper.load_state_dict(statistics)
 
     def _settings(self) -> dict[str, Any]:
         curricula = self.randomization.curricula
@@ -140,23 +145,9 @@ class Progress:
             if (saved := state["settings"][name]) != mine:
                 raise ConfigError(
                     f"{source} was saved with {name}={saved}, but this Sampler has {name}={mine}, "
-                    "so it would not continue the same run"
+                    f"so it would not continue the same run. If the change is meant, make it in the "
+                    f'state too, under "settings".'
                 )
-
-    def _standing(self, name: str, state: Mapping[str, Any]) -> Standing:
-        standing = Standing(**copy.deepcopy(state["lessons"][name]))
-        _check_counts(standing.lesson, standing.episodes)
-        if not all(map(math.isfinite, [*standing.recent, standing.smoothed or 0.0])):
-            raise ValueError(f"the measurements of {name} are not finite")
-        if standing.lesson not in range(len(self.randomization.curricula[name].lessons)):
-            raise ValueError(f"{name} has no lesson {standing.lesson}")
-        return standing
-
-
-def _check_counts(*counts: object) -> None:
-    for count in counts:
-        if type(count) is not int or not 0 <= count < 2**63:
-            raise ValueError(f"{count!r} is not a count")
 
 
 def _described(value: object) -> str:

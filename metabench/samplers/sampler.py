@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-import functools
 import json
+import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, Self
 
 import numpy as np
@@ -23,9 +23,9 @@ from metabench.rollouts.report import Report
 from metabench.rollouts.rollouts import Rollouts
 from metabench.samplers import progress
 from metabench.samplers.assembly import assemble, check_room
-from metabench.samplers.submissions import Submissions
+from metabench.samplers.turns import Turns
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import TaskSet, as_tasks, runnable
+from metabench.tasks.task_set import MAX_TASKS, TaskSet, as_tasks, runnable
 from metabench.workers.placement import open_slots
 from metabench.workers.pool import WorkerPool, worker_pids
 from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
@@ -36,6 +36,7 @@ class Sampler:
     """Draws meta-batches from one task set, runs policies on them, and verifies what comes back.
 
     Rollouts depend on the seed, and never on `workers`, `threads`, `backend` or lost workers.
+    Calls from several threads take turns.
 
     Args:
         meta_batch_size: the tasks in each collect.
@@ -84,6 +85,8 @@ class Sampler:
         self.envs_per_task = arguments.integer("envs_per_task", envs_per_task)
         self._rank = arguments.integer("rank", rank, minimum=0)
         self._world_size = arguments.integer("world_size", world_size)
+        whole = self.meta_batch_size * self._world_size
+        arguments.integer("meta_batch_size × world_size", whole, maximum=MAX_TASKS)
         if rank >= world_size:
             raise ConfigError(f"rank must be below world_size={world_size}, got {rank}")
         self._verify = arguments.flag("verify", verify)
@@ -108,7 +111,7 @@ class Sampler:
             randomization,
             total_steps,
         )
-        self._closed = False
+        self._collecting: threading.Thread | None = None
         self._slots = open_slots(
             tasks,
             self.meta_batch_size,
@@ -121,7 +124,7 @@ class Sampler:
             backend=backend,
             address=address,
         )
-        self._submissions = Submissions(self._slots.interrupt)
+        self._turns = Turns(self._slots.interrupt, self._progress.dealer.claim)
 
     @property
     def seed(self) -> int:
@@ -145,9 +148,8 @@ class Sampler:
 
     def sample_tasks(self) -> list[Task]:
         """The next meta-batch: spread evenly over the families, and least used tasks first."""
-        size = self.meta_batch_size
-        positions = self._progress.stream.draw(size * self._world_size)
-        return [self.tasks[position] for position in positions[self._rank * size :][:size]]
+        self._turns.check_usable()
+        return self._dealt(None)
 
     def collect(
         self,
@@ -166,14 +168,10 @@ class Sampler:
             tasks: `meta_batch_size` tasks of the set; by default, `sample_tasks()`.
             training: if False, normalisers, lessons and `steps` stay as they are.
         """
-        self._submissions.finish()
-        policies = self._checked(policy, episodes, training)
-        stream = copy.deepcopy(self._progress.stream) if tasks is None else self._progress.stream
-        try:
-            return self._collect(policies, self._meta_batch(tasks), episodes, training)
-        except BaseException:
-            self._progress.stream = stream
-            raise
+        self._refuse_from_policy("collect")
+        with self._turns.take(draws=tasks is None) as call:
+            policies = self._checked(policy, episodes, training)
+            return self._collect(policies, self._given(tasks) or call, episodes, training)
 
     def submit(
         self,
@@ -187,42 +185,42 @@ class Sampler:
 
         Submissions run in order, and give what the same calls to `collect` would.
         """
+        self._refuse_from_policy("submit")
+        self._turns.check_usable()
         policies = self._checked(policy, episodes, training, later=True)
         if not isinstance(policies, list):
             policies = pack(policies, "the policy", travels=False, later=True).unpack()
-        batch = self._meta_batch(tasks)
-        work = functools.partial(self._collect, policies, batch, episodes, training)
-        return self._submissions.add(work)
+        given = self._given(tasks)
+        return self._turns.submit(
+            lambda call: self._collect(policies, given or call, episodes, training), tasks is None
+        )
 
     def report(self) -> Report:
         """The verifier's verdict on everything collected or submitted so far."""
-        self._submissions.finish()
-        return self._progress.verifier.report()
+        with self._turns.take():
+            return self._progress.verifier.report()
 
     def state_dict(self) -> dict[str, Any]:
         """All that an exact resume needs, as data that JSON can hold."""
-        self._submissions.finish()
-        return self._progress.state_dict()
+        with self._turns.take():
+            return self._progress.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue the run that `state` came from, with its seed. The worker count may differ."""
-        self._submissions.finish()
-        self._progress.load_state_dict(state, "this state")
+        self._load(state, "this state")
 
     def save(self, path: files.PathLike) -> None:
         """Write `state_dict()` as JSON, atomically."""
-        files.write_text(path, json.dumps(self.state_dict()) + "\n")
+        with self._turns.take():  # Or an older state could replace a newer one.
+            files.write_text(path, json.dumps(self.state_dict()) + "\n")
 
     def load(self, path: files.PathLike) -> None:
         """Continue from a file that `save` wrote."""
-        self._submissions.finish()
-        state = files.read_document(path, progress.KIND, progress.FORMAT)
-        self._progress.load_state_dict(state, f"{path}")
+        self._load(files.read_document(path, progress.KIND, progress.FORMAT), f"{path}")
 
     def close(self) -> None:
-        """End the workers, and with them any unfinished submission. `report` still works."""
-        self._closed = True
-        self._submissions.cancel()
+        """End the workers, and with them any unfinished collect. `report` still works."""
+        self._turns.cancel()
         self._slots.close()
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -245,11 +243,20 @@ class Sampler:
             f"{self.tasks.describe()}, workers={len(self.worker_pids)}, seed={self.seed}>"
         )
 
+    def _load(self, state: Any, source: str) -> None:
+        self._refuse_from_policy("load a state")
+        with self._turns.take():
+            self._progress.load_state_dict(state, source)
+
+    def _refuse_from_policy(self, action: str) -> None:
+        if self._collecting is threading.current_thread():
+            raise ConfigError(f"a Sampler cannot {action} from inside one of its own collects")
+
     def _checked(
         self, policy: Any, episodes: int, training: bool, later: bool = False
     ) -> Policy | list[PackedPolicy]:
         """The one policy, or snapshots of all. Whatever can be refused early is refused here."""
-        if self._closed:
+        if self._slots.interrupted:
             raise ConfigError("this Sampler has been closed: make a new one")
         arguments.flag("training", training)
         check_room(self._slots, self._obs_dtype, arguments.integer("episodes", episodes))
@@ -272,9 +279,13 @@ class Sampler:
                 packed[id(each)] = pack(each, f"policy {number}", travels, later)
         return [packed[id(each)] for each in policy]
 
-    def _meta_batch(self, tasks: Sequence[Task] | None) -> Sequence[Task]:
+    def _dealt(self, claim: Future[Any] | None) -> list[Task]:
+        size, positions = self.meta_batch_size, self._progress.dealer.deal(claim)
+        return [self.tasks[position] for position in positions[self._rank * size :][:size]]
+
+    def _given(self, tasks: Sequence[Task] | None) -> Sequence[Task] | None:
         if tasks is None:
-            return self.sample_tasks()
+            return None
         given = as_tasks(tasks)
         for task in given:
             self.tasks.position(task)
@@ -288,10 +299,12 @@ class Sampler:
     def _collect(
         self,
         policy: Policy | list[PackedPolicy],
-        tasks: Sequence[Task],
+        batch: Sequence[Task] | Future[Any],
         episodes: int,
         training: bool,
     ) -> Rollouts:
+        """Run a meta-batch that was given, or claimed from the dealer."""
+        tasks = self._dealt(batch) if isinstance(batch, Future) else batch
         state, size = self._progress, self._slots.size
         order = Order(
             np.repeat([self.tasks.position(task) for task in tasks], self.envs_per_task),
@@ -303,7 +316,15 @@ class Sampler:
             self.wrappers,
             state.randomization.current(),
         )
-        recording = self._record(policy, order)
+        try:
+            self._collecting = threading.current_thread()
+            recording = self._record(policy, order)
+        except Exception:
+            if self._slots.interrupted:
+                raise CancelledError("the Sampler was closed during this collect") from None
+            raise
+        finally:
+            self._collecting = None
         rollouts = assemble(recording, order, self._slots, tasks)
         state.verifier.update(rollouts)
         if self._verify and (report := state.verifier.report()).violations:

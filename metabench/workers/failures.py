@@ -3,26 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import pickle
-import sys
 import traceback
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 
 from metabench.errors import WorkerError
-
-
-def warn(message: str) -> None:
-    """Give a `RuntimeWarning` that points at the user's call."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
-    )
-    inside = itertools.takewhile(lambda name: name.startswith("metabench."), modules)
-    warnings.warn(message, RuntimeWarning, stacklevel=len(list(inside)) + 1)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from metabench import arguments
 from metabench.episodes.local_slots import LocalSlots
 from metabench.episodes.slots import Slots
 from metabench.errors import ConfigError
-from metabench.resources import usable_cpus
+from metabench.families.spaces import dtype_of
+from metabench.resources import check_fits, usable_cpus
 from metabench.tasks.task_set import TaskSet
 from metabench.workers.pool import WorkerPool
 from metabench.workers.processes import Processes
@@ -16,6 +17,10 @@ from metabench.workers.supervisor import Limits
 from metabench.workers.transport import Transport
 
 BACKENDS = ("local", "ray")
+MAX_ENVS, MAX_WORKERS, MAX_THREADS = 5_000_000, 10_000, 1_000_000
+
+# About the least memory that was measured for a worker, and for a slot in each of its families.
+_WORKER_BYTES, _STATE_BYTES, _OBSERVATION_COPIES = 25_000_000, 800, 8
 
 
 def open_slots(
@@ -35,9 +40,13 @@ def open_slots(
 
     `threads` is the total over all workers, each of which has at least one.
     """
-    workers = arguments.integer("workers", workers, minimum=0)
+    workers = arguments.integer("workers", workers, minimum=0, maximum=MAX_WORKERS)
     if threads is not None:
-        threads = arguments.integer("threads", threads)
+        threads = arguments.integer("threads", threads, maximum=MAX_THREADS)
+    size, obs = groups * group_size, dtype_of(tasks.definitions[0].observation_space)
+    slot_bytes = _OBSERVATION_COPIES * obs.itemsize + _STATE_BYTES * len(tasks.definitions)
+    check_fits(size * slot_bytes, f"{size:,} environments", "Use fewer.")
+    arguments.integer("the number of environments", size, maximum=MAX_ENVS)
     if workers > groups:
         unit = "environments" if group_size == 1 else "tasks, whose environments stay together"
         raise ConfigError(
@@ -55,11 +64,12 @@ def open_slots(
     else:
         cpus = min(threads or usable_cpus(), usable_cpus())
         if not workers:
-            return LocalSlots(tasks, groups * group_size, parameters, cpus)
+            return LocalSlots(tasks, size, parameters, cpus)
+        check_fits(workers * _WORKER_BYTES, f"workers={workers}", "Use fewer.")
         transport = Processes(max(cpus // workers, 1))
     return WorkerPool(
         tasks,
-        groups * group_size,
+        size,
         parameters,
         transport,
         workers=workers,

@@ -15,11 +15,11 @@ import signal
 import subprocess
 import sys
 import time
-import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from metabench.resources import after_fork
 from metabench.workers.channel import Channel, new_memory
 from metabench.workers.protocol import Command, Reply
 from metabench.workers.transport import Link, Lost, Transport
@@ -54,7 +54,7 @@ class ProcessLink(Link):
         finally:
             theirs.close()
         self.pid = self.process.pid
-        _links.add(self)
+        after_fork(self, ProcessLink._let_go_in_fork)
 
     def send(self, command: Command) -> None:
         with contextlib.suppress(ConnectionError):
@@ -85,19 +85,10 @@ class ProcessLink(Link):
         assert self.process.stdin is not None
         self.process.stdin.close()
 
-
-_links: weakref.WeakSet[ProcessLink] = weakref.WeakSet()
-
-
-def _let_go_after_fork() -> None:
-    """A fork that kept the pipes open, such as a data loader, would keep orphaned workers alive."""
-    for link in list(_links):
-        link.let_go()
-        link.process.poll()  # It is no child of the fork, and so not for the fork to warn about.
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_let_go_after_fork)
+    def _let_go_in_fork(self) -> None:
+        """A fork that kept the pipes open, such as a data loader, would keep orphans alive."""
+        self.let_go()
+        self.process.poll()  # It is no child of the fork, and so not for the fork to warn about.
 
 
 class Processes(Transport[ProcessLink]):

@@ -18,9 +18,10 @@ from typing import Any
 import cloudpickle
 
 from metabench.episodes.policies import PackedPolicy
-from metabench.errors import ConfigError, WorkerError
+from metabench.errors import ConfigError, WorkerError, warn
+from metabench.resources import after_fork, never_free
 from metabench.workers import protocol, ray_session
-from metabench.workers.failures import Failed, warn
+from metabench.workers.failures import Failed
 from metabench.workers.transport import Link, Lost, Transport
 from metabench.workers.worker import Worker
 
@@ -98,6 +99,7 @@ class RayActors(Transport[RayLink]):
         except BaseException:
             self.session.leave()
             raise
+        after_fork(self, never_free)  # Dropping the last handle of an actor would end it.
 
     def start(self) -> RayLink:
         self.check_alive()

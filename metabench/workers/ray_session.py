@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import ctypes
 import logging
 import os
 import socket
@@ -13,9 +15,9 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from metabench.errors import ConfigError
+from metabench.errors import ConfigError, WorkerError
 from metabench.extras import require
-from metabench.resources import usable_cpus
+from metabench.resources import after_fork, never_free, usable_cpus
 
 PRIVATE = "local"
 """Ray's word for the address of a new instance."""
@@ -36,7 +38,9 @@ class Session:
         self.ray = import_ray()
         self.address = address
         self.users = 0
+        self.inherited = False
         self._identity = self._connection()
+        after_fork(self, Session._abandon)
 
     @property
     def alive(self) -> bool:
@@ -49,6 +53,18 @@ class Session:
             self.users -= 1
             if not self.users and self.address is not None and self.alive:
                 self.ray.shutdown()
+
+    def _abandon(self) -> None:
+        """In a fork, Ray's own clean-up would hang, or disconnect the parent."""
+        if self.ray.is_initialized():
+            self.inherited, worker = True, self.ray._private.worker
+            never_free((worker.global_worker, self.ray._private.state.state))
+            atexit.unregister(worker.shutdown)
+            if sys.excepthook is worker.custom_excepthook:
+                sys.excepthook = worker.normal_excepthook
+            if sys.platform == "linux":  # Leave before its C++ exit handlers, with the same status.
+                libc = ctypes.CDLL(None)
+                libc.on_exit(libc._exit, None)
 
     def _connection(self) -> tuple[str, str]:
         context = self.ray.get_runtime_context()
@@ -66,6 +82,8 @@ def join(address: str | None) -> Session:
         raise ConfigError(
             f"address must be a string such as 'head:6379' or 'auto', got {address!r}"
         )
+    if _session is not None and _session.inherited:
+        raise WorkerError('Ray cannot be used after fork(): start this process with "spawn"')
     with _lock:
         if _session is None or not _session.alive:
             if sys.modules.get("ray") is not None and import_ray().is_initialized():

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from metabench import arguments
-from metabench.errors import WorkerError
+from metabench.errors import WorkerError, warn
 from metabench.workers import protocol
-from metabench.workers.failures import Failed, warn
+from metabench.workers.failures import Failed
 from metabench.workers.transport import Link, Lost, Transport
 from metabench.workers.worker import versions
 
@@ -91,7 +91,8 @@ class Supervisor:
         self._expected = protocol.Ready(fingerprint, versions())
         self._limits = limits
         self._replay = replay and limits.max_restarts > 0
-        self.close = weakref.finalize(self, _close, transport, self.posts, os.getpid())
+        self._owner = os.getpid()
+        self.close = weakref.finalize(self, _close, transport, self.posts, self._owner)
         try:
             self.exchange({post: post.build for post in self.posts})
         except BaseException:
@@ -102,6 +103,11 @@ class Supervisor:
 
     def exchange(self, commands: Mapping[Post, protocol.Command]) -> dict[Post, Any]:
         """Send each post its command, and return the replies, or raise what a worker raised."""
+        if os.getpid() != self._owner:
+            raise WorkerError(
+                f"these workers belong to process {self._owner}, and cannot be used after fork(): "
+                "make the Sampler or environment in the child process"
+            )
         replies: dict[Post, Any] = {}
         try:
             for post, command in commands.items():
@@ -158,7 +164,7 @@ class Supervisor:
 
     def _stop_if_closed(self) -> None:
         if self.interrupted:
-            raise CancelledError("the Sampler was closed during this collect") from None
+            raise CancelledError("the workers were closed during this call") from None
 
     def _gather(self, busy: list[Post], replies: dict[Post, Any]) -> None:
         errors: dict[int, BaseException] = {}
@@ -254,7 +260,7 @@ class Supervisor:
     def _dismiss(self, post: Post) -> None:
         link, post.link, post.journal = post.link, None, None
         post.queue.clear()
-        if link is not None:
+        if link is not None and os.getpid() == self._owner:
             link.kill()
 
 

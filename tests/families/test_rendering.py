@@ -64,7 +64,8 @@ def test_pictures_have_any_size(width, height):
 
 
 @pytest.mark.parametrize("width", [1_000_000, 2**40])
-def test_a_size_beyond_the_driver_is_an_error_and_spoils_nothing(width):
+def test_a_size_beyond_the_driver_is_an_error_and_spoils_nothing(width, monkeypatch):
+    monkeypatch.setattr("metabench.envs.display.MAX_SIDE", 1_000_000)
     before = picture()
     for _ in range(2):
         with pytest.raises(mb.ConfigError, match="Lower width or height"):

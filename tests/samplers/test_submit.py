@@ -121,3 +121,40 @@ def test_close_cancels_the_running_and_the_waiting_submissions():
     assert sampler.steps == 0
     with pytest.raises(mb.ConfigError, match="closed"):
         sampler.submit(Policy())
+
+
+@pytest.mark.parametrize("plan", ["x", "xoo", "oxxo", "cxoco", "osxo", "xgo", "xso"])
+def test_failed_and_cancelled_submissions_give_their_meta_batches_back(plan, tmp_path):
+    """A plan's calls work (o), fail (x), are cancelled (c), are given tasks (g) or sample (s)."""
+    given, expected, futures = BENCHMARK.train_tasks[:3], [], []
+    with make() as sampler, make() as reference:
+        sampler.submit(held_until(tmp_path / "gate"), given)
+        reference.collect(lambda obs, rng: obs[..., :2], given)
+        for number, call in enumerate(plan):
+            if call == "x":
+                sampler.submit(lambda obs, rng: 1 / 0)
+            elif call == "c":
+                assert sampler.submit(Policy()).cancel()
+            elif call == "s":  # It cannot know of a failure that is yet to come.
+                same = sampler.sample_tasks() == reference.sample_tasks()
+                assert same == ("x" not in plan[:number])
+            else:
+                tasks = given if call == "g" else None
+                futures.append(sampler.submit(Policy(), tasks))
+                expected.append(digest(reference.collect(Policy(), tasks)))
+        (tmp_path / "gate").touch()
+        assert [digest(future.result(PATIENCE)) for future in futures] == expected
+        assert sampler.state_dict() == reference.state_dict()
+        assert sampler.sample_tasks() == reference.sample_tasks()
+
+
+def test_a_state_that_a_callback_saves_resumes_with_the_next_submission(tmp_path):
+    states = []
+    with make() as sampler, make() as resumed:
+        first = sampler.submit(held_until(tmp_path / "gate"))
+        first.add_done_callback(lambda _: states.append(sampler.state_dict()))
+        second = sampler.submit(Policy())
+        (tmp_path / "gate").touch()
+        expected = digest(second.result(PATIENCE))
+        resumed.load_state_dict(states[0])
+        assert digest(resumed.collect(Policy())) == expected

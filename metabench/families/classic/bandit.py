@@ -9,7 +9,6 @@ from metabench import arguments
 from metabench.arrays import Array
 from metabench.draws.distributions import Uniform
 from metabench.draws.keyed import Draws
-from metabench.errors import ConfigError
 from metabench.families.base import Outcome, Params, View
 from metabench.families.classic import canvas
 from metabench.families.family import Family, State
@@ -25,9 +24,7 @@ class Bandit(Family):
     render_modes = ("rgb_array",)
 
     def __init__(self, arms: int = 5, pulls: int = 100) -> None:
-        arms = arguments.integer("arms", arms, minimum=2)
-        if arms > MAX_ARMS:
-            raise ConfigError(f"arms must be {MAX_ARMS:,} at most, got {arms:,}")
+        arms = arguments.integer("arms", arms, minimum=2, maximum=MAX_ARMS)
         self.horizon = arguments.integer("pulls", pulls)
         self.task_space = {"odds": Uniform([0.0] * arms, [1.0] * arms)}
         self.action_space = spaces.Discrete(arms)

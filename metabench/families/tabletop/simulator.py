@@ -29,6 +29,7 @@ from metabench.families.tabletop.family import Tabletop
 from metabench.families.tabletop.scoring import Backlog, Scorer
 from metabench.families.tabletop.sheet import Sheet
 from metabench.families.tabletop.station import Station
+from metabench.resources import after_fork
 
 _SLOTS_PER_LANE = 16
 """With fewer, handing a lane to a Python thread costs more than it saves."""
@@ -139,6 +140,9 @@ class TabletopSimulator(LateScoring):
         if pool := vars(self).pop("_pool", None):
             pool.shutdown()
 
+    def _abandon_pool(self) -> None:
+        vars(self).pop("_pool", None)  # Its threads stayed in the parent.
+
     def _move(self, plan: _Plan, actions: Array) -> None:
         plan.sheet.aim(actions)
         if self._lanes == 1:
@@ -198,6 +202,7 @@ class TabletopSimulator(LateScoring):
 
     @functools.cached_property
     def _pool(self) -> ThreadPoolExecutor:
+        after_fork(self, TabletopSimulator._abandon_pool)
         return ThreadPoolExecutor(self._lanes - 1, thread_name_prefix="metabench")
 
     def __getstate__(self) -> dict[str, Any]:
