@@ -33,8 +33,8 @@ def load_mujoco() -> Any:
     if int(mujoco.__version__.split(".")[0]) < 4:
         raise DependencyError(
             f"metabench's own MuJoCo families need mujoco 4.0 or later, and {mujoco.__version__} is "
-            "installed. Run `pip install --upgrade 'mujoco>=4'`. (Meta-World pins 3.3.0, but runs "
-            "on the newer one too.)"
+            'installed. Run `pip uninstall --yes mujoco` and then `pip install "mujoco>=4"`: an '
+            "upgrade in one step leaves it broken. (Meta-World pins 3.3.0, but runs on 4 too.)"
         )
     return mujoco
 

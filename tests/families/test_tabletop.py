@@ -52,5 +52,5 @@ def test_a_simulation_that_blows_up_names_its_slot_and_task(families, tmp_path, 
 
 def test_an_old_mujoco_is_told_to_upgrade(monkeypatch):
     monkeypatch.setattr(mujoco, "__version__", "3.3.0")
-    with pytest.raises(mb.DependencyError, match="pip install --upgrade"):
+    with pytest.raises(mb.DependencyError, match="pip uninstall --yes mujoco"):
         mb.make(mb.ML1("reach").train_tasks).reset()

@@ -1,6 +1,8 @@
 """What users install works without the checkout. `make test-install` builds it, and runs this."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -82,6 +84,19 @@ def test_the_main_job_runs_in_a_clean_environment(source, request):
     assert "OK: 50 unique tasks of 50 allowed" in run("env/bin/python", "main_job.py", cwd=folder)
     verdict = run("env/bin/metabench", "verify", "run.npz", "--tasks", "ml1.json", cwd=folder)
     assert "OK: 25 unique tasks of 50 allowed" in verdict
+
+
+def test_following_the_advice_on_mujoco_3_makes_the_native_families_run(tmp_path):
+    folder = install(tmp_path, WHEEL)
+    pins = ("mujoco", "mujoco-core", "mujoco-studio", "mujoco-studio-wasm")
+    run("env/bin/pip", "uninstall", "--quiet", "--yes", *pins, cwd=folder)
+    run("env/bin/pip", "install", "--quiet", "--no-compile", "mujoco==3.3.0", cwd=folder)
+    collect = ("env/bin/metabench", "collect", "ML1:push")
+    commands = re.findall(r"`(pip [^`]+)`", run(*collect, cwd=folder, status=2))
+    assert commands
+    for command in commands:
+        run(*shlex.split(f"env/bin/{command}"), cwd=folder)
+    assert "OK: 20 unique tasks of 50 allowed" in run(*collect, cwd=folder)
 
 
 @pytest.mark.parametrize(

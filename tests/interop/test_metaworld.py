@@ -305,7 +305,9 @@ def test_each_slot_is_drawn_as_meta_world_draws_it(ml1, monkeypatch):
 
 
 def test_on_meta_worlds_mujoco_the_native_families_name_the_upgrade():
-    with pytest.raises(mb.DependencyError, match=r"3\.3\.0 is installed.*--upgrade 'mujoco>=4'"):
+    with pytest.raises(
+        mb.DependencyError, match=r"3\.3\.0 is installed.*pip uninstall --yes mujoco"
+    ):
         mb.make(mb.ML1("reach").train_tasks).reset()
 
 
