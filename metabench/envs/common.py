@@ -146,6 +146,7 @@ class BoundToTasks:
     def __setstate__(self, saved: dict[str, Any]) -> None:
         vars(self).update(saved)
         self._make_lock()
+        self._randomization.warn_of_clipping(self.tasks)  # The limits may have been wider then.
 
 
 class _LockedState(dict[str, Any]):

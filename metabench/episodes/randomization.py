@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -10,11 +11,13 @@ import numpy as np
 from metabench import arguments
 from metabench.draws.curricula import Curriculum, Lesson, Standing
 from metabench.draws.distributions import Distribution, as_distribution
-from metabench.errors import ConfigError
+from metabench.errors import ConfigError, warn
 from metabench.families.base import BaseFamily
 from metabench.tasks.task_set import TaskSet
 
 Randomize: TypeAlias = Mapping[str, Distribution | Curriculum | float]
+
+_QUANTILES = np.linspace(1e-9, 1 - 1e-9, 101)
 
 
 class Varied(NamedTuple):
@@ -40,6 +43,19 @@ class Randomization:
                 _check(name, curriculum, family)
         self.curricula = dict(sorted(given.items()))
         self.standings = {name: Standing() for name in self.curricula}
+        self.warn_of_clipping(tasks)
+
+    def warn_of_clipping(self, tasks: TaskSet) -> None:
+        """Warn of every lesson that can draw a value beyond the limits."""
+        for family, name in itertools.product(tasks.definitions, self.curricula):
+            low, high = family.parameters[name].low, family.parameters[name].high
+            for lesson in self.curricula[name].lessons:
+                reach = lesson.value.quantile(_QUANTILES)
+                if reach.min() < low or reach.max() > high:
+                    warn(
+                        f"{name!r} must lie between {low:g} and {high:g}, so the draws of "
+                        f"{lesson.value!r} beyond that are clipped. Narrow it to those limits."
+                    )
 
     @property
     def lessons(self) -> dict[str, Lesson]:
@@ -94,9 +110,9 @@ def _check(name: str, curriculum: Curriculum, family: BaseFamily) -> None:
     for lesson in curriculum.lessons:
         if lesson.value.shape:
             raise ConfigError(f"{name!r} is one number, but {lesson.value!r} draws vectors")
-        reach = lesson.value.quantile(np.linspace(1e-9, 1 - 1e-9, 101))
+        reach = lesson.value.quantile(_QUANTILES)
         if reach.max() < allowed.low or reach.min() > allowed.high:
             raise ConfigError(
                 f"{name!r} ({allowed.description}) must lie between {allowed.low:g} and "
-                f"{allowed.high:g}, and {lesson.value!r} never does"
+                f"{allowed.high:g} in {family.name}, and {lesson.value!r} never does"
             )

@@ -83,13 +83,6 @@ def test_every_mujoco_family_responds_to_its_parameters(name):
     assert unmoved == without_effect(family)
 
 
-@pytest.mark.parametrize("name", ON_MUJOCO)
-def test_the_limits_of_each_parameter_can_be_simulated(name):
-    own = physical(name)
-    limits = [{key: end} for key, each in own.items() for end in (each.low, each.high)]
-    assert np.isfinite(run(name, limits, steps_for(name))).all()
-
-
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_native_family_takes_both_kinds_of_noise(name):
     tasks = mb.MT1(name, tasks_per_family=1, horizon=6).train_tasks
@@ -214,12 +207,15 @@ def test_any_worker_count_gives_the_same_episodes_and_the_tasks_stay():
 
 def test_an_impossible_draw_is_clipped_before_it_reaches_mujoco():
     tasks = mb.ML1("push").train_tasks
-    with mb.make_vec(tasks, 64, threads=1, randomize={"mass": mb.Gaussian(0, 1)}) as envs:
+    with pytest.warns(RuntimeWarning, match="clipped"):
+        envs = mb.make_vec(tasks, 64, threads=1, randomize={"mass": mb.Gaussian(0, 1)})
+    with envs:
         mass = envs.reset(seed=0)[1]["parameters"]["mass"]
         envs.step(np.zeros((64, 4)))
     assert mass.min() == tasks.definitions[0].parameters["mass"].low > 0
     assert 20 < (mass == mass.min()).sum() < 44
-    negative, lowest, usual = run("push", [{"mass": -5}, {"mass": mass.min()}, {}], 60)
+    with pytest.warns(RuntimeWarning, match="clipped"):
+        negative, lowest, usual = run("push", [{"mass": -5}, {"mass": mass.min()}, {}], 60)
     np.testing.assert_array_equal(negative, lowest)
     assert not np.array_equal(negative, usual)
 

@@ -27,7 +27,7 @@ PEERS = {
 }
 RANDOMIZE = {
     "mass": mb.Uniform(0.7, 1.5),
-    "friction": mb.Uniform(0.5, 2),
+    "friction": mb.Uniform(0.5, 1.2),
     "damping": mb.Uniform(0.5, 2),
     "gravity": mb.Uniform(7, 12),
 }

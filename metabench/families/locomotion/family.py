@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from gymnasium import spaces
 
 from metabench.arrays import Bools, Floats
 from metabench.families.base import BaseFamily, Settings, Simulator
-from metabench.families.locomotion.robots import UNBOUNDED, Robot
+from metabench.families.locomotion.robots import LIMITS, UNBOUNDED, Robot
 from metabench.families.physics import PHYSICS_PARAMETERS
 
 
@@ -36,7 +37,6 @@ class Locomotion(BaseFamily):
 
     horizon = 200
     has_success = False
-    parameters = PHYSICS_PARAMETERS
     render_modes = ("rgb_array", "depth_array")
     cameras = ("track", "overview")
 
@@ -52,6 +52,10 @@ class Locomotion(BaseFamily):
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Box(-robot.action_bound, robot.action_bound, (robot.motors,))
         self.render_fps = 1 / robot.period
+        self.parameters = dict(PHYSICS_PARAMETERS) | {
+            name: replace(PHYSICS_PARAMETERS[name], low=low, high=high)
+            for name, (low, high) in LIMITS[robot.file].items()
+        }
 
     @abstractmethod
     def reward(self, s: Stride) -> Floats:

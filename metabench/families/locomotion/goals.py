@@ -126,11 +126,6 @@ class HumanoidDir(_Headed):
     """Run along a heading on two legs, as in the PEARL paper."""
 
     robot = HUMANOID
-    # Its integrator is explicit in the damping, and blows up beyond this.
-    parameters = {
-        **Locomotion.parameters,
-        "damping": dataclasses.replace(Locomotion.parameters["damping"], high=2.0),
-    }
 
     def reward(self, s: Stride) -> Floats:
         # The paper divides a whole step's progress by the length of one substep.

@@ -1,0 +1,130 @@
+"""The physics holds at both ends of every randomizable parameter, and no value passes them silently."""
+
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+
+import metabench as mb
+from metabench.episodes.baselines import RandomPolicy
+from metabench.families.base import NOISE_PARAMETERS
+from metabench.families.locomotion.family import Locomotion
+from metabench.families.physics import PHYSICS_PARAMETERS
+from metabench.families.registry import family_names, find_family
+from metabench.families.tabletop.family import Tabletop
+from tests.episodes.test_randomization import BySlot
+
+PUSH = mb.ML1("push").train_tasks
+
+
+def of_kind(kind):
+    return [name for name in family_names() if isinstance(find_family(name), kind)]
+
+
+def at_both_ends(tasks, copies):
+    """A vector environment with `copies` slots for each end of each physical parameter."""
+    own = {k: v for k, v in tasks.definitions[0].parameters.items() if k not in NOISE_PARAMETERS}
+    ends = [{key: end} for key, each in own.items() for end in (each.low, each.high)]
+    randomize = {
+        key: BySlot(tuple(np.repeat([end.get(key, each.default) for end in ends], copies)))
+        for key, each in own.items()
+    }
+    return mb.make_vec(tasks, copies * len(ends), threads=1, randomize=randomize)
+
+
+def check_table(name):
+    """Slots take turns to stand still, to follow the expert, and to flail where it has led them."""
+    tasks = mb.MT1(name, tasks_per_family=1).train_tasks
+    expert, rng = mb.expert(tasks[0]), np.random.default_rng(0)
+    with at_both_ends(tasks, 3) as envs:
+        obs, _ = envs.reset(seed=0)
+        (station,) = envs._loop.slots.simulators[0]._stations.values()
+        physics, states = station.physics, []
+        for step in range(120):
+            actions = expert(obs)
+            actions[::3] = 0
+            if step % 10 == 0:
+                flail = rng.uniform(-1, 1, actions[2::3].shape)
+            if step >= 50:
+                actions[2::3] = flail
+            obs = envs.step(actions)[0]
+            states.append((physics.bind("qpos").copy(), physics.bind("qvel").copy()))
+    (qpos, qvel), model = map(np.array, zip(*states, strict=True)), physics.model
+    for joint in np.flatnonzero(model.jnt_type == 0):
+        height = qpos[..., model.jnt_qposadr[joint] + 2] + tasks.definitions[0].scene.pit_depth
+        assert (height[-1, ::3] > 0.005).all(), "an untouched object sank"
+        assert (height < 0).sum(axis=0).max() < 10, "an object stayed under the table"
+        speed = np.linalg.norm(qvel[..., model.jnt_dofadr[joint] + np.arange(3)], axis=-1)
+        assert speed[:, ::3].max() < 2, "an untouched object was flung"
+        assert speed.max() < 10, "an object was flung"
+    low, high = model.jnt_range[model.jnt_limited].T
+    travel = (qpos[..., model.jnt_qposadr[model.jnt_limited]] - low) / (high - low)
+    assert np.abs(travel - 0.5).max() < 1.5, "a joint broke through its stop"
+
+
+@pytest.mark.parametrize("name", of_kind(Tabletop))
+def test_objects_stay_on_the_table(name):
+    check_table(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "wider", "fault"),
+    [("soccer", {"high": 20.0}, "sank"), ("assembly", {"low": 0.0001}, "flung")],
+)
+def test_that_check_fails_with_wider_limits(name, wider, fault, monkeypatch):
+    friction = dataclasses.replace(PHYSICS_PARAMETERS["friction"], **wider)
+    monkeypatch.setitem(PHYSICS_PARAMETERS, "friction", friction)
+    with pytest.raises(AssertionError, match=fault):
+        check_table(name)
+
+
+@pytest.mark.parametrize("name", of_kind(Locomotion))
+def test_robots_stay_on_the_floor(name):
+    tasks, rng = mb.ML1(name, random_init=True).train_tasks, np.random.default_rng(0)
+    with at_both_ends(tasks, 3) as envs:
+        physics, policy = envs._loop.slots.simulators[0].physics, RandomPolicy(tasks)
+        centres = physics.bind("geom_xpos")
+        obs, _ = envs.reset(seed=0)
+        for _ in range(80):
+            actions = policy(obs, rng)
+            actions[::3] = 0
+            obs = envs.step(actions)[0]
+            assert centres[:, 1:, 2].min() > -0.1
+            assert np.abs(physics.bind("qvel")).max() < 300
+
+
+@pytest.mark.parametrize("name", sorted({*family_names()} - {*of_kind(Tabletop)} | {"push-v1"}))
+@pytest.mark.parametrize("noise", NOISE_PARAMETERS)
+def test_noise_at_both_ends_keeps_observations_in_their_space(name, noise):
+    tasks, rng = mb.ML1(name, tasks_per_family=2).train_tasks, np.random.default_rng(0)
+    low, high = NOISE_PARAMETERS[noise].low, NOISE_PARAMETERS[noise].high
+    with mb.make_vec(tasks, 2, randomize={noise: BySlot((low, min(high, 1e30)))}) as envs:
+        obs, _ = envs.reset(seed=0)
+        for _ in range(5):
+            obs = envs.step(RandomPolicy(tasks)(obs, rng))[0]
+            assert envs.observation_space.contains(obs)
+
+
+def test_values_beyond_the_limits_are_refused_or_warned_of():
+    with pytest.raises(mb.ConfigError, match=r"'friction' .* between 0.1 and 5 in push-v1"):
+        mb.make(PUSH, randomize={"friction": 20})
+    with pytest.warns(RuntimeWarning, match=r"between 0.1 and 5, .*max_value=50.* clipped"):
+        mb.Sampler(PUSH, randomize={"friction": mb.Uniform(1, 50)})
+
+
+def test_what_was_stored_under_wider_limits_opens_or_says_what_to_change(monkeypatch):
+    with monkeypatch.context() as patch:
+        wider = dataclasses.replace(PHYSICS_PARAMETERS["friction"], high=100.0)
+        patch.setitem(PHYSICS_PARAMETERS, "friction", wider)
+        env = mb.make(PUSH, randomize={"friction": 8})
+        env.reset(seed=0)
+        stored, state = pickle.dumps(env), mb.Sampler(PUSH, randomize={"friction": 8}).state_dict()
+    with pytest.warns(RuntimeWarning, match="clipped"):
+        opened = pickle.loads(stored)
+    np.testing.assert_equal(opened.step(np.ones(4)), env.step(np.ones(4)))
+    sampler = mb.Sampler(PUSH, randomize={"friction": 5})
+    with pytest.raises(mb.ConfigError, match=r'value=5.* in the state too, under "settings"'):
+        sampler.load_state_dict(state)
+    state["settings"]["lessons"]["friction"] = ["Constant(value=5.0)"]
+    sampler.load_state_dict(state)
