@@ -154,7 +154,12 @@ services.node_ip_address_from_perspective = probe
 switch = ray_constants.ENABLE_RAY_CLUSTER
 with mb.Sampler(walk(), 4, 2, 1, backend="ray") as first:
     main(backend="ray")
+    pids = first.worker_pids
+    if not (child := os.fork()):
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
     first.collect(noisy)
+    assert first.worker_pids == pids
     assert psutil.Process(first.worker_pids[0]).nice() == psutil.Process().nice()
     assert ray.get_runtime_context().gcs_address != "{cluster.address}"
     family = psutil.Process().children(recursive=True)
