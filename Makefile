@@ -26,8 +26,8 @@ test-interop: .venv-interop/installed
 # What needs no extra, less the slow checks of every family and of every fault.
 CORE_TESTS = $(addprefix tests/,benchmarks config draws envs episodes samplers tasks testing wrappers \
 	cli/test_commands.py evaluation/test_evaluate.py families/test_tabletop.py \
-	rollouts/test_rollouts.py rollouts/test_rules.py rollouts/test_verifier.py \
-	test_guarantees.py test_package.py test_samples.py \
+	rollouts verification/test_rules.py verification/test_verifier.py \
+	test_guarantees.py test_package.py test_pickles.py test_samples.py \
 	workers/test_processes.py)
 
 test-python313: .venv-313/installed

@@ -13,6 +13,7 @@ import importlib as _importlib
 import typing as _typing
 
 from metabench.benchmarks.gymnasium_ids import register_ids as _register_ids
+from metabench.migration import install as _install_migration
 from metabench.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
@@ -55,12 +56,13 @@ if _typing.TYPE_CHECKING:
     from metabench.families.base import Outcome, Parameter
     from metabench.families.family import Family
     from metabench.families.registry import register
-    from metabench.rollouts.report import Report
     from metabench.rollouts.rollouts import Rollouts
-    from metabench.rollouts.verifier import Verifier, verify
     from metabench.samplers.sampler import Sampler
     from metabench.tasks.task import Task
     from metabench.tasks.task_set import TaskSet
+    from metabench.verification.report import Report
+    from metabench.verification.verifier import Verifier
+    from metabench.verification.verifying import verify
 
 __all__ = [
     "ML1",
@@ -160,9 +162,10 @@ _NAMES = {
     "families.base": ("Outcome", "Parameter"),
     "families.family": ("Family",),
     "families.registry": ("register",),
-    "rollouts.report": ("Report",),
+    "verification.report": ("Report",),
     "rollouts.rollouts": ("Rollouts",),
-    "rollouts.verifier": ("Verifier", "verify"),
+    "verification.verifier": ("Verifier",),
+    "verification.verifying": ("verify",),
     "samplers.sampler": ("Sampler",),
     "tasks.task": ("Task",),
     "tasks.task_set": ("TaskSet",),
@@ -184,3 +187,4 @@ def __dir__() -> list[str]:
 
 
 _register_ids()
+_install_migration()

@@ -21,7 +21,7 @@ from metabench.envs.vector import VectorEnv
 from metabench.evaluation.aggregation import Aggregate
 from metabench.evaluation.result import Scores
 from metabench.families.base import View
-from metabench.rollouts.report import Violation
+from metabench.verification.report import Violation
 from metabench.viz.filming import Video
 
 PINNED = Path(__file__).parents[1] / "tests" / "public_interface.txt"

@@ -19,7 +19,7 @@ from metabench import arguments, files
 from metabench.cli.common import JsonFlag, emit, table
 from metabench.errors import ConfigError, MetabenchError
 from metabench.evaluation.result import Result
-from metabench.rollouts.report import verdict
+from metabench.verification.report import verdict
 
 if TYPE_CHECKING:
     from metabench.runs.training import Training

@@ -9,16 +9,16 @@ import typer
 from metabench import arguments
 from metabench.cli.common import JsonFlag, Options, Seed, emit, load_benchmark
 from metabench.errors import ConfigError
-from metabench.rollouts import verifier
-from metabench.rollouts.reference import Reference
 from metabench.tasks.task_set import runnable
+from metabench.verification import verifying
+from metabench.verification.reference import Reference
 
 
 def verify(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE...", help="Rollouts, or logs as CSV, TSV, JSON Lines or NPZ, of one job."
+            metavar="FILE...", help="Rollouts, or logs as CSV, TSV, JSON or NPZ, of one job."
         ),
     ],
     tasks: Annotated[
@@ -32,7 +32,8 @@ def verify(
         int | None, typer.Option(help="How many unique tasks are allowed.")
     ] = None,
     task_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The log's column of task ids.")
+        str | None,
+        typer.Option(metavar="NAME", help="The log's column of task ids, or several: suite,task."),
     ] = None,
     goal_column: Annotated[
         str | None,
@@ -41,6 +42,17 @@ def verify(
             help="The log's column of goals, the prefix of its goal columns, or their names "
             "with commas between.",
         ),
+    ] = None,
+    goal_size: Annotated[int | None, typer.Option(help="How many numbers a goal has.")] = None,
+    labels: Annotated[
+        str | None, typer.Option(help="exact, or normalized, where 7.0 and tensor(7) are 7.")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Read only these rows; also NAME!=VALUE."),
+    ] = None,
+    ignore_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Read the log without this column.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -56,8 +68,16 @@ def verify(
         reference = Reference(runnable(own), other)
     elif split is not None or seed is not None or options:
         raise ConfigError("--split, --seed and --option describe a benchmark: name it with --tasks")
-    report = verifier.verify(
-        files, reference, max_tasks=max_tasks, task_column=task_column, goal_column=goal_column
+    report = verifying.verify(
+        files,
+        reference,
+        max_tasks=max_tasks,
+        task_column=task_column,
+        goal_column=goal_column,
+        goal_size=goal_size,
+        labels=labels,
+        where=where,
+        ignore_column=ignore_column,
     )
     if not report.ok and not report.violations:
         hint = " Give --tasks or --max-tasks." if report.max_tasks is None else ""

@@ -20,8 +20,8 @@ from metabench.errors import ConfigError
 from metabench.evaluation import trials
 from metabench.evaluation.result import Measured, Result
 from metabench.rollouts.rollouts import Rollouts
-from metabench.rollouts.verifier import verify
 from metabench.tasks.task_set import TaskSet, runnable
+from metabench.verification.verifying import verify
 from metabench.workers.worker import versions
 from metabench.wrappers.endings import EndOnSuccess
 from metabench.wrappers.names import as_wrappers

@@ -16,7 +16,7 @@ from metabench import cards, files, frames
 from metabench.arrays import Floats, Ints
 from metabench.errors import FormatError
 from metabench.evaluation.intervals import Interval, mean
-from metabench.rollouts.report import verdict, verdict_colour
+from metabench.verification.report import verdict, verdict_colour
 
 FORMAT = 1
 MEASURES = ("success", "final_success", "mean_return")

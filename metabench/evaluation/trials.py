@@ -17,12 +17,12 @@ from metabench.envs.vector import make_vec
 from metabench.episodes.policies import pack
 from metabench.errors import ConfigError, ProtocolError
 from metabench.evaluation.hiding import without_tasks
-from metabench.rollouts.report import Report
 from metabench.rollouts.rollouts import Rollouts
-from metabench.rollouts.verifier import Verifier
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
+from metabench.verification.report import Report
+from metabench.verification.verifier import Verifier
 from metabench.wrappers.normalizers import NormalizeReward
 
 

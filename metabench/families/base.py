@@ -164,6 +164,8 @@ class BaseFamily(ABC):
     has_success: bool = True
     has_random_init: bool = True
     """False where start states cannot be drawn, so that task sets refuse `random_init`."""
+    reads_task: bool = True
+    """False where the simulator's `goal` only repeats the task that it was given."""
     decimals: int | None = 6
     """Task parameters are rounded to this many decimals, so that every machine draws the same."""
     clips_actions: bool = True

@@ -24,7 +24,7 @@ def write(path: files.PathLike, header: Header, state: Any) -> None:
 def read(path: files.PathLike, learner: str, like: Any) -> tuple[Header, Any]:
     """The header, and a state built as `like` is. An empty array in `like` may have grown."""
     with open_npz(path) as npz:
-        stored = {name: npz.open(name).whole() for name in npz.names}
+        stored = {name: npz.read(name) for name in npz.names}
     header = Header.parse(stored, path)
     if header.learner != learner:
         raise ConfigError(f"{path} is a checkpoint of {header.learner}, not of {learner}")

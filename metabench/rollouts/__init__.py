@@ -1,1 +1,1 @@
-"""Sampled data, and the verifier that checks it against the rules of a task set."""
+"""`Rollouts` and their files."""

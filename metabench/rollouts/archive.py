@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import math
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from metabench.arrays import Array
 from metabench.errors import ConfigError, FormatError
 from metabench.files import PathLike, atomic_write, check_format
-from metabench.rollouts.npz import Npz, StoredArray
+from metabench.rollouts.npz import Npz
 from metabench.tasks.task import Task
 
 FORMAT = 1
@@ -36,6 +35,12 @@ class UnregisteredTask:
     family: str
     params: Mapping[str, Any] = dataclasses.field(hash=False)
     options: Mapping[str, Any] = dataclasses.field(hash=False)
+    reads_task: bool = dataclasses.field(default=True, repr=False)
+
+
+def unread_families(tasks: Iterable[Any]) -> list[str]:
+    """The families among `tasks` that report what they were given, and not what they ran."""
+    return sorted({t.family for t in tasks if not getattr(t, "definition", t).reads_task})
 
 
 def write(
@@ -66,6 +71,7 @@ def write(
             {"id": t.id, "family": t.family, "options": dict(t.options), "params": dict(t.params)}
             for t in tasks
         ],
+        "without_get_task": unread_families(tasks),
         "fields": {name: store(name, value) for name, value in fields.items()},
         "shapes": shapes,
     }
@@ -101,13 +107,19 @@ class Archive:
             )
         self._npz = npz
         try:
-            header = json.loads(npz.open(HEADER).whole().item())
+            header = json.loads(npz.read(HEADER).item())
+        except FormatError:
+            raise
         except (ValueError, TypeError, RecursionError):
             raise self._damaged("its header is not JSON") from None
         check_format(header, npz.path, "rollouts file", FORMAT)
         try:
             self.rules = dict(header["rules"])
-            self.records = [UnregisteredTask(**record) for record in header["tasks"]]
+            unread = header.get("without_get_task", ())
+            self.records = [
+                UnregisteredTask(**record, reads_task=record["family"] not in unread)
+                for record in header["tasks"]
+            ]
             self.fields = {name: header["fields"][name] for name in FIELDS}
             self.fields |= {name: dict(self.fields[name]) for name in INFO_FIELDS}
             self._shapes = {name: tuple(shape) for name, shape in header["shapes"].items()}
@@ -136,22 +148,19 @@ class Archive:
         """The arrays that `names`, a part of `fields`, stands for."""
         if isinstance(names, dict):
             return {key: self.read(part) for key, part in names.items()}
-        array, shape = self._open(names).whole(), self._shapes[names]
+        array, shape = self._checked(names, self._npz.read(names)), self._shapes[names]
         return array if array.shape == shape else np.broadcast_to(array, shape)
 
-    def by_task(self, name: str) -> Iterator[Array]:
-        """Each task's part `(1, episodes, horizon, ...)` of the per-step array called `name`."""
-        stored = self._open(name)
+    def task_part(self, name: str, row: int) -> Array:
+        """One task's part `(1, episodes, horizon, ...)` of the per-step array called `name`."""
+        stored = self._checked(name, self._npz.mapped(name))
         if stored.shape[: len(self.shape)] != self.shape:
             raise self._damaged(f"{name} has the shape {stored.shape}, and valid {self.shape}")
-        shape = stored.shape[len(self.shape) - 2 :]
-        for _ in self.records:
-            yield stored.take(math.prod(shape)).reshape(1, *shape)
+        return stored[row : row + 1] if len(self.shape) == 3 else stored[None]
 
-    def _open(self, name: str) -> StoredArray:
-        stored = self._npz.open(name)
+    def _checked(self, name: str, stored: Array) -> Array:
         shape = self._shapes.get(name, ())
-        fits = len(shape) == len(stored.shape) and all(
+        fits = len(shape) == stored.ndim and all(
             size == full or (size == 1 and stored.dtype.kind == "U")
             for size, full in zip(stored.shape, shape, strict=True)
         )

@@ -17,8 +17,8 @@ from metabench.evaluation.result import Result
 from metabench.families.registry import find_family
 from metabench.rollouts import report
 from metabench.rollouts.npz import open_npz
-from metabench.rollouts.verifier import Verifier
 from metabench.runs.folder import RunFolder
+from metabench.verification.verifier import Verifier
 from metabench.wrappers.names import as_wrappers
 
 
@@ -53,7 +53,7 @@ def check_folder(folder: RunFolder, result: Result | None) -> tuple[dict[str, st
 def check_checkpoint(folder: RunFolder, benchmark: Benchmark | None) -> Header:
     """Refuse a checkpoint that was not trained as the folder's config says, but for `total_steps`."""
     with open_npz(folder.checkpoint) as npz:
-        arrays = {name: npz.open(name).whole() for name in npz.names if name == ENTRY}
+        arrays = {name: npz.read(name) for name in npz.names if name == ENTRY}
     header, settings = Header.parse(arrays, folder.checkpoint), folder.read_settings()
     state, options, sizes = header.sampler, settings["learner"], settings["sampler"]
     layout = files.validated(dict[str, Any], state.get("settings"), f"{folder.checkpoint}")

@@ -13,10 +13,10 @@ from metabench.episodes.randomization import Randomization
 from metabench.episodes.wrapper import Memory, Wrapper, WrapperStack
 from metabench.errors import ConfigError, FormatError
 from metabench.rollouts.rollouts import Rollouts
-from metabench.rollouts.verifier import Verifier
 from metabench.samplers.dealer import Dealer
 from metabench.tasks.meta_batch import TaskStream
 from metabench.tasks.task_set import TaskSet
+from metabench.verification.verifier import Verifier
 
 FORMAT = 1
 KIND = "sampler state"

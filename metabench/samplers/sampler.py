@@ -19,13 +19,13 @@ from metabench.episodes.randomization import Randomization, Randomize
 from metabench.episodes.recording import Order, Recording, record_per_task, record_together
 from metabench.episodes.wrapper import WrapperStack
 from metabench.errors import ConfigError, ProtocolError
-from metabench.rollouts.report import Report
 from metabench.rollouts.rollouts import Rollouts
 from metabench.samplers import progress
 from metabench.samplers.assembly import assemble, check_room
 from metabench.samplers.turns import Turns
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import MAX_TASKS, TaskSet, as_tasks, runnable
+from metabench.verification.report import Report
 from metabench.workers.placement import open_slots
 from metabench.workers.pool import WorkerPool, worker_pids
 from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits

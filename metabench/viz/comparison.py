@@ -14,9 +14,9 @@ from metabench.benchmarks import manifest
 from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.aggregation import comparable
 from metabench.evaluation.result import Result
-from metabench.rollouts.report import BROKEN, PASSED, verdict
 from metabench.runs.checks import check_folder
 from metabench.runs.folder import PLACEMENT, RunFolder, flatten
+from metabench.verification.report import BROKEN, PASSED, verdict
 
 # The manifest's fingerprint stands for `benchmark`. The rest picks the noise or the machines.
 _NOT_CONFIGURATION = {

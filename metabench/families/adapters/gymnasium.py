@@ -46,7 +46,7 @@ def from_gymnasium(
         set_task: `set_task(env, task)` applies a dict of those parameters, before every reset.
         horizon: the steps in an episode; by default the environment's `spec.max_episode_steps`.
         get_task: `get_task(env)` reads that dict back at every step. With it, `info["goal"]` shows
-            what the environment really runs; without it, what `set_task` was given.
+            what the environment really runs. Without it, the verifier cannot check the tasks.
         success: the key of the environment's `info` that means success, or a function of `info`.
         expert: `expert(obs, task)` gives the action for one observation.
         parameters: what `randomize=` may vary, as a `mb.Parameter` for each name.

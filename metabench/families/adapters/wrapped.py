@@ -72,6 +72,10 @@ class Wrapped(BaseFamily):
     hooks: Hooks
     made_by_user = True
 
+    @property
+    def reads_task(self) -> bool:  # type: ignore[override]
+        return self.hooks.get_task is not None
+
     def simulator(self, settings: Settings) -> Simulator:
         return GymnasiumSimulator(self, settings)
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from metabench import cards, frames
-from metabench.rollouts.ledger import Sighting
+from metabench import arguments, cards, frames
 
 FORMAT = 1
 RULES = ("budget", "membership", "assignment", "goal", "episode", "start")
@@ -39,6 +38,8 @@ class Report:
         task_set: a phrase that names the set that the data was checked against.
         randomized: the names of the randomized parameters.
         notes: anything else that a reader of the results should know.
+        logs: for each log that was read, its `path`, its `columns` by meaning, `rows_read`, and
+            `rows_left_out` by reason.
     """
 
     unique_tasks: int
@@ -50,7 +51,8 @@ class Report:
     randomized: tuple[str, ...]
     notes: tuple[str, ...]
     # What was seen of each task, and where: merging needs more than the verdicts.
-    _evidence: Iterable[tuple[Sighting, str]] = dataclasses.field(compare=False)
+    _evidence: Iterable[tuple[Sequence[Any], str]] = dataclasses.field(compare=False)
+    logs: tuple[dict[str, Any], ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -77,6 +79,7 @@ class Report:
             "details": dict(self.details),
             "randomized": list(self.randomized),
             "notes": list(self.notes),
+            "logs": list(self.logs),
         }
 
     def to_frame(self) -> frames.DataFrame:
@@ -93,7 +96,8 @@ class Report:
         facts = {"checked against": self.task_set, "randomized": ", ".join(self.randomized) or None}
         table = cards.table(("rule", "status", "details"), rows)
         colour = verdict_colour(self.rules)
-        return cards.card(self._headline(), facts, table, notes=self.notes, colour=colour)
+        notes = [*map(_what_was_read, self.logs), *self.notes]
+        return cards.card(self._headline(), facts, table, notes=notes, colour=colour)
 
     def _headline(self) -> str:
         count = f"{self.unique_tasks} unique task{'' if self.unique_tasks == 1 else 's'}"
@@ -106,6 +110,7 @@ class Report:
         lines += [f"  {rule:<11} {self.rules[rule]:<12} {self.details[rule]}" for rule in RULES]
         if self.randomized:
             lines.append(f"Randomized: {', '.join(self.randomized)}")
+        lines += map(_what_was_read, self.logs)
         lines += [f"Note: {note}" for note in self.notes]
         # Names come from users' files, and must not act as terminal escape codes.
         return "\n".join(map(cards.printable, lines))
@@ -118,11 +123,18 @@ class Report:
         return self.ok
 
 
+def _what_was_read(log: Mapping[str, Any]) -> str:
+    columns = (f"{role} from {arguments.quoted(names)}" for role, names in log["columns"].items())
+    return f"Read {cards.counted(log['rows_read'], 'row')} of {log['path']}: {'; '.join(columns)}"
+
+
 def verdict(rules: Mapping[str, str]) -> str:
     """The states of all rules in a word: OK, NOTHING CHECKED, or BROKEN and which."""
     if broken := [rule for rule, status in rules.items() if status == BROKEN]:
         return f"BROKEN ({', '.join(broken)})"
-    return "OK" if PASSED in rules.values() else "NOTHING CHECKED"
+    if PASSED not in rules.values():
+        return "NOTHING CHECKED"
+    return "OK (budget not checked)" if rules.get("budget") == NOT_CHECKED else "OK"
 
 
 def verdict_colour(rules: Mapping[str, str]) -> str:

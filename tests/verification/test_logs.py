@@ -266,7 +266,17 @@ def test_foreign_arrays(check, arrays):
         ("episode,task", "0,a 1,b", "not checked"),
         # Same-step autoreset.
         ("step,done,task", "1,0,a 2,1,b 3,0,b 4,1,c", "not checked"),
-        ("step,done,task", "1,0,a 2,1,b 3,0,b 4,0,c", "broken"),
+        # A step that counts the whole run, where `done` may leave out the time limits.
+        ("step,done,task", "1,0,a 2,1,a 3,0,b 4,0,c", "not checked"),
+        ("step,terminated,truncated,task", "1,0,0,a 2,1,0,a 3,0,0,b 4,0,0,c", "broken"),
+        ("episode,step,task", "0,200,a 1,400,a 0,600,b 0,800,c", "not checked"),
+        ("episode,step,task", "0,0,a 0,1,b 0,2,a 0,3,b", "not checked"),
+        ("episode,step,task", "0,0,a 0,1,b 1,2,a 1,3,b", "not checked"),
+        ("episode,task", "0,a 0,b 1,a 1,b", "not checked"),
+        # A row that was written twice, and a log of every tenth step.
+        ("episode,step,task", "0,0,a 0,1,a 0,1,a 0,2,b 0,3,b", "broken"),
+        ("episode,step,task", "0,0,a 0,10,a 1,0,a 1,10,b", "broken"),
+        ("episode,step,task", "0,0,a 0,10,a 1,0,b 1,10,b", "passed"),
     ],
 )
 def test_episodes_are_followed_only_where_the_log_shows_them(check, header, rows, status):

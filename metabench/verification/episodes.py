@@ -1,0 +1,160 @@
+"""The `episode` rule, on counters that may not mean what their names suggest."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from metabench.verification.steps import Record, Steps
+
+_MAX_RUNNING = 50_000
+
+
+@dataclasses.dataclass(slots=True)
+class _Episode:
+    counter: float
+    first: Record
+    last: Record
+    from_its_start: bool = True
+    ended: bool = False
+    changed: bool = False
+    overtaken: bool = False
+    """A later episode of its slot has begun."""
+
+
+@dataclasses.dataclass
+class Episodes:
+    """Follows the episodes of one source of steps, and finds a task that changes inside one.
+
+    A step may count over a whole run, an episode number may restart for every task, and several
+    environments may share the rows. Each looks like a change of task, so `doubt` weighs the signs.
+
+    Attributes:
+        exact: the source says for certain which rows are one episode.
+        per_episode: the step counter is known to start again with each episode.
+        truncations: `Steps.ends` marks time limits too, and not terminations alone.
+        change: the first change of task inside an episode.
+        followed: some row was the very next step of an episode.
+        mixed: rows that seemed to be one episode cannot be.
+    """
+
+    exact: bool = False
+    per_episode: bool = False
+    truncations: bool = False
+    change: str | None = None
+    followed: bool = False
+    mixed: bool = False
+
+    def __post_init__(self) -> None:
+        self._running: dict[tuple[Hashable, ...], _Episode] = {}
+        self._latest: dict[tuple[Hashable, ...], _Episode] = {}
+        self._begun = self._changed = 0
+        self._numbered = self._counted = self._restarted = self._marked = self._sampled = False
+        self._changed_at_end = self._changed_oddly = False
+
+    def follow(self, steps: Steps) -> Iterator[tuple[int, Record, Record]]:
+        """Each row that may show something new: its position, its record and its episode's first."""
+        running = self._running
+        rows = zip(itertools.count(), steps.records, steps.episodes, steps.counters, steps.ends)
+        for row, record, key, counter, ended in rows:
+            episode = running.get(key)
+            steady = episode and episode.last is record and not episode.ended
+            if episode and steady and counter == episode.counter + 1:
+                episode.counter, episode.ended, self.followed = counter, ended, True
+                continue
+            if key[0] is None and math.isnan(counter):
+                yield row, record, record
+                continue
+            if not episode or episode.ended or counter < episode.counter or counter == 0:
+                episode = self._begin(key, record, counter)
+            elif self._changes(episode, record, counter, ended, key[0] is not None):
+                self.change = self.change or (
+                    f"an episode that began with {episode.first} shows {record} at {steps.where(row)}"
+                )
+            episode.last, episode.counter, episode.ended = record, counter, ended
+            yield row, record, episode.first
+
+    def doubt(self) -> str | None:
+        """Why the rows so far can neither pass the rule nor break it, if so."""
+        if self.exact:
+            return None
+        if self.mixed:
+            return "steps and episode numbers repeat or jump, as if environments were mixed"
+        sure = self.per_episode or (self._numbered and self._restarted)
+        bounded = sure or self._numbered or self._restarted
+        if not ((self.followed or (sure and self._sampled)) and (bounded or self._marked)):
+            return "the data does not show which steps belong to one episode"
+        if self._changed_at_end and not self.change:
+            return "tasks change in the last row of episodes, which an autoreset would explain"
+        # Where most episodes change, they are more likely several episodes under one number.
+        alone = self._numbered and self._counted and self._begun == 1
+        rare = alone or 2 * self._changed <= self._begun
+        plain = (bounded or self.truncations) and not (self._changed_oddly or self._changed_at_end)
+        if self.change and not (sure or (plain and rare)):
+            return "tasks change between rows that may be of different episodes or environments"
+        return None
+
+    def _begin(self, key: tuple[Hashable, ...], record: Record, counter: float) -> _Episode:
+        numbered, before = key[0] is not None, self._latest.get(key[1:])
+        episode = _Episode(counter, record, record, numbered or counter <= 1)
+        if before:
+            before.overtaken = True
+            episode.from_its_start |= before.ended
+            self._restarted |= counter <= before.counter
+            self._marked |= before.ended
+        self._running.pop(key, None)
+        self._running[key] = self._latest[key[1:]] = episode
+        if len(self._running) > _MAX_RUNNING:
+            for old in list(itertools.islice(self._running, _MAX_RUNNING // 2)):
+                if self._latest.get(old[1:]) is self._running.pop(old):
+                    del self._latest[old[1:]]
+        self._begun += 1
+        self._numbered |= numbered
+        self._counted |= not math.isnan(counter)
+        return episode
+
+    def _changes(
+        self, episode: _Episode, record: Record, counter: float, ended: bool, numbered: bool
+    ) -> bool:
+        """Take a row that seems to continue `episode`. Says whether the task changes in it."""
+        other = record is not episode.last and (
+            record.differs(episode.last) or (not episode.changed and record.differs(episode.first))
+        )
+        if counter == episode.counter:  # A repeated row, or another environment's.
+            self.mixed |= other
+            return False
+        next_step = counter == episode.counter + 1 or (
+            math.isnan(counter) and not episode.overtaken
+        )
+        sampled = not next_step and numbered and not episode.overtaken
+        self.followed |= next_step and episode.from_its_start
+        self._sampled |= sampled
+        if other and ended:  # Under same-step autoreset, the last row shows the next task.
+            self._changed_at_end = True
+        elif other:
+            self.mixed |= not ((next_step or sampled) and episode.from_its_start)
+            self._changed_oddly |= sampled or episode.changed
+            self._changed += not episode.changed
+            episode.changed = True
+        return other and not ended
+
+    def state(self) -> dict[str, Any]:
+        """Plain data from which `restore` continues. It serves infos, whose counter is known."""
+        episodes = [
+            [slot, each.counter, each.first.plain(), each.last.plain(), each.from_its_start]
+            for (_, slot), each in self._running.items()
+        ]
+        flags = {"change": self.change, "followed": self.followed, "mixed": self.mixed}
+        return {**flags, "episodes": episodes}
+
+    @classmethod
+    def restore(cls, state: Mapping[str, Any]) -> Episodes:
+        """The reverse of `state`."""
+        episodes = cls(False, True, False, state["change"], state["followed"], state["mixed"])
+        for slot, counter, first, last, *rest in state["episodes"]:
+            ends = Record.from_plain(first), Record.from_plain(last)
+            episodes._running[None, slot] = _Episode(counter, *ends, *rest)
+        return episodes

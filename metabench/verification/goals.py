@@ -1,0 +1,129 @@
+"""Deciding whether two stored goals are one goal, and counting distinct ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metabench.arrays import Bools, Floats
+
+LEAST_DECIMALS = 2
+"""A goal such as `0.1 0.8` is taken as `0.10 0.80`, unless its whole log is that coarse."""
+_FLOAT32_STEP, _FLOAT16_STEP = 2.0**-23, 2.0**-10  # Relative to a number's size.
+_NOISE = 1e-9
+"""An absolute difference that comes from arithmetic, not from another goal."""
+_FINE_SLACK = 6e-6
+"""From five decimals on, float32 rounding can flip the last digit."""
+_TELLING_DIGITS = 4
+"""If a goal is this many digits shorter than another that rounds to it, that is no chance."""
+
+
+class Goal(NamedTuple):
+    """A goal as some data shows it. Missing coordinates count as zero, as in `TaskSet.goals`.
+
+    Attributes:
+        slack: for each coordinate, how far rounding may have moved it. Empty for an exact goal.
+    """
+
+    values: tuple[float, ...]
+    slack: tuple[float, ...] = ()
+
+    @classmethod
+    def rounded(cls, values: Sequence[float], least_decimals: int = LEAST_DECIMALS) -> Goal:
+        """A goal that may have been rounded, to decimals or to significant digits.
+
+        The values show the precision, and their printing does not: `0.081`, `0.081000` and
+        `0.08100000023` are alike. Zeros get dropped, so `0.5 0.812` is `0.500 0.812`.
+        """
+        if not all(map(math.isfinite, values)):
+            return cls(tuple(values))
+        numbers, finest = _shortest(values), -decimals(values)
+        significant = max(len(number.as_tuple().digits) for number in numbers)
+        last = [max(finest, n.adjusted() - significant + 1) if n else finest for n in numbers]
+        return cls(tuple(values), tuple(0.5 * 10.0 ** min(p, -least_decimals) for p in last))
+
+    def matches(self, other: Goal) -> bool:
+        """Whether both could be roundings of one goal."""
+        if self.values == other.values:
+            return True
+        columns = list(zip_longest(*self, *other, fillvalue=0.0))
+        if all(
+            abs(a - b) <= _tolerance(min(abs(a), abs(b)), max(p, q), min(p, q))
+            for a, p, b, q in columns
+        ):
+            return True
+        if self.slack == other.slack and max(self.slack, default=0) > _FINE_SLACK:
+            return False
+        a, p, b, q = np.array(columns).T
+        return bool(_through_float16(a, b, q) or _through_float16(b, a, p))
+
+    def __str__(self) -> str:
+        more = " ..." if len(self.values) > 12 else ""
+        return f"[{' '.join(f'{value:.8g}' for value in self.values[:12])}{more}]"
+
+
+def decimals(values: Sequence[float]) -> int:
+    """The most digits that any of these finite numbers needs after the point, as a float32."""
+    return max(0, *(-int(number.as_tuple().exponent) for number in _shortest(values)))
+
+
+class GoalIndex:
+    """Finds the few of `values` `(goals, size)` that could have been rounded to a goal."""
+
+    def __init__(self, values: Floats) -> None:
+        from scipy.spatial import KDTree
+
+        self._tree = KDTree(values)
+
+    def near(self, values: Floats, slack: Floats) -> Any:
+        """For each of the goals `(n, size)`, a list of positions."""
+        size, coarsest = abs(values).max(axis=1), slack.max(axis=1)
+        radius = _tolerance(size, coarsest, coarsest)
+        radius += _through_float16(values, values, slack) * _FLOAT16_STEP * (size + 2.0**-14)
+        return self._tree.query_ball_point(values, radius, p=np.inf)
+
+
+def distinct(goals: Sequence[Goal]) -> tuple[list[int], int]:
+    """The positions of the goals that are no rounding of another, and how many more may be none.
+
+    `0.51` may be `0.512` rounded, but it is as likely `0.510` with its zero dropped.
+    """
+    if len(goals) < 2:
+        return list(range(len(goals))), 0
+    values, slack = np.zeros((2, len(goals), max(len(goal.values) for goal in goals)))
+    for row, goal in enumerate(goals):
+        values[row, : len(goal.values)], slack[row, : len(goal.slack)] = goal
+    near = GoalIndex(values).near(values, slack)
+    digits = -np.log10(slack + _NOISE).sum(axis=1)
+    fine, halved = slack.max(axis=1) < _FINE_SLACK, _through_float16(values, values, slack)
+    kept: set[int] = set()
+    unsure = 0
+    for row in np.lexsort((-digits, halved | ~fine)).tolist():  # The most exact come first.
+        finer = [other for other in near[row] if other in kept and goals[row].matches(goals[other])]
+        if not finer:
+            kept.add(row)
+        elif not fine[row] and digits[finer].max() - digits[row] < _TELLING_DIGITS - 0.5:
+            unsure += 1
+    return sorted(kept), unsure
+
+
+def _shortest(values: Sequence[float]) -> list[Decimal]:
+    return [Decimal(f"{round(value, 9):.7g}") for value in values]
+
+
+def _tolerance(size: Any, coarser: Any, finer: Any) -> Any:
+    return coarser + finer * (coarser < _FINE_SLACK) + _FLOAT32_STEP * size + _NOISE
+
+
+def _through_float16(original: Floats, shown: Floats, slack: Floats) -> Bools:
+    """Whether each goal `shown` is how `original` prints as a float16, in full or in short."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        half = original.astype(np.float16)
+        in_full = abs(half - shown) <= _tolerance(abs(shown), slack, 0.0)
+    in_short = np.isclose(half.astype(str).astype(float), shown, rtol=_FLOAT32_STEP, atol=0)
+    return np.asarray((in_full | in_short).all(axis=-1))

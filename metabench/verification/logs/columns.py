@@ -1,0 +1,214 @@
+"""Which of a log's columns mean what."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+
+from metabench import arguments
+from metabench.errors import FormatError
+from metabench.verification.logs.readings import Reading
+
+MAX_COLUMNS = 50_000
+Columns = tuple[int, ...]
+
+
+def _numbered(*stems: str) -> tuple[str, ...]:
+    endings = ("_id", "", "_index", "_idx", "_number", "_num")
+    return tuple(stem + ending for stem in stems for ending in endings)
+
+
+# Each is in order of preference.
+TASK_IDS = (
+    *("task_id", "taskid", "task_hash", "task_index", "task_idx"),
+    *("goal_id", "goal_idx", "goal_index"),
+)
+VAGUE_TASK = ("task", "task_name")
+"""These may as well hold an environment's name, or the goal itself."""
+GOAL = (
+    *("goal", "task_goal", "desired_goal", "goal_pos", "goal_position", "target_pos"),
+    *("target_position", "goal_vel", "goal_velocity", "target_vel", "target_velocity"),
+)
+ENVIRONMENT = ("env", "env_id", "environment")
+_FIRST_OF = {
+    "start": ("start_id",),
+    "sent": ("sent_task_id", "sent_task", "assigned_task_id", "assigned_task"),
+    "split": ("split",),
+    "valid": ("valid",),
+    "step": ("episode_step", "step_in_episode", "step", "t", "timestep", "time_step"),
+    "episode": _numbered("episode", "ep", "trajectory", "traj", "rollout"),
+}
+_ALL_OF = {
+    "family": ("family", "env_name", "task_family"),
+    "group": ("suite", "suite_name", "task_suite", "task_group"),
+    # Labels may be numbered anew for each value of these, or may not.
+    "possible group": (
+        *(*TASK_IDS, *VAGUE_TASK, *ENVIRONMENT, *_numbered("seed", "run"), "run_name", "split"),
+        *("benchmark", "benchmark_seed", "dataset", "domain", "group", "scene", "parent_key"),
+    ),
+    "slot": _numbered("env", "slot", "worker", "rank", "actor", "process", "run", "seed")
+    + _numbered("iteration", "iter", "itr", "epoch", "batch", "meta_batch", "trial", "phase"),
+    "done": ("done", "terminated", "truncated", "terminal"),
+}
+TIME = ("step", "episode", "slot", "done")
+_INFO = re.compile(r"^(env_)?infos?_")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout:
+    """The positions of a log's columns by role. A role is empty if the log has no such column.
+
+    Attributes:
+        short: each column's name in the form of the lists above.
+        missing: the chosen names that match no column.
+    """
+
+    names: Sequence[str]
+    short: Sequence[str]
+    roles: dict[str, Columns]
+    missing: list[str]
+
+    @property
+    def usable(self) -> bool:
+        """Whether there is something to verify, and all that the user asked for."""
+        return bool(self.roles["task"] or self.roles["goal"]) and not self.missing
+
+    @functools.cached_property
+    def identity(self) -> Columns:
+        """The columns that say which task a row shows, and whether it counts."""
+        roles = (part for role, part in self.roles.items() if role not in (*TIME, "ignored"))
+        return tuple(dict.fromkeys(sum(roles, ())))
+
+    @functools.cached_property
+    def used(self) -> Columns:
+        """All columns with a meaning."""
+        return tuple(dict.fromkeys(sum((self.roles[role] for role in TIME), self.identity)))
+
+    def named(self, role: str) -> tuple[str, ...]:
+        """The names of a role's columns, as the log spells them."""
+        return tuple(self.names[column] for column in self.roles[role])
+
+    def is_plural(self, column: int) -> bool:
+        """Whether a column's name, such as `task_ids`, promises several values."""
+        return not _words(self.names[column]).endswith(self.short[column])
+
+    def complaint(self, path: str) -> FormatError:
+        """The error for a log whose layout is not usable."""
+        shown = arguments.quoted(name[:40] for name in self.names[:20])
+        has = f"It has {shown}{', ...' if len(self.names) > 20 else ''}."
+        if self.missing:
+            near = arguments.did_you_mean(self.missing[0], self.names[:1000])
+            return FormatError(f"the log {path} has no column {self.missing[0]!r}.{near} {has}")
+        return FormatError(
+            f"the log {path} has no column of task ids or goals, such as 'task_id', 'goal' or "
+            f"'goal_x'. {has} Name one with --task-column or --goal-column (in Python, "
+            "task_column= or goal_column=)."
+        )
+
+
+def find_layout(names: Sequence[str], reading: Reading, path: str) -> Layout:
+    """The roles of the columns called `names`."""
+    if len(names) > MAX_COLUMNS:
+        raise FormatError(
+            f"the log {path} has {len(names):,} columns, over the limit of {MAX_COLUMNS:,}"
+        )
+    header = _Header(names, reading.ignore_column, path)
+    chosen = header.chosen(reading.task_column)
+    task = chosen[-1:] if reading.task_column else header.first(TASK_IDS + VAGUE_TASK, alone=True)
+    goal = header.chosen(reading.goal_column, True) if reading.goal_column else header.goal()
+    if set(task) & set(goal):
+        task, goal = (task, ()) if reading.task_column else ((), goal)
+    found = {role: header.first(wanted) for role, wanted in _FIRST_OF.items()}
+    found |= {role: header.every(wanted) for role, wanted in _ALL_OF.items()}
+    found["group"] = tuple(dict.fromkeys(found["group"] + chosen[:-1]))
+    roles = {"task": task, "goal": goal}
+    roles |= {role: tuple(c for c in part if c not in task + goal) for role, part in found.items()}
+    roles["where"] = header.chosen([c.partition("=")[0].removesuffix("!") for c in reading.where])
+    roles["valid"] = tuple(column for column in roles["valid"] if column not in roles["where"])
+    roles["possible group"] = tuple(c for c in roles["possible group"] if c not in chosen)
+    roles["ignored"] = header.ignored
+    return Layout(names, header.short, roles, header.missing)
+
+
+@functools.lru_cache(maxsize=4096)
+def plain_name(name: str) -> str:
+    """A column's name without its case, punctuation, unit or plural."""
+    name = _words(name).replace("indices", "index")
+    keep = name.endswith("_pos") or name == "process"
+    return name if keep else re.sub(r"(?<=[a-z]{2})s$", "", name).replace("velocitie", "velocity")
+
+
+def _words(name: str) -> str:
+    name = re.sub(r"\s[(\[]\D*[)\]]$", "", name.strip()[-200:])
+    name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|[A-Z]+s?$)", "_", name)
+    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
+
+
+class _Header:
+    def __init__(self, names: Sequence[str], ignored: Sequence[str], path: str) -> None:
+        self.names, self.path = names, path
+        self.missing: list[str] = []
+        # Gymnasium's mask for the key "goal" is "_goal", which is no second goal column.
+        masks = {re.sub(r"([^./]{0,200})$", r"_\1", name[-400:], count=1) for name in names if name}
+        self.full = ["" if name in masks else plain_name(name) for name in names]
+        unwanted = {plain_name(name) for name in ignored}
+        self.ignored = tuple(c for c, name in enumerate(self.full) if name in unwanted)
+        self.short = ["" if name in unwanted else _INFO.sub("", name) for name in self.full]
+        self.places: dict[str, Columns] = {}
+        for column, name in enumerate(self.short):
+            self.places[name] = (*self.places.get(name, ())[:9], column)
+
+    def every(self, wanted: Sequence[str]) -> Columns:
+        return tuple(sorted(column for name in wanted for column in self.places.get(name, ())))
+
+    def first(self, wanted: Sequence[str], alone: bool = False) -> Columns:
+        for name in wanted:
+            if found := self.places.get(name):
+                # What the environment reported outranks what the logger wrote beside it.
+                found = tuple(c for c in found if self.full[c] != name) or found
+                return self._only(found) if alone else found[:1]
+        return ()
+
+    def chosen(self, names: Sequence[str], by_prefix: bool = False) -> Columns:
+        """The columns that the user named, one by one or with commas between."""
+        found: list[int] = []
+        for name in names:
+            plain = plain_name(name) or None
+            spellings = (self.names, name), (self.full, plain), (self.short, plain)
+            places = (tuple(c for c, s in enumerate(each) if s == it) for each, it in spellings)
+            columns = self._only(next(filter(None, places), ()))
+            if by_prefix and plain and not columns:
+                columns = self._coordinates(_INFO.sub("", plain))
+            if columns:
+                found += columns
+            elif "," in name:
+                found += self.chosen([part.strip() for part in name.split(",")])
+            else:
+                self.missing.append(name)
+        return tuple(found)
+
+    def goal(self) -> Columns:
+        for stem in (*GOAL, "target"):
+            whole = self.first([stem], alone=True) if stem in GOAL else ()
+            if whole and f"{stem}_0" not in self.places:  # Twins, as pandas renames them.
+                self._only(whole + self.every([f"{stem}_1"]))
+            if found := whole or self._coordinates(stem):
+                return found
+        return ()
+
+    def _coordinates(self, stem: str) -> Columns:
+        pattern = re.compile(rf"{re.escape(stem)}_?([xyz]|\d{{1,6}})")
+        matches = {match[0]: match[1] for name in self.places if (match := pattern.fullmatch(name))}
+        in_order = sorted(matches, key=lambda name: matches[name].zfill(6))
+        return tuple(self.first([name], alone=True)[0] for name in in_order)
+
+    def _only(self, found: Columns) -> Columns:
+        if len(found) > 1:
+            names = arguments.quoted(self.names[column] for column in found)
+            raise FormatError(
+                f"the log {self.path} has the columns {names}, which could mean the same. "
+                "Rename one, or choose with --task-column or --goal-column."
+            )
+        return found

@@ -1,0 +1,179 @@
+"""Tasks' names, from a log's labels and the columns that they are numbered within."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from decimal import Decimal
+
+import numpy as np
+
+from metabench.errors import FormatError
+from metabench.families.registry import family_names, versioned
+from metabench.verification.logs.columns import ENVIRONMENT, Layout
+from metabench.verification.logs.readings import CellError, Source, flags
+from metabench.verification.logs.vectors import EMPTY, KEYWORD, MISSING, NUMBER, unclosed
+from metabench.verification.reference import Reference, is_id
+from metabench.verification.steps import Name, as_name
+
+SUMMARIES = frozenset(
+    spell(word) + colon
+    for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average", "overall")
+    for spell in (str.lower, str.upper, str.title, str.capitalize)
+    for colon in ("", ":")
+)
+_VERSIONED = re.compile(r".{1,200}-v\d+(\.\d+)?(-[a-z-]+)?")
+_GROUPED = re.compile(r"(\d{1,3}(?:[,.' \u2019]\d{3}){3,})([.,]0{1,2})?")
+_WRAPPED = re.compile(r"(?:[A-Za-z_][\w.]*\(|[\[(]|'|=\")+([-+.\deE]+)[\])\"', ]*")
+_LIST = re.compile(r"(?:[A-Za-z_][\w.]*\()?\[(.*)\](?:[^\[\]]*\))?", re.DOTALL)
+_ITEM = re.compile(r"""'[^']*'|"[^"]*"|[\w.]*\([^()]*\)|\{[^{}]*\}|[^\s,;\[\]]+""")
+_EXACT_DIGITS = 12
+"""With this many digits left, rounded ids still tell tasks apart."""
+
+
+class Labels:
+    """The labels of all of a job's logs. They are opaque text, except for whole numbers.
+
+    Attributes:
+        has_ids: whether one of metabench's ids was among them.
+    """
+
+    def __init__(self, reference: Reference | None) -> None:
+        self.has_ids = False
+        self._reference = reference
+        self._families = set(family_names())
+        self._types: set[type] = set()
+        self._spellings: dict[Name, str] = {}
+        self._scopes: dict[tuple[str, str], str] = {}
+        self._only_label: dict[str, Name | None] = {}
+
+    def listed(self, text: str, plural: bool, source: Source) -> list[str]:
+        """The labels of a cell, which may hold a whole meta-batch."""
+        if source.reading.labels == "exact":
+            return [text]
+        items = read_list(text)
+        if items is None and plural and re.search(r"[,;|]|\d \d", text):
+            items = read_list(f"[{text.strip('(){}').replace('|', ',')}]")
+            if text[0] not in "({":
+                _doubt_spelling(source, f"has {text[:60]!r}, which may be a list")
+        return [text] if items is None else items
+
+    def read(self, text: str, source: Source) -> Name | None:
+        """A cell's label. `7.0` and `tensor(7)` are `7`, unless labels are to be exact."""
+        tidy, exact = (
+            " ".join(unicodedata.normalize("NFC", text).split()),
+            source.reading.labels == "exact",
+        )
+        if tidy.lower() in (EMPTY if exact else MISSING):
+            if tidy.lower() not in EMPTY and int not in self._types:
+                _doubt_spelling(source, f"has {tidy!r}, which may be a label")
+            return None
+        if re.fullmatch(r"#+|#[A-Z/0]+[!?]", tidy):
+            raise CellError(f"{tidy!r} is a spreadsheet's error, not an id")
+        number = _whole_number(tidy, self._reference) if len(tidy) < 200 else None
+        if number is not None and (not exact or is_id(number, self._reference)):
+            return number
+        return as_name(text.strip() if exact else tidy)
+
+    def prefix(
+        self, label: Name, text: str, row: Mapping[int, str], layout: Layout, source: Source
+    ) -> str:
+        """What goes before a label to name its task, such as its family."""
+        roles, task, text = layout.roles, layout.named("task")[0], text.strip()
+        if not source.reading.task_column and isinstance(label, str):
+            self._check_summary(text, task, source)
+        self._types.add(type(label))
+        if is_id(label, self._reference):
+            self.has_ids = True
+            return ""
+        if (first := self._spellings.setdefault(label, text)) != text:
+            _doubt_spelling(source, f"has the label {text[:60]!r}, after {first[:60]!r}")
+        scopes = {
+            column: row[column].strip() for column in roles["possible group"] if row[column].strip()
+        }
+        families = [column for column, name in scopes.items() if self.names_family(name)]
+        family = "".join(f"{row[column].strip()}/" for column in (*roles["family"], *families))
+        prefix = family + "".join(f"{row[c].strip()}/" for c in roles["group"] if c not in families)
+        if family and self._only_label.setdefault(family, label) != label:
+            self._only_label[family] = None
+        for column, value in () if source.reading.task_column else scopes.items():
+            name, short = layout.names[column], layout.short[column]
+            again = self._scopes.setdefault((f"{prefix}{label}", short), value) != value
+            if again and not (short in ENVIRONMENT and value.isdigit()):
+                cause = f"has the label {text[:60]!r} again, with another {name!r}"
+                source.doubt(
+                    f"scope {short}", cause, {"task_column": task}, {"task_column": (name, task)}
+                )
+        return prefix
+
+    def check_family_index(self, column: str, has_goals: bool, source: Source) -> None:
+        """If each family has one label of its own, the labels may number families and not tasks."""
+        labels = list(self._only_label.values())
+        if labels == [0] or (None not in labels and len(set(labels)) == len(labels) > 1):
+            cause = (
+                f"numbers families in its column {column!r}, which then says nothing about tasks"
+            )
+            if not has_goals:
+                raise FormatError(
+                    f"{source.place} {cause}. Name the column of tasks with --task-column, or that of "
+                    "goals with --goal-column. If each family has only one task, name this one."
+                )
+            source.doubt("index", cause, {"task_column": column}, {"ignore_column": column})
+
+    def names_family(self, text: str) -> bool:
+        """Whether a cell holds a name such as `reach-v3`."""
+        return bool(_VERSIONED.fullmatch(text)) or versioned(text) in self._families
+
+    def _check_summary(self, text: str, column: str, source: Source) -> None:
+        count, leave_out = {"task_column": column}, {"where": f"{column}!={text}"}
+        among_numbers = self._types == {int} and (text in SUMMARIES or " " in text)
+        if among_numbers or (text in SUMMARIES and "total" in text.lower()):
+            raise CellError(
+                f"{text[:60]!r} seems to be a total or a remark, and would count as a task. Leave it "
+                f"out with {flags(leave_out)}, or count it with {flags(count)}"
+            )
+        if text in SUMMARIES:
+            source.doubt(text, f"has {text!r}, which may be a summary", count, leave_out)
+
+
+def read_list(text: str) -> list[str] | None:
+    """The items of a printed list, array or tensor, however it nests; None for any other text."""
+    if not (listed := _LIST.fullmatch(text.strip())):
+        return None
+    items = _ITEM.findall(listed[1])
+    if "..." in items or any(map(unclosed, items)):
+        raise CellError(f"the list {text[:60]!r} was printed in part. Log it with .tolist()")
+    return [item[1:-1] if item[0] in "'\"" else item for item in items]
+
+
+def _doubt_spelling(source: Source, cause: str) -> None:
+    if not source.reading.labels:
+        source.doubt("labels", cause, {"labels": "normalized"}, {"labels": "exact"})
+
+
+def _whole_number(text: str, reference: Reference | None) -> int | None:
+    digits = text
+    if wrapped := _WRAPPED.fullmatch(KEYWORD.sub("", text)):
+        digits = wrapped[1]
+    elif grouped := _GROUPED.fullmatch(text):
+        digits = re.sub(r"\D", "", grouped[1])
+    digits = digits.replace(",", ".")
+    # Labels such as 007 and the hexadecimal 12e3 are not numbers.
+    if not NUMBER.fullmatch(digits) or re.fullmatch(r"\d+[eE]\d+|0\d{1,9}", digits):
+        return None
+    if (value := Decimal(digits)) != value.to_integral_value():
+        return None
+    number, shown = int(value), len(value.as_tuple().digits)
+    cut = (
+        abs(number) >= 10**6 and shown <= value.adjusted() and (reference or shown < _EXACT_DIGITS)
+    )
+    # A real hash passes for a rounded one about once in a million.
+    as_float32 = 2**44 <= number < 2**64 and int(np.float32(number)) == number
+    rounded = is_id(number, None) and (number % 10**8 == 0 or as_float32)
+    if (cut or rounded) and not (reference and reference.knows(number)):
+        raise CellError(
+            f"the id {text} has lost its last digits, as happens in a spreadsheet or a float32. "
+            "Use the original log, or store ids as text"
+        )
+    return number

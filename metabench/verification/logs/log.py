@@ -1,0 +1,277 @@
+"""How a log's columns of text fill the table of steps."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from metabench import arguments
+from metabench.errors import FormatError
+from metabench.verification.episodes import Episodes
+from metabench.verification.goals import LEAST_DECIMALS, Goal, decimals
+from metabench.verification.logs import vectors
+from metabench.verification.logs.columns import TIME, VAGUE_TASK, Layout
+from metabench.verification.logs.labels import Labels, read_list
+from metabench.verification.logs.readers import NO_TASK, Chunk
+from metabench.verification.logs.readings import CellError, Source
+from metabench.verification.logs.vectors import Vector
+from metabench.verification.reference import Reference, is_id
+from metabench.verification.steps import Record, Steps
+
+_MAX_REMEMBERED = 20_000
+_TRUE = frozenset(["true", "1", "1.0", "1,0", "t", "yes", "y", "wahr", "vrai"])
+_FALSE = frozenset(["false", "0", "0.0", "0,0", "f", "no", "n", "falsch", "faux"])
+_SPLIT = re.compile(r"(?:meta[-_ ]?)?(train|test)(?:ing)?")
+
+
+class Log:
+    """One log. Each distinct combination of its cells is decoded once.
+
+    Args:
+        precision: the fewest decimals that a goal is taken to have; None if goals are hidden.
+
+    Attributes:
+        decimals: the most that any goal had, up to `LEAST_DECIMALS`; None without goals.
+        hidden: whether there were goals, and all were zero.
+    """
+
+    def __init__(
+        self, source: Source, labels: Labels, reference: Reference | None, precision: int | None
+    ) -> None:
+        self.source, self.episodes = source, Episodes()
+        self.decimals: int | None = None
+        self.hidden = False
+        self._labels, self._reference, self._precision = labels, reference, precision
+        self._known: dict[Layout, dict[tuple[str, ...], Record | list[Record | str]]] = {}
+        self._splits: set[str] = set()
+        self._shown, self._names_families = 0, False
+
+    def steps(self, chunks: Iterable[Chunk]) -> Iterator[Steps]:
+        """The table of steps. A log that shows no task at all is a `FormatError`."""
+        yield from (self._table(chunk) for chunk in chunks if chunk.places)
+        source, columns = self.source, self.summary()["columns"]
+        source.place = source.path
+        if self._shown and "task" in columns and not source.reading.task_column:
+            self._labels.check_family_index(columns["task"][0], self.decimals is not None, source)
+        if not self._shown:
+            left_out = ", ".join(+source.left_out) or "it has no rows of data"
+            cause = f"is empty: no row has a task id or a goal to count ({left_out})"
+            if self._precision is None:
+                cause = "has no task ids, and every goal is zero, as a hidden goal is observed"
+            elif self._names_families:
+                cause = (
+                    "names environments, not tasks. To count the names anyway, use --task-column"
+                )
+            raise FormatError(f"the log {source.path} {cause}.")
+
+    def summary(self) -> dict[str, Any]:
+        """What was read, for `Report.logs`."""
+        columns: dict[str, list[str]] = {}
+        for layout in self._known:
+            for role in filter(layout.roles.get, layout.roles):
+                columns[role] = list(dict.fromkeys([*columns.get(role, ()), *layout.named(role)]))
+        left_out = dict(+self.source.left_out)
+        rows = {"rows_read": self._shown + sum(left_out.values()), "rows_left_out": left_out}
+        return {"path": self.source.path, "columns": columns, **rows}
+
+    def notes(self) -> Iterator[str]:
+        """What a reader of the report should know about the log."""
+        path, total = self.source.path, self.summary()["rows_read"]
+        for reason, count in (+self.source.left_out).items():
+            yield f"{count:,} of {total:,} rows of {path} were left out: {reason}"
+        if len(splits := sorted(self._splits - {""})) > 1:
+            yield f"{path} mixes the splits {arguments.quoted(splits)}: to read one, use --where"
+        if self._precision is None:
+            yield f"every goal in {path} is zero, as a hidden goal is observed, so none was used"
+
+    def _table(self, chunk: Chunk) -> Steps:
+        layout, columns, places, unit, open_end = chunk
+        known, path = self._known.setdefault(layout, {}), self.source.path
+        if len(known) > _MAX_REMEMBERED:
+            known.clear()
+        keys = list(zip(*(columns[column] for column in layout.identity), strict=True))
+        found: list[Any] = list(map(known.get, keys))
+        for row in [row for row, each in enumerate(found) if each is None]:
+            if (key := keys[row]) not in known:
+                self.source.place = f"{path}, {unit} {places[row]}"
+                try:
+                    if open_end and row == len(keys) - 1:
+                        _refuse_if_cut(key, known, layout.identity.index(len(layout.names) - 1))
+                    known[key] = self._decode(layout, dict(zip(layout.identity, key, strict=True)))
+                except CellError as error:
+                    raise FormatError(f"{self.source.place}: {error}.") from None
+            found[row] = known[key]
+        self._shown += len(found)
+        slots: Sequence[int | None] = [None] * len(found)
+        if list in map(type, found):
+            found, columns, places, slots = self._spread(found, chunk)
+
+        def where(row: int) -> str:
+            slot = "" if slots[row] is None else f", slot {slots[row]}"
+            return f"{path}, {unit} {places[row]}{slot}"
+
+        step, episode, slot, done = ([columns[c] for c in layout.roles[role]] for role in TIME)
+        counters = _counters(step[0]) if step else itertools.repeat(math.nan)
+        numbers = _each(episode[0], _episode_number) if episode else itertools.repeat(None)
+        marks = [_each(column, _TRUE.__contains__) for column in done]
+        ends = map(any, zip(*marks, strict=True)) if marks else itertools.repeat(False)
+        self.episodes.truncations = any(
+            layout.short[c] == "truncated" for c in layout.roles["done"]
+        )
+        return Steps(found, zip(numbers, slots, *slot, strict=False), counters, ends, where)
+
+    def _spread(self, found: list[Any], chunk: Chunk) -> tuple[Any, Any, list[int], list[Any]]:
+        """A row for each slot of a row that holds several, and none for one that is left out."""
+        records, places = [], []
+        slots: list[int | None] = []
+        columns: dict[int, list[str]] = {c: [] for role in TIME for c in chunk.layout.roles[role]}
+        for row, each in enumerate(found):
+            parts = each if type(each) is list else [each]
+            if not (kept := [slot for slot, part in enumerate(parts) if type(part) is not str]):
+                self.source.left_out[parts[0]] += 1
+                self._shown -= 1
+            records += [parts[slot] for slot in kept]
+            places += [chunk.places[row]] * len(kept)
+            slots += kept if len(parts) > 1 else [None] * len(kept)
+            for column, texts in columns.items():
+                texts += map(_by_slot(chunk.cells[column][row], len(parts)).__getitem__, kept)
+        return records, columns, places, slots
+
+    def _decode(self, layout: Layout, row: Mapping[int, str]) -> Record | list[Record | str]:
+        """A row's record; or for each of its slots a record, or the reason to leave it out."""
+        source, task, goal = self.source, layout.roles["task"], layout.roles["goal"]
+        if task and not source.reading.task_column and layout.short[task[0]] in VAGUE_TASK:
+            if self._labels.names_family(row[task[0]].strip()):
+                task, self._names_families = (), True
+            elif not goal and self._is_goal(row[task[0]], task[0], layout):
+                task, goal = (), task
+        labels = (
+            self._labels.listed(row[task[0]], layout.is_plural(task[0]), source) if task else []
+        )
+        goals: list[Vector] = []
+        if len(goal) > 1:
+            goals = vectors.goals_in_columns([row[column] for column in goal], source)
+        elif goal:
+            text, tasks = row[goal[0]], len(labels) * (labels != [""])
+            several = "vel" in layout.short[goal[0]] or (
+                layout.is_plural(goal[0]) and not text.startswith("array")
+            )
+            goals = vectors.goals_in_cell(text, tasks, several, source, self._reference)
+        count = max(len(labels), len(goals), 1)
+        if len(labels) > 1 and len(goals) != count and any(goals):
+            raise CellError(f"the {len(labels)} slots do not each have a goal")
+        cells = {column: _by_slot(text, count) for column, text in row.items()}
+        slots = enumerate(zip(_filled(labels, "", count), _filled(goals, (), count), strict=True))
+        records = [
+            self._record(layout, {column: texts[slot] for column, texts in cells.items()}, *shown)
+            for slot, shown in slots
+        ]
+        return records[0] if count == 1 and isinstance(records[0], Record) else records
+
+    def _is_goal(self, text: str, column: int, layout: Layout) -> bool:
+        """Whether a cell of a column such as `task` holds a vector, and not one or more labels."""
+        with contextlib.suppress(ValueError):
+            parts = vectors.read_vectors(text) if text.endswith(("]", ")", "}")) else []
+            if not (numbers := sum(parts, ())) or re.search(r"\d\.|\{", text):
+                return bool(numbers)
+            labels = len(numbers) == 1 or (layout.is_plural(column) and len(parts) == 1)
+            if not (labels or is_id(int(numbers[0]), None)):
+                taken, other = (
+                    {f"{role}_column": layout.names[column]} for role in ("goal", "task")
+                )
+                self.source.doubt("list", "has a goal, or else a list of tasks", taken, other)
+                return True
+        return False
+
+    def _record(
+        self, layout: Layout, row: Mapping[int, str], text: str, values: Vector
+    ) -> Record | str:
+        source, roles = self.source, layout.roles
+        for column, condition in zip(roles["where"], source.reading.where, strict=True):
+            name, _, value = condition.partition("=")
+            if (row[column].strip() == value.strip()) == name.endswith("!"):
+                return f"not {condition}"
+        label = self._labels.read(text, source)
+        for column in roles["valid"]:
+            if (flag := row[column].strip()).lower() in _FALSE:
+                name, most = layout.names[column], 0 if self._labels.has_ids else -1
+                filler = label is None or (isinstance(label, int) and label <= most)
+                if any(values) or not (filler or values):  # Padding is zero or negative.
+                    cause = f"shows a task, although its {name!r} is false"
+                    source.doubt(
+                        "valid", cause, {"where": f"{name}!={flag}"}, {"ignore_column": name}
+                    )
+                return f"{name} is false"
+        goal = self._goal(values)
+        if label is None and goal is None:
+            return NO_TASK
+        start, sent = (
+            self._labels.read(row[roles[role][0]], source) if roles[role] else None
+            for role in ("start", "sent")
+        )
+        if label is not None and (prefix := self._labels.prefix(label, text, row, layout, source)):
+            label, sent = f"{prefix}{label}", sent if sent is None else f"{prefix}{sent}"
+        split = "".join(row[column].strip() for column in roles["split"])
+        self._splits.add(split if len(self._splits) < 8 else "")
+        claim = _SPLIT.fullmatch(split.lower())
+        return Record(label, goal, start, sent, claim and claim[1])
+
+    def _goal(self, values: Vector) -> Goal | None:
+        if all(map(math.isnan, values)) or self._precision is None:
+            return None
+        if any(map(math.isnan, values)):
+            raise CellError(
+                f"the goal {Goal(values)} lacks a coordinate: it is not made of finite numbers"
+            )
+        self.hidden = (self.hidden or self.decimals is None) and not any(values)
+        if (
+            self.hidden and self._reference
+        ):  # Zero may be a task's goal, and -0 comes from rounding.
+            rounded = any(math.copysign(1, value) < 0 for value in values)
+            self.hidden = not self._reference.matching(Goal.rounded(values, 0 if rounded else 9))
+        if self.decimals != LEAST_DECIMALS:
+            self.decimals = min(LEAST_DECIMALS, max(self.decimals or 0, decimals(values)))
+        return Goal.rounded(values, self._precision)
+
+
+def _filled(items: list[Any], missing: object, count: int) -> list[Any]:
+    return items if len(items) == count else (items[:1] or [missing]) * count
+
+
+def _each(column: Sequence[str], read: Any) -> Iterable[Any]:
+    return map({text: read(text.strip().lower()) for text in set(column)}.__getitem__, column)
+
+
+def _episode_number(text: str) -> str | None:
+    return None if text in vectors.MISSING else text
+
+
+def _counters(column: Sequence[str]) -> Iterable[float]:
+    with contextlib.suppress(ValueError):
+        return list(map(float, column))
+    numbers = (text.strip().replace(",", ".") for text in column)
+    return [float(text) if vectors.NUMBER.fullmatch(text) else math.nan for text in numbers]
+
+
+def _by_slot(text: str, count: int) -> list[str]:
+    """A cell's part for each of `count` slots: its items if it has that many, or else all of it."""
+    with contextlib.suppress(CellError):
+        if text.endswith(("]", ")")) and (items := read_list(text)) and len(items) == count:
+            return items
+    return [text] * count
+
+
+def _refuse_if_cut(key: tuple[str, ...], known: Iterable[tuple[str, ...]], at: int) -> None:
+    """The file ends in the cell `key[at]`, without a line end. It may be another's beginning."""
+    last = key[at]
+    for whole in (k[at] for k in known if k[:at] + k[at + 1 :] == key[:at] + key[at + 1 :]):
+        label = last.isdigit() and len(whole) < 10  # Task 1 is not the beginning of task 12.
+        if whole.startswith(last) and whole.rstrip("0.,") != last.rstrip("0.,") and not label:
+            raise CellError(
+                f"it ends in {last!r}, where earlier lines have {whole!r}: the log seems cut off. "
+                "Remove that last line, or end it with a line break if it is whole"
+            )

@@ -1,0 +1,386 @@
+"""A CSV, JSON or NPZ log as columns of text. The content tells the format, since names lie."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import functools
+import gzip
+import io
+import itertools
+import json
+import math
+import operator
+import re
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metabench import files
+from metabench.errors import FormatError
+from metabench.rollouts.npz import Npz
+from metabench.verification.logs import columns
+from metabench.verification.logs.columns import Layout, find_layout
+from metabench.verification.logs.labels import SUMMARIES
+from metabench.verification.logs.readings import Source
+from metabench.verification.logs.vectors import unclosed
+
+MAX_CHARACTERS = 200_000_000
+"""In a line, a cell or a JSON object."""
+MAX_BLANK_LINES = 2**20
+"""In a row. A spreadsheet has no more rows than that."""
+NO_TASK = "no task id and no goal"
+_HEADER_LINES = 50
+_BLOCK, _CHUNK = 1 << 16, 1000  # Characters, and rows.
+_REMARK = r"(?:##?(?: |(?=[\r\n]))|// |```)"
+_BETWEEN_OBJECTS = re.compile(rf"(?:[\s,\[\]\ufeff\x1a]+|{_REMARK}[^\r\n]*)*+")
+_SETTINGS = re.compile(r"(^|\.)_?(args|cfg|config|hparams|options|params|settings)\.")
+
+
+class Chunk(NamedTuple):
+    """Some rows of a log: the text of each of the layout's used columns, and each row's place.
+
+    Attributes:
+        open_end: whether the file ends, without a line end, in the last row's task id or goal.
+    """
+
+    layout: Layout
+    cells: dict[int, Sequence[str]]
+    places: Sequence[int]
+    unit: str = "line"
+    open_end: bool = False
+
+
+def text_chunks(file: files.PathLike, source: Source) -> Generator[Chunk]:
+    """The rows of a CSV, TSV, JSON or JSON Lines file, which may be gzipped."""
+    with contextlib.closing(_blocks(file, source.path)) as blocks:
+        first = next(blocks, "")
+        read = _json_chunks if first.startswith("{", _skip(first, 0)) else _csv_chunks
+        yield from read(itertools.chain([first], blocks), source)
+
+
+def _blocks(file: files.PathLike, path: str) -> Generator[str]:
+    """The text, some whole lines at a time."""
+    try:
+        with files.location(file).open("rb") as raw:
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            # Bytes of another encoding stay distinct as escapes, which is all that a label needs.
+            text, blank = files.as_text(stream, "backslashreplace"), 0
+            while block := text.read(_BLOCK):
+                if "\0" in block or "\0" in (rest := text.readline(MAX_CHARACTERS)):
+                    raise FormatError(
+                        f"{path} is damaged or is not a log: it holds binary data. Logs are CSV, "
+                        "TSV, JSON, JSON Lines or NPZ files."
+                    )
+                _check_length(len(rest), path)
+                blank = blank + max(map(block.count, "\r\n")) if block.isspace() else 0
+                if blank > MAX_BLANK_LINES:
+                    raise FormatError(f"{path} has over {MAX_BLANK_LINES:,} blank lines in a row")
+                yield block + rest
+    except OSError as error:
+        raise FormatError(f"cannot read the log {path}: {error.strerror or error}") from None
+    except (EOFError, zlib.error):
+        raise FormatError(f"the compressed log {path} is truncated or damaged") from None
+
+
+def _check_length(characters: int, path: str) -> None:
+    if characters >= MAX_CHARACTERS:
+        raise FormatError(
+            f"{path} has a line or a JSON object past the limit of {MAX_CHARACTERS:,} characters. "
+            "Write one record to a line."
+        )
+
+
+def _chunk(layout: Layout, rows: list[Any], places: list[int], open_end: bool = False) -> Chunk:
+    by_column = zip(*rows, strict=True) if rows else itertools.repeat(())
+    return Chunk(layout, dict(zip(layout.used, by_column, strict=False)), places, "line", open_end)
+
+
+def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
+    count, unended = 0, None
+
+    def lines_of(block: str) -> list[str]:
+        nonlocal count, unended
+        lines = io.StringIO(block.replace("\ufeff", "").rstrip("\x1a"), newline="").readlines()
+        count += len(lines)
+        unended = count if lines and lines[-1][-1] not in "\r\n" else None
+        return lines
+
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
+    lines = itertools.chain.from_iterable(map(lines_of, blocks))
+    top = list(itertools.islice(lines, _HEADER_LINES))
+    skipped, delimiter, layout = _find_header(top, source)
+    source.left_out["above the header"] += sum(bool(line.strip()) for line in top[: skipped - 1])
+    lines = itertools.chain(top[skipped:], lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows: list[Any] = []
+    places: list[int] = []
+    width, pick, unusual = _row_form(layout)
+    try:
+        for cells in reader:
+            if len(cells) != width or cells[0] in unusual or cells[0][0] in "#/`":
+                if not "".join(cells).strip():
+                    continue
+                names = [cell.strip() for cell in (cells[0].removeprefix("# "), *cells[1:])]
+                if set(layout.names) - {""} <= set(names):  # Logs were joined, in any column order.
+                    yield _chunk(layout, rows, places)
+                    layout, rows, places = find_layout(names, source.reading, source.path), [], []
+                    width, pick, unusual = _row_form(layout)
+                    source.left_out["a repeated header"] += 1
+                    continue
+                labelled = (
+                    0 in layout.roles["task"] + layout.roles["family"] + layout.roles["group"]
+                )
+                if re.match(_REMARK, delimiter.join(cells) + "\n") or (
+                    cells[0] in SUMMARIES and not labelled
+                ):
+                    source.left_out["a remark or a summary"] += 1
+                    continue
+                line = skipped + reader.line_num
+                cells = _fitted(
+                    cells, layout, delimiter, f"{source.path}, line {line}", line == unended
+                )
+            if len(rows) == _CHUNK:
+                yield _chunk(layout, rows, places)
+                rows, places = [], []
+            rows.append(pick(cells))
+            places.append(skipped + reader.line_num)
+    except csv.Error as error:
+        where = f"{source.path}, line {skipped + reader.line_num}"
+        raise FormatError(f"{where}: the log is cut off or has a stray quote ({error})") from None
+    last_is_task = width - 1 in layout.roles["task"] + layout.roles["goal"]
+    yield _chunk(layout, rows, places, last_is_task and places[-1:] == [unended])
+
+
+def _row_form(layout: Layout) -> tuple[int, Callable[[list[str]], Any], frozenset[str]]:
+    """A row's width, what picks its used cells, and the first cells that call for a closer look."""
+    unusual = SUMMARIES | {"", *layout.names, *(f"{name} " for name in layout.names)}
+    return len(layout.names), operator.itemgetter(*layout.used, layout.used[0]), unusual
+
+
+def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
+    """The line's number, delimiter and layout that give a meaning to the most columns."""
+    path, reading = source.path, source.reading
+    chosen = ",".join(reading.task_column + reading.goal_column).lower()
+    promising = re.compile(
+        "|".join(["task", "goal", "target", *re.findall(r"[^\W_]{1,3}", chosen)])
+    )
+    lines = [(n, line.strip("\r\n").removeprefix("# ")) for n, line in enumerate(top, 1)]
+    lines = [(number, text) for number, text in lines if text.strip()]
+    if not lines:
+        raise FormatError(f"the log {path} is empty: it has no rows of data")
+    found = []
+    for number, text in [line for line in lines if promising.search(line[1].lower())] or lines[:3]:
+        delimiters = [delimiter for delimiter in ",;\t|" if delimiter in text] or ["\x1f"]
+        below = "".join(top[number : number + 1])
+        if len(below.split()) >= len(text.split()) > 1 and not re.search(r"[,;\t|]", text + below):
+            delimiters.append(" ")
+        for delimiter in delimiters:
+            with contextlib.suppress(csv.Error):
+                cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+                layout = find_layout([cell.strip() for cell in cells], reading, path)
+                words = sum(any(map(str.isalpha, name)) for name in layout.names)
+                merit = layout.usable, len(layout.used), delimiter != " ", words, -number
+                found.append((merit, number, delimiter, layout))
+    if not found:
+        raise FormatError(f"the log {path} has no header row that names its columns")
+    _, number, delimiter, layout = max(found, key=operator.itemgetter(0))
+    if not layout.usable:
+        raise layout.complaint(path)
+    return number, delimiter, layout
+
+
+def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: bool) -> list[str]:
+    """A row with as many cells as the header, if that can be done without guessing."""
+    width = len(layout.names)
+    if len(cells) == width:
+        return cells
+    pieces: list[list[str]] = []
+    depth = 0
+    for cell in cells:  # A list that was printed without quotes falls apart at its commas.
+        if depth <= 0 or len(cells) < width:
+            pieces.append([])
+            depth = 0
+        pieces[-1].append(cell)
+        depth += unclosed(cell)
+    joined = [f"{delimiter} ".join(piece) for piece in pieces]
+    if "".join(joined[width:]).strip():
+        raise FormatError(
+            f"{where} has {len(joined)} cells, but the header has {width}. "
+            f"Cells that contain {delimiter!r}, such as decimal commas or lists, need quotes."
+        )
+    if len(joined) <= max(layout.roles["task"] + layout.roles["goal"]) or (
+        cut and len(joined) < width
+    ):
+        cause = ": the log is cut off. Remove that last line" if cut else ""
+        raise FormatError(f"{where} has {len(joined)} of the header's {width} cells{cause}")
+    return (joined + [""] * width)[:width]
+
+
+def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
+    """A row for each object that shows a task, wherever lists of objects nest."""
+    path, reading, left_out = source.path, source.reading, source.left_out
+    layout_of = functools.lru_cache(256)(lambda names: find_layout(names, reading, path))
+    widest: Layout | None = None
+    moved = ""
+
+    def rows_of(line: int, fields: dict[str, Any]) -> Iterator[tuple[Layout, int, list[str]]]:
+        nonlocal widest, moved
+        inner = [
+            (key, _flat(item))
+            for key, value in fields.items()
+            if type(value) is list and value and type(value[0]) is dict
+            for item in value
+            if type(item) is dict and key not in layout_of(tuple(fields)).named("goal")
+        ]
+        outer = {key: value for key, value in fields.items() if type(value) is not list}
+        if any(layout_of(tuple(item)).usable or _nests(item) for _, item in inner):
+            for key, item in inner:
+                yield from rows_of(line, outer | {"parent key": key} | item)
+        elif (layout := layout_of(tuple(fields))).usable:
+            yield layout, line, [_cell(fields, layout.names[column]) for column in layout.used]
+        else:
+            left_out[NO_TASK] += 1
+            widest = layout if widest is None or len(fields) > len(widest.names) else widest
+            for key in () if any(reading[:3]) else fields:
+                last = columns.plain_name(re.split(r"[./]", key)[-1])
+                if last in columns.TASK_IDS + columns.GOAL and not _SETTINGS.search(key):
+                    moved = moved or f"{path}, line {line} has its task under {key!r}"
+
+    rows = (row for line, fields in _objects(blocks, path) for row in rows_of(line, fields))
+    found = False
+    for layout, alike in itertools.groupby(rows, operator.itemgetter(0)):
+        while part := list(itertools.islice(alike, _CHUNK)):
+            found = True
+            yield _chunk(layout, [row[2] for row in part], [row[1] for row in part])
+    if moved:
+        raise FormatError(f"{moved}. Choose with --task-column or --goal-column what to read.")
+    if widest and not found:
+        raise widest.complaint(path)
+
+
+def _objects(blocks: Iterator[str], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of a file or of its outer arrays, one by one, and the line of each."""
+    decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).raw_decode
+    line, text, seen, at = 1, "", 0, 0
+    while (at := _skip(text, at)) < len(text) or (block := next(blocks, "")):
+        line += text.count("\n", seen, at) or text.count("\r", seen, at)
+        seen = at
+        if at == len(text):
+            text, seen, at = block, 0, 0
+            continue
+        try:
+            parsed, at = decode(text, at)
+            fields = _flat(parsed)
+        except json.JSONDecodeError as error:
+            if (
+                text.count("\n", error.pos) + text.count("\r", error.pos)
+                and text[error.pos :].strip()
+            ):
+                cause = f"does not begin a whole JSON object ({error.msg})"
+                raise FormatError(f"{path}, line {line} {cause}.") from None
+            # An object goes on in the next block. If that is not enough, it is the whole file.
+            parts, size = [text[at:]], len(text) - at
+            for more in blocks if size > _BLOCK else itertools.islice(blocks, 1):
+                parts.append(more)
+                _check_length(size := size + len(more), path)
+            if len(parts) == 1:
+                raise FormatError(
+                    f"{path}, line {line} is cut off. Remove that last record."
+                ) from None
+            text, seen, at = "".join(parts), 0, 0
+        except (RecursionError, AttributeError):
+            raise FormatError(f"{path}, line {line} is not a JSON object.") from None
+        else:
+            yield line, fields
+
+
+def _skip(text: str, at: int) -> int:
+    between = _BETWEEN_OBJECTS.match(text, at)
+    return between.end() if between else at
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in record.items():
+        if type(value) is dict:
+            fields |= _flat(value, f"{prefix}{key}.")
+        else:
+            fields[prefix + key] = value
+    return fields
+
+
+def _nests(fields: dict[str, Any]) -> bool:
+    return any(
+        type(value) is list and value and type(value[0]) is dict for value in fields.values()
+    )
+
+
+def _cell(fields: dict[str, Any], key: str) -> str:
+    """A value as text. Gymnasium's mask `_key` says which slots of a list have one."""
+    if type(value := fields[key]) is str:
+        return value
+    parent, dot, name = key.rpartition(".")
+    mask = fields.get(f"{parent}{dot}_{name}")
+    if type(value) is list and type(mask) is list and len(mask) == len(value):
+        pairs = zip(value, mask, strict=True)
+        value = [
+            v if m not in (False, "0") else [None] if type(v) is list else None for v, m in pairs
+        ]
+    return "" if value is None else str(value)
+
+
+def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
+    """A row for each entry, in row-major order. A goal array's last axis holds the coordinates."""
+    path, reading = source.path, source.reading
+    if not npz.names:
+        raise FormatError(
+            f"{path} is a zip file or a workbook without arrays. Save the log as CSV."
+        )
+    if not (layout := find_layout(npz.names, reading, path)).usable:
+        raise layout.complaint(path)
+    task, goal = layout.roles["task"], layout.roles["goal"]
+    arrays = {column: npz.mapped(npz.names[column]) for column in layout.used}
+    listed = ", ".join(f"{npz.names[c]!r} {arrays[c].dtype} {arrays[c].shape}" for c in task + goal)
+    if any(arrays[c].dtype.kind not in ("iufUS" if c in task else "biufUS") for c in task + goal):
+        raise FormatError(f"the arrays of {path} hold neither numbers nor text: {listed}")
+    if not all(arrays[column].nbytes for column in task + goal):
+        raise FormatError(f"the log {path} is empty: {listed}")
+    if any(arrays[column].dtype == np.float16 for column in task) and not reading.goal_column:
+        raise FormatError(f"a float16 cannot hold the task ids of {path}: {listed}")
+    shapes = {column: array.shape for column, array in arrays.items()}
+    vague = (
+        task and layout.short[task[0]] in columns.VAGUE_TASK and arrays[task[0]].dtype.kind == "f"
+    )
+    vector = goal or (task if vague and not reading.task_column else ())
+    if len(vector) == 1 and arrays[vector[0]].dtype.kind not in "US":
+        rank = len(shapes[task[0]]) if task and goal else 1
+        shapes[vector[0]] = shapes[vector[0]][: max(rank, len(shapes[vector[0]]) - 1)]
+    lead = max((shapes[column] for column in task + goal), key=len)
+    fitting = [column for column, shape in shapes.items() if shape == lead[: len(shape)]]
+    if not set(task + goal + layout.roles["where"]) <= set(fitting):
+        raise FormatError(f"the arrays of {path} do not have the same rows: {listed}")
+    if unfit := [npz.names[column] for column in layout.used if column not in fitting]:
+        names = ["" if name in unfit else name for name in npz.names]
+        layout = find_layout(names, reading, path)
+    widest = max(arrays[column].nbytes // max(math.prod(shapes[column]), 1) for column in fitting)
+    size, total = max(1, 4 * _BLOCK // max(widest, 32)), math.prod(lead)
+    del arrays
+    for first in range(0, total, size):
+        rows = range(first, min(first + size, total))
+        index = np.unravel_index(rows, lead or (1,))
+        cells = {
+            c: _texts(npz.mapped(npz.names[c])[index[: len(shapes[c])]], len(rows), not shapes[c])
+            for c in layout.used
+        }
+        yield Chunk(layout, cells, rows, "row")
+
+
+def _texts(values: Any, count: int, constant: bool) -> Sequence[str]:
+    """Each of `values` `(count, ...)` as text. A vector is marked as an array's, and so is one goal."""
+    values = np.broadcast_to(values, (count, *np.shape(values))) if constant else values
+    if values.dtype.kind == "S":
+        return [text.decode(errors="backslashreplace") for text in values.tolist()]
+    return [f"array({v})" if type(v) is list else f"{v}" for v in values.tolist()]

@@ -1,0 +1,300 @@
+"""The six rules, over the table of steps."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import Counter
+from typing import Any
+
+from metabench.errors import ConfigError
+from metabench.tasks.task import task_rows
+from metabench.verification.episodes import Episodes
+from metabench.verification.goals import Goal, distinct
+from metabench.verification.reference import Reference, is_id
+from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES
+from metabench.verification.steps import Name, Record, Steps
+
+MAX_GOALS = 100_000
+"""Past this many and twice the budget, goals without an id are no longer told apart."""
+_MAX_SETTLED = 50_000
+
+
+class Rules:
+    """What is known of every task so far. A rule passes only if all the data was tested on it.
+
+    Attributes:
+        facts: each record that taught something, as plain data with its place. The list only
+            grows, so a report can refer to a part of it, and replaying it rebuilds the tasks.
+        breaches: the first breach of each rule.
+        checked: the rules that some data was tested on.
+        gaps: for a rule that other data could not be tested on, the reason.
+    """
+
+    def __init__(self, reference: Reference | None, limit: int | None) -> None:
+        self.reference = reference
+        self.limit = limit
+        self.facts: list[tuple[list[Any], str]] = []
+        self.breaches: dict[str, str] = {}
+        self.checked: set[str] = set()
+        self.gaps: dict[str, str] = {}
+        self._tasks: dict[Name, str] = {}
+        self._goals: dict[Name, tuple[Goal, str]] = {}
+        self._starts: dict[Name, tuple[Name, str]] = {}
+        self._nameless: dict[tuple[str, ...], tuple[Goal, str]] = {}
+        self._unplaced: dict[Name, None] = {}
+        self._outsiders: dict[object, bool] = {}
+        self._origins: Counter[str | None] = Counter()
+        self._lookups: list[int] = [0, 0, 0]  # By how many of the set's goals they matched.
+        self._has_ids = False
+        self._settled: set[tuple[Record, Record]] = set()
+
+    def check(self, steps: Steps, episodes: Episodes, fixed_start: bool = True) -> None:
+        """Test more steps, of the source that `episodes` follows."""
+        for row, record, first in episodes.follow(steps):
+            if (record, first) in self._settled:
+                continue
+            if len(self._settled) >= _MAX_SETTLED:
+                self._settled.clear()
+            where, has_start = steps.where(row), fixed_start and record.task == first.task
+            self.see(record if has_start else record._replace(start=None), where)
+            if record.task is not None and record.sent is not None:
+                self.checked.add("assignment")
+                if record.sent not in (record.task, first.task):
+                    wrong = f"task {record.sent} was sent, but {record} was reported at {where}"
+                    self.breaches.setdefault("assignment", wrong)
+            elif record is first and record.sent is None:
+                self.gaps.setdefault("assignment", "the data does not say what each slot was sent")
+            if record is first and record.task is not None and record.start is None:
+                self.gaps.setdefault("start", "needs both task ids and start ids")
+            self._settled.add((record, first))
+
+    def conclude(self, episodes: Episodes) -> None:
+        """Take the verdict on `episode` from a source that has ended."""
+        if doubt := episodes.doubt():
+            self.gaps.setdefault("episode", doubt)
+        elif episodes.change:
+            self.breaches.setdefault("episode", episodes.change)
+        else:
+            self.checked.add("episode")
+
+    def see(self, record: Record, where: str) -> None:
+        """Test one record on the task set and on all earlier records."""
+        task, goal, start = record[:3]
+        if goal and not all(map(math.isfinite, goal.values)):
+            self.breaches.setdefault("goal", f"{record} is not finite at {where}: {goal}")
+            goal = None
+        if task is None:
+            news = [goal is not None and self._see_nameless(goal, where)]
+        else:
+            news = [
+                self._see_task(task, None if goal else record.split, where),
+                goal is not None and self._see_goal(task, goal, where),
+                start is not None and self._see_start(task, start, where),
+            ]
+        if any(news):
+            self.facts.append((Record(task, goal, start).plain(), where))
+
+    def distrust(self, family: str) -> None:
+        """Note that a family's ids and goals are those that it was given, whatever it then ran."""
+        for rule in ("budget", "membership", "goal", "episode"):
+            self.gaps[rule] = f"{family} has no get_task, so nothing shows the tasks that it ran"
+
+    def verdicts(self, running: Episodes | None) -> dict[str, Any]:
+        """The report's `unique_tasks`, `lower_bound`, `rules` and `details`, if `running` ended."""
+        now = copy.copy(self)
+        now.breaches, now.checked, now.gaps = (
+            dict(self.breaches),
+            set(self.checked),
+            dict(self.gaps),
+        )
+        if running:
+            now.conclude(running)
+        count, excess, doubt = self._count()
+        bound = bool(self._nameless) or "budget" in self.gaps
+        seen = f"{'at least ' if bound else ''}{count}"
+        breaches, checked, gaps = now.breaches, now.checked, self._shortfalls() | now.gaps
+        if self.limit is not None and count:
+            checked.add("budget")
+            if count > self.limit:
+                too_many = f"{seen} unique tasks were seen, but only {self.limit} are allowed"
+                breaches["budget"] = f"{too_many}; the first too many is at {excess}"
+            elif doubt:
+                gaps["budget"] = doubt
+        if self.reference and self._has_ids and self._unplaced:
+            # Among real ids, a label is no other library's way of naming the same tasks.
+            label = next(iter(self._unplaced))
+            breaches.setdefault("membership", self._outside(f"task {label}", self._tasks[label]))
+        if self.reference and len(self._outsiders) > 1:
+            others = sum(self._outsiders.values())
+            breaches["membership"] += f". In all, {len(self._outsiders)} tasks are outside it"
+            if others:
+                breaches["membership"] += (
+                    f", and {others} of those in the {self.reference.other_split} set"
+                )
+        held = {
+            "budget": f"{seen} seen, {self.limit} allowed",
+            "membership": self._members(),
+            "assignment": "every slot reported the task that it was sent",
+            "goal": "every task shows one goal",
+            "episode": "no task changed inside an episode",
+            "start": "every task shows one start state",
+        }
+        rules, details = {}, {}
+        for rule in RULES:
+            if rule in breaches:
+                rules[rule], details[rule] = BROKEN, breaches[rule]
+            elif rule in checked and rule not in gaps:
+                rules[rule], details[rule] = PASSED, held[rule]
+            else:
+                lack = (
+                    gaps.get(rule, "the data does not show it")
+                    if count
+                    else "no task id and no goal"
+                )
+                rules[rule], details[rule] = NOT_CHECKED, lack
+        return {"unique_tasks": count, "lower_bound": bound, "rules": rules, "details": details}
+
+    def _count(self) -> tuple[int, str | None, str | None]:
+        """The fewest distinct tasks, where they pass the budget, and why that may be too few."""
+        limit, unsure = math.inf if self.limit is None else self.limit, 0
+        places = list(self._tasks.values()) if self._nameless or len(self._tasks) > limit else []
+        if self._nameless:
+            named = [goal for goal, _ in self._goals.values()]
+            goals, wheres = zip(*self._nameless.values(), strict=True)
+            kept, unsure = distinct([*named, *goals])
+            # A task whose goal was never shown may own one of the goals without a task.
+            new = len(kept) - len(distinct(named)[0]) - (len(self._tasks) - len(named))
+            places += [wheres[at - len(named)] for at in kept[len(kept) - max(new, 0) :]]
+        count, doubt = len(places) or len(self._tasks), None
+        if count + unsure > limit or self._full():
+            doubt = (
+                f"there are {count} to {count + unsure} goals, as short ones such as 0.51 may be "
+                "roundings of longer ones such as 0.512: log task ids, or more digits"
+            )
+        return count, places[int(limit)] if count > limit else None, doubt
+
+    def _shortfalls(self) -> dict[str, str]:
+        """The gaps that follow from what the tasks have shown."""
+        gaps = {}
+        if self.limit is None:
+            gaps["budget"] = "needs the task set or a maximum number of tasks"
+        if self.reference is None:
+            gaps["membership"] = "needs the task set"
+        elif self._unplaced:
+            gaps["membership"] = "needs goals, because the data's task ids are not metabench's"
+        elif self._lookups[2] > sum(self._lookups) / 2:
+            gaps["membership"] = "the goals are too coarse to tell the set's tasks from others"
+            gaps |= {"budget": gaps["membership"]} if self._nameless else {}
+        if len(self._goals) < len(self._tasks) or not self._goals:
+            gaps["goal"] = "needs both an id and a goal for every task"
+        return gaps
+
+    def _members(self) -> str:
+        if self.reference is None:
+            return ""
+        tasks, other = self.reference.tasks, self.reference.other_split
+        if any(self._lookups):
+            return f"every goal, at its precision, is in {tasks.describe()}"
+        moved = [
+            f"; {count} of those seen came from a {split} split"
+            for split, count in self._origins.items()
+            if split not in (None, tasks.split or "train")
+        ]
+        apart = f"; no {other} task" if other and self.reference.apart else ""
+        return f"every task is in {tasks.describe()}{''.join(moved) or apart}"
+
+    def _see_task(self, task: Name, split: str | None, where: str) -> bool:
+        reference, new = self.reference, task not in self._tasks
+        self._tasks.setdefault(task, where)
+        if reference and not is_id(task, reference):
+            if new:
+                self._unplaced[task] = None
+            if split and split == reference.other_split and reference.apart:
+                self._outsider(task, f"task {task}", where, True, " by the log's own account")
+        elif reference and new:
+            self._has_ids = True
+            self.checked.add("membership")
+            if (member := reference.find(int(task))) is None:
+                self._outsider(task, f"task {task}", where, task in reference.tasks.other_ids)
+            else:
+                self._origins[member.split] += 1
+                if not member.definition.reads_task:
+                    self.distrust(member.family)
+        return new
+
+    def _see_goal(self, task: Name, goal: Goal, where: str) -> bool:
+        known, place = self._goals.get(task, (None, None))
+        if goal == known:
+            return False
+        if self.reference and not is_id(task, self.reference):
+            self._unplaced.pop(task, None)
+            self._look_up(task, f"task {task} with the goal {goal}", goal, where)
+        elif self.reference and (member := self.reference.find(int(task))):
+            own, params = (Goal(tuple(v.tolist())) for v in (member.goal, task_rows([member])[0]))
+            as_params = len(goal.values) == len(params.values) != len(own.values)
+            if not (goal.matches(own) or (as_params and goal.matches(params))):
+                self._check_size(goal, where)
+                wrong = f"task {task} has the goal {own}, but shows {goal} at {where}"
+                self.breaches.setdefault("goal", wrong)
+        self.checked.add("goal")
+        if known and not goal.matches(known):
+            two = f"task {task} shows two goals: {known} at {place}; {goal} at {where}"
+            self.breaches.setdefault("goal", two)
+        elif known is None or sum(goal.slack) < sum(known.slack):
+            self._goals[task] = goal, where
+            return True
+        return False
+
+    def _see_start(self, task: Name, start: Name, where: str) -> bool:
+        self.checked.add("start")
+        new = task not in self._starts
+        first, place = self._starts.setdefault(task, (start, where))
+        if start != first:
+            two = f"task {task} shows two start states: {first} at {place}; {start} at {where}"
+            self.breaches.setdefault("start", f"random_init is off, but {two}")
+        return new
+
+    def _see_nameless(self, goal: Goal, where: str) -> bool:
+        key = tuple(f"{round(value, 9) + 0.0:.8g}" for value in goal.values)
+        if key in self._nameless or (self._full() and self._outsiders):
+            return False
+        if self.reference:
+            self._look_up(key, f"the goal {goal}", goal, where)
+        return not self._full() and bool(self._nameless.setdefault(key, (goal, where)))
+
+    def _full(self) -> bool:
+        return len(self._nameless) > max(MAX_GOALS, 2 * (self.limit or 0))
+
+    def _look_up(self, key: object, subject: str, goal: Goal, where: str) -> None:
+        assert self.reference
+        self._check_size(goal, where)
+        own, other = self.reference.matching(goal), self.reference.matching(goal, other=True)
+        self._lookups[own] += 1
+        self.checked.add("membership")
+        if not own:
+            self._outsider(key, subject, where, bool(other))
+        elif other:
+            both = f"the goal {goal} at {where} fits a {self.reference.other_split} task too"
+            self.gaps.setdefault("membership", both)
+
+    def _check_size(self, goal: Goal, where: str) -> None:
+        assert self.reference
+        if not self.reference.fits(goal.values):
+            goals, params = (" or ".join(map(str, sorted(s))) for s in self.reference.sizes)
+            raise ConfigError(
+                f"the goal {goal} at {where} has {len(goal.values)} of the {goals} numbers that "
+                f"goals have in {self.reference.tasks.describe()}, whose task parameters have "
+                f"{params}. Check the task set, and the goal's columns."
+            )
+
+    def _outsider(self, key: object, subject: str, where: str, other: bool, why: str = "") -> None:
+        assert self.reference
+        split = self.reference.other_split if other else None
+        self._outsiders[key] = split is not None
+        cause = f": it is a {split} task{why}" if split else ""
+        self.breaches.setdefault("membership", self._outside(subject, where) + cause)
+
+    def _outside(self, subject: str, where: str) -> str:
+        assert self.reference
+        return f"{subject} at {where} is not in {self.reference.tasks.describe()}"

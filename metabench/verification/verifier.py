@@ -1,0 +1,261 @@
+"""The verifier: proof that sampled data kept to the rules of a task set."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from metabench import arguments, files
+from metabench.arrays import Array
+from metabench.errors import ConfigError, FormatError
+from metabench.families.registry import family_names, find_family
+from metabench.rollouts.archive import Archive, unread_families
+from metabench.rollouts.rollouts import Rollouts
+from metabench.tasks.task import Task
+from metabench.tasks.task_set import as_tasks
+from metabench.verification.episodes import Episodes
+from metabench.verification.infos import info_steps, names_under
+from metabench.verification.logs.log import Log
+from metabench.verification.logs.readers import Chunk
+from metabench.verification.reference import Reference, as_reference
+from metabench.verification.report import NOT_CHECKED, PASSED, RULES, Report
+from metabench.verification.rules import Rules
+from metabench.verification.steps import Record, array_steps
+
+STATE_FORMAT = 1
+_PARAMETERS = "parameters/"
+
+
+class Verifier:
+    """Checks data as it arrives. Its memory grows with the distinct tasks, not with the steps.
+
+    Args:
+        tasks: the task set that the data should come from. A benchmark means its train set.
+        max_tasks: how many distinct tasks are allowed; by default, as many as the set has.
+    """
+
+    def __init__(self, tasks: Any = None, *, max_tasks: int | None = None) -> None:
+        self._reference = as_reference(tasks)
+        self._tasks = self._reference.tasks if self._reference else None
+        limits = [] if max_tasks is None else [arguments.integer("max_tasks", max_tasks)]
+        limits += [] if self._tasks is None else [len(self._tasks)]
+        self._rules = Rules(self._reference, min(limits, default=None))
+        self._info_episodes = Episodes(per_episode=True)
+        self._infos = self._batches = self._merged = 0
+        self._randomized: set[str] = set()
+        self._notes = dict.fromkeys(() if self._tasks is None else self._tasks.notes)
+        self._logs: list[dict[str, Any]] = []
+
+    def update(self, data: Any, sent: Task | Iterable[Task] | None = None) -> None:
+        """Check more data.
+
+        Args:
+            data: `Rollouts`; the `info` of a single or vector environment; a list with one info
+                per slot; or another verifier's `Report`, whose findings are merged.
+            sent: with infos, what `set_task` was given: one task, one per slot, or one per equal
+                group of slots. `assignment` cannot be checked on infos without it.
+        """
+        slots = data if isinstance(data, list | tuple) else [data]
+        if all(isinstance(part, Mapping) for part in slots):
+            tasks = () if sent is None else as_tasks([sent] if isinstance(sent, Task) else sent)
+            ids, source = [task.id for task in tasks], f"info {self._infos}"
+            steps = info_steps(data, ids, source)
+            self._rules.check(steps, self._info_episodes, self._fixed_start({}))
+            self._infos += 1
+            self._randomized.update(names_under("parameters", data))
+            self._distrust(name for name in set(names_under("family", data)) if _is_unread(name))
+        elif sent is not None:
+            raise ConfigError("`sent` goes with info dicts only: Rollouts know what they were sent")
+        elif isinstance(data, Rollouts):
+            axis = (None,) if data.valid.ndim == 2 else ()
+            names = self._wanted_columns(data.env_info, data.rules, data.tasks)
+            columns = {name: np.asarray(data.env_info[name])[axis] for name in names}
+            self._check_arrays(data.tasks, data.valid[axis], columns, f"batch {self._batches}")
+            self._batches += 1
+        elif isinstance(data, Report):
+            self._merge(data)
+        else:
+            hint = ": pass only the info" if isinstance(data, tuple) else ""
+            raise ConfigError(
+                "expected Rollouts, an info dict, a list of one info per slot or a Report, "
+                f"got a {type(data).__name__}{hint}"
+            )
+
+    def report(self) -> Report:
+        """The state of every rule on the data so far."""
+        rules = self._rules
+        return Report(
+            **rules.verdicts(self._info_episodes if self._infos else None),
+            max_tasks=rules.limit,
+            task_set=None if self._tasks is None else self._tasks.describe(),
+            randomized=tuple(sorted(self._randomized)),
+            notes=tuple(self._notes),
+            _evidence=_Evidence(rules.facts, len(rules.facts)),
+            logs=tuple(self._logs),
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything seen so far, as data that JSON can hold."""
+        return {
+            "format": STATE_FORMAT,
+            "tasks": None if self._tasks is None else self._tasks.fingerprint,
+            "facts": [list(fact) for fact in self._rules.facts],
+            "breaches": dict(self._rules.breaches),
+            "checked": sorted(self._rules.checked),
+            "excuses": dict(self._rules.gaps),
+            "infos": {"count": self._infos, **self._info_episodes.state()},
+            "batches": self._batches,
+            "merged": self._merged,
+            "randomized": sorted(self._randomized),
+            "notes": list(self._notes),
+            "logs": list(self._logs),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a `state_dict` of a verifier with the same task set."""
+        state = dict(state) if isinstance(state, Mapping) else {}
+        files.check_format(state, "this", "verifier state", STATE_FORMAT)
+        mine = None if self._tasks is None else self._tasks.fingerprint
+        if state.get("tasks") != mine:
+            raise ConfigError(
+                f"the verifier's state was saved for the task set {state.get('tasks')}, "
+                f"but this verifier checks {mine}"
+            )
+        fresh = Verifier(self._reference)
+        rules = fresh._rules = Rules(self._reference, self._rules.limit)
+        try:
+            for plain, where in state["facts"]:
+                rules.see(Record.from_plain(plain), where)
+            rules.breaches.update(state["breaches"])
+            rules.checked.update(state["checked"])
+            rules.gaps.update(state["excuses"])
+            fresh._info_episodes = Episodes.restore(state["infos"])
+            fresh._infos = int(state["infos"]["count"])
+            fresh._batches, fresh._merged = int(state["batches"]), int(state["merged"])
+            fresh._randomized = set(state["randomized"])
+            fresh._notes = dict.fromkeys([*state["notes"], *fresh._notes])
+            fresh._logs = list(state.get("logs", ()))
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise FormatError(f"the verifier's state is damaged ({error!r})") from None
+        vars(self).update(vars(fresh))
+
+    def __getstate__(self) -> dict[str, Any]:
+        other = self._reference and self._reference.other
+        return {"sets": (self._tasks, other), "limit": self._rules.limit, **self.state_dict()}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        tasks, other = saved["sets"]
+        Verifier.__init__(self, None if tasks is None else Reference(tasks, other))
+        self._rules.limit = saved["limit"]
+        self.load_state_dict(saved)
+
+    def _check_log(self, log: Log, chunks: Iterable[Chunk]) -> None:
+        for steps in log.steps(chunks):
+            self._rules.check(steps, log.episodes, self._fixed_start({}))
+        self._rules.conclude(log.episodes)
+        self._notes.update(dict.fromkeys(log.notes()))
+        self._logs.append(log.summary())
+
+    def _check_archive(self, archive: Archive, path: str) -> None:
+        stored = archive.fields["env_info"]
+        names = self._wanted_columns(stored, archive.rules, archive.records)
+        for row, task in enumerate(archive.records):
+            columns = {name: archive.task_part(stored[name], row) for name in names}
+            valid = archive.task_part(archive.fields["valid"], row)
+            self._check_arrays([task], valid, columns, path, row)
+
+    def _check_arrays(
+        self,
+        sent: Sequence[Any],
+        valid: Array,
+        columns: dict[str, Array],
+        source: str,
+        row: int = 0,
+    ) -> None:
+        if valid.size and columns.keys() & {"task_id", "goal"}:
+            steps = array_steps([t.id for t in sent], np.asarray(valid, bool), columns, source, row)
+            self._rules.check(steps, episodes := Episodes(exact=True))
+            self._rules.conclude(episodes)
+        elif valid.size:
+            self._rules.gaps |= dict.fromkeys(RULES, f"{source} has no task id and no goal")
+
+    def _wanted_columns(
+        self, env_info: Mapping[str, Any], rules: Mapping[str, Any], tasks: Iterable[Any]
+    ) -> list[str]:
+        """The columns of `env_info` to check. Notes what else the rollouts reveal."""
+        self._distrust(unread_families(tasks))
+        self._randomized.update(
+            name.removeprefix(_PARAMETERS) for name in env_info if name.startswith(_PARAMETERS)
+        )
+        for rule, value in ({} if self._tasks is None else self._tasks.rules).items():
+            if rules.get(rule, value) != value:
+                note = f"data was collected with {rule}={rules[rule]}, but the set has {value}"
+                self._notes[note] = None
+        wanted = (
+            ("task_id", "goal", "start_id") if self._fixed_start(rules) else ("task_id", "goal")
+        )
+        return [name for name in wanted if name in env_info]
+
+    def _distrust(self, families: Iterable[str]) -> None:
+        for family in families:
+            self._rules.distrust(family)
+
+    def _fixed_start(self, rules: Mapping[str, Any]) -> bool:
+        """Whether `random_init` is known to be off. The task set has the last word."""
+        random_init = rules.get("random_init") if self._tasks is None else self._tasks.random_init
+        if random_init is None:
+            self._rules.gaps.setdefault(
+                "start", "needs the task set, to know that random_init is off"
+            )
+        elif random_init:
+            self._rules.gaps["start"] = "random_init is on"
+        return random_init is not None and not random_init
+
+    def _merge(self, report: Report) -> None:
+        rules, source = self._rules, f"report {self._merged}"
+        if rules.limit is None and report.max_tasks is not None:
+            raise ConfigError(
+                "merging reports needs the job's task set or max_tasks, to check the budget over "
+                "all of them: mb.verify(reports, tasks)"
+            )
+        random_init = self._tasks is not None and not self._fixed_start({})
+        for plain, where in report._evidence:
+            record = Record.from_plain(plain)
+            rules.see(record._replace(start=None) if random_init else record, f"{source}, {where}")
+        for violation in report.violations:
+            rules.breaches.setdefault(violation.rule, f"in {source}, {violation.message}")
+        for rule, status in report.rules.items() if report.unique_tasks else ():
+            # The other rules are checked again on the evidence, unless that cannot be trusted.
+            if rule in ("assignment", "episode", "start") or "get_task" in report.details[rule]:
+                if status == PASSED:
+                    rules.checked.add(rule)
+                elif status == NOT_CHECKED:
+                    rules.gaps.setdefault(rule, report.details[rule])
+        self._randomized.update(report.randomized)
+        self._notes.update(dict.fromkeys(report.notes))
+        self._logs += report.logs
+        self._merged += 1
+
+
+@dataclasses.dataclass(frozen=True)
+class _Evidence:
+    """The first `count` of a growing list of facts. Copying them after each collect would be slow."""
+
+    facts: list[tuple[list[Any], str]]
+    count: int
+
+    def __iter__(self) -> Iterator[tuple[list[Any], str]]:
+        return iter(self.facts[: self.count])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def _is_unread(name: str) -> bool:
+    with contextlib.suppress(ConfigError):  # Only a family with options of its own can raise.
+        return name in family_names() and not find_family(name).reads_task
+    return False
