@@ -34,7 +34,7 @@ from metabench.resources import check_fits, usable_cpus
 from metabench.rollouts.archive import FIELDS
 from metabench.rollouts.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
-from metabench.tasks.task_set import TaskSet
+from metabench.tasks.task_set import SPLITS, TaskSet
 from metabench.wrappers import NormalizeObservation
 from metabench.wrappers.names import as_wrappers
 
@@ -81,7 +81,7 @@ def collect(
 ) -> None:
     """Collect meta-batches with a built-in policy, verify them, and save them."""
     arguments.one_of("--policy", policy, ("expert", *_BLIND))
-    arguments.one_of("--split", split, ("train", "test"))
+    arguments.one_of("--split", split, SPLITS)
     arguments.integer("--batches", batches)
     if out is not None:
         files.check_writable(out)
@@ -220,7 +220,7 @@ def _from_experiment(
             f"{path} normalises observations, which an expert cannot read. Use --policy random, or "
             "leave the wrappers out with the override wrappers=[]."
         )
-    return benchmark.train_tasks if split == "train" else benchmark.test_tasks, options
+    return getattr(benchmark, f"{split}_tasks"), options
 
 
 def _collect_one(sampler: Sampler, policy: str, episodes: int, training: bool = True) -> Rollouts:

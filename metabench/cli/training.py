@@ -19,6 +19,7 @@ from metabench import arguments, files
 from metabench.cli.common import JsonFlag, emit, table
 from metabench.errors import ConfigError, MetabenchError
 from metabench.evaluation.result import Result
+from metabench.tasks.task_set import SPLITS
 from metabench.verification.report import verdict
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ def evaluate(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `train` wrote.")],
     overrides: Overrides = None,
     split: Annotated[
-        str | None, typer.Option(help="train or test.  [default: test, if there are test tasks]")
+        str | None,
+        typer.Option(help="train, test or validation.  [default: test, if there are test tasks]"),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Also write the result to a new file.")] = None,
     as_json: JsonFlag = False,
@@ -76,7 +78,7 @@ def evaluate(
     from metabench.runs.training import evaluate_run
 
     if split is not None:
-        arguments.one_of("--split", split, ("train", "test"))
+        arguments.one_of("--split", split, SPLITS)
     if out is not None and files.check_writable(out).exists():
         raise ConfigError(f"{out} exists already: choose another --out")
     result = evaluate_run(run, overrides or [], split)

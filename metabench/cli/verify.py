@@ -9,7 +9,7 @@ import typer
 from metabench import arguments
 from metabench.cli.common import JsonFlag, Options, Seed, emit, load_benchmark
 from metabench.errors import ConfigError
-from metabench.tasks.task_set import runnable
+from metabench.tasks.task_set import SPLITS, runnable
 from metabench.verification import verifying
 from metabench.verification.reference import Reference
 
@@ -25,7 +25,9 @@ def verify(
         str | None,
         typer.Option(metavar="BENCHMARK", help="Such as ML1:pick-place or ML10, or a manifest."),
     ] = None,
-    split: Annotated[str | None, typer.Option(help="train or test.  [default: train]")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="train, test or validation.  [default: train]")
+    ] = None,
     seed: Seed = None,
     options: Options = None,
     max_tasks: Annotated[
@@ -61,11 +63,10 @@ def verify(
         arguments.integer("--max-tasks", max_tasks)
     reference = None
     if tasks is not None:
-        side = arguments.one_of("--split", "train" if split is None else split, ("train", "test"))
+        side = arguments.one_of("--split", "train" if split is None else split, SPLITS)
         benchmark = load_benchmark(tasks, seed, options)
-        train, test = benchmark.train_tasks, benchmark.test_tasks
-        own, other = (train, test) if side == "train" else (test, train)
-        reference = Reference(runnable(own), other)
+        other = benchmark.train_tasks if side == "test" else benchmark.test_tasks
+        reference = Reference(runnable(getattr(benchmark, f"{side}_tasks")), other)
     elif split is not None or seed is not None or options:
         raise ConfigError("--split, --seed and --option describe a benchmark: name it with --tasks")
     report = verifying.verify(

@@ -15,9 +15,9 @@ from metabench.episodes.wrapper import WrapperStack
 from metabench.errors import ConfigError, DependencyError, FormatError
 from metabench.evaluation.result import Result
 from metabench.families.registry import find_family
-from metabench.rollouts import report
 from metabench.rollouts.npz import open_npz
 from metabench.runs.folder import RunFolder
+from metabench.verification import report
 from metabench.verification.verifier import Verifier
 from metabench.wrappers.names import as_wrappers
 

@@ -135,9 +135,8 @@ def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | No
 def _scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
     """By default the test tasks, or the training tasks of an MT benchmark, which has no others."""
     benchmark = experiment.benchmark
-    if split == "train" or not (split or benchmark.test_tasks):
-        return benchmark.train_tasks
-    return benchmark.test_tasks
+    tasks: TaskSet = getattr(benchmark, f"{split or 'test'}_tasks")
+    return tasks if tasks or split else benchmark.train_tasks
 
 
 def _scored(

@@ -24,7 +24,8 @@ class Reference:
     def __init__(self, tasks: TaskSet, other: TaskSet | None = None) -> None:
         self.tasks = tasks
         self.other = other
-        self.other_split = {"train": "test", "test": "train"}.get(tasks.split or "")
+        others = {"train": "test", "test": "train", "validation": "train or test"}
+        self.other_split = others.get(tasks.split or "")
         self._indices: dict[tuple[bool, int], tuple[list[list[float]], GoalIndex]] = {}
 
     def find(self, task_id: int) -> Task | None:

@@ -210,7 +210,7 @@ class Rules:
         if reference and not is_id(task, reference):
             if new:
                 self._unplaced[task] = None
-            if split and split == reference.other_split and reference.apart:
+            if split and split in (reference.other_split or "") and reference.apart:
                 self._outsider(task, f"task {task}", where, True, " by the log's own account")
         elif reference and new:
             self._has_ids = True

@@ -80,7 +80,10 @@ class Group:
         ]
         if broken or not passed:
             return verdict(broken)
-        return "OK" if len(passed) == len(stages) else f"OK ({passed[0]} only)"
+        budgets = {rules.get("budget") for reports in stages.values() for rules in reports}
+        limits = [f"{passed[0]} only"] if len(passed) < len(stages) else []
+        limits += ["budget not checked"] if budgets != {PASSED} else []
+        return f"OK ({', '.join(limits)})" if limits else "OK"
 
 
 def read_run(path: files.PathLike, label: str | None = None) -> Run:

@@ -48,9 +48,7 @@ def plot_learning(
     aligned = [(label, *_aligned(seeds, x, measure)) for label, seeds in groups]
     ax = drawing.axes(ax)
     for label, grid, curves in aligned:
-        band = student_band(curves) if len(curves) > 1 else None
-        if band is not None and measure.endswith("success"):
-            band = band.clip(0, 1)
+        band = student_band(curves, measure.endswith("success")) if len(curves) > 1 else None
         drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
     drawing.name_axis(ax, "x", x)
     drawing.name_axis(ax, "y", measure)
