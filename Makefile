@@ -24,11 +24,11 @@ test-interop: .venv-interop/installed
 	PYTHONPATH="$(CURDIR)/.venv-interop/mujoco4" .venv-interop/bin/pytest tests/interop/test_sb3.py
 
 # What needs no extra, less the slow checks of every family and of every fault.
-CORE_TESTS = $(addprefix tests/,benchmarks config draws envs episodes samplers tasks testing wrappers \
+CORE_TESTS = $(addprefix tests/,benchmarks config envs samplers tasks testing util wrappers \
 	cli/test_commands.py evaluation/test_evaluate.py families/test_tabletop.py \
-	rollouts verification/test_rules.py verification/test_verifier.py \
-	test_guarantees.py test_package.py test_pickles.py test_samples.py \
-	workers/test_processes.py)
+	runtime/test_randomization.py runtime/test_recording.py runtime/test_rollouts.py \
+	runtime/workers/test_processes.py verification/test_rules.py verification/test_verifier.py \
+	test_guarantees.py test_package.py test_pickles.py test_samples.py)
 
 test-python313: .venv-313/installed
 	.venv-313/bin/pytest --numprocesses 2 --dist loadfile $(CORE_TESTS)

@@ -17,15 +17,14 @@ from unittest import mock
 from mujoco.batch import Batch
 
 import metabench as mb
-from metabench.episodes.actions import ActionRules
-from metabench.episodes.baselines import RandomPolicy
-from metabench.episodes.local_slots import LocalSlots
-from metabench.episodes.loop import EpisodeLoop
-from metabench.episodes.tape import Tape
-from metabench.families.tabletop.scoring import Backlog
-from metabench.families.tabletop.sheet import Sheet
-from metabench.families.tabletop.simulator import TabletopSimulator
+from metabench.runtime.loop import EpisodeLoop
+from metabench.runtime.policies import ActionRules
+from metabench.runtime.recording import Tape
+from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.slots import LocalSlots
 from metabench.samplers import sampler
+from metabench.sim.tabletop.sheet import Sheet
+from metabench.sim.tabletop.simulator import Backlog, TabletopSimulator
 
 ROUNDS = 15
 PARTS = {

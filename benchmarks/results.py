@@ -21,7 +21,7 @@ import numpy as np
 
 import metabench as mb
 from metabench.evaluation.result import summarize
-from metabench.runs import setup
+from metabench.runs import training
 from metabench.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
@@ -116,7 +116,7 @@ def score(runs, measure, step):
 def mean_repeat(run):
     """Steps for each decision of the policy that was scored."""
     with mb.parse_config(run.config, ["sampler.threads=1"]) as experiment:
-        learner, tasks = setup.new_learner(experiment), experiment.benchmark.train_tasks
+        learner, tasks = training.new_learner(experiment), experiment.benchmark.train_tasks
         learner.load(run.checkpoint)
     with mb.Sampler(tasks, len(tasks), 1) as sampler:
         rollouts = sampler.collect(learner.policy)

@@ -16,9 +16,9 @@ import cloudpickle
 import psutil
 
 import metabench as mb
-from metabench.episodes.baselines import RandomPolicy
-from metabench.resources import usable_cpus
-from metabench.workers.supervisor import Supervisor
+from metabench._util.resources import usable_cpus
+from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.workers.supervisor import Supervisor
 
 WORKERS = 2
 META_BATCH_SIZE = 20

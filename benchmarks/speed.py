@@ -15,7 +15,7 @@ import workloads
 from workloads import peer, sampler
 
 import metabench as mb
-from metabench.resources import usable_cpus
+from metabench._util.resources import usable_cpus
 
 PICK_PLACE = mb.ML1("pick-place").train_tasks
 ROUNDS = 75

@@ -13,8 +13,8 @@ import numpy as np
 from mujoco.batch import Batch
 
 import metabench as mb
-from metabench.episodes.baselines import RandomPolicy
-from metabench.resources import usable_cpus
+from metabench._util.resources import usable_cpus
+from metabench.runtime.scripted import RandomPolicy
 
 ROOT = Path(__file__).parents[1]
 PEERS = Path(os.environ.get("PEERS_VENV", ROOT / ".venv-peers"))

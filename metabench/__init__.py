@@ -12,31 +12,18 @@ with mb.Sampler(benchmark.train_tasks) as sampler:
 import importlib as _importlib
 import typing as _typing
 
-from metabench.benchmarks.gymnasium_ids import register_ids as _register_ids
-from metabench.migration import install as _install_migration
-from metabench.version import __version__ as __version__
+from metabench._util import __version__ as __version__
+from metabench._util.migration import install as _install_migration
+from metabench.benchmarks.catalog import register_ids as _register_ids
 
 if _typing.TYPE_CHECKING:
     from metabench import testing, viz, wrappers
     from metabench.benchmarks.benchmark import Benchmark
-    from metabench.benchmarks.loading import load
-    from metabench.benchmarks.suites import ML1, ML10, ML25, ML45, MT1, MT10, MT25, MT50
+    from metabench.benchmarks.suites import ML1, ML10, ML25, ML45, MT1, MT10, MT25, MT50, load
     from metabench.config.experiment import parse_config
     from metabench.config.parameters import load_parameters
-    from metabench.draws.curricula import CompletionCriteria, Curriculum, Lesson
-    from metabench.draws.distributions import (
-        Choice,
-        Constant,
-        Distribution,
-        Gaussian,
-        LogUniform,
-        MultiRangeUniform,
-        Uniform,
-    )
-    from metabench.draws.named import register_distribution
     from metabench.envs.single import make
     from metabench.envs.vector import make_vec
-    from metabench.episodes.expert import expert
     from metabench.errors import (
         ActionError,
         ConfigError,
@@ -53,11 +40,22 @@ if _typing.TYPE_CHECKING:
     from metabench.evaluation.evaluating import evaluate
     from metabench.evaluation.result import Result
     from metabench.families.adapters.gymnasium import from_gymnasium
-    from metabench.families.base import Outcome, Parameter
-    from metabench.families.family import Family
-    from metabench.families.registry import register
-    from metabench.rollouts.rollouts import Rollouts
+    from metabench.runtime.rollouts import Rollouts
+    from metabench.runtime.scripted import expert
     from metabench.samplers.sampler import Sampler
+    from metabench.tasks.curricula import CompletionCriteria, Curriculum, Lesson
+    from metabench.tasks.distributions import (
+        Choice,
+        Constant,
+        Distribution,
+        Gaussian,
+        LogUniform,
+        MultiRangeUniform,
+        Uniform,
+        register_distribution,
+    )
+    from metabench.tasks.family import Family, Outcome, Parameter
+    from metabench.tasks.registry import register
     from metabench.tasks.task import Task
     from metabench.tasks.task_set import TaskSet
     from metabench.verification.report import Report
@@ -125,24 +123,11 @@ __all__ = [
 _PACKAGES = ("testing", "viz", "wrappers")
 _NAMES = {
     "benchmarks.benchmark": ("Benchmark",),
-    "benchmarks.loading": ("load",),
-    "benchmarks.suites": ("ML1", "ML10", "ML25", "ML45", "MT1", "MT10", "MT25", "MT50"),
+    "benchmarks.suites": ("load", "ML1", "ML10", "ML25", "ML45", "MT1", "MT10", "MT25", "MT50"),
     "config.experiment": ("parse_config",),
     "config.parameters": ("load_parameters",),
-    "draws.curricula": ("CompletionCriteria", "Curriculum", "Lesson"),
-    "draws.distributions": (
-        "Choice",
-        "Constant",
-        "Distribution",
-        "Gaussian",
-        "LogUniform",
-        "MultiRangeUniform",
-        "Uniform",
-    ),
-    "draws.named": ("register_distribution",),
     "envs.single": ("make",),
     "envs.vector": ("make_vec",),
-    "episodes.expert": ("expert",),
     "errors": (
         "ActionError",
         "ConfigError",
@@ -159,16 +144,27 @@ _NAMES = {
     "evaluation.evaluating": ("evaluate",),
     "evaluation.result": ("Result",),
     "families.adapters.gymnasium": ("from_gymnasium",),
-    "families.base": ("Outcome", "Parameter"),
-    "families.family": ("Family",),
-    "families.registry": ("register",),
-    "verification.report": ("Report",),
-    "rollouts.rollouts": ("Rollouts",),
-    "verification.verifier": ("Verifier",),
-    "verification.verifying": ("verify",),
+    "runtime.rollouts": ("Rollouts",),
+    "runtime.scripted": ("expert",),
     "samplers.sampler": ("Sampler",),
+    "tasks.curricula": ("CompletionCriteria", "Curriculum", "Lesson"),
+    "tasks.distributions": (
+        "Choice",
+        "Constant",
+        "Distribution",
+        "Gaussian",
+        "LogUniform",
+        "MultiRangeUniform",
+        "Uniform",
+        "register_distribution",
+    ),
+    "tasks.family": ("Outcome", "Parameter", "Family"),
+    "tasks.registry": ("register",),
     "tasks.task": ("Task",),
     "tasks.task_set": ("TaskSet",),
+    "verification.report": ("Report",),
+    "verification.verifier": ("Verifier",),
+    "verification.verifying": ("verify",),
 }
 
 

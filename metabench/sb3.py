@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from metabench.arrays import Array
+from metabench._util.arrays import Array
 from metabench.envs.vector import VectorEnv
 from metabench.errors import ConfigError, DependencyError
 

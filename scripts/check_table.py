@@ -13,13 +13,13 @@ import mujoco
 import numpy as np
 
 import metabench as mb
-from metabench import files
-from metabench.benchmarks.suite_table import TABLETOP
+from metabench._util import files
+from metabench.benchmarks.catalog import TABLETOP
 from metabench.cli.check import cell, label, rows
 from metabench.cli.common import progress
 from metabench.evaluation.checks import FamilyCheck, check_family, pick_tasks, score_policy
-from metabench.families.registry import family_names
-from metabench.families.tabletop import robot
+from metabench.sim.tabletop import robot
+from metabench.tasks.registry import family_names
 
 PAGE = Path(__file__).parents[1] / "docs" / "families.md"
 TASKS = 200

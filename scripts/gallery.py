@@ -9,8 +9,8 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 import metabench as mb
-from metabench.benchmarks.suite_table import TABLETOP
-from metabench.families.tabletop.look import CAMERAS
+from metabench.benchmarks.catalog import TABLETOP
+from metabench.sim.tabletop.look import CAMERAS
 from metabench.viz.filming import Episode
 
 FRAME = (200, 200)  # pixels

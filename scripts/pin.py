@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import metabench as mb
-from metabench.families.registry import family_names
+from metabench.tasks.registry import family_names
 
 ROOT = Path(__file__).parents[1]
 PINS = ROOT / "tests" / "families" / "pins.json"

@@ -15,12 +15,12 @@ import typer
 import metabench as mb
 from metabench import cli, learners, viz
 from metabench.config.experiment import Experiment
-from metabench.draws.keyed import Draws
 from metabench.envs.single import Env
 from metabench.envs.vector import VectorEnv
 from metabench.evaluation.aggregation import Aggregate
 from metabench.evaluation.result import Scores
-from metabench.families.base import View
+from metabench.tasks.family import View
+from metabench.tasks.keyed import Draws
 from metabench.verification.report import Violation
 from metabench.viz.filming import Video
 
@@ -29,7 +29,7 @@ PACKAGE = Path(mb.__file__).parent
 HANDED_OUT = [Aggregate, Draws, Env, Experiment, Scores, VectorEnv, Video, View, Violation]
 """Users get instances of these, but neither import nor construct them."""
 INTERNAL = {
-    "BaseFamily": "clips_actions columns decimals identity pack simulator simulator_key unpack",
+    "BaseFamily": "clips_actions columns decimals identity pack reads_task simulator simulator_key unpack",
     "Curriculum": "measures",
     "Draws": "keys noise",
     "Family": "simulator",

@@ -13,8 +13,8 @@ import metabench as mb
 from metabench.benchmarks import described, manifest
 from metabench.config import checkpoint_header, parameters, schema
 from metabench.evaluation import result
-from metabench.rollouts import archive
 from metabench.runs.folder import METRICS_FORMAT, RunFolder
+from metabench.runtime import rollouts
 from metabench.samplers import progress
 from metabench.wrappers import normalizers
 
@@ -73,7 +73,7 @@ def write_files(folder):
     (folder / "input").write_text(EXPERIMENT, "utf-8")
     with mb.parse_config(folder / "input") as exp:
         exp.sampler.collect(policy)
-        exp.sampler.collect(policy).save(folder / f"rollouts-{archive.FORMAT}.npz")
+        exp.sampler.collect(policy).save(folder / f"rollouts-{rollouts.FORMAT}.npz")
         exp.save(folder / f"experiment-{schema.FORMAT}.yaml")
         exp.benchmark.save(folder / f"manifest-{manifest.FORMAT}.json")
         exp.sampler.save(folder / f"sampler-{progress.FORMAT}.json")

@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from metabench.families import registry
+from metabench.tasks import registry
 
 if importlib.util.find_spec("hypothesis"):  # The interop environment does without it.
     import hypothesis

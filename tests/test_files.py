@@ -4,7 +4,8 @@ import sys
 import pydantic
 import pytest
 
-from metabench import FormatError, files
+from metabench import FormatError
+from metabench._util import files
 
 
 class Row(pydantic.BaseModel):

@@ -13,9 +13,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 import metabench as mb
 from metabench import testing
-from metabench.episodes.baselines import RandomPolicy
 from metabench.families.classic.point import PointNav
-from metabench.families.registry import family_names
+from metabench.runtime.scripted import RandomPolicy
+from metabench.tasks.registry import family_names
 
 NAMES = st.sampled_from(family_names())
 SEEDS = st.integers(0, 2**70)

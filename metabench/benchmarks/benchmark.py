@@ -10,14 +10,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metabench import arguments, cards, files, frames
-from metabench.benchmarks import custom, manifest
-from metabench.benchmarks.drawn import TASKS_PER_FAMILY, Drawn, Member, draw_benchmark
-from metabench.benchmarks.validation import validation_tasks
+from metabench._util import arguments, display, files
+from metabench._util.resources import require
+from metabench.benchmarks import drawing, manifest
+from metabench.benchmarks.drawing import (
+    TASKS_PER_FAMILY,
+    Drawn,
+    Member,
+    draw_benchmark,
+    validation_tasks,
+)
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
-from metabench.extras import require
-from metabench.families.registry import find_family
+from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import (
     FINGERPRINT_DIGITS,
@@ -58,7 +63,7 @@ class Benchmark:
             raise ConfigError(
                 "a benchmark's sides are task sets with the same rules: use Benchmark.from_tasks"
             )
-        custom.check_apart(train, test)
+        drawing.check_apart(train, test)
         fingerprint = self.fingerprint
         for split, tasks in (("train", train), ("test", test)):
             side = tasks if tasks.split == split else tasks.replace(split=split)
@@ -66,8 +71,8 @@ class Benchmark:
 
     @staticmethod
     def from_families(
-        train: Sequence[custom.MemberLike],
-        test: Sequence[custom.MemberLike] = (),
+        train: Sequence[drawing.MemberLike],
+        test: Sequence[drawing.MemberLike] = (),
         seed: int = 0,
         *,
         name: str = "custom",
@@ -89,8 +94,8 @@ class Benchmark:
         """
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
-        members = custom.as_members("train", train, count)
-        drawn = draw_benchmark(members, custom.as_members("test", test, count), seed, shift)
+        members = drawing.as_members("train", train, count)
+        drawn = draw_benchmark(members, drawing.as_members("test", test, count), seed, shift)
         rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
         benchmark = _custom(name, seed, shift, drawn, rules)
         object.__setattr__(benchmark, "_members", [m for m in members if isinstance(m, Member)])
@@ -111,7 +116,7 @@ class Benchmark:
         A rule that is not given is that of the task sets, if those are passed rather than lists.
         """
         chosen = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
-        rules = custom.common_rules((train, test), chosen)
+        rules = drawing.common_rules((train, test), chosen)
         given = Drawn(list(as_tasks(train)), list(as_tasks(test)), [])
         return _custom(name, None, None, given, rules)
 
@@ -164,7 +169,7 @@ class Benchmark:
         }
         manifest.write(path, head, self.train_tasks, self.test_tasks)
 
-    def to_frame(self) -> frames.DataFrame:
+    def to_frame(self) -> display.DataFrame:
         """A pandas row for each training task, then for each test task, as in `TaskSet.to_frame`."""
         sides = [side.to_frame() for side in (self.train_tasks, self.test_tasks) if side]
         return require("pandas", "viz").concat(sides, ignore_index=True)
@@ -176,8 +181,10 @@ class Benchmark:
         rows = [(", ".join(names), *counts) for counts, names in alike]
         title = f"Benchmark {self.name}: {len(sides[0]):,} train and {len(sides[1]):,} test tasks"
         facts = {"seed": self.seed, "shift": self.shift, **self.train_tasks.rules}
-        table = cards.table(("families", "train tasks each", "test tasks each"), rows, len(rows))
-        return cards.card(title, facts | {"fingerprint": self.fingerprint}, table, notes=self.notes)
+        table = display.table(("families", "train tasks each", "test tasks each"), rows, len(rows))
+        return display.card(
+            title, facts | {"fingerprint": self.fingerprint}, table, notes=self.notes
+        )
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Benchmark):
@@ -221,7 +228,7 @@ def _custom(
         raise ConfigError("train is empty, but a benchmark needs at least one training task")
     given = {rule: value for rule, value in rules.items() if value is not None}
     sets = paired(*drawn, **{"goal_visible": not drawn.test, **given})
-    return Benchmark(name, seed, *sets, shift, custom.versions_of(sets))
+    return Benchmark(name, seed, *sets, shift, drawing.versions_of(sets))
 
 
 class _Factories(dict[str, Callable[..., Env]]):

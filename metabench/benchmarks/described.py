@@ -8,16 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from metabench import arguments, files, yaml_files
+from metabench._util import arguments, files, yaml_files
+from metabench._util.yaml_files import Node
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.custom import MEMBER_KEYS, as_member
-from metabench.benchmarks.loading import load
-from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY
-from metabench.draws.named import read_distribution
+from metabench.benchmarks.drawing import MEMBER_KEYS, as_member
+from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, load
 from metabench.errors import ConfigError
-from metabench.families.registry import find_family
+from metabench.tasks.distributions import read_distribution
+from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
-from metabench.yaml_nodes import Node
 
 FORMAT = 1
 KIND = "benchmark file"

@@ -8,7 +8,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from metabench import files
+from metabench._util import files
 from metabench.errors import ConfigError, FormatError
 from metabench.tasks.task import Task, with_split
 from metabench.tasks.task_set import check_size

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from metabench.benchmarks.drawn import TASKS_PER_FAMILY, Drawn
+from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn
 from metabench.errors import ConfigError
 from metabench.families.adapters import sawyer
-from metabench.families.base import BaseFamily
-from metabench.families.registry import METAWORLD_PREFIX, find_family
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.registry import METAWORLD_PREFIX, find_family
 from metabench.tasks.task import Task, tasks_from_rows
 
 _MAX_SEED = 2**32 - 2

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
+from metabench._util import __version__
 from metabench.cli import catalog, check, config, render, report, sampling, training, verify
 from metabench.errors import ActionError, ConfigError, DependencyError, MetabenchError
-from metabench.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

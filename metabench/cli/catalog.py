@@ -9,20 +9,20 @@ from typing import Annotated, Any
 import typer
 
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.suite_table import SUITES
+from metabench.benchmarks.catalog import SUITES
 from metabench.cli.common import (
     BenchmarkName,
     JsonFlag,
     Options,
     Seed,
     emit,
+    is_benchmark,
     load_benchmark,
     parse_options,
     table,
 )
-from metabench.cli.names import is_benchmark
-from metabench.families.base import BaseFamily
-from metabench.families.registry import family_names, find_family, summary
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.registry import family_names, find_family, summary
 
 
 def list_(as_json: JsonFlag = False) -> None:

@@ -7,21 +7,21 @@ from typing import Annotated, Any
 
 import typer
 
-from metabench import arguments
+from metabench._util import arguments
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.cli.common import (
     JsonFlag,
     Options,
     emit,
+    is_benchmark,
     load_benchmark,
     parse_options,
     progress,
     table,
 )
-from metabench.cli.names import is_benchmark
 from metabench.cli.sampling import Threads
 from metabench.evaluation.checks import ABUSE_STEPS, FamilyCheck, Score, check_family
-from metabench.families.registry import family_names, find_family, is_native
+from metabench.tasks.registry import family_names, find_family, is_native
 
 POLICIES = {
     "expert": "expert",

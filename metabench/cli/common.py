@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from metabench import arguments
+from metabench._util import arguments
+from metabench._util.display import progress as progress
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.loading import load
+from metabench.benchmarks.suites import load
 from metabench.errors import ConfigError
-from metabench.progress_bar import progress as progress
+from metabench.tasks.registry import family_names, versioned
 from metabench.tasks.task_set import SPLITS, TaskSet
 
 BenchmarkName = Annotated[
@@ -76,3 +78,11 @@ def load_tasks(
     arguments.one_of("--split", split, SPLITS)
     tasks: TaskSet = getattr(load_benchmark(name, seed, options), f"{split}_tasks")
     return tasks
+
+
+def is_benchmark(name: str) -> bool:
+    """Whether `name` is meant as a benchmark or a manifest. It need not exist."""
+    if versioned(name) in family_names():
+        return False
+    is_file = Path(name).suffix[1:].isalpha() or Path(name).is_file()
+    return is_file or ":" in name or name[:2].upper() in ("ML", "MT")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from metabench import files
+from metabench._util import files
 from metabench.cli.common import JsonFlag
 from metabench.errors import ConfigError
 
@@ -35,8 +35,8 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Check an experiment, and print it with every default and override filled in."""
+    from metabench._util.yaml_files import dump
     from metabench.config.experiment import parse_config
-    from metabench.yaml_files import dump
 
     settings = parse_config(file, overrides).to_dict()
     print(json.dumps(settings, indent=2) if as_json else dump(settings).rstrip("\n"))

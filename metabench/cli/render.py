@@ -7,15 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from metabench import arguments, files
-from metabench.cli.common import JsonFlag, Options, Seed, Split, emit, load_tasks
-from metabench.cli.names import is_benchmark
+from metabench._util import arguments, files
+from metabench.cli.common import JsonFlag, Options, Seed, Split, emit, is_benchmark, load_tasks
 from metabench.cli.sampling import PolicyName
 from metabench.envs.single import make
-from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
-from metabench.episodes.expert import expert
 from metabench.errors import ConfigError
-from metabench.families.base import View
+from metabench.runtime.scripted import RandomPolicy, ZeroPolicy, expert
+from metabench.tasks.family import View
 from metabench.viz.filming import Episode, check_encoder
 
 

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from metabench import cards, files
+from metabench._util import display, files
 from metabench.cli.common import JsonFlag, emit, progress, table
 from metabench.errors import ConfigError
-from metabench.viz import comparison, figures, summary, tables
+from metabench.viz import comparison, figures, tables
 
 
 def report(
@@ -35,15 +35,17 @@ def report(
     Writes figures as PNG and PDF, and tables with intervals as Markdown, CSV and LaTeX.
     """
     groups = comparison.grouped(map(_read, runs))
-    rows = summary.overall_rows(groups)
-    notes = summary.notes(groups) + [note for g in groups for run in g.runs for note in run.notes]
+    rows = comparison.overall_rows(groups)
+    notes = comparison.notes(groups) + [
+        note for g in groups for run in g.runs for note in run.notes
+    ]
     written = [] if out is None else _write(files.location(out), overwrite, groups, rows, notes)
 
     lines = []
     if rows:
-        cells = [[*map(cards.printable, row.cells().values())] for row in rows]
+        cells = [[*map(display.printable, row.cells().values())] for row in rows]
         lines += [table([list(rows[0].cells()), *cells]), ""]
-    lines += map(cards.printable, notes)
+    lines += map(display.printable, notes)
     if written:
         lines.append(f"Wrote to {out}: {', '.join(path.name for path in written)}")
     data = {
@@ -73,12 +75,12 @@ def _write(
     out: Path,
     overwrite: bool,
     groups: Sequence[comparison.Group],
-    rows: list[summary.Row],
+    rows: list[comparison.Row],
     notes: list[str],
 ) -> list[Path]:
     """Nothing is written until everything has been drawn."""
     contents = _tables("scores", rows, notes)
-    contents |= _tables("families", summary.family_rows(groups), notes)
+    contents |= _tables("families", comparison.family_rows(groups), notes)
     planned = list(figures.planned(groups))
     if not contents and not planned:
         raise ConfigError("there is nothing to write: no run has finished an iteration yet")
@@ -92,7 +94,7 @@ def _write(
     return [out / name for name in contents]
 
 
-def _tables(name: str, rows: list[summary.Row], notes: list[str]) -> dict[str, bytes]:
+def _tables(name: str, rows: list[comparison.Row], notes: list[str]) -> dict[str, bytes]:
     if not rows:
         return {}
     header, cells = list(rows[0].cells()), [list(row.cells().values()) for row in rows]

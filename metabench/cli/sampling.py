@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from metabench import arguments, files
+from metabench._util import arguments, files
+from metabench._util.resources import check_fits, usable_cpus
 from metabench.benchmarks.manifest import YAML_SUFFIXES
 from metabench.cli.common import (
     BenchmarkName,
@@ -26,13 +27,10 @@ from metabench.cli.common import (
     table,
 )
 from metabench.cli.config import Overrides
-from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
-from metabench.episodes.expert import expert
-from metabench.episodes.policies import Policy
 from metabench.errors import ConfigError
-from metabench.resources import check_fits, usable_cpus
-from metabench.rollouts.archive import FIELDS
-from metabench.rollouts.rollouts import Rollouts
+from metabench.runtime.policies import Policy
+from metabench.runtime.rollouts import FIELDS, Rollouts
+from metabench.runtime.scripted import RandomPolicy, ZeroPolicy, expert
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.task_set import SPLITS, TaskSet
 from metabench.wrappers import NormalizeObservation
@@ -200,7 +198,7 @@ def _is_experiment(source: str) -> bool:
     """A custom benchmark is YAML too, but lists what it trains on."""
     if Path(source).suffix.lower() not in YAML_SUFFIXES:
         return False
-    from metabench.yaml_files import read
+    from metabench._util.yaml_files import read
 
     root = read(source, "file")
     return root.has("benchmark") or not root.has("train", "test")

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from metabench import arguments, files
+from metabench._util import arguments, files
 from metabench.cli.common import JsonFlag, emit, table
 from metabench.errors import ConfigError, MetabenchError
 from metabench.evaluation.result import Result

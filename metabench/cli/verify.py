@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from metabench import arguments
+from metabench._util import arguments
 from metabench.cli.common import JsonFlag, Options, Seed, emit, load_benchmark
 from metabench.errors import ConfigError
 from metabench.tasks.task_set import SPLITS, runnable

@@ -7,8 +7,8 @@ from typing import Any
 
 import pydantic
 
-from metabench import files
-from metabench.arrays import Array
+from metabench._util import files
+from metabench._util.arrays import Array
 from metabench.errors import FormatError
 
 FORMAT = 2

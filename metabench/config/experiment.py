@@ -5,25 +5,48 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from metabench import arguments, files, yaml_files
+from metabench._util import arguments, files, yaml_files
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.config.reading import Resolved, resolve
 from metabench.config.schema import Learner
-from metabench.config.specs import field_space
 from metabench.envs.common import spread_over_families
 from metabench.envs.single import Env, make
 from metabench.envs.vector import VectorEnv, make_vec
-from metabench.episodes.wrapper import WrapperStack
 from metabench.errors import ConfigError
+from metabench.runtime.loop import WrapperStack
 from metabench.samplers.sampler import Sampler
 from metabench.wrappers import EndOnSuccess, NormalizeReward
 from metabench.wrappers.names import as_wrappers
+
+
+def field_space(space: Space[Any], parts: Mapping[str, slice], field: str | None) -> Space[Any]:
+    """A copy of `space` or of its `field`: a dotted path of Dict keys, or one of the named `parts`."""
+    if field is None:
+        return copy.deepcopy(space)
+    fields = dict(_nested(space, ""))
+    if isinstance(space, spaces.Box):
+        for name, part in parts.items():
+            fields[name] = spaces.Box(space.low[part], space.high[part], dtype=space.dtype.type)
+    if not isinstance(field, str) or field not in fields:
+        raise ConfigError(
+            f"the observation has no field {field!r}.{arguments.did_you_mean(field, fields)} "
+            f"Its fields are: {', '.join(fields) or 'none'}."
+        )
+    return copy.deepcopy(fields[field])
+
+
+def _nested(space: Space[Any], prefix: str) -> Iterator[tuple[str, Space[Any]]]:
+    if isinstance(space, spaces.Dict):
+        for name, part in space.items():
+            yield prefix + name, part
+            yield from _nested(part, f"{prefix}{name}.")
+
 
 _SHARED_OUT = {
     "sampler": ("meta_batch_size", "num_envs", "total_steps"),

@@ -1,25 +1,95 @@
-"""Checking an experiment file, so that every mistake shows before a worker starts."""
+"""Overriding and checking an experiment file, so that every mistake shows before a worker starts."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from metabench import arguments, files, yaml_files
+from metabench._util import arguments, files, yaml_files
+from metabench._util.yaml_files import Node
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.described import read_reference
-from metabench.config.lessons import Entry
-from metabench.config.overrides import overridden
-from metabench.config.parameters import CURRENT, curricula_of, forms_of, read_section
-from metabench.config.schema import FORMAT, Document, validated
-from metabench.draws.curricula import Curriculum
-from metabench.episodes.randomization import Randomization
-from metabench.episodes.wrapper import WrapperStack
+from metabench.config.parameters import (
+    CURRENT,
+    Entry,
+    curricula_of,
+    forms_of,
+    names_a_file,
+    read_section,
+)
+from metabench.config.schema import FORMAT, Document, Learner, validated
+from metabench.errors import ConfigError
+from metabench.runtime.loop import WrapperStack
+from metabench.runtime.randomization import Randomization
+from metabench.tasks.curricula import Curriculum
 from metabench.tasks.task_set import TaskSet
 from metabench.wrappers import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
-from metabench.yaml_nodes import Node
+
+
+def overridden(root: Node, overrides: Sequence[str], source: str) -> Node:
+    """`root` with the overrides applied in order. Validation then finds the keys that don't exist."""
+    if not isinstance(overrides, list | tuple) or not all(isinstance(o, str) for o in overrides):
+        raise ConfigError(
+            f"overrides must be a list such as ['sampler.workers=2'], got {overrides!r:.200}"
+        )
+    seen: set[str] = set()
+    for override in overrides:
+        origin = f"{source}, override {override!r:.200}"
+        name, equals, text = (part.strip() for part in override.partition("="))
+        path = name.removeprefix("+").split(".")
+        if not equals or not all(path):
+            fault = "the name is incomplete" if equals else "the = is missing"
+            raise ConfigError(f"{origin}: {fault}. Write NAME=VALUE, as in sampler.workers=2.")
+        if len(path) > yaml_files.MAX_DEPTH:
+            raise ConfigError(f"{origin}: the name has more than {yaml_files.MAX_DEPTH} parts")
+        if (dotted := ".".join(path)) in seen:
+            raise ConfigError(f"{origin}: {dotted} is repeated: an earlier override sets it too")
+        seen.add(dotted)
+        # No schema would catch a typing error among the learner's options.
+        must_exist = path[0] == "learner" and not name.startswith("+")
+        root = _assigned(root, path, yaml_files.parse(text, origin), must_exist)
+    return root
+
+
+def _assigned(node: Node, path: list[str], value: Node, must_exist: bool) -> Node:
+    """A copy of `node` that holds `value` at `path`. Aliases of what it replaces stay as they were."""
+    if not path:
+        return value
+    node, key = _spelled_out(node), path[0]
+    here = replace(value, name=f"{node.name}.{key}" if node.name else key)
+    if isinstance(node.value, list):
+        items = dict(zip(map(str, range(len(node.value))), node.sequence(), strict=True))
+        if key not in items:
+            raise here.error(f"{node.name} is a list of {len(items)} items, numbered from 0")
+        items[key] = _assigned(items[key], path[1:], value, must_exist)
+        return replace(node, value=list(items.values()))
+    if not isinstance(node.value, dict | None):
+        raise here.error(f"{node.name} is {node.shown()}, which has no keys. Override it whole.")
+    entries = {} if node.value is None else node.mapping()
+    known = [*entries, *(Learner.model_fields if node.name == "learner" else ())]
+    if must_exist and node.name and key not in known:
+        raise here.error(
+            f"the file has no such key.{arguments.did_you_mean(key, known)} To give the learner a new "
+            "option, put + before the name."
+        )
+    inner = entries.get(key) or here.holding(None)
+    return replace(node, value={**entries, key: _assigned(inner, path[1:], value, must_exist)})
+
+
+def _spelled_out(node: Node) -> Node:
+    """The mapping that a shorthand stands for, so that an override can reach into it."""
+    if not isinstance(node.value, str):
+        return node
+    if node.name == "benchmark":
+        return replace(node, value={"name": node})
+    if node.name.rpartition(".")[0] == "wrappers":
+        return node.holding({node.value: None})
+    if node.name == CURRENT and names_a_file(node):
+        return node.holding(forms_of(read_section(node)))
+    return node
+
 
 KIND = "experiment file"
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from metabench import arguments
+from metabench._util import arguments
+from metabench._util.yaml_files import Node, as_count
 from metabench.errors import ConfigError
-from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT
-from metabench.yaml_nodes import Node, as_count
+from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT
 
 FORMAT = 1
 _LISTED_FAULTS = 10

@@ -11,16 +11,15 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from gymnasium import Space
 
-from metabench import arguments
-from metabench.arrays import Keys, Rows
-from metabench.draws.curricula import Lesson
+from metabench._util import arguments
+from metabench._util.arrays import Keys, Rows
+from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
-from metabench.episodes.loop import EpisodeLoop
-from metabench.episodes.randomization import Randomization
-from metabench.episodes.slots import Slots
-from metabench.episodes.wrapper import Wrapper
 from metabench.errors import ConfigError, WorkerError
-from metabench.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
+from metabench.runtime.loop import EpisodeLoop, Wrapper
+from metabench.runtime.randomization import Randomization
+from metabench.runtime.slots import Slots
+from metabench.tasks.curricula import Lesson
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 

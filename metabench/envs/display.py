@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metabench import arguments
-from metabench.arrays import Array
-from metabench.episodes.slots import Slots
+from metabench._util import arguments
+from metabench._util.arrays import Array
+from metabench._util.resources import check_fits
 from metabench.errors import ConfigError, DependencyError
-from metabench.families.base import View
-from metabench.families.opengl import has_screen
-from metabench.resources import check_fits
+from metabench.runtime.slots import Slots
+from metabench.sim.rendering import has_screen
+from metabench.tasks.family import View
 from metabench.tasks.task_set import TaskSet
 
 if TYPE_CHECKING:

@@ -8,14 +8,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metabench.arrays import ALL, Array
+from metabench._util.arrays import ALL, Array
 from metabench.envs.common import BoundToTasks, locked, reset_options, slot_seeds
 from metabench.envs.display import Display
-from metabench.episodes.local_slots import LocalSlots
-from metabench.episodes.randomization import Randomization, Randomize
 from metabench.errors import ResetNeeded
-from metabench.families.base import View
-from metabench.families.spaces import for_user
+from metabench.runtime.randomization import Randomization, Randomize
+from metabench.runtime.slots import LocalSlots
+from metabench.tasks.family import View, for_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.wrappers.names import WrapperLike, as_wrappers

@@ -10,8 +10,8 @@ from gymnasium import vector
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from metabench import arguments
-from metabench.arrays import ALL, Array, Bools, Floats, Ints, rows_where
+from metabench._util import arguments
+from metabench._util.arrays import ALL, Array, Bools, Floats, Ints, rows_where
 from metabench.envs.common import (
     BoundToTasks,
     locked,
@@ -20,16 +20,14 @@ from metabench.envs.common import (
     spread_over_families,
 )
 from metabench.envs.display import Display
-from metabench.episodes.frame import info_columns
-from metabench.episodes.randomization import Randomization, Randomize
 from metabench.errors import ConfigError, ResetNeeded
-from metabench.families.base import View
-from metabench.families.spaces import for_user
+from metabench.runtime.randomization import Randomization, Randomize
+from metabench.runtime.slots import info_columns
+from metabench.runtime.workers.pool import open_slots, worker_pids
+from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
+from metabench.tasks.family import View, for_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, as_tasks, runnable
-from metabench.workers.placement import open_slots
-from metabench.workers.pool import worker_pids
-from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.wrappers.names import WrapperLike, as_wrappers
 
 

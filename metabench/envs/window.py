@@ -11,9 +11,9 @@ from typing import Any
 import glfw
 import numpy as np
 
-from metabench.arrays import Array
+from metabench._util.arrays import Array
+from metabench._util.resources import after_fork
 from metabench.errors import DependencyError
-from metabench.resources import after_fork
 
 _GL_COLOR_BUFFER_BIT, _GL_UNPACK_ALIGNMENT = 0x4000, 0x0CF5
 _GL_RGB, _GL_UNSIGNED_BYTE = 0x1907, 0x1401

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from metabench import arguments, cards, files, frames
+from metabench._util import arguments, display, files
 from metabench.errors import ConfigError
 from metabench.evaluation.intervals import interquartile_mean
 from metabench.evaluation.result import (
@@ -41,7 +41,7 @@ class Aggregate:
     interquartile_mean: Scores
     caveats: tuple[str, ...] = ()
 
-    def to_frame(self) -> frames.DataFrame:
+    def to_frame(self) -> display.DataFrame:
         """A pandas row for each `statistic` and defined `measure`, with `value`, `low` and `high`."""
         rows = []
         for statistic in ("mean", "interquartile_mean"):
@@ -51,7 +51,7 @@ class Aggregate:
                     low, high = getattr(scores, f"{measure}_interval")
                     names = {"statistic": statistic, "measure": measure}
                     rows.append({**names, "value": value, "low": low, "high": high})
-        return frames.frame(rows)
+        return display.frame(rows)
 
     def _repr_html_(self) -> str:
         rows = [
@@ -59,9 +59,9 @@ class Aggregate:
             ("interquartile mean", *self.interquartile_mean.cells()),
         ]
         facts = {"intervals": "95%", "fingerprint": self.fingerprint}
-        title = f"Aggregate of {cards.counted(self.runs, 'run')}"
-        return cards.card(
-            title, facts, cards.table(("statistic", *HEADINGS), rows), notes=self.caveats
+        title = f"Aggregate of {display.counted(self.runs, 'run')}"
+        return display.card(
+            title, facts, display.table(("statistic", *HEADINGS), rows), notes=self.caveats
         )
 
     def __str__(self) -> str:

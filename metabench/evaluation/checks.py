@@ -11,18 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from metabench import arguments
-from metabench.arrays import Array, Floats
+from metabench._util import arguments
+from metabench._util.arrays import Array, Floats
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.drawn import TASKS_PER_FAMILY
+from metabench.benchmarks.drawing import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
 from metabench.envs.vector import VectorEnv, make_vec
-from metabench.episodes.actions import ActionRules
-from metabench.episodes.baselines import RandomPolicy, ZeroPolicy
-from metabench.episodes.expert import expert
-from metabench.episodes.policies import Policy
 from metabench.errors import SimulationError
-from metabench.families.registry import find_family
+from metabench.runtime.policies import ActionRules, Policy
+from metabench.runtime.scripted import RandomPolicy, ZeroPolicy, expert
+from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_size
 

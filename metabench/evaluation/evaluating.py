@@ -12,18 +12,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metabench import arguments, progress_bar
-from metabench.arrays import Floats, Ints
-from metabench.draws.keyed import derive, key_of
-from metabench.episodes.randomization import Randomization
+from metabench._util import arguments, display
+from metabench._util.arrays import Floats, Ints
 from metabench.errors import ConfigError
 from metabench.evaluation import trials
 from metabench.evaluation.result import Measured, Result
-from metabench.rollouts.rollouts import Rollouts
+from metabench.runtime.randomization import Randomization
+from metabench.runtime.rollouts import Rollouts
+from metabench.runtime.workers.worker import versions
+from metabench.tasks.keyed import derive, key_of
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.verification.verifying import verify
-from metabench.workers.worker import versions
-from metabench.wrappers.endings import EndOnSuccess
+from metabench.wrappers.episodic import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
 from metabench.wrappers.normalizers import frozen_copy
 
@@ -130,7 +130,7 @@ def evaluate(
         points = _curves(runner, policy, order)
         if progress:
             total = math.ceil(count / plan.meta_batch_size) * (plan.adaptation_steps + 1)
-            points = progress_bar.progress(points, "Evaluating", total)
+            points = display.progress(points, "Evaluating", total)
         batches = np.reshape(list(points), (-1, plan.adaptation_steps + 1, 3, plan.meta_batch_size))
         report = verify(runner.reports(), tasks)
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from metabench.arrays import Floats, Ints
+from metabench._util.arrays import Floats, Ints
 
 Interval: TypeAlias = tuple[float, float]
 

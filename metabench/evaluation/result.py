@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metabench import cards, files, frames
-from metabench.arrays import Floats, Ints
+from metabench._util import display, files
+from metabench._util.arrays import Floats, Ints
 from metabench.errors import FormatError
 from metabench.evaluation.intervals import Interval, mean
 from metabench.verification.report import verdict, verdict_colour
@@ -230,7 +230,7 @@ class Result:
             "measured": {name: None if rows is None else rows.tolist() for name, rows in measured},
         }
 
-    def to_frame(self, *, all_steps: bool = False) -> frames.DataFrame:
+    def to_frame(self, *, all_steps: bool = False) -> display.DataFrame:
         """A pandas row for each task: `adaptation_step`, `task_id`, `family` and the three scores.
 
         Args:
@@ -244,7 +244,7 @@ class Result:
         }
         measured = self.measured._asdict().items()
         scores = {name: np.nan if x is None else x[steps].ravel() for name, x in measured}
-        return frames.frame(columns | scores)
+        return display.frame(columns | scores)
 
     def save(self, path: files.PathLike) -> None:
         """Write `to_dict()` as JSON, atomically."""
@@ -273,18 +273,18 @@ class Result:
 
     def _repr_html_(self) -> str:
         steps = [(step, *scores.cells()) for step, scores in enumerate(self.curve)]
-        few = steps if len(steps) <= cards.MOST_ROWS else [steps[0], steps[-1]]
-        tables = [cards.table(("adaptation steps", *HEADINGS), few)]
+        few = steps if len(steps) <= display.MOST_ROWS else [steps[0], steps[-1]]
+        tables = [display.table(("adaptation steps", *HEADINGS), few)]
         if len(names := dict.fromkeys(self.families)) > 1:
             rows = ((name, *summarize([self], family=name).cells()) for name in names)
-            tables.append(cards.table(("family", *HEADINGS), rows, len(names)))
+            tables.append(display.table(("family", *HEADINGS), rows, len(names)))
         facts = {
             "verifier": verdict(self.report["rules"]),
             "scored episodes per task": self.protocol["episodes"],
             "intervals": "95%",
             "fingerprint": self.fingerprint,
         }
-        title = f"Result on {cards.counted(len(self.task_ids), 'task')}"
+        title = f"Result on {display.counted(len(self.task_ids), 'task')}"
         colour = verdict_colour(self.report["rules"])
         notes = [*caveats([self]), *self.report["notes"]]
-        return cards.card(title, facts, *tables, notes=notes, colour=colour)
+        return display.card(title, facts, *tables, notes=notes, colour=colour)

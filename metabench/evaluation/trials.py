@@ -3,27 +3,76 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from metabench.arrays import Array, Bools, Floats
-from metabench.draws.keyed import key_of
+from metabench._util.arrays import Array, Bools, Floats
 from metabench.envs.vector import make_vec
-from metabench.episodes.policies import pack
 from metabench.errors import ConfigError, ProtocolError
-from metabench.evaluation.hiding import without_tasks
-from metabench.rollouts.rollouts import Rollouts
+from metabench.runtime.policies import pack
+from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
+from metabench.tasks.keyed import key_of
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.report import Report
 from metabench.verification.verifier import Verifier
 from metabench.wrappers.normalizers import NormalizeReward
+
+_VISIBLE = ("success", "step")
+
+
+class HiddenError(ConfigError, AttributeError, KeyError):
+    """`adapt` asked for what is hidden. `hasattr` and `except KeyError` work as usual."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} is hidden from adapt by hide_tasks=True. Adapt from the rollouts' "
+            "observations, actions, rewards and success."
+        )
+
+
+class HiddenTask:
+    """Takes a task's place, so that rollouts keep their length and their rows."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise HiddenError(f"a task's {name}")
+
+    def __repr__(self) -> str:
+        return "<a task hidden by hide_tasks=True>"
+
+
+class _VisibleInfo(dict[str, Array]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise HiddenError(f"env_info[{name!r}]")
+
+
+class HiddenRollouts(Rollouts):
+    """Its parts are of this class too, so each of them explains a missing `env_info` entry."""
+
+    def __init__(self, *, env_info: dict[str, Array], **fields: Any) -> None:
+        super().__init__(env_info=_VisibleInfo(env_info), **fields)
+
+    def save(self, path: object) -> NoReturn:
+        raise HiddenError("the list of tasks, which a file of rollouts needs,")
+
+    def _repr_html_(self) -> str:
+        return f"{self._title()}, with their tasks hidden"
+
+
+def without_tasks(rollouts: Rollouts) -> Rollouts:
+    """A copy with only what the policy experienced. No array is a view of the original's."""
+    fields = {field.name: getattr(rollouts, field.name) for field in dataclasses.fields(rollouts)}
+    fields["env_info"] = {k: v for k, v in rollouts.env_info.items() if k in _VISIBLE}
+    fields["tasks"] = [HiddenTask()] * len(rollouts)
+    return HiddenRollouts(**copy.deepcopy(fields))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Families: the interface, the registry, and those that ship with metabench."""
+"""The families that ship with metabench. Importing a family's module registers it."""
 
 from metabench.families import classic, locomotion, tabletop
 

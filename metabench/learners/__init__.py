@@ -9,7 +9,7 @@ with mb.Sampler(benchmark.train_tasks, wrappers=["normalize_observation"]) as sa
     print(learner.evaluate(benchmark.test_tasks))
 """
 
-from metabench import extras as _extras
+from metabench._util import resources as _extras
 
 for _module in ("jax", "optax"):
     _extras.require(_module, "learn")

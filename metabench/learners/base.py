@@ -1,20 +1,107 @@
-"""What every learner offers: iterating, evaluating, saving and loading."""
+"""What every learner has: options, iterating, evaluating, and a checkpoint."""
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Generic, Self, TypeAlias, TypeVar
 
 import jax
 import numpy as np
+import pydantic
 from gymnasium import spaces
+from pydantic import BeforeValidator, Field
 
 import metabench as mb
-from metabench.config.checkpoint_header import Header
-from metabench.files import PathLike
-from metabench.learners import checkpoint
-from metabench.learners.options import Options
+from metabench._util import arguments, files
+from metabench._util.files import PathLike, open_npz
+from metabench.config.checkpoint_header import ENTRY, FORMAT, Header
+from metabench.config.schema import Natural, Positive
+from metabench.errors import ConfigError
+
+__all__ = ["Natural", "Options", "Positive", "Rate", "Share", "Weight", "Widths"]
+
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Widths = Annotated[
+    tuple[Positive, ...], BeforeValidator(lambda v: tuple(v) if isinstance(v, list) else v)
+]
+
+
+class Options(pydantic.BaseModel):
+    """A learner's settings. They can be hashed, so compiled functions take them as constants."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    total_steps: Positive = 10_000_000
+    """Training ends with the iteration that reaches this many environment steps."""
+    discount: Share = 0.99
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Self:
+        """The options, or one `ConfigError` that lists every fault."""
+        plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+        try:
+            return cls.model_validate(plain)
+        except pydantic.ValidationError as failure:
+            raise ConfigError("\n".join(map(cls._explained, failure.errors()))) from None
+
+    @classmethod
+    def _explained(cls, fault: Any) -> str:
+        name, learner = fault["loc"][0], cls.__name__.removesuffix("Options")
+        if fault["type"] == "extra_forbidden":
+            return (
+                f"{learner} has no option {name!r}.{arguments.did_you_mean(name, cls.model_fields)} "
+                f"Its options are: {', '.join(cls.model_fields)}."
+            )
+        wanted = fault["msg"].replace("Input should", "must").replace("valid tuple", "list")
+        return f"{learner}'s option {name} {wanted}, got {fault['input']!r}"
+
+
+def write(path: files.PathLike, header: Header, state: Any) -> None:
+    text = json.dumps({"format": FORMAT, **dict(header)})
+    arrays = {ENTRY: np.frombuffer(text.encode(), np.uint8), **_named(state)}
+    with files.atomic_write(path) as file:
+        np.savez(file, **arrays)
+
+
+def read(path: files.PathLike, learner: str, like: Any) -> tuple[Header, Any]:
+    """The header, and a state built as `like` is. An empty array in `like` may have grown."""
+    with open_npz(path) as npz:
+        stored = {name: npz.read(name) for name in npz.names}
+    header = Header.parse(stored, path)
+    if header.learner != learner:
+        raise ConfigError(f"{path} is a checkpoint of {header.learner}, not of {learner}")
+
+    wanted = _named(like)
+    for name in sorted(wanted.keys() | stored.keys() - {ENTRY}):
+        mine, theirs = wanted.get(name), stored.get(name)
+        if mine is None or theirs is None or not _fits(theirs, mine):
+            raise ConfigError(
+                f"{path} was saved with other network sizes or spaces: its {name} is "
+                f"{_described(theirs)}, and this learner's is {_described(mine)}"
+            )
+    return header, jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in wanted])
+
+
+def _named(state: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(array)
+        for path, array in jax.tree.leaves_with_path(state)
+    }
+
+
+def _fits(stored: Any, wanted: Any) -> bool:
+    grows = wanted.shape[:1] == (0,)
+    same_shape = stored.ndim == wanted.ndim and stored.shape[grows:] == wanted.shape[grows:]
+    return bool(same_shape and stored.dtype == wanted.dtype)
+
+
+def _described(array: Any) -> str:
+    return "missing" if array is None else f"{array.dtype} {array.shape}"
+
 
 Metrics: TypeAlias = dict[str, float]
 State: TypeAlias = dict[str, Any]
@@ -87,14 +174,14 @@ class Learner(ABC, Generic[OwnOptions]):
             sampler=self.sampler.state_dict(),
             options=self.options.model_dump(mode="json"),
         )
-        checkpoint.write(path, header, self.state)
+        write(path, header, self.state)
 
     def load(self, path: PathLike) -> None:
         """Continue from a file that `save` wrote, with its Sampler; exactly, under the same options.
 
         The networks must be the same. Other options, such as the learning rate, may differ.
         """
-        header, state = checkpoint.read(path, self._name, self._untrained())
+        header, state = read(path, self._name, self._untrained())
         # The one option that changes a network without changing the shape of an array.
         saved, own = header.options.get("activation"), getattr(self.options, "activation", None)
         if saved not in (None, own):

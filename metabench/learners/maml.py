@@ -19,9 +19,18 @@ from jax.scipy.sparse.linalg import cg
 
 import metabench as mb
 from metabench.learners import networks, policy_gradient
-from metabench.learners.base import Learner, Metrics, State, scores
+from metabench.learners.base import (
+    Learner,
+    Metrics,
+    Options,
+    Positive,
+    Rate,
+    Share,
+    State,
+    Widths,
+    scores,
+)
 from metabench.learners.networks import Array, Params
-from metabench.learners.options import Options, Positive, Rate, Share, Widths
 
 BACKTRACKING = 0.7 ** np.arange(12)
 """The shares of the natural step that the line search tries."""

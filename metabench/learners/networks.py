@@ -1,4 +1,4 @@
-"""Layers and action distributions. Parameters are nested dicts and lists of arrays."""
+"""Layers, action distributions and Adam. Parameters are nested dicts and lists of arrays."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from gymnasium import spaces
 
 Array: TypeAlias = Any
@@ -98,3 +99,19 @@ def draw_noise(actor: Params, rng: np.random.Generator, leading: tuple[int, ...]
     if "log_std" in actor:
         return rng.standard_normal(shape, np.float32)
     return rng.gumbel(size=shape).astype(np.float32)
+
+
+_ADAM = optax.scale_by_adam(eps=1e-5)
+
+
+def init(params: Params) -> dict[str, Any]:
+    zeros = jax.tree.map(np.zeros_like, params)
+    return {"params": params, "count": np.zeros((), np.int32), "mu": zeros, "nu": zeros}
+
+
+def step(state: dict[str, Any], grads: Params, rate: Array) -> dict[str, Any]:
+    """The state after one step down `grads`."""
+    moments = optax.ScaleByAdamState(state["count"], state["mu"], state["nu"])
+    direction, moments = _ADAM.update(grads, moments)
+    params = jax.tree.map(lambda p, d: p - rate * d, state["params"], direction)
+    return {"params": params, "count": moments.count, "mu": moments.mu, "nu": moments.nu}

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from metabench.learners import adam
+from metabench.learners import networks
+from metabench.learners.base import Options, Positive, Rate, Share, Weight
 from metabench.learners.networks import Array, Params
-from metabench.learners.options import Options, Positive, Rate, Share, Weight
 
 
 class ClippedOptions(Options):
@@ -99,7 +99,7 @@ def clipped_update(
         part = {name: values[chosen] for name, values in batch.items()}
         grads, stats = jax.grad(loss, has_aux=True)(state["params"], part)
         grads, _ = optax.clip_by_global_norm(options.max_grad_norm).update(grads, ())
-        return adam.step(state, grads, options.learning_rate * budget_left), stats
+        return networks.step(state, grads, options.learning_rate * budget_left), stats
 
     state, stats = jax.lax.scan(step, state, rows)
     return state, jax.tree.map(jnp.mean, stats)

@@ -14,10 +14,9 @@ import jax
 import numpy as np
 
 import metabench as mb
-from metabench.learners import adam, networks, policy_gradient
-from metabench.learners.base import Learner, Metrics, State, scores
+from metabench.learners import networks, policy_gradient
+from metabench.learners.base import Learner, Metrics, State, Widths, scores
 from metabench.learners.networks import Array, Params
-from metabench.learners.options import Widths
 
 
 class PPOOptions(policy_gradient.ClippedOptions):
@@ -53,7 +52,7 @@ class PPO(Learner[PPOOptions]):
     def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
         sizes, space = [obs_size, *self.options.hidden], self.sampler.action_space
         actor = networks.init_actor(rng, sizes, space, self.options.initial_std)
-        return adam.init({"actor": actor, "critic": networks.init_layers(rng, [*sizes, 1])})
+        return networks.init({"actor": actor, "critic": networks.init_layers(rng, [*sizes, 1])})
 
     def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         options, params, budget_left = self.options, self.state["params"], self._budget_left

@@ -14,10 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import metabench as mb
-from metabench.learners import adam, networks, policy_gradient
-from metabench.learners.base import Learner, Metrics, State, scores
+from metabench.learners import networks, policy_gradient
+from metabench.learners.base import Learner, Metrics, Positive, State, scores
 from metabench.learners.networks import Array, Params
-from metabench.learners.options import Positive
 
 
 class RL2Options(policy_gradient.ClippedOptions):
@@ -76,7 +75,7 @@ class RL2(Learner[RL2Options]):
             "actor": networks.init_actor(rng, [size, size], space, self.options.initial_std),
             "critic": networks.init_layers(rng, [size + 1, size, 1]),
         }
-        return adam.init(params)
+        return networks.init(params)
 
     def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         options, budget_left = self.options, self._budget_left

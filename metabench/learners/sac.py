@@ -18,10 +18,20 @@ import numpy as np
 from gymnasium import spaces
 
 import metabench as mb
-from metabench.learners import adam, networks
-from metabench.learners.base import Learner, Metrics, State, scores
+from metabench.learners import networks
+from metabench.learners.base import (
+    Learner,
+    Metrics,
+    Natural,
+    Options,
+    Positive,
+    Rate,
+    Share,
+    State,
+    Widths,
+    scores,
+)
 from metabench.learners.networks import Array, Categorical, Gaussian, Params
-from metabench.learners.options import Natural, Options, Positive, Rate, Share, Widths
 
 BURST = 20
 """Updates in one compiled call. An iteration's count is rounded up to a multiple of this."""
@@ -159,10 +169,10 @@ class SAC(Learner[SACOptions]):
         obs, actions = np.zeros((0, obs_size), np.float32), np.zeros((0, action_size), np.float32)
         counts, numbers = np.zeros(0, np.int32), np.zeros(0, np.float32)
         return {
-            "actor": adam.init(networks.init_layers(rng, actor_sizes, last_scale=0.01)),
-            "critic": adam.init(critic),
+            "actor": networks.init(networks.init_layers(rng, actor_sizes, last_scale=0.01)),
+            "critic": networks.init(critic),
             "target": critic,
-            "log_temperatures": adam.init(np.log(np.full(2, options.initial_temperature, "f"))),
+            "log_temperatures": networks.init(np.log(np.full(2, options.initial_temperature, "f"))),
             "scale": {"mean": np.zeros(obs_size, "f"), "std": np.ones(obs_size, "f")},
             "reward_moments": np.array([0.0, 0.0, 1.0]),
             "replay": Decisions(obs, actions, counts, counts, numbers, numbers, obs),
@@ -305,7 +315,7 @@ def _update(
     wanted = jnp.array([-noise.shape[-1], options.repeat_entropy * math.log(options.max_repeat)])
 
     grads = {"actor": actor_grads, "critic": critic_grads, "log_temperatures": entropies - wanted}
-    new = {name: adam.step(state[name], grads[name], options.learning_rate) for name in grads}
+    new = {name: networks.step(state[name], grads[name], options.learning_rate) for name in grads}
     new["target"] = jax.tree.map(
         lambda old, now: old + options.target_rate * (now - old), state["target"], critic
     )

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 import pydantic
 
-from metabench import files
-from metabench.benchmarks import loading, manifest, suites
+from metabench._util import files
+from metabench._util.files import open_npz
+from metabench.benchmarks import manifest, suites
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.config.checkpoint_header import ENTRY, Header
-from metabench.episodes.wrapper import WrapperStack
 from metabench.errors import ConfigError, DependencyError, FormatError
 from metabench.evaluation.result import Result
-from metabench.families.registry import find_family
-from metabench.rollouts.npz import open_npz
 from metabench.runs.folder import RunFolder
+from metabench.runtime.loop import WrapperStack
+from metabench.tasks.registry import find_family
 from metabench.verification import report
 from metabench.verification.verifier import Verifier
 from metabench.wrappers.names import as_wrappers
@@ -79,11 +79,11 @@ def _load_benchmark(folder: RunFolder, head: manifest.Manifest) -> Benchmark | N
             find_family(entry["family"], entry.get("options"))
     except (ConfigError, DependencyError):
         return None
-    benchmark, named = loading.load(folder.manifest), folder.read_settings().get("benchmark", {})
+    benchmark, named = suites.load(folder.manifest), folder.read_settings().get("benchmark", {})
     # A suite draws the same tasks for good, whereas a file or another package may have changed.
     kind = f"{named.get('name')}".partition(":")[0] if isinstance(named, dict) else None
     if kind in suites.ONE_FAMILY | suites.MANY_FAMILIES and not benchmark.versions:
-        drawn = loading.load(**named).fingerprint
+        drawn = suites.load(**named).fingerprint
         _expect(folder.config, folder.manifest, benchmark=(drawn, benchmark.fingerprint))
     return benchmark
 

@@ -1,14 +1,16 @@
-"""The folder of a training run, as `metabench train` writes it."""
+"""The folder of a training run: where its files are, and reading and writing its metrics."""
 
 from __future__ import annotations
 
 import json
+import math
+import time
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import pydantic
 
-from metabench import files, yaml_files
+from metabench._util import files, resources, yaml_files
 from metabench.config import reading, schema
 from metabench.errors import FormatError
 
@@ -85,3 +87,60 @@ def flatten(
             yield from flatten(value, without, f"{name}.")
         else:
             yield name, value
+
+
+class MetricsLog:
+    """Continues a run's metrics after `iteration`, and drops the rows of later ones.
+
+    Those are from after the last checkpoint of a run that was killed, and will be measured again.
+
+    Every write is synchronous, so that a failed one raises in the training loop.
+
+    Attributes:
+        iteration: that of the last row.
+        seconds: the training time up to the last row.
+    """
+
+    def __init__(self, folder: RunFolder, iteration: int) -> None:
+        self._tensorboard = resources.require("tensorboardX", "learn")
+        stored = folder.read_metrics() if folder.metrics.exists() else []
+        kept = [row for row in stored if row["iteration"] <= iteration]
+        self.seconds: float = kept[-1]["seconds"] if kept else 0.0
+        self.iteration, self._path = iteration, folder.metrics
+        files.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
+        # Written afresh, since a killed run may also have lost events from before its checkpoint.
+        for events in folder.tensorboard.glob("events.out.tfevents.*"):
+            events.unlink()
+        folder.tensorboard.mkdir(exist_ok=True)
+        self._events = folder.tensorboard.resolve() / f"events.out.tfevents.{time.time():.6f}"
+        self._board = self._tensorboard.RecordWriter(f"{self._events}")
+        self._write_event(file_version="brain.Event:2")
+        for row in kept:
+            self._plot(row)
+
+    def add(self, metrics: dict[str, float], seconds: float) -> dict[str, Any]:
+        """Record an iteration that took `seconds`, and return its row."""
+        self.seconds += seconds
+        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        row = {"format": METRICS_FORMAT, **finite, "seconds": round(self.seconds, 3)}
+        with files.writing(self._path), self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+        self.iteration += 1
+        self._plot(row)
+        with files.writing(self._events):
+            self._board.flush()
+        return row
+
+    def close(self) -> None:
+        with files.writing(self._events):
+            self._board.close()
+
+    def _plot(self, row: dict[str, Any]) -> None:
+        tags = (name for name in row if name not in ("format", "iteration", "steps"))
+        values = [{"tag": tag, "simple_value": row[tag]} for tag in tags]
+        self._write_event(step=row["steps"], summary={"value": values})
+
+    def _write_event(self, **fields: Any) -> None:
+        event = self._tensorboard.proto.event_pb2.Event(wall_time=time.time(), **fields)
+        with files.writing(self._events):
+            self._board.write(event.SerializeToString())

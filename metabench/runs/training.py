@@ -1,26 +1,91 @@
-"""Training into a run's folder, and scoring what a folder holds."""
+"""From an experiment file to a trained run's folder, and scoring what a folder holds."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Self
 
-from metabench import extras, files
+from metabench import learners
+from metabench._util import arguments, files, resources
 from metabench.benchmarks import manifest
 from metabench.config.experiment import Experiment
-from metabench.episodes.wrapper import WrapperStack
+from metabench.config.reading import Resolved, resolve
 from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.result import Result
 from metabench.learners.base import Learner
-from metabench.runs import setup
 from metabench.runs.checks import check_checkpoint
-from metabench.runs.folder import RunFolder
-from metabench.runs.metrics import MetricsLog
+from metabench.runs.folder import PLACEMENT, MetricsLog, RunFolder, flatten
+from metabench.runtime.loop import WrapperStack
 from metabench.tasks.task_set import TaskSet
+
+LEARNERS: dict[str, type[Learner[Any]]] = {
+    name.lower(): getattr(learners, name) for name in learners.__all__
+}
+
+
+def read_experiment(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
+    """An experiment file whose `learner` has been checked, and filled with its defaults."""
+    # The learner finds typing errors itself, so its options need no + to be added.
+    resolved = resolve(path, [f"+{o}" if o.startswith("learner.") else o for o in overrides])
+    given = dict(resolved.settings["learner"])
+    name = given.pop("name", None)
+    try:
+        arguments.one_of("learner.name", name, LEARNERS)
+        options = LEARNERS[name].options_class.checked(given).model_dump(mode="json")
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    if resolved.settings["sampler"]["total_steps"] not in (None, options["total_steps"]):
+        raise ConfigError(f"{path}: set the step budget as learner.total_steps, not in sampler")
+    settings = resolved.settings | {"learner": {"name": name, **options}}
+    return dataclasses.replace(resolved, settings=settings)
+
+
+def read_run(folder: RunFolder, overrides: Sequence[str] = ()) -> Resolved:
+    """A run's experiment, on the tasks of its own manifest, so that the folder can be moved."""
+    folder.check_exists()
+    manifest = json.dumps(str(folder.manifest.resolve()), ensure_ascii=False)
+    resolved = read_experiment(folder.config, [f"benchmark={manifest}", *overrides])
+    as_written = {"benchmark": folder.read_settings()["benchmark"]}
+    return dataclasses.replace(resolved, settings=resolved.settings | as_written)
+
+
+def new_learner(experiment: Experiment) -> Learner[Any]:
+    options = experiment.learner
+    return LEARNERS[options.pop("name")](experiment.sampler, **options)
+
+
+def continued(path: files.PathLike, overrides: Sequence[str], folder: RunFolder) -> Resolved:
+    """An experiment file, if it describes the stored run. Under `seed: null` it takes that seed."""
+    stored = read_run(folder)
+    if files.location(path).resolve() == folder.config.resolve():
+        given = read_run(folder, overrides)
+    else:
+        given = read_experiment(path, overrides)
+    if given.seed_was_drawn:
+        settings = given.settings | {"seed": stored.settings["seed"]}
+        given = dataclasses.replace(given, settings=settings)
+    now, then = _identity(given), _identity(stored)
+    if changed := [name for name in now | then if now.get(name) != then.get(name)]:
+        listed = "; ".join(
+            f"{n} was {then.get(n)!r} and is now {now.get(n)!r}" for n in changed[:5]
+        )
+        raise ConfigError(
+            f"these settings would not continue the run in {folder.path}: {listed}. Repeat the "
+            f"first command with --resume, or give {folder.config} as the file."
+        )
+    return given
+
+
+def _identity(resolved: Resolved) -> dict[str, Any]:
+    """The settings that a resumed run must share with its start, by their dotted names."""
+    free = (*PLACEMENT, "format", "evaluation", "learner.total_steps", "sampler.total_steps")
+    return dict(flatten(resolved.settings | {"benchmark": resolved.benchmark.fingerprint}, free))
+
 
 CHECKPOINT_INTERVAL = 30.0  # s
 _LOCK = ".lock"
@@ -34,13 +99,13 @@ class Training:
     ) -> None:
         self.folder = folder = RunFolder(out)
         if resume:
-            resolved = setup.continued(path, overrides, folder)
+            resolved = continued(path, overrides, folder)
         else:
-            resolved = setup.read_experiment(path, overrides)
+            resolved = read_experiment(path, overrides)
             _check_unused(folder, resolved.benchmark.fingerprint)
         with contextlib.ExitStack() as stack:
             self.experiment = stack.enter_context(Experiment(resolved))
-            self.learner = setup.new_learner(self.experiment)
+            self.learner = new_learner(self.experiment)
             _check_scorable(self.experiment)
             folder.path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_locked(folder))
@@ -94,7 +159,7 @@ class Training:
 
     def _accept_changes(self) -> None:
         """Keep a resumed run's files true to each other when its budget or evaluation changes."""
-        before = setup.read_run(self.folder).settings
+        before = read_run(self.folder).settings
         done, budget = self.learner.sampler.steps, self.learner.options.total_steps
         stored = before["learner"]["total_steps"]
         if budget < min(done, stored):
@@ -124,8 +189,8 @@ def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | No
     folder = RunFolder(path)
     # Nothing is trained, so the workers or the cluster that were trained on are not needed.
     local = ["sampler.workers=0", "sampler.backend=local", "sampler.address=null"]
-    with Experiment(setup.read_run(folder, [*local, *overrides])) as experiment:
-        learner = setup.new_learner(experiment)
+    with Experiment(read_run(folder, [*local, *overrides])) as experiment:
+        learner = new_learner(experiment)
         header = check_checkpoint(folder, experiment.benchmark)
         learner.load(folder.checkpoint)
         # Hiding shuffles the tasks, which would change the noise in the score of a format-1 run.
@@ -176,7 +241,7 @@ def _check_unused(folder: RunFolder, fingerprint: str) -> None:
 
 @contextlib.contextmanager
 def _locked(folder: RunFolder) -> Iterator[None]:
-    filelock = extras.require("filelock", "learn")
+    filelock = resources.require("filelock", "learn")
     try:
         held = filelock.FileLock(folder.path / _LOCK).acquire(blocking=False)
     except filelock.Timeout:

@@ -11,24 +11,29 @@ from typing import Any, Self
 
 import numpy as np
 
-from metabench import arguments, files
-from metabench.draws.curricula import Lesson
-from metabench.draws.keyed import derive, key_of
-from metabench.episodes.policies import PackedPolicy, Policy, pack
-from metabench.episodes.randomization import Randomization, Randomize
-from metabench.episodes.recording import Order, Recording, record_per_task, record_together
-from metabench.episodes.wrapper import WrapperStack
+from metabench._util import arguments, files
 from metabench.errors import ConfigError, ProtocolError
-from metabench.rollouts.rollouts import Rollouts
+from metabench.runtime.loop import WrapperStack
+from metabench.runtime.policies import PackedPolicy, Policy, pack
+from metabench.runtime.randomization import Randomization, Randomize
+from metabench.runtime.recording import (
+    Order,
+    Recording,
+    assemble,
+    check_room,
+    record_per_task,
+    record_together,
+)
+from metabench.runtime.rollouts import Rollouts
+from metabench.runtime.workers.pool import WorkerPool, open_slots, worker_pids
+from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.samplers import progress
-from metabench.samplers.assembly import assemble, check_room
 from metabench.samplers.turns import Turns
+from metabench.tasks.curricula import Lesson
+from metabench.tasks.keyed import derive, key_of
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import MAX_TASKS, TaskSet, as_tasks, runnable
 from metabench.verification.report import Report
-from metabench.workers.placement import open_slots
-from metabench.workers.pool import WorkerPool, worker_pids
-from metabench.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.wrappers.names import WrapperLike, as_wrappers
 
 

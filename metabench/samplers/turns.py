@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.errors import WorkerError
-from metabench.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 
 
 class Turns:

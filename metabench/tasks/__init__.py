@@ -1,1 +1,1 @@
-"""Tasks and task sets: plain, immutable data."""
+"""Keyed draws, distributions, the family interface and its registry, `Task` and `TaskSet`."""

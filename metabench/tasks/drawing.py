@@ -1,19 +1,19 @@
-"""Drawing a family's train, test and validation tasks from its task space."""
+"""Drawing tasks: the splits of a task space, and meta-batches from a task set."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from metabench.arrays import Floats, Ints
-from metabench.draws.keyed import Draws, derive, key_of
+from metabench._util.arrays import Floats, Ints
+from metabench._util.resources import check_fits
 from metabench.errors import ConfigError
-from metabench.families.base import BaseFamily
-from metabench.resources import check_fits
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.keyed import Draws, derive, key_of
 from metabench.tasks.task import Task, tasks_from_rows
 
 SHIFTS = ("extrapolate",)
@@ -150,3 +150,43 @@ def _size(listed: Mapping[str, Floats]) -> int:
 def _all_rows(family: BaseFamily, listed: Mapping[str, Floats]) -> Floats:
     columns = zip(*itertools.product(*listed.values()), strict=True)
     return family.pack({name: np.array(c) for name, c in zip(listed, columns, strict=True)})
+
+
+class TaskStream:
+    """Deals positions in a set whose tasks belong to `family_indices`, like cards from a deck.
+
+    Within a meta-batch, families take turns, and no task repeats until the set is used up. Across
+    meta-batches, the families and tasks that have been dealt least go first.
+    """
+
+    def __init__(self, family_indices: Ints, key: int) -> None:
+        self._families = family_indices
+        self._key = key
+        self._rounds = 0
+        self._uses = np.zeros(len(family_indices), np.int64)
+
+    def draw(self, count: int) -> list[int]:
+        """The next `count` positions."""
+        positions: list[int] = []
+        while len(positions) < count:
+            dealt = self._order()[: count - len(positions)]
+            self._uses[dealt] += 1
+            self._rounds += 1
+            positions += dealt.tolist()
+        return positions
+
+    def _order(self) -> Ints:
+        everyone = np.arange(len(self._families))
+        task_key, family_key = derive(derive(self._key, self._rounds), np.arange(2))
+        by_family = np.lexsort((derive(task_key, everyone), self._uses, self._families))
+        families = self._families[by_family]
+        turn = everyone - np.searchsorted(families, families)
+        family_uses = np.bincount(self._families, self._uses)[families]
+        return by_family[np.lexsort((derive(family_key, families), family_uses, turn))]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rounds": self._rounds, "uses": self._uses.tolist()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._uses = np.array(state["uses"], np.int64).reshape(self._uses.shape)
+        self._rounds = int(state["rounds"])

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from metabench.cards import counted
-from metabench.families.base import BaseFamily
+from metabench._util.display import counted
+from metabench.tasks.family import BaseFamily
 from metabench.tasks.task import Task
 
 _DERIVED = re.compile(r"The \w+ set of [\d,]+ tasks? includes |Not the standard rules: ")

@@ -8,13 +8,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from metabench import arguments
-from metabench.arrays import Floats
-from metabench.draws.distributions import as_tuples
-from metabench.draws.keyed import ID_BITS
+from metabench._util import arguments
+from metabench._util.arrays import Floats
 from metabench.errors import ConfigError
-from metabench.families.base import BaseFamily
-from metabench.families.registry import find_family
+from metabench.tasks.distributions import as_tuples
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.keyed import ID_BITS
+from metabench.tasks.registry import find_family
 
 _STORED = np.dtype("<f8")
 

@@ -11,12 +11,12 @@ from typing import Any, NoReturn, overload
 
 import numpy as np
 
-from metabench import arguments, cards, frames
-from metabench.arrays import Array, Floats, Ints, group_by
-from metabench.draws.keyed import key_of
+from metabench._util import arguments, display
+from metabench._util.arrays import Array, Floats, Ints, group_by
 from metabench.errors import ConfigError, ForeignTaskError
-from metabench.families.base import BaseFamily
-from metabench.tasks.meta_batch import TaskStream
+from metabench.tasks.drawing import TaskStream
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.keyed import key_of
 from metabench.tasks.notes import changed_rules, current_notes, is_shared
 from metabench.tasks.task import Task, task_rows, with_split
 
@@ -195,7 +195,7 @@ class TaskSet(Sequence[Task]):
             changes.setdefault("benchmark_fingerprint", None)
         return TaskSet(self._tasks if tasks is None else tasks, **{**self._settings(), **changes})
 
-    def to_frame(self) -> frames.DataFrame:
+    def to_frame(self) -> display.DataFrame:
         """A pandas row for each task: `task_id`, `family`, `split`, `goal_0`, ... and `params/...`.
 
         A parameter of several numbers takes several columns. What a family lacks is NaN.
@@ -203,26 +203,28 @@ class TaskSet(Sequence[Task]):
         columns: dict[str, Array] = {}
         groups = [(self.definitions[n], rows) for n, rows in group_by(self.family_indices)]
         for family, rows in groups:
-            parts = frames.spread("goal", self.goals[rows, : family.goal_size])
+            parts = display.spread("goal", self.goals[rows, : family.goal_size])
             for name, values in self.params_at(rows).items():
-                parts |= frames.spread(f"params/{name}", values)
+                parts |= display.spread(f"params/{name}", values)
             for name, values in parts.items():
                 columns.setdefault(name, np.full(len(self), np.nan))[rows] = values
         splits = [self.split or task.split for task in self]
         names = {"family": [task.family for task in self], "split": splits}
-        return frames.frame({"task_id": self.ids, **names, **columns})
+        return display.frame({"task_id": self.ids, **names, **columns})
 
     def _repr_html_(self) -> str:
         if len(self.families) == 1:
-            rows = [(n, task.id, cards.vector(task.goal)) for n, task in enumerate(self._tasks[:5])]
-            table = cards.table(("position", "id", "goal"), rows, len(self))
+            rows = [
+                (n, task.id, display.vector(task.goal)) for n, task in enumerate(self._tasks[:5])
+            ]
+            table = display.table(("position", "id", "goal"), rows, len(self))
         else:
             counts = Counter(task.family for task in self)
-            table = cards.table(("family", "tasks"), counts.items(), len(counts))
+            table = display.table(("family", "tasks"), counts.items(), len(counts))
         kind = self.families[0] if len(self.families) == 1 else f"{len(self.families)} families"
-        title = f"TaskSet of {cards.counted(len(self), 'task')} from {kind}"
+        title = f"TaskSet of {display.counted(len(self), 'task')} from {kind}"
         facts = {"split": self.split, **self.rules, "fingerprint": self.fingerprint}
-        return cards.card(title, facts, table, notes=self.notes)
+        return display.card(title, facts, table, notes=self.notes)
 
     def _settings(self) -> dict[str, Any]:
         provenance = ("split", "other_ids", "notes", "benchmark_fingerprint")

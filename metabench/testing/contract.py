@@ -15,18 +15,17 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector.utils import iterate
 
-from metabench import arguments
+from metabench._util import arguments
 from metabench.benchmarks.suites import ML1
 from metabench.envs.single import Env, make
 from metabench.envs.vector import make_vec
-from metabench.episodes.baselines import RandomPolicy
-from metabench.episodes.expert import expert
 from metabench.errors import MetabenchError
-from metabench.families.base import BaseFamily
-from metabench.rollouts.rollouts import Rollouts
+from metabench.runtime.rollouts import Rollouts
+from metabench.runtime.scripted import RandomPolicy, expert
 from metabench.samplers.sampler import Sampler
+from metabench.tasks.family import BaseFamily
 from metabench.tasks.task_set import TaskSet
-from metabench.testing.subjects import FamilyLike, family_of
+from metabench.testing.strategies import FamilyLike, family_of
 
 PASSED = "passed"
 _STEPS = 12

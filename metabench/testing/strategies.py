@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from metabench import arguments
-from metabench.arrays import Floats
-from metabench.draws.keyed import Draws, derive
+from metabench._util import arguments
+from metabench._util.arrays import Floats
 from metabench.errors import ConfigError, DependencyError
-from metabench.families.base import BaseFamily
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.keyed import Draws, derive
+from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_same_spaces, common_horizon
-from metabench.testing.subjects import FamilyLike, family_of
+
+FamilyLike: TypeAlias = str | type[BaseFamily]
+
+
+def family_of(family: FamilyLike, options: Mapping[str, Any]) -> BaseFamily:
+    """The registered family with that name or of that class."""
+    if not (isinstance(family, type) and issubclass(family, BaseFamily)):
+        return find_family(family, options)
+    # A subclass inherits its parent's name, under which the parent would be tested in its place.
+    if "name" not in vars(family) or type(found := find_family(family.name, options)) is not family:
+        raise ConfigError(
+            f'{family.__name__} is not registered: put @mb.register("my-family") above the class'
+        )
+    return found
+
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy

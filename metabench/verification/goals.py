@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metabench.arrays import Bools, Floats
+from metabench._util.arrays import Bools, Floats
 
 LEAST_DECIMALS = 2
 """A goal such as `0.1 0.8` is taken as `0.10 0.80`, unless its whole log is that coarse."""

@@ -7,9 +7,9 @@ import itertools
 
 import numpy as np
 
-from metabench.arrays import Ints
-from metabench.draws.keyed import ID_BITS
+from metabench._util.arrays import Ints
 from metabench.errors import ConfigError
+from metabench.tasks.keyed import ID_BITS
 from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.goals import Goal, GoalIndex

@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from metabench import arguments, cards, frames
+from metabench._util import arguments, display
 
 FORMAT = 1
 RULES = ("budget", "membership", "assignment", "goal", "episode", "start")
 PASSED, BROKEN, NOT_CHECKED = "passed", "broken", "not checked"
-_COLOURS = {PASSED: cards.GOOD, BROKEN: cards.BAD, NOT_CHECKED: cards.NEUTRAL}
+_COLOURS = {PASSED: display.GOOD, BROKEN: display.BAD, NOT_CHECKED: display.NEUTRAL}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,22 +82,22 @@ class Report:
             "logs": list(self.logs),
         }
 
-    def to_frame(self) -> frames.DataFrame:
+    def to_frame(self) -> display.DataFrame:
         """A pandas row for each of the six rules: `rule`, `status` and `details`."""
-        return frames.frame(
+        return display.frame(
             [{"rule": r, "status": self.rules[r], "details": self.details[r]} for r in RULES]
         )
 
     def _repr_html_(self) -> str:
         rows = [
-            (rule, cards.Badge(self.rules[rule], _COLOURS[self.rules[rule]]), self.details[rule])
+            (rule, display.Badge(self.rules[rule], _COLOURS[self.rules[rule]]), self.details[rule])
             for rule in RULES
         ]
         facts = {"checked against": self.task_set, "randomized": ", ".join(self.randomized) or None}
-        table = cards.table(("rule", "status", "details"), rows)
+        table = display.table(("rule", "status", "details"), rows)
         colour = verdict_colour(self.rules)
         notes = [*map(_what_was_read, self.logs), *self.notes]
-        return cards.card(self._headline(), facts, table, notes=notes, colour=colour)
+        return display.card(self._headline(), facts, table, notes=notes, colour=colour)
 
     def _headline(self) -> str:
         count = f"{self.unique_tasks} unique task{'' if self.unique_tasks == 1 else 's'}"
@@ -113,7 +113,7 @@ class Report:
         lines += map(_what_was_read, self.logs)
         lines += [f"Note: {note}" for note in self.notes]
         # Names come from users' files, and must not act as terminal escape codes.
-        return "\n".join(map(cards.printable, lines))
+        return "\n".join(map(display.printable, lines))
 
     def __repr__(self) -> str:
         return f"<Report {self._headline()}>"
@@ -125,7 +125,7 @@ class Report:
 
 def _what_was_read(log: Mapping[str, Any]) -> str:
     columns = (f"{role} from {arguments.quoted(names)}" for role, names in log["columns"].items())
-    return f"Read {cards.counted(log['rows_read'], 'row')} of {log['path']}: {'; '.join(columns)}"
+    return f"Read {display.counted(log['rows_read'], 'row')} of {log['path']}: {'; '.join(columns)}"
 
 
 def verdict(rules: Mapping[str, str]) -> str:

@@ -9,22 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from metabench import arguments, files
-from metabench.arrays import Array
+from metabench._util import arguments, files
+from metabench._util.arrays import Array
 from metabench.errors import ConfigError, FormatError
-from metabench.families.registry import family_names, find_family
-from metabench.rollouts.archive import Archive, unread_families
-from metabench.rollouts.rollouts import Rollouts
+from metabench.runtime.rollouts import Archive, Rollouts, unread_families
+from metabench.tasks.registry import family_names, find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import as_tasks
 from metabench.verification.episodes import Episodes
-from metabench.verification.infos import info_steps, names_under
 from metabench.verification.logs.log import Log
 from metabench.verification.logs.readers import Chunk
 from metabench.verification.reference import Reference, as_reference
 from metabench.verification.report import NOT_CHECKED, PASSED, RULES, Report
 from metabench.verification.rules import Rules
-from metabench.verification.steps import Record, array_steps
+from metabench.verification.steps import Record, array_steps, info_steps, names_under
 
 STATE_FORMAT = 1
 _PARAMETERS = "parameters/"

@@ -12,11 +12,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from metabench import files
+from metabench._util import files
+from metabench._util.files import open_npz
 from metabench.errors import ConfigError, FormatError
-from metabench.rollouts.archive import HEADER, Archive
-from metabench.rollouts.npz import open_npz
-from metabench.rollouts.rollouts import Rollouts
+from metabench.runtime.rollouts import HEADER, Archive, Rollouts
 from metabench.verification.goals import LEAST_DECIMALS
 from metabench.verification.logs import readers
 from metabench.verification.logs.labels import Labels

@@ -4,10 +4,8 @@ Every plot draws on `ax`, or on new Matplotlib axes if that is None, and returns
 """
 
 from metabench.viz.filming import video
-from metabench.viz.learning import plot_learning
-from metabench.viz.scores import plot_adaptation, plot_families
-from metabench.viz.space import plot_goals, plot_paths
-from metabench.viz.task_counts import plot_task_counts
+from metabench.viz.scores import plot_adaptation, plot_families, plot_learning
+from metabench.viz.tasks import plot_goals, plot_paths, plot_task_counts
 
 __all__ = [
     "plot_adaptation",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from metabench import cards
-from metabench.arrays import Array
+from metabench._util import display
+from metabench._util.arrays import Array
+from metabench._util.resources import require
 from metabench.errors import ConfigError
-from metabench.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,7 +37,7 @@ def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
 
 def plain(text: object) -> str:
     """A label that Matplotlib neither reads as mathematics nor leaves out of a legend."""
-    label = cards.printable(text).replace("$", r"\$")
+    label = display.printable(text).replace("$", r"\$")
     return f"\N{ZERO WIDTH SPACE}{label}" if label.startswith("_") else label
 
 

@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from metabench import cards
+from metabench._util import display
+from metabench._util.resources import require
 from metabench.evaluation.result import MEASURES
-from metabench.extras import require
-from metabench.viz import drawing, summary
+from metabench.viz import comparison, drawing
 from metabench.viz.comparison import Group
-from metabench.viz.learning import has, plot_learning
-from metabench.viz.scores import families_height, plot_adaptation, plot_families
+from metabench.viz.scores import families_height, has, plot_adaptation, plot_families, plot_learning
 
 _PANEL = (3.3, 2.7)  # inches
 _LINE = 0.2  # inches
@@ -48,10 +47,10 @@ class Figure:
 
 def planned(groups: Sequence[Group]) -> Iterator[Figure]:
     """The figures that these groups give data for."""
-    for fingerprint, own in summary.task_sets(groups).items():
+    for fingerprint, own in comparison.task_sets(groups).items():
         first = own[0].results[0]
         measures = [name for name in MEASURES if getattr(first.measured, name) is not None]
-        title = f"{summary.task_set_name(own[0])}, fingerprint {fingerprint}"
+        title = f"{comparison.task_set_name(own[0])}, fingerprint {fingerprint}"
         data = [(group, group.results) for group in own]
         yield Figure(f"adaptation-{fingerprint}", title, plot_adaptation, data, measures)
         if (families := len(set(first.families))) > 1:
@@ -105,4 +104,4 @@ def draw(figure: Figure, groups: Sequence[Group]) -> dict[str, bytes]:
 
 
 def _caption(group: Group, seeds: int) -> str:
-    return f"{group.label}: {cards.counted(seeds, 'seed')}, verifier {group.verdict}"
+    return f"{group.label}: {display.counted(seeds, 'seed')}, verifier {group.verdict}"

@@ -11,17 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from metabench import arguments, cards, files
-from metabench.arrays import Array
+from metabench._util import arguments, display, files
+from metabench._util.arrays import Array
+from metabench._util.display import progress
+from metabench._util.resources import check_fits, require
 from metabench.envs.single import Env, make
-from metabench.episodes.actions import ActionRules
-from metabench.episodes.expert import expert
-from metabench.episodes.policies import Actor, Policy
 from metabench.errors import ConfigError
-from metabench.extras import require
-from metabench.families.spaces import dtype_of, from_user
-from metabench.progress_bar import progress
-from metabench.resources import check_fits
+from metabench.runtime.policies import ActionRules, Actor, Policy
+from metabench.runtime.scripted import expert
+from metabench.tasks.family import dtype_of, from_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.wrappers.names import as_wrappers
@@ -51,7 +49,7 @@ class Video:
     def _repr_html_(self) -> str:
         source = f"data:video/mp4;base64,{base64.b64encode(self.mp4).decode()}"
         player = f'<video controls autoplay loop muted playsinline src="{source}"></video>'
-        return f"{player}<div>{cards.escape(self.caption)}</div>"
+        return f"{player}<div>{display.escape(self.caption)}</div>"
 
     def __repr__(self) -> str:
         return f"<Video of {self.caption}>"

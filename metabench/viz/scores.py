@@ -1,19 +1,130 @@
-"""Plots of evaluation results."""
+"""Plots of scores: over training, over adaptation, and by family."""
 
 from __future__ import annotations
 
+import math
+import numbers
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from metabench import arguments, files
-from metabench.arrays import Floats
+from metabench._util import arguments, files
+from metabench._util.arrays import Floats
+from metabench.benchmarks import manifest
 from metabench.errors import ConfigError
 from metabench.evaluation.aggregation import comparable
+from metabench.evaluation.intervals import student_band
 from metabench.evaluation.result import MEASURES, Result, Scores, summarize
+from metabench.runs.folder import RunFolder
 from metabench.viz import drawing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class _History(NamedTuple):
+    source: str
+    rows: Sequence[Mapping[str, Any]]
+    benchmark: str | None
+
+
+def plot_learning(
+    runs: Any, measure: str | None = None, *, x: str = "steps", ax: Axes | None = None
+) -> Axes:
+    """Draw a measure on the training tasks against environment steps.
+
+    Several seeds give their mean and Student's 95% interval, over the stretch that all of them cover.
+
+    Args:
+        runs: a run's folder, or its rows of metrics as a list of dicts; a list of those for several
+            seeds on one benchmark; or a mapping from labels to either, which gives each a curve.
+        measure: any key of the rows. By default "final_success" or, without it, "mean_return".
+        x: another key that rises, such as "seconds".
+    """
+    groups = [(label, _seeds(given)) for label, given in drawing.labelled(runs, "runs")]
+    if measure is None:
+        everywhere = all(has(run.rows, "final_success") for _, seeds in groups for run in seeds)
+        measure = "final_success" if everywhere else "mean_return"
+    aligned = [(label, *_aligned(seeds, x, measure)) for label, seeds in groups]
+    ax = drawing.axes(ax)
+    for label, grid, curves in aligned:
+        band = student_band(curves, measure.endswith("success")) if len(curves) > 1 else None
+        drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
+    drawing.name_axis(ax, "x", x)
+    drawing.name_axis(ax, "y", measure)
+    drawing.legend(ax)
+    return ax
+
+
+def has(rows: Iterable[Mapping[str, Any]], key: str) -> bool:
+    """Whether any row has a number for `key`."""
+    return any(_is_number(row.get(key)) for row in rows)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
+def _is_rows(given: object) -> bool:
+    return isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given)
+
+
+def _seeds(given: Any) -> list[_History]:
+    one = isinstance(given, str | os.PathLike) or _is_rows(given) or not isinstance(given, Iterable)
+    seeds = [_history(run, number) for number, run in enumerate([given] if one else given)]
+    if not seeds:
+        raise ConfigError("there is nothing to plot: the list of runs is empty")
+    benchmarks = {run.benchmark: run.source for run in seeds if run.benchmark}
+    if len(benchmarks) > 1:
+        first, second, *_ = benchmarks.values()
+        raise ConfigError(
+            f"{first} and {second} were trained on different benchmarks, so they are not seeds of "
+            "one curve. Give each a label, as in {'one': first, 'other': second}."
+        )
+    return seeds
+
+
+def _history(run: Any, number: int) -> _History:
+    if _is_rows(run):
+        return _History(f"run {number}", run, None)
+    if not isinstance(run, str | os.PathLike):
+        raise ConfigError(
+            f"a run is a folder that `metabench train` wrote, or a list of dicts, got {run!r:.100}"
+        )
+    folder = RunFolder(run)
+    folder.check_exists()
+    benchmark = manifest.read_plain(folder.manifest)["fingerprint"]
+    return _History(f"{run}", folder.read_metrics(), benchmark)
+
+
+def _aligned(seeds: list[_History], x: str, measure: str) -> tuple[Floats, Floats]:
+    """Places `(points,)` that every run covers, and each run's values there `(runs, points)`."""
+    series = [_series(run, x, measure) for run in seeds]
+    first, last = max(own[0] for own, _ in series), min(own[-1] for own, _ in series)
+    if first > last:
+        sources = ", ".join(run.source for run in seeds)
+        raise ConfigError(f"{sources} have no range of {x!r} in common, so they have no mean")
+    grid = np.unique(series[0][0].clip(first, last))
+    return grid, np.array([np.interp(grid, own, values) for own, values in series])
+
+
+def _series(run: _History, x: str, measure: str) -> Floats:
+    if not run.rows:
+        raise ConfigError(f"{run.source} has no rows of metrics to plot")
+    pairs = [(row.get(x), row.get(measure)) for row in run.rows]
+    if not (kept := [pair for pair in pairs if all(map(_is_number, pair))]):
+        known = [key for key, value in run.rows[-1].items() if _is_number(value)]
+        raise ConfigError(
+            f"{run.source} has no row with numbers for {x!r} and {measure!r}. It has "
+            f"{arguments.quoted(key for key in known if key != 'format')}."
+        )
+    series = np.array(kept, float).T
+    if (np.diff(series[0]) < 0).any():
+        raise ConfigError(f"{x!r} falls from one row to the next in {run.source}")
+    return series
+
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

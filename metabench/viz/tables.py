@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metabench.cards import printable
+from metabench._util.display import printable
 
 # An underscore inside a word, or brackets that no "(" follows, mean nothing and are left readable.
 _MARKDOWN = re.compile(r"[\\`*<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[]|(?<=www)\.|:(?=//)")

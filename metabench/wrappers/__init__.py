@@ -6,9 +6,8 @@ Each can also be given by name: "one_hot", "rl2", "normalize_observation", "norm
 `ActionRepeat` and `VectorActionRepeat` are Gymnasium wrappers, which go around an environment.
 """
 
-from metabench.wrappers.endings import EndOnSuccess
+from metabench.wrappers.episodic import EndOnSuccess, OneHotFamily, RL2Observation
 from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
-from metabench.wrappers.observations import OneHotFamily, RL2Observation
 from metabench.wrappers.repeat import ActionRepeat, VectorActionRepeat
 
 __all__ = [

@@ -7,12 +7,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from metabench import arguments
-from metabench.episodes.wrapper import Wrapper
+from metabench._util import arguments
 from metabench.errors import ConfigError
-from metabench.wrappers.endings import EndOnSuccess
+from metabench.runtime.loop import Wrapper
+from metabench.wrappers.episodic import EndOnSuccess, OneHotFamily, RL2Observation
 from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
-from metabench.wrappers.observations import OneHotFamily, RL2Observation
 
 WrapperLike: TypeAlias = Wrapper | type[Wrapper] | str | Mapping[str, Mapping[str, Any] | None]
 """A wrapper, its class, its name, or `{name: options}`."""

@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium import Space, spaces
 from typing_extensions import TypedDict
 
-from metabench import arguments, files
-from metabench.arrays import Floats
-from metabench.episodes.wrapper import Memory, Transition, Wrapper
+from metabench._util import arguments, files
+from metabench._util.arrays import Floats
 from metabench.errors import ConfigError, FormatError
+from metabench.runtime.loop import Memory, Transition, Wrapper
 from metabench.tasks.task_set import TaskSet
-from metabench.wrappers.observations import flat_box
+from metabench.wrappers.episodic import flat_box
 
 FORMAT = 1
 _KIND = "normalizer file"

@@ -15,8 +15,8 @@ from gymnasium import Space, spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from metabench import arguments
-from metabench.arrays import Array, Ints
+from metabench._util import arguments
+from metabench._util.arrays import Array, Ints
 from metabench.errors import ActionError, ConfigError
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import metabench as mb
 from metabench.cli import app
 from metabench.cli import check as command
-from metabench.families.registry import family_names
+from metabench.tasks.registry import family_names
 
 OWN_FAMILY = """
 import numpy as np

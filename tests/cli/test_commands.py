@@ -9,7 +9,7 @@ import pytest
 
 import metabench as mb
 from metabench import cli
-from metabench.families.registry import family_names
+from metabench.tasks.registry import family_names
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.resources import usable_cpus
-from tests.workers.test_ray import network_namespace
+from metabench._util.resources import usable_cpus
+from tests.runtime.workers.test_ray import network_namespace
 
 SAMPLERS = Path(__file__).parents[2] / "samplers"
 OLD = "resampling-interval: 9\nmass: {sampler-type: uniform, max_value: 3}  # kept\n"

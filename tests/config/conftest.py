@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from metabench.draws import named
+from metabench.tasks import distributions
 
 
 @pytest.fixture
@@ -18,6 +18,6 @@ def write(tmp_path):
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch):
-    monkeypatch.setattr(named, "_classes", dict(named._classes))
+    monkeypatch.setattr(distributions, "_classes", dict(distributions._classes))
     monkeypatch.delenv("RANK", raising=False)
     monkeypatch.delenv("WORLD_SIZE", raising=False)

@@ -10,11 +10,11 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import metabench as mb
-from metabench.episodes.baselines import RandomPolicy
 from metabench.evaluation.checks import check_family
-from metabench.families.registry import family_names, find_family
-from metabench.families.tabletop import robot
-from metabench.families.tabletop.family import Tabletop
+from metabench.runtime.scripted import RandomPolicy
+from metabench.sim.tabletop import robot
+from metabench.sim.tabletop.family import Tabletop
+from metabench.tasks.registry import family_names, find_family
 from metabench.testing import check_contract
 
 PIN = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "pin.py"))

@@ -5,15 +5,15 @@ import pickle
 
 import numpy as np
 import pytest
+from tests.episodes.test_randomization import BySlot
 
 import metabench as mb
-from metabench.episodes.baselines import RandomPolicy
-from metabench.families.base import NOISE_PARAMETERS
-from metabench.families.locomotion.family import Locomotion
-from metabench.families.physics import PHYSICS_PARAMETERS
-from metabench.families.registry import family_names, find_family
-from metabench.families.tabletop.family import Tabletop
-from tests.episodes.test_randomization import BySlot
+from metabench.runtime.scripted import RandomPolicy
+from metabench.sim.locomotion.family import Locomotion
+from metabench.sim.physics import PHYSICS_PARAMETERS
+from metabench.sim.tabletop.family import Tabletop
+from metabench.tasks.family import NOISE_PARAMETERS
+from metabench.tasks.registry import family_names, find_family
 
 PUSH = mb.ML1("push").train_tasks
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.draws.keyed import Draws, derive
 from metabench.families.locomotion.goals import Disc
+from metabench.tasks.keyed import Draws, derive
 
 PEERS = {
     "cheetah-vel": ("HalfCheetah-v5", {}),

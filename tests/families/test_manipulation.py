@@ -9,13 +9,8 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.arrays import ALL
-from metabench.draws.keyed import Draws
-from metabench.families.base import Settings
-from metabench.families.registry import family_names, find_family
-from metabench.families.tabletop import robot, state
+from metabench._util.arrays import ALL
 from metabench.families.tabletop.manipulation import fitting
-from metabench.families.tabletop.mjcf import compile_scene
 from metabench.families.tabletop.skills import (
     CLOSE,
     UP,
@@ -27,8 +22,12 @@ from metabench.families.tabletop.skills import (
     push,
     shove,
 )
-from metabench.families.tabletop.state import Seen, State
-from metabench.families.tabletop.vectors import distance
+from metabench.sim.tabletop import robot, state
+from metabench.sim.tabletop.mjcf import compile_scene
+from metabench.sim.tabletop.state import Seen, State, distance
+from metabench.tasks.family import Settings
+from metabench.tasks.keyed import Draws
+from metabench.tasks.registry import family_names, find_family
 
 FAMILIES = [
     name.removesuffix("-v1")

@@ -7,17 +7,17 @@ import mujoco
 import numpy as np
 import pytest
 
-from metabench.arrays import ALL
-from metabench.draws.keyed import Draws
-from metabench.families.base import Settings
-from metabench.families.registry import family_names, find_family
-from metabench.families.tabletop.family import Tabletop
+from metabench._util.arrays import ALL
 from metabench.families.tabletop.mechanisms.buttons import WALL, wall_reward
-from metabench.families.tabletop.mechanisms.dial import MARK
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism
-from metabench.families.tabletop.mjcf import compile_scene
-from metabench.families.tabletop.scene import Loose
-from metabench.families.tabletop.state import STATE_SIZE, Seen, State
+from metabench.families.tabletop.mechanisms.turning import MARK
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.mjcf import compile_scene
+from metabench.sim.tabletop.scene import Loose
+from metabench.sim.tabletop.state import STATE_SIZE, Seen, State
+from metabench.tasks.family import Settings
+from metabench.tasks.keyed import Draws
+from metabench.tasks.registry import family_names, find_family
 
 TABLETOP = [name for name in family_names() if isinstance(find_family(name), Tabletop)]
 MECHANISMS = [name for name in TABLETOP if isinstance(find_family(name), Mechanism)]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.families import registry
 from metabench.families.classic.point import PointNav
+from metabench.tasks import registry
 
 
 @pytest.mark.parametrize(

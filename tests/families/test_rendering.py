@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.benchmarks.suite_table import TABLETOP
-from metabench.families import rendering
-from metabench.families.tabletop import look
-from metabench.families.tabletop.mjcf import compile_scene
+from metabench.benchmarks.catalog import TABLETOP
+from metabench.sim import rendering
+from metabench.sim.tabletop import look
+from metabench.sim.tabletop.mjcf import compile_scene
 from tests.graphics import lacking, require_opengl
 
 SIZE = {"width": 160, "height": 120}

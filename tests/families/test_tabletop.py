@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.families.tabletop.mjcf import compile_scene
+from metabench.sim.tabletop.mjcf import compile_scene
 
 
 def test_switching_families_builds_no_new_model():

@@ -11,8 +11,8 @@ from metaworld.policies import ENV_POLICY_MAP
 from metaworld.sawyer_xyz_env import SawyerXYZEnv
 
 import metabench as mb
-from metabench.families import opengl
 from metabench.families.adapters import sawyer
+from metabench.sim import rendering
 from metabench.testing import check_contract
 
 
@@ -299,7 +299,7 @@ def test_each_slot_is_drawn_as_meta_world_draws_it(ml1, monkeypatch):
     assert (pictures[0] != pictures[1]).any()
     theirs = their_env(ml1.train_tasks[1], False, camera_name="topview", **view)
     theirs.reset(), theirs.step(np.ones(4))
-    with opengl.told_to_gymnasium():
+    with rendering.told_to_gymnasium():
         np.testing.assert_array_equal(pictures[1], theirs.render())
     theirs.close()
 

@@ -7,7 +7,7 @@ import pytest
 import metabench as mb
 from metabench.learners import MAML, PPO, RL2, SAC
 from tests.manual import ROOT
-from tests.workers import rigs
+from tests.runtime.workers import rigs
 
 SMALL = {
     MAML: {"hidden": (4,)},

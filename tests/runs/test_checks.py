@@ -9,10 +9,10 @@ import pytest
 
 import metabench as mb
 from metabench.evaluation.result import Measured
-from metabench.families import registry
 from metabench.runs.training import Training
+from metabench.tasks import registry
 from tests.runs.test_train import EXPERIMENT
-from tests.workers import rigs
+from tests.runtime.workers import rigs
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

@@ -13,11 +13,10 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import metabench as mb
-from metabench import files
-from metabench.runs import setup
+from metabench._util import files
 from metabench.runs.folder import RunFolder
-from metabench.runs.training import Training
-from tests.workers import rigs
+from metabench.runs.training import LEARNERS, Training, new_learner
+from tests.runtime.workers import rigs
 
 SAMPLERS = Path(__file__).parents[2] / "samplers"
 EXPERIMENT = """
@@ -319,8 +318,8 @@ def test_another_runs_checkpoint_is_refused(run, override, message):
 
 
 def test_every_shipped_training_file_is_accepted_by_its_learner():
-    paths = [path for name in setup.LEARNERS for path in SAMPLERS.glob(f"{name}-*.yaml")]
+    paths = [path for name in LEARNERS for path in SAMPLERS.glob(f"{name}-*.yaml")]
     assert len(paths) == 11
     for path in paths:
         with mb.parse_config(path) as experiment:
-            assert type(setup.new_learner(experiment)).__name__.lower() == path.stem.split("-")[0]
+            assert type(new_learner(experiment)).__name__.lower() == path.stem.split("-")[0]

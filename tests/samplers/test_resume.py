@@ -3,7 +3,7 @@ import json
 import pytest
 
 import metabench as mb
-from tests.workers.rigs import digest
+from tests.runtime.workers.rigs import digest
 
 TASKS = mb.ML1("point-nav", horizon=10, random_init=True, tasks_per_family=7).train_tasks
 

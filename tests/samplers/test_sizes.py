@@ -53,6 +53,6 @@ def test_absurd_sizes_get_our_error_and_never_a_memory_error():
 
 
 def test_ten_million_environments_are_refused_however_large_the_machine(monkeypatch):
-    monkeypatch.setattr("metabench.workers.placement.check_fits", lambda *arguments: None)
+    monkeypatch.setattr("metabench.runtime.workers.pool.check_fits", lambda *arguments: None)
     with pytest.raises(mb.ConfigError, match="environments must be 5,000,000 at most"):
         mb.make_vec(mb.ML1("point-nav").train_tasks, 10**7)

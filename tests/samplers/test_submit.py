@@ -4,7 +4,7 @@ from concurrent.futures import CancelledError
 import pytest
 
 import metabench as mb
-from tests.workers.rigs import PATIENCE, digest, wait_until
+from tests.runtime.workers.rigs import PATIENCE, digest, wait_until
 
 BENCHMARK = mb.ML1("point-nav", horizon=10)
 

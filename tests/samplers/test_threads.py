@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from tests.workers.rigs import PATIENCE, digest, noisy, undisturbed, wait_until, walk
+from tests.runtime.workers.rigs import PATIENCE, digest, noisy, undisturbed, wait_until, walk
 
 TASKS = mb.ML1("push", horizon=400).train_tasks
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 import metabench as mb
 from metabench.families.classic.point import PointNav
-from metabench.families.registry import family_names, find_family
+from metabench.tasks.registry import family_names, find_family
 
 
 def point_family(goals):

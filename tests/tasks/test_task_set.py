@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import metabench as mb
-from metabench.tasks.meta_batch import TaskStream
+from metabench.tasks.drawing import TaskStream
 
 BENCHMARK = mb.ML1("point-nav", random_init=True, horizon=7)
 TRAIN, TEST = BENCHMARK.train_tasks, BENCHMARK.test_tasks

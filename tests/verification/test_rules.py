@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.episodes.local_slots import LocalSlots
-from metabench.episodes.loop import EpisodeLoop
-from metabench.families import registry
 from metabench.families.classic.point import PointNav
+from metabench.runtime.loop import EpisodeLoop
+from metabench.runtime.slots import LocalSlots
+from metabench.tasks import registry
 
 BENCHMARK = mb.ML1("point-nav", horizon=6)
 TRAIN, TEST = BENCHMARK.train_tasks, BENCHMARK.test_tasks

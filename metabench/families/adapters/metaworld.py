@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from metabench.arrays import Array, Bools, Floats, Ints, Rows, row_numbers
-from metabench.draws.distributions import Distribution, Uniform
-from metabench.draws.keyed import Draws, key_of
+from metabench._util.arrays import Array, Bools, Floats, Ints, Rows, row_numbers
 from metabench.errors import ConfigError
-from metabench.families import opengl
 from metabench.families.adapters import sawyer
-from metabench.families.base import BaseFamily, Outcome, Params, Settings, Simulator, View
-from metabench.families.registry import METAWORLD_PREFIX, register
-from metabench.families.tabletop.state import OBSERVATION_PARTS
+from metabench.sim import rendering
+from metabench.sim.tabletop.state import OBSERVATION_PARTS
+from metabench.tasks.distributions import Distribution, Uniform
+from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
+from metabench.tasks.keyed import Draws, key_of
+from metabench.tasks.registry import METAWORLD_PREFIX, register
 
 
 @dataclass(frozen=True, repr=False)
@@ -154,7 +154,7 @@ class MetaWorldSimulator(Simulator):
         if renderer.viewer is not None:  # Slots share it: each would need a graphics context.
             renderer.viewer.data = data
             renderer.viewer.make_context_current()
-        with opengl.told_to_gymnasium():
+        with rendering.told_to_gymnasium():
             return np.array(renderer.render("rgb_array"))
 
     def close(self) -> None:

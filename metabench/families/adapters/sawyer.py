@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metabench.arrays import Array, Floats
+from metabench._util.arrays import Array, Floats
 from metabench.errors import ConfigError, DependencyError
 
 try:

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from metabench.arrays import Array
-from metabench.families.base import View
+from metabench._util.arrays import Array
+from metabench.tasks.family import View
 
 Point: TypeAlias = tuple[float, float] | Array
 Colour: TypeAlias = tuple[int, int, int] | Array

@@ -5,13 +5,12 @@ from __future__ import annotations
 import numpy as np
 from gymnasium import spaces
 
-from metabench.arrays import Array
-from metabench.draws.distributions import Choice
-from metabench.draws.keyed import Draws
-from metabench.families.base import Outcome, Params, View
+from metabench._util.arrays import Array
 from metabench.families.classic import canvas
-from metabench.families.family import Family, State
-from metabench.families.registry import register
+from metabench.tasks.distributions import Choice
+from metabench.tasks.family import Family, Outcome, Params, State, View
+from metabench.tasks.keyed import Draws
+from metabench.tasks.registry import register
 
 SIDE = 5
 HOME = 2

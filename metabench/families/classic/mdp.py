@@ -7,13 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from metabench.arrays import Array, Bools, Floats, Ints, Rows
-from metabench.draws.distributions import ROUNDING, Distribution, Gaussian
-from metabench.draws.keyed import Draws
-from metabench.families.base import BaseFamily, Outcome, Params, Settings, Simulator, View
+from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
 from metabench.families.classic import canvas
-from metabench.families.family import ArraySimulator, Family, State
-from metabench.families.registry import register
+from metabench.tasks.distributions import ROUNDING, Distribution, Gaussian
+from metabench.tasks.family import (
+    ArraySimulator,
+    BaseFamily,
+    Family,
+    Outcome,
+    Params,
+    Settings,
+    Simulator,
+    State,
+    View,
+)
+from metabench.tasks.keyed import Draws
+from metabench.tasks.registry import register
 
 STATES = 10
 ACTIONS = 5

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from metabench.arrays import Array, Bools, Floats
-from metabench.draws.distributions import ROUNDING, Distribution, Uniform
-from metabench.draws.keyed import Draws
-from metabench.families.base import Outcome, Params, View
+from metabench._util.arrays import Array, Bools, Floats
 from metabench.families.classic import canvas
-from metabench.families.family import Family, State
-from metabench.families.registry import register
+from metabench.tasks.distributions import ROUNDING, Distribution, Uniform
+from metabench.tasks.family import Family, Outcome, Params, State, View
+from metabench.tasks.keyed import Draws
+from metabench.tasks.registry import register
 
 STRIDE = 0.1
 """How far an action of 1 moves the point."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from metabench.arrays import Bools, Floats
-from metabench.draws.distributions import LogUniform
-from metabench.families.locomotion.family import Locomotion, Stride
-from metabench.families.locomotion.robots import HOPPER, WALKER
-from metabench.families.registry import register
+from metabench._util.arrays import Bools, Floats
+from metabench.sim.locomotion.family import Locomotion, Stride
+from metabench.sim.locomotion.robots import HOPPER, WALKER
+from metabench.tasks.distributions import LogUniform
+from metabench.tasks.registry import register
 
 SPREAD = 1.5**3
 """Masses, inertias and frictions are multiplied or divided by up to this."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from metabench.arrays import Bools, Floats
-from metabench.draws.distributions import ROUNDING, Choice, Distribution, Uniform
-from metabench.families.base import Params
-from metabench.families.locomotion.family import Locomotion, Stride
-from metabench.families.locomotion.robots import ANT, CHEETAH, HUMANOID
-from metabench.families.registry import register
+from metabench._util.arrays import Bools, Floats
+from metabench.sim.locomotion.family import Locomotion, Stride
+from metabench.sim.locomotion.robots import ANT, CHEETAH, HUMANOID
+from metabench.tasks.distributions import ROUNDING, Choice, Distribution, Uniform
+from metabench.tasks.family import Params
+from metabench.tasks.registry import register
 
 _UP = np.array([0.0, 0.0, 1.0])
 _ARROW_HEIGHT = 0.6  # m above the torso

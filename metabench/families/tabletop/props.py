@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from metabench.families.tabletop.geoms import box, cylinder, decor
-from metabench.families.tabletop.scene import Fixture, Loose, region
+from metabench.sim.tabletop.scene import Fixture, Loose, box, cylinder, decor, region
 
 BLOCK_HALF = 0.02  # m
 BLOCK = Loose((box((BLOCK_HALF,) * 3, material="red"),))

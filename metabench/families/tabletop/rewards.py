@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from metabench.arrays import Floats
-from metabench.families.tabletop.state import State
-from metabench.families.tabletop.vectors import distance
+from metabench._util.arrays import Floats
+from metabench.sim.tabletop.state import State, distance
 
 BETWEEN_FINGERS = 0.025  # m from the hand within which an object is inside the gripper
 LIFT = 0.025  # m by which an object has to rise to count as lifted

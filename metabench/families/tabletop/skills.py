@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from metabench.arrays import Bools, Floats
-from metabench.families.tabletop import robot
-from metabench.families.tabletop.state import Seen
-from metabench.families.tabletop.vectors import distance, length
+from metabench._util.arrays import Bools, Floats
+from metabench.sim.tabletop import robot
+from metabench.sim.tabletop.state import Seen, distance, length
 
 OPEN, CLOSE = -1.0, 1.0
 UP = np.array([0.0, 0.0, 1.0])

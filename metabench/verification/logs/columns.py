@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from metabench import arguments
+from metabench._util import arguments
 from metabench.errors import FormatError
 from metabench.verification.logs.readings import Reading
 

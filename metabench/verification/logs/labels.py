@@ -10,7 +10,7 @@ from decimal import Decimal
 import numpy as np
 
 from metabench.errors import FormatError
-from metabench.families.registry import family_names, versioned
+from metabench.tasks.registry import family_names, versioned
 from metabench.verification.logs.columns import ENVIRONMENT, Layout
 from metabench.verification.logs.readings import CellError, Source, flags
 from metabench.verification.logs.vectors import EMPTY, KEYWORD, MISSING, NUMBER, unclosed

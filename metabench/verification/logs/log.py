@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from metabench import arguments
+from metabench._util import arguments
 from metabench.errors import FormatError
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import LEAST_DECIMALS, Goal, decimals

@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metabench import files
+from metabench._util import files
+from metabench._util.files import Npz
 from metabench.errors import FormatError
-from metabench.rollouts.npz import Npz
 from metabench.verification.logs import columns
 from metabench.verification.logs.columns import Layout, find_layout
 from metabench.verification.logs.labels import SUMMARIES

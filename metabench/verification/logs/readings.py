@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from metabench import arguments
+from metabench._util import arguments
 from metabench.errors import ConfigError
 
 

@@ -6,25 +6,28 @@ from collections.abc import Callable
 
 import numpy as np
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.geoms import (
+from metabench._util.arrays import Floats
+from metabench.families.tabletop.manipulation.fitting import Delivery, deliver, fitted
+from metabench.families.tabletop.rewards import move_reward
+from metabench.families.tabletop.skills import CLOSE, first, move_to, push
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.scene import (
+    Fixture,
     Geom,
+    Loose,
+    Scene,
     box,
     capsule,
     circle,
     cylinder,
     decor,
     frame,
+    region,
     sphere,
     wire,
 )
-from metabench.families.tabletop.manipulation.fitting import Delivery, deliver, fitted
-from metabench.families.tabletop.rewards import move_reward
-from metabench.families.tabletop.scene import Fixture, Loose, Scene, region
-from metabench.families.tabletop.skills import CLOSE, first, move_to, push
-from metabench.families.tabletop.state import Fit, Seen
+from metabench.sim.tabletop.state import Fit, Seen
+from metabench.tasks.registry import register
 
 RADIUS = 0.025  # m
 BASKET_HALF, BASKET_DEPTH, RIM_HEIGHT = 0.055, 0.07, 0.2  # m

@@ -6,17 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.geoms import cylinder, decor, wire
+from metabench._util.arrays import Floats
 from metabench.families.tabletop.manipulation.fitting import Delivery, fitted
-from metabench.families.tabletop.mechanisms.coffee import COFFEE_MACHINE
+from metabench.families.tabletop.mechanisms.buttons import COFFEE_MACHINE
 from metabench.families.tabletop.rewards import move_reward
-from metabench.families.tabletop.scene import Fixture, Loose, Scene, region
 from metabench.families.tabletop.skills import CLOSE, OPEN, first, holding, move_to, push
-from metabench.families.tabletop.state import Fit, Seen
-from metabench.families.tabletop.vectors import distance
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.scene import Fixture, Loose, Scene, cylinder, decor, region, wire
+from metabench.sim.tabletop.state import Fit, Seen, distance
+from metabench.tasks.registry import register
 
 MUG_RADIUS, MUG_HALF_HEIGHT = 0.032, 0.028  # m
 MUG = Loose(

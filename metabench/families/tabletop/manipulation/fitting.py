@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from metabench.arrays import Bools, Floats
-from metabench.families.tabletop.family import Tabletop
+from metabench._util.arrays import Bools, Floats
 from metabench.families.tabletop.rewards import grasp, near, progress, staged
 from metabench.families.tabletop.skills import (
     CLOSE,
@@ -20,8 +19,8 @@ from metabench.families.tabletop.skills import (
     move_to,
     pick_up,
 )
-from metabench.families.tabletop.state import Fit, Seen, State
-from metabench.families.tabletop.vectors import distance, length
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.state import Fit, Seen, State, distance, length
 
 FUNNEL = 0.04  # m beside the way in, from which the route leads to its entrance instead
 LEVEL = 0.1  # the sine of half the tilt, 11 degrees, up to which an object is upright

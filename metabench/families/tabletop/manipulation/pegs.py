@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from metabench.arrays import Floats
-from metabench.families.base import Params
-from metabench.families.registry import register
-from metabench.families.tabletop.geoms import Geom, box, cylinder, decor, frame
+from metabench._util.arrays import Floats
 from metabench.families.tabletop.manipulation.fitting import Delivery, deliver
 from metabench.families.tabletop.props import GRIP_HALF
-from metabench.families.tabletop.scene import Fixture, Loose, Scene, region
-from metabench.families.tabletop.state import Fit, Seen
+from metabench.sim.tabletop.scene import (
+    Fixture,
+    Geom,
+    Loose,
+    Scene,
+    box,
+    cylinder,
+    decor,
+    frame,
+    region,
+)
+from metabench.sim.tabletop.state import Fit, Seen
+from metabench.tasks.family import Params
+from metabench.tasks.registry import register
 
 RING_HOLE, RING_AHEAD = 0.022, 0.08  # m: half the hole's width, and from the grip to its middle
 RING = Loose(

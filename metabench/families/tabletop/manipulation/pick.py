@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.geoms import Geom, box, decor, frame
+from metabench._util.arrays import Floats
 from metabench.families.tabletop.manipulation.fitting import (
     Delivery,
     deliver,
@@ -23,9 +20,11 @@ from metabench.families.tabletop.props import (
     wall,
 )
 from metabench.families.tabletop.rewards import carry_reward
-from metabench.families.tabletop.scene import Fixture, Loose, Scene, region
 from metabench.families.tabletop.skills import carry
-from metabench.families.tabletop.state import Fit, Seen
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.scene import Fixture, Geom, Loose, Scene, box, decor, frame, region
+from metabench.sim.tabletop.state import Fit, Seen
+from metabench.tasks.registry import register
 
 BIN_HALF = 0.08  # m inside, enough for the open hand
 SHELF_HEIGHT = 0.12  # m

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.geoms import Geom, box, decor, frame
+from metabench._util.arrays import Floats
 from metabench.families.tabletop.manipulation.fitting import Delivery, deliver, fitted
 from metabench.families.tabletop.props import BLOCK, BLOCK_HALF
 from metabench.families.tabletop.rewards import carry_reward, move_reward
-from metabench.families.tabletop.scene import TABLE_CENTRE, TABLE_HALF, Fixture, Scene, region
 from metabench.families.tabletop.skills import CLOSE, UP, apart, carry, first, move_to, push
-from metabench.families.tabletop.state import Fit, Seen
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.scene import (
+    TABLE_CENTRE,
+    TABLE_HALF,
+    Fixture,
+    Geom,
+    Scene,
+    box,
+    decor,
+    frame,
+    region,
+)
+from metabench.sim.tabletop.state import Fit, Seen
+from metabench.tasks.registry import register
 
 DEPTH = 0.07  # m; the fingers reach the bottom before the palm reaches the table
 BOTTOM = BLOCK_HALF - DEPTH  # m; the height of a block in a pit

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.family import Tabletop
+from metabench._util.arrays import Floats
 from metabench.families.tabletop.props import PUCK, PUCK_HALF_HEIGHT, PUCK_RADIUS, wall
 from metabench.families.tabletop.rewards import move_reward, near, staged
-from metabench.families.tabletop.scene import Scene, region
 from metabench.families.tabletop.skills import first, push
-from metabench.families.tabletop.state import Seen, State
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.scene import Scene, region
+from metabench.sim.tabletop.state import Seen, State
+from metabench.tasks.registry import register
 
 WALL_HALF_WIDTH = 0.085  # m
 WALL_END = WALL_HALF_WIDTH + PUCK_RADIUS  # m from the wall's middle, where a puck just passes

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from metabench.arrays import Bools, Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.family import Tabletop
+from metabench._util.arrays import Bools, Floats
 from metabench.families.tabletop.props import (
     AIR_GOAL,
     BLOCK,
@@ -15,10 +13,11 @@ from metabench.families.tabletop.props import (
     wall,
 )
 from metabench.families.tabletop.rewards import reach_reward
-from metabench.families.tabletop.scene import Scene, region
 from metabench.families.tabletop.skills import FLAT, UP, first, move_to
-from metabench.families.tabletop.state import Seen, State
-from metabench.families.tabletop.vectors import distance
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.scene import Scene, region
+from metabench.sim.tabletop.state import Seen, State, distance
+from metabench.tasks.registry import register
 
 WALL_CLEARANCE = 0.03  # m by which the hand's position has to pass the wall's top
 

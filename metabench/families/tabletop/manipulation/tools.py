@@ -6,14 +6,9 @@ from abc import abstractmethod
 
 import numpy as np
 
-from metabench.arrays import Floats
-from metabench.families.base import Params
-from metabench.families.registry import register
-from metabench.families.tabletop.family import Tabletop
-from metabench.families.tabletop.geoms import Geom, Vector, box, cylinder, decor, frame
+from metabench._util.arrays import Floats
 from metabench.families.tabletop.manipulation.fitting import guide, inside, tip, tool_reward, worked
 from metabench.families.tabletop.props import GRIP_HALF
-from metabench.families.tabletop.scene import Fixture, Loose, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import (
     CLOSE,
     FLAT,
@@ -25,8 +20,24 @@ from metabench.families.tabletop.skills import (
     pick_up,
     shove,
 )
-from metabench.families.tabletop.state import Fit, Seen
-from metabench.families.tabletop.vectors import distance, length
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.scene import (
+    Fixture,
+    Geom,
+    Loose,
+    Moving,
+    Scene,
+    Slide,
+    Vector,
+    box,
+    cylinder,
+    decor,
+    frame,
+    region,
+)
+from metabench.sim.tabletop.state import Fit, Seen, distance, length
+from metabench.tasks.family import Params
+from metabench.tasks.registry import register
 
 TIP = 0.1  # m from a tool's grip to the middle of its working end
 

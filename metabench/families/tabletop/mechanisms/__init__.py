@@ -2,28 +2,12 @@
 
 from metabench.families.tabletop.mechanisms import (
     buttons,
-    coffee,
-    dial,
     door,
     drawer,
-    faucet,
     handle,
-    lever,
-    lock,
     plate,
+    turning,
     window,
 )
 
-__all__ = [
-    "buttons",
-    "coffee",
-    "dial",
-    "door",
-    "drawer",
-    "faucet",
-    "handle",
-    "lever",
-    "lock",
-    "plate",
-    "window",
-]
+__all__ = ["buttons", "door", "drawer", "handle", "plate", "turning", "window"]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.geoms import box, capsule, decor
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting, touch_reward
-from metabench.families.tabletop.mechanisms.moves import drive
-from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
-from metabench.families.tabletop.state import Seen
+from metabench._util.arrays import Floats
+from metabench.families.tabletop.mechanisms.mechanism import (
+    Mechanism,
+    drive,
+    starting,
+    touch_reward,
+)
+from metabench.sim.tabletop.scene import Fixture, Moving, Scene, Slide, box, capsule, decor, region
+from metabench.sim.tabletop.state import Seen
+from metabench.tasks.registry import register
 
 TRAVEL = 0.16  # m
 BAR_RADIUS = 0.009  # m

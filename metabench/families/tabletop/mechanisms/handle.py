@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.geoms import box, decor
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.families.tabletop.mechanisms.moves import press
+from metabench._util.arrays import Floats
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, press, starting
 from metabench.families.tabletop.rewards import carry_reward
-from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
 from metabench.families.tabletop.skills import FLAT, UP, carry
-from metabench.families.tabletop.state import Seen
+from metabench.sim.tabletop.scene import Fixture, Moving, Scene, Slide, box, decor, region
+from metabench.sim.tabletop.state import Seen
+from metabench.tasks.registry import register
 
 TRAVEL = 0.1  # m
 GRIP_HALF = (0.028, 0.012, 0.018)  # m

@@ -7,14 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from metabench.arrays import Floats
-from metabench.families.base import Params
-from metabench.families.tabletop import poses
-from metabench.families.tabletop.family import Tabletop
+from metabench._util.arrays import Floats
 from metabench.families.tabletop.rewards import move_reward, near, progress, staged
-from metabench.families.tabletop.scene import Fixture, Hinge, Scene
-from metabench.families.tabletop.skills import direction
-from metabench.families.tabletop.state import Seen, State
+from metabench.families.tabletop.skills import (
+    CLOSE,
+    FLAT,
+    UP,
+    apart,
+    descend_on,
+    direction,
+    first,
+    move_to,
+)
+from metabench.sim.tabletop import robot, station
+from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.scene import Fixture, Hinge, Scene
+from metabench.sim.tabletop.state import Seen, State, length
+from metabench.tasks.family import Params
 
 STEP_AHEAD = 0.025  # m that an expert aims beyond the handle
 
@@ -57,7 +66,7 @@ class Mechanism(Tabletop):
         moving = self.scene.fixtures[0].moving
         assert moving is not None
         (joint,) = moving.joints
-        centre, slope, cosine, sine = self._formula[:, 0, : poses.POSE]
+        centre, slope, cosine, sine = self._formula[:, 0, : station.POSE]
         if not isinstance(joint, Hinge):
             lean = STEP_AHEAD if self.solved_at > joint.start else -STEP_AHEAD
             return np.tile(slope[:3] * lean, (len(s.object), 1))
@@ -70,16 +79,38 @@ class Mechanism(Tabletop):
         return move
 
     @functools.cached_property
-    def _formula(self) -> poses.PoseFormula:
+    def _formula(self) -> station.PoseFormula:
         fixture = self.scene.fixtures[0]
-        return poses.pose_formula(Scene(fixture), [np.array([fixture.offset])], 1)
+        return station.pose_formula(Scene(fixture), [np.array([fixture.offset])], 1)
 
     @functools.cached_property
     def _solved_handle(self) -> Floats:
         """Relative to the task parameter. Rounded, as machines' sines differ in the last bit."""
-        q = np.full((1, 2 * poses.POSE), self.solved_at)
-        return poses.evaluate(self._formula, q, np.array([0]))[0, :3].round(6)
+        q = np.full((1, 2 * station.POSE), self.solved_at)
+        return station.evaluate(self._formula, q, np.array([0]))[0, :3].round(6)
 
 
 def _dot(a: Floats, b: Floats) -> Floats:
     return np.asarray((a * b).sum(axis=1, keepdims=True))
+
+
+def drive(s: Seen, move: Floats, radius: float, clearance: float = 0.06) -> Floats:
+    """Come down behind a handle of this `radius` with closed fingers, and push it by `move`."""
+    ahead = direction(move * FLAT)
+    contact = s.object - ahead * radius - (3 * ahead).clip(-1.0, 1.0) * robot.FIST_HALF
+    behind = (apart(s.hand, contact) < 0.022) & (np.abs(s.hand - contact)[:, 2] < 0.012)
+    return first(
+        (length(move) < 0.005, move_to(s, s.hand, CLOSE)),
+        (behind, move_to(s, contact + move, CLOSE)),
+        otherwise=descend_on(s, contact - ahead * 0.012, CLOSE, clearance),
+    )
+
+
+def press(s: Seen, move: Floats, depth: float = 0.0) -> Floats:
+    """Set the closed fingertips on a handle whose top is `depth` up, and take it by `move`."""
+    contact = s.object + UP * (depth + robot.FINGERTIP)
+    on_top = (apart(s.hand, contact) < 0.03) & (s.hand[:, 2] < contact[:, 2] + 0.001)
+    return first(
+        (on_top, move_to(s, contact + move, CLOSE)),
+        otherwise=descend_on(s, contact - UP * 0.005, CLOSE, clearance=0.045),
+    )

@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.geoms import box, cylinder, decor
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting, touch_reward
-from metabench.families.tabletop.mechanisms.moves import drive, press
-from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
+from metabench._util.arrays import Floats
+from metabench.families.tabletop.mechanisms.mechanism import (
+    Mechanism,
+    drive,
+    press,
+    starting,
+    touch_reward,
+)
 from metabench.families.tabletop.skills import UP
-from metabench.families.tabletop.state import Seen
+from metabench.sim.tabletop.scene import Fixture, Moving, Scene, Slide, box, cylinder, decor, region
+from metabench.sim.tabletop.state import Seen
+from metabench.tasks.registry import register
 
 TRAVEL = 0.22  # m
 RADIUS, HALF_HEIGHT = 0.055, 0.012  # m

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from metabench.arrays import Floats
-from metabench.families.registry import register
-from metabench.families.tabletop.geoms import box, decor
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.families.tabletop.mechanisms.moves import drive
-from metabench.families.tabletop.scene import Fixture, Moving, Scene, Slide, region
-from metabench.families.tabletop.state import Seen
+from metabench._util.arrays import Floats
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, drive, starting
+from metabench.sim.tabletop.scene import Fixture, Moving, Scene, Slide, box, decor, region
+from metabench.sim.tabletop.state import Seen
+from metabench.tasks.registry import register
 
 TRAVEL = 0.2  # m
 HANDLE_HALF = 0.014  # m; a finger that is struck along its own slide can cross 2 cm

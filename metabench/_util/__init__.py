@@ -1,0 +1,3 @@
+"""What any part of the package may use: arrays, argument checks, files and display."""
+
+__version__ = "0.1.0"

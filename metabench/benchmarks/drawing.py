@@ -1,0 +1,217 @@
+"""Drawing a benchmark's splits from lists of families, parts of task spaces and single tasks."""
+
+from __future__ import annotations
+
+import importlib.metadata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+from metabench._util import arguments
+from metabench.errors import ConfigError
+from metabench.tasks.distributions import Distribution, as_distribution
+from metabench.tasks.drawing import SHIFTS, draw_splits, draw_validation
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.notes import is_shared, shared_note
+from metabench.tasks.registry import METAWORLD_PREFIX, find_family
+from metabench.tasks.task import Task, task_rows, tasks_from_rows
+from metabench.tasks.task_set import RULES, TaskSet, check_same_spaces, check_size
+
+TASKS_PER_FAMILY = 50
+SHIFT_NOTE = "Training tasks come from the inner part of the task space, test tasks from the outer."
+
+
+class Drawn(NamedTuple):
+    """A benchmark's tasks, with what its notes must say about them."""
+
+    train: list[Task]
+    test: list[Task]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Member:
+    """Tasks that are yet to be drawn. Equal members of the two sides are drawn apart."""
+
+    family: BaseFamily
+    narrowed: Mapping[str, Distribution] = field(hash=False)
+    count: int = field(compare=False)
+
+    def narrowed_family(self) -> BaseFamily:
+        """A copy of the family with the narrowed task space, to draw from."""
+        if not self.narrowed:
+            return self.family
+        # `copy.copy` would return the registry's one instance, which must keep its whole space.
+        part = object.__new__(type(self.family))
+        vars(part).update(vars(self.family), task_space={**self.family.task_space, **self.narrowed})
+        return part
+
+    def adopt(self, tasks: list[Task]) -> list[Task]:
+        """Tasks of `narrowed_family` as tasks of the family itself, which must be able to hold them."""
+        if not (tasks and self.narrowed):
+            return tasks
+        family, rows = self.family, task_rows(tasks)
+        for name, narrowed in self.narrowed.items():
+            values, whole = family.unpack(rows)[name], family.task_space[name]
+            if not (inside := whole.contains(values)).all():
+                raise ConfigError(
+                    f"a task space can only be narrowed, but {narrowed!r} drew {name}="
+                    f"{values[~inside][0].tolist()}, and in {family.name} it ranges over {whole!r}"
+                )
+        return tasks_from_rows(family, rows)
+
+
+def draw_benchmark(
+    train: Sequence[Member | Task], test: Sequence[Member | Task], seed: int, shift: str | None
+) -> Drawn:
+    """Draw the tasks of both sides. A family may be on both, and then has other tasks on each."""
+    if shift is not None:
+        arguments.one_of("shift", shift, SHIFTS)
+    counts = [{m: m.count for m in side if isinstance(m, Member)} for side in (train, test)]
+    members = list(counts[0] | counts[1])
+    check_same_spaces([member.family for member in members])
+    check_size(max(sum(side.values()) for side in counts))
+    splits = {
+        m: draw_splits(m.narrowed_family(), seed, counts[0].get(m, 0), counts[1].get(m, 0), shift)
+        for m in members
+    }
+    # A whole task space that is too small to split is shared. Any other overlap is a mistake.
+    whole = [split.train for m, split in splits.items() if split.shared and not m.narrowed]
+    drawn = Drawn([], [], [*map(shared_note, whole), *([SHIFT_NOTE] if shift else [])])
+    for each in train:
+        drawn.train.extend([each] if isinstance(each, Task) else each.adopt(splits[each].train))
+    for each in test:
+        drawn.test.extend([each] if isinstance(each, Task) else each.adopt(splits[each].test))
+    return drawn
+
+
+MemberLike: TypeAlias = str | type[BaseFamily] | Mapping[str, Any] | Task
+"""A family's name or class, a mapping with `MEMBER_KEYS`, or one task."""
+
+MEMBER_KEYS = ("family", "options", "task_space", "tasks")
+_NAMED_OVERLAPS = 5
+
+
+def as_member(given: object) -> Member | Task:
+    """One entry of a `train` or `test` list, checked. Without "tasks", its count is 0."""
+    if isinstance(given, Member | Task):
+        return given
+    entry: Mapping[str, Any] = given if isinstance(given, Mapping) else {"family": given}
+    for key in entry:
+        arguments.one_of("a key of a family's entry", key, MEMBER_KEYS)
+    if "family" not in entry:
+        raise ConfigError(f"the entry {given!r} needs `family`, the name of one")
+    for key in ("options", "task_space"):
+        if not isinstance(entry.get(key, {}), Mapping):
+            raise ConfigError(f"{key} must map names to values, got {entry[key]!r}")
+    family = find_family(getattr(entry["family"], "name", entry["family"]), entry.get("options"))
+    if family.name.startswith(METAWORLD_PREFIX):
+        raise ConfigError(
+            f"only Meta-World can draw the tasks of {family.name}: take them from "
+            f"mb.ML1({family.name!r}), and pass them to mb.Benchmark.from_tasks"
+        )
+    space = entry.get("task_space", {})
+    narrowed = {name: _narrower(family, name, values) for name, values in space.items()}
+    count = arguments.integer("tasks", entry["tasks"]) if "tasks" in entry else 0
+    return Member(family, narrowed, count)
+
+
+def as_members(split: str, given: object, count: int) -> list[Member | Task]:
+    """A `train` or `test` list, checked. `count` tasks are drawn where an entry does not say."""
+    if not isinstance(given, Sequence) or isinstance(given, str):
+        raise ConfigError(f"{split} must be a list, such as ['reach', 'push'], got {given!r}")
+    members = [as_member(each) for each in given]
+    drawn = [member for member in members if isinstance(member, Member)]
+    for number, member in enumerate(drawn):
+        if member in drawn[:number]:
+            raise ConfigError(f"{split} lists {member.family.name} twice, with the same task space")
+    return [replace(m, count=m.count or count) if isinstance(m, Member) else m for m in members]
+
+
+def versions_of(sides: Iterable[TaskSet]) -> dict[str, str]:
+    """The versions of the other packages that simulate these tasks."""
+    if any(name.startswith(METAWORLD_PREFIX) for side in sides for name in side.families):
+        return {"metaworld": importlib.metadata.version("metaworld")}
+    return {}
+
+
+def check_apart(train: TaskSet, test: TaskSet) -> None:
+    """Refuse tasks that are on both sides, unless the notes declare them."""
+    if both := [task for task in train if task in test and not is_shared(task, train.notes)]:
+        named = ", ".join(f"{task!r} (id {task.id})" for task in both[:_NAMED_OVERLAPS])
+        more = f" and {len(both) - _NAMED_OVERLAPS} more" if len(both) > _NAMED_OVERLAPS else ""
+        raise ConfigError(
+            f"train and test overlap in {len(both)} of their tasks: {named}{more}. A test task must be "
+            "new to the learner: take these out of one side, or give the sides separate task spaces."
+        )
+
+
+def common_rules(sides: Iterable[object], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The `chosen` rules that are not None, and otherwise those of the task sets among `sides`."""
+    sets = [side for side in sides if isinstance(side, TaskSet) and side]
+    rules = {}
+    for rule in RULES:
+        values = [getattr(each, rule) for each in sets] if chosen[rule] is None else [chosen[rule]]
+        if values and values[0] != values[-1]:
+            raise ConfigError(
+                f"{rule} is {values[0]} in the train set and {values[-1]} in the test set, but a "
+                f"benchmark has one. Choose it with {rule}=."
+            )
+        if values:
+            rules[rule] = values[0]
+    return rules
+
+
+def _narrower(family: BaseFamily, name: str, given: object) -> Distribution:
+    if name not in family.task_space:
+        raise ConfigError(
+            f"{family.name} has no task parameter {name!r}."
+            f"{arguments.did_you_mean(name, family.task_space)} "
+            f"It has {arguments.quoted(family.task_space)}."
+        )
+    values, whole = as_distribution(f"task_space[{name!r}]", given), family.task_space[name]
+    if values.shape != whole.shape:
+        raise ConfigError(
+            f"{name!r} of {family.name} has the shape {whole.shape}, as in {whole!r}, but "
+            f"{values!r} has the shape {values.shape}"
+        )
+    return values
+
+
+def validation_tasks(
+    train: TaskSet, test: TaskSet, seed: int | None, shift: str | None, members: Sequence[Member]
+) -> list[Task]:
+    """Tasks in neither set, from the spaces of `members`, or else from the families' whole spaces."""
+    if seed is None:
+        raise ConfigError("its tasks were given one by one, so it has no space to draw more from")
+    taken: dict[bytes, set[int]] = defaultdict(set)
+    for task in (*train, *test):
+        taken[task.definition.identity].add(task.id)
+    adapted = all(name.startswith(METAWORLD_PREFIX) for name in train.families)
+    if adapted and len(train) == TASKS_PER_FAMILY * len(train.families):
+        from metabench.benchmarks.metaworld import draw_families
+
+        # A seed of two numbers starts a stream that no benchmark of Meta-World's has.
+        drawn = draw_families(train.definitions, [seed, 1])
+        return [task for task in drawn if task.id not in taken[task.definition.identity]]
+    tasks = []
+    for member in members or _whole_families(train, seed, shift):
+        used = taken[member.family.identity]
+        drawn = draw_validation(member.narrowed_family(), seed, member.count, shift, used)
+        if not drawn:
+            raise ConfigError(f"every task that {member.family.name} could train on is in use")
+        tasks += member.adopt(drawn)
+    return tasks
+
+
+def _whole_families(train: TaskSet, seed: int, shift: str | None) -> list[Member]:
+    """A manifest records no task spaces, so drawing its tasks again shows that none was narrowed."""
+    counts = Counter(task.definition for task in train)
+    for family, count in counts.items():
+        if not all(task in train for task in draw_splits(family, seed, count, 0, shift).train):
+            raise ConfigError(
+                f"its {family.name} tasks were given one by one, or come from a narrowed space that "
+                "only its YAML file or its call of from_families records"
+            )
+    return [Member(family, {}, count) for family, count in counts.items()]

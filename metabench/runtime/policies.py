@@ -1,0 +1,231 @@
+"""Calling users' policies, in both forms, and checking and clipping their actions."""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from metabench._util.arrays import Array, Bools, Rows, row_numbers
+from metabench.errors import ActionError, ConfigError
+from metabench.tasks.family import dtype_of, for_user
+
+
+class ActionRules:
+    """Checks and clips the actions of one space."""
+
+    def __init__(self, space: Space[Any], clip: bool) -> None:
+        if isinstance(space, spaces.Dict):
+            raise ConfigError(f"Dict action spaces are not supported, got {space}")
+        self.shape: tuple[int, ...] = dtype_of(space).shape
+        self.dtype = dtype_of(space).base
+        self._continuous = self.dtype.kind == "f"
+        self._clip = clip
+        self.low, self.high = _bounds(space)
+
+    def convert(self, actions: Any, leading: tuple[int, ...], who: str) -> Array:
+        """`actions` as an array of numbers shaped `(*leading, *shape)`."""
+        try:
+            array = np.asarray(actions)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise ActionError(
+                self._uneven(actions, leading, who)
+                or f"{who} must be an array or, from a policy, a tuple (array, dict of extras): {error}"
+            ) from None
+        if array.dtype.kind not in "fiub":
+            raise ActionError(f"{who} must be numbers, got {actions!r:.200}")
+        if array.shape != (*leading, *self.shape):
+            raise ActionError(
+                f"{who} must have the shape {(*leading, *self.shape)}, got {array.shape}: "
+                f"each slot, from slot 0 on, takes an action of shape {self.shape}"
+            )
+        return array
+
+    def prepare(self, actions: Array, slots: Rows, name: Callable[[int], str]) -> Array:
+        """The rows `slots` of converted actions, checked, as a simulator takes them."""
+        chosen: Array = actions[slots]
+        if not self._continuous:
+            wrong = ~((chosen >= self.low) & (chosen <= self.high) & (chosen == chosen.round()))
+            fault = f"must be whole numbers from {self.low} to {self.high}"
+        elif np.count_nonzero(np.isnan(chosen)):
+            wrong, fault = np.isnan(chosen), "contains NaN"
+        elif self._clip:
+            return np.asarray(np.minimum(np.maximum(chosen, self.low), self.high), self.dtype)
+        else:
+            return chosen.astype(chosen.dtype if chosen.dtype == float else self.dtype)
+        if wrong.any():
+            slot = int(row_numbers(slots, len(actions))[np.nonzero(wrong)[0][0]])
+            raise ActionError(f"the action of {name(slot)} {fault}: {actions[slot]}")
+        return chosen.astype(self.dtype)
+
+    def _uneven(self, actions: Any, leading: tuple[int, ...], who: str) -> str | None:
+        if len(leading) == 1 and isinstance(actions, list | tuple):
+            for slot, action in enumerate(actions):
+                if (shape := np.asarray(action, object).shape) != self.shape:
+                    return f"{who}: slot {slot} needs the shape {self.shape}, got {shape}"
+        return None
+
+
+def _bounds(space: Space[Any]) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Box):
+        # NumPy applies one number to a batch much faster than a short vector.
+        low, high = (b.flat[0] if (b == b.flat[0]).all() else b for b in (space.low, space.high))
+        return low, high
+    if isinstance(space, spaces.Discrete):
+        return space.start, space.start + space.n - 1
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.start + space.nvec - 1
+    return 0, 1
+
+
+Policy: TypeAlias = Callable[[Any, np.random.Generator], Any]
+"""`policy(obs, rng)` returns actions, or `(actions, extras)` with a dict of arrays."""
+
+Extras: TypeAlias = dict[str, Array]
+
+
+class Actor:
+    """Asks policies for the actions of all slots. Each policy serves an equal, consecutive share.
+
+    Args:
+        keys: one for each policy's `rng`.
+        leading: the leading axes that one policy sees its share in.
+
+    Attributes:
+        actions: the latest answers, `(slots, ...)`.
+    """
+
+    def __init__(
+        self,
+        policies: Sequence[Policy],
+        keys: Sequence[int],
+        leading: tuple[int, ...],
+        rules: ActionRules,
+    ) -> None:
+        self._policies = [
+            (policy, np.random.default_rng(key)) for policy, key in zip(policies, keys, strict=True)
+        ]
+        self._leading = leading
+        self._rules = rules
+        # Floats, so that a discrete action such as 1.5 is still there to be refused.
+        dtype = rules.dtype if rules.dtype.kind == "f" else float
+        self._actions = np.zeros((len(policies), *leading, *rules.shape), dtype)
+        self.actions = self._actions.reshape(len(policies) * math.prod(leading), *rules.shape)
+        self._extras: Extras | None = None
+        self._extras_by_slot: Extras = {}
+        for policy in policies:
+            if callable(reset := getattr(policy, "reset", None)):
+                reset()
+
+    def __call__(self, obs: Array, wanted: Bools | None) -> Extras:
+        """Overwrite `actions`, and return the extras `(slots, ...)`. `wanted` may spare some."""
+        count, leading = len(self._policies), self._leading
+        shares = obs.copy().reshape(count, *leading, *obs.shape[1:])
+        asked = range(count) if wanted is None else np.flatnonzero(wanted.reshape(count, -1).any(1))
+        for number in asked:
+            policy, rng = self._policies[number]
+            answer = policy(for_user(shares[number]), rng)
+            extras: Mapping[str, Any] = {}
+            if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping):
+                answer, extras = answer
+            self._actions[number] = self._rules.convert(answer, leading, "the policy's actions")
+            if extras or self._extras != {}:
+                self._keep(int(number), extras)
+        return self._extras_by_slot
+
+    def _keep(self, number: int, given: Mapping[str, Any]) -> None:
+        extras = {name: np.asarray(values) for name, values in given.items()}
+        if self._extras is None:
+            self._extras = {name: self._room(name, values) for name, values in extras.items()}
+            self._extras_by_slot = {
+                name: room.reshape(len(self.actions), *room.shape[1 + len(self._leading) :])
+                for name, room in self._extras.items()
+            }
+        kept = {name: (values.shape[1:], values.dtype) for name, values in self._extras.items()}
+        check_same_extras(kept, {name: (v.shape, v.dtype) for name, v in extras.items()})
+        for name, values in extras.items():
+            self._extras[name][number] = values
+
+    def _room(self, name: object, values: Array) -> Array:
+        leading = self._leading
+        if not isinstance(name, str) or values.dtype.kind not in "fiub":
+            raise ActionError(
+                f"the policy's extra {name!r} must be numbers with a string for a name"
+            )
+        if values.shape[: len(leading)] != leading:
+            raise ActionError(
+                f"the policy's extra {name!r} must have a shape that begins with {leading}, "
+                f"like its actions, got {values.shape}"
+            )
+        return np.zeros((len(self._policies), *values.shape), values.dtype)
+
+
+def check_same_extras(first: Mapping[str, Any], other: Mapping[str, Any]) -> None:
+    """Refuse extras whose names, shapes or types differ, since they are stored side by side."""
+    if first != other:
+        raise ActionError(
+            "policies must return extras of the same names, shapes and types at every step and for "
+            f"every task, but returned {dict(first)} and then {dict(other)}"
+        )
+
+
+@dataclass(frozen=True)
+class PackedPolicy:
+    """A snapshot of a policy. Every `unpack` gives a copy of its own."""
+
+    data: bytes
+    classes: tuple[type, ...] = ()
+
+    def unpack(self) -> Policy:
+        classes = self.classes
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: Any) -> type:
+                return classes[int(number)]
+
+            def find_class(self, module: str, name: str) -> Any:
+                found = super().find_class(module, name)
+                if classes and name == "_make_skeleton_class":
+                    # Without its tracking id, cloudpickle makes a new class and spares the original.
+                    return lambda *parts: found(*parts[:-2], None, parts[-1])
+                return found
+
+        policy: Policy = Unpickler(io.BytesIO(self.data)).load()
+        return policy
+
+
+def pack(policy: Policy, name: str, travels: bool, later: bool = False) -> PackedPolicy:
+    """Snapshot a policy with cloudpickle.
+
+    A copy that stays in this process shares its classes with the original. Unpickling a script's
+    class beside itself would cut its methods off from the script's globals. But if the copy runs
+    `later`, those globals may change meanwhile, so the policy's own class is copied too.
+    """
+    import cloudpickle
+
+    classes: list[type] = [] if travels else [object]
+    own = type(getattr(policy, "__self__", policy)).__mro__
+
+    class Sharing(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: object) -> int | None:
+            if not isinstance(value, type) or (later and value in own):
+                return None
+            classes.append(value)
+            return len(classes) - 1
+
+    file = io.BytesIO()
+    try:
+        (cloudpickle.Pickler if travels else Sharing)(file).dump(policy)
+    except Exception as error:
+        raise ConfigError(
+            f"{name} cannot be pickled ({type(error).__name__}: {error}). Remove what cannot be "
+            "copied from it, such as a lock or an open file. Only collect() with one policy for "
+            "the whole meta-batch runs it without copying."
+        ) from error
+    return PackedPolicy(file.getvalue(), tuple(classes))

@@ -1,0 +1,118 @@
+"""Which parameters are randomized, and with which of their lessons."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from metabench._util import arguments
+from metabench.errors import ConfigError, warn
+from metabench.tasks.curricula import Curriculum, Lesson, Standing
+from metabench.tasks.distributions import Distribution, as_distribution
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.task_set import TaskSet
+
+Randomize: TypeAlias = Mapping[str, Distribution | Curriculum | float]
+
+_QUANTILES = np.linspace(1e-9, 1 - 1e-9, 101)
+
+
+class Varied(NamedTuple):
+    """What a worker needs in order to draw one parameter."""
+
+    name: str
+    distribution: Distribution
+    purpose: str
+
+
+class Randomization:
+    """A checked `randomize=` argument, and the current lesson of each of its parameters."""
+
+    def __init__(self, randomize: Randomize | None, tasks: TaskSet) -> None:
+        if randomize is not None and not isinstance(randomize, Mapping):
+            raise ConfigError(
+                "randomize must map parameter names to distributions, such as "
+                f"{{'mass': mb.Uniform(0.5, 2)}} or the result of mb.load_parameters, got {randomize!r}"
+            )
+        given = {name: _as_curriculum(name, value) for name, value in (randomize or {}).items()}
+        for name, curriculum in given.items():
+            for family in tasks.definitions:
+                _check(name, curriculum, family)
+        self.curricula = dict(sorted(given.items()))
+        self.standings = {name: Standing() for name in self.curricula}
+        self.warn_of_clipping(tasks)
+
+    def warn_of_clipping(self, tasks: TaskSet) -> None:
+        """Warn of every lesson that can draw a value beyond the limits."""
+        for family, name in itertools.product(tasks.definitions, self.curricula):
+            low, high = family.parameters[name].low, family.parameters[name].high
+            for lesson in self.curricula[name].lessons:
+                reach = lesson.value.quantile(_QUANTILES)
+                if reach.min() < low or reach.max() > high:
+                    warn(
+                        f"{name!r} must lie between {low:g} and {high:g}, so the draws of "
+                        f"{lesson.value!r} beyond that are clipped. Narrow it to those limits."
+                    )
+
+    @property
+    def lessons(self) -> dict[str, Lesson]:
+        """Each parameter's current lesson."""
+        return {
+            name: self.curricula[name].lessons[at.lesson] for name, at in self.standings.items()
+        }
+
+    def current(self) -> tuple[Varied, ...]:
+        """The current lessons. No two parameters or lessons share a stream."""
+        return tuple(
+            Varied(
+                name, lesson.value, f"randomize/{name}/{self.standings[name].lesson}/{lesson.seed}"
+            )
+            for name, lesson in self.lessons.items()
+        )
+
+    def set_lesson(self, name: str, lesson: int) -> None:
+        """Jump to a parameter's `lesson`-th lesson, counted from 0."""
+        lessons = self.curricula[arguments.one_of("the parameter", name, self.curricula)].lessons
+        if arguments.integer("lesson", lesson, minimum=0) >= len(lessons):
+            raise ConfigError(f"{name!r} has lessons 0 to {len(lessons) - 1}, not {lesson}")
+        self.standings[name] = Standing(int(lesson))
+
+    def advance(self, measured: dict[str, list[float]]) -> None:
+        """Move each curriculum on by at most one lesson."""
+        for name, curriculum in self.curricula.items():
+            self.standings[name] = self.standings[name].after(curriculum, measured)
+
+
+def _as_curriculum(name: str, value: object) -> Curriculum:
+    if isinstance(value, Curriculum):
+        return value
+    if isinstance(value, Lesson):
+        return Curriculum([value])
+    return Curriculum([Lesson(name, as_distribution(f"randomize[{name!r}]", value))])
+
+
+def _check(name: str, curriculum: Curriculum, family: BaseFamily) -> None:
+    if name in family.task_space:
+        raise ConfigError(
+            f"{name!r} defines the tasks of {family.name}, so randomizing it would change the task "
+            "behind the verifier's back"
+        )
+    if name not in family.parameters:
+        raise ConfigError(
+            f"{family.name} has no parameter {name!r} to randomize."
+            f"{arguments.did_you_mean(name, family.parameters)} "
+            f"Its parameters are: {', '.join(family.parameters) or 'none'}."
+        )
+    allowed = family.parameters[name]
+    for lesson in curriculum.lessons:
+        if lesson.value.shape:
+            raise ConfigError(f"{name!r} is one number, but {lesson.value!r} draws vectors")
+        reach = lesson.value.quantile(_QUANTILES)
+        if reach.max() < allowed.low or reach.min() > allowed.high:
+            raise ConfigError(
+                f"{name!r} ({allowed.description}) must lie between {allowed.low:g} and "
+                f"{allowed.high:g} in {family.name}, and {lesson.value!r} never does"
+            )

@@ -1,0 +1,334 @@
+"""A batch of slots that can be reset and stepped, and its simulation in this process."""
+
+from __future__ import annotations
+
+import collections
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from metabench._util.arrays import ALL, Array, Floats, Ints, Keys, Rows, group_by, row_numbers
+from metabench.errors import ConfigError, SimulationError
+from metabench.runtime.randomization import Varied
+from metabench.tasks.family import (
+    BaseFamily,
+    Diverged,
+    LateScoring,
+    Settings,
+    Simulator,
+    View,
+    dtype_of,
+)
+from metabench.tasks.keyed import Draws, hash_rows
+from metabench.tasks.task_set import TaskSet
+
+Facts: TypeAlias = dict[str, Array]
+"""The fields of `facts_dtype` over many steps, each an array `(slots, steps, ...)` of its own."""
+
+CONSTANT_FACTS = ("task_id", "task_index", "start_id", "parameters")
+"""Those that are set when an episode starts."""
+
+
+def facts_dtype(tasks: TaskSet, parameters: Sequence[str]) -> np.dtype[np.void]:
+    """Everything but the observation that a slot reports after a reset or a step."""
+    goal_size = max(family.goal_size for family in tasks.definitions)
+    return np.dtype(
+        [
+            ("reward", np.float64),
+            ("earned", np.float64),  # The episode's return so far, untouched by wrappers.
+            ("task_id", np.int64),
+            ("start_id", np.int64),
+            ("goal", np.float64, (goal_size,)),
+            ("parameters", np.float64, (len(parameters),)),
+            ("task_index", np.int32),
+            ("step", np.int32),
+            ("terminated", np.bool_),
+            ("truncated", np.bool_),
+            ("success", np.bool_),
+        ],
+        align=True,
+    )
+
+
+class Frame:
+    """The latest observation and facts of each slot, overwritten in place.
+
+    Attributes:
+        obs: `(size, ...)`.
+        packed: the facts as bytes `(size, bytes)`, so that storing or sending them is one copy.
+    """
+
+    def __init__(self, size: int, obs: np.dtype[Any], facts: np.dtype[np.void]) -> None:
+        self._hold(np.zeros(size, obs), np.zeros((size, facts.itemsize), np.uint8), facts)
+
+    def _hold(self, obs: Array, packed: Array, dtype: np.dtype[np.void]) -> None:
+        self.obs = obs
+        self.packed = packed
+        self.facts: Array = packed.view(dtype)[:, 0]
+        self.reward = self.facts["reward"]
+        self.earned = self.facts["earned"]
+        self.task_id = self.facts["task_id"]
+        self.start_id = self.facts["start_id"]
+        self.goal = self.facts["goal"]
+        self.parameters = self.facts["parameters"]
+        self.task_index = self.facts["task_index"]
+        self.step = self.facts["step"]
+        self.terminated = self.facts["terminated"]
+        self.truncated = self.facts["truncated"]
+        self.success = self.facts["success"]
+
+    def __getstate__(self) -> tuple[Array, Array, np.dtype[np.void]]:
+        return self.obs, self.packed, self.facts.dtype
+
+    def __setstate__(self, saved: tuple[Array, Array, np.dtype[np.void]]) -> None:
+        self._hold(saved[0].copy(), saved[1].copy(), saved[2])
+
+
+def info_names(tasks: TaskSet) -> list[str]:
+    """The facts that are entries of `info` as they are."""
+    success = ["success"] if tasks.has_success else []
+    return ["task_id", "task_index", "goal", *success, "step", "start_id"]
+
+
+def info_columns(facts: Array, tasks: TaskSet, parameters: Sequence[str]) -> dict[str, Any]:
+    """The numeric entries of `info`, as new arrays shaped like `facts`."""
+    columns: dict[str, Any] = {name: facts[name].copy() for name in info_names(tasks)}
+    if parameters:
+        values = facts["parameters"]
+        columns["parameters"] = {name: values[..., i].copy() for i, name in enumerate(parameters)}
+    return columns
+
+
+@dataclass(frozen=True)
+class Starts:
+    """All that new episodes depend on: for each chosen slot, which task, and the episode's key."""
+
+    slots: Ints
+    task_indices: Ints
+    keys: Keys
+    varied: tuple[Varied, ...] = ()
+
+
+class Slots(ABC):
+    """Slots bound to one task set. `reset` and `step` leave their results in `frame`.
+
+    Args:
+        parameters: the names of the randomized parameters.
+        first: the number by which the user knows slot 0, for messages.
+    """
+
+    def __init__(
+        self, tasks: TaskSet, size: int, parameters: tuple[str, ...], first: int = 0
+    ) -> None:
+        self.tasks = tasks
+        self.size = size
+        self.parameters = parameters
+        self.first = first
+        obs = dtype_of(tasks.definitions[0].observation_space)
+        self.frame = Frame(size, obs, facts_dtype(tasks, parameters))
+        self.interrupted = False
+
+    def interrupt(self) -> None:
+        """From another thread: make a collect that is running here give up soon."""
+        self.interrupted = True
+
+    @abstractmethod
+    def reset(self, starts: Starts) -> None:
+        """Begin new episodes."""
+
+    @abstractmethod
+    def step(self, slots: Rows, actions: Array) -> None:
+        """Advance `slots`, given one checked action for each of them."""
+
+    @abstractmethod
+    def render(self, slot: int, view: View) -> Array:
+        """A picture of one slot."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release threads and processes. This always returns, and may be called again."""
+
+
+class LocalSlots(Slots):
+    """Drives the simulators, and adds what all families share: time limits, hidden goals, noise,
+    randomized parameters, and each slot's own account of its task."""
+
+    def __init__(
+        self, tasks: TaskSet, size: int, parameters: tuple[str, ...], threads: int, first: int = 0
+    ) -> None:
+        super().__init__(tasks, size, parameters, first)
+        keys = [family.simulator_key for family in tasks.definitions]
+        sharing = collections.Counter(keys)
+        # Simulators take turns, but an idle thread pool spins for a while, so they split the threads.
+        share = max(threads // len(sharing), 1)
+        self._leaders = [tasks.definitions[keys.index(key)] for key in sharing]
+        self.simulators: list[Simulator] = [
+            family.simulator(
+                Settings(size, count, share, tasks.horizon, tasks.random_init, tasks.goal_visible)
+            )
+            for family, count in zip(self._leaders, sharing.values(), strict=True)
+        ]
+        self._simulator_of_family = [list(sharing).index(key) for key in keys]
+        self._simulator_of_slot = np.zeros(size, np.intp)
+        self._keys = np.zeros(size, np.uint64)
+
+    def reset(self, starts: Starts) -> None:
+        frame, tasks = self.frame, self.tasks
+        frame.packed[starts.slots] = 0
+        self._keys[starts.slots] = starts.keys
+        for number, within in group_by(tasks.family_indices[starts.task_indices]):
+            family, slots = tasks.definitions[number], starts.slots[within]
+            indices, draws = starts.task_indices[within], Draws(starts.keys[within])
+            drawn = {varied.name: _draw(varied, family, draws) for varied in starts.varied}
+            for name, values in drawn.items():
+                frame.parameters[slots, self.parameters.index(name)] = values
+            frame.task_index[slots] = indices
+            frame.task_id[slots] = tasks.ids[indices]
+            self._simulator_of_slot[slots] = which = self._simulator_of_family[number]
+            simulator = self.simulators[which]
+            start = simulator.start(family, slots, tasks.params_at(indices), draws, drawn)
+            frame.start_id[slots] = hash_rows(start)
+            self._report(which, slots)
+
+    def step(self, slots: Rows, actions: Array) -> None:
+        if len(self.simulators) == 1:
+            self._step(0, slots, actions)
+            return
+        numbers = row_numbers(slots, self.size)
+        for which, within in group_by(self._simulator_of_slot[slots]):
+            self._step(which, ALL if len(within) == self.size else numbers[within], actions[within])
+
+    @property
+    def scores_late(self) -> bool:
+        """Whether `play` can be used."""
+        return len(self.simulators) == 1 and isinstance(self.simulators[0], LateScoring)
+
+    def play(self, act: Callable[[], Array]) -> Facts:
+        """Run all slots from their reset to the horizon, and return the facts of every step.
+
+        `act` gives the next checked actions. Of `frame`, it may read only the observations.
+        """
+        (simulator,) = self.simulators
+        assert isinstance(simulator, LateScoring)
+        frame, horizon = self.frame, self.tasks.horizon
+        goals = np.zeros((horizon, *frame.goal.shape[::-1]))
+        for step in range(horizon):
+            actions = act()
+            frame.step[:] = step + 1
+            try:
+                simulator.advance(self._noisy_actions(0, ALL, actions))
+            except Diverged as error:
+                raise self._diverged(error.slots, error.reason) from None
+            self._observe(0, ALL)
+            goals[step] = simulator.goal(ALL).T
+        rewards, successes = simulator.late_scores()
+        steps = np.tile(np.arange(1, horizon + 1, dtype=frame.step.dtype), (self.size, 1))
+        return {
+            **{name: frame.facts[name][:, None].repeat(horizon, 1) for name in CONSTANT_FACTS},
+            "reward": rewards.T.copy(),
+            "earned": rewards.cumsum(axis=0).T,
+            "success": successes.T.copy(),
+            "goal": goals.transpose(2, 0, 1).copy(),
+            "step": steps,
+            "terminated": np.zeros(steps.shape, bool),
+            "truncated": steps == horizon,
+        }
+
+    def _step(self, which: int, slots: Rows, actions: Array) -> None:
+        frame = self.frame
+        frame.step[slots] = step = frame.step[slots] + 1
+        actions, draws = self._noisy_actions(which, slots, actions), Draws(self._keys[slots], step)
+        try:
+            outcome = self.simulators[which].step(slots, actions, draws)
+        except Diverged as error:
+            raise self._diverged(error.slots, error.reason) from None
+        frame.reward[slots] = outcome.reward
+        frame.earned[slots] += outcome.reward
+        frame.success[slots] = outcome.success
+        frame.terminated[slots] = outcome.terminated
+        frame.truncated[slots] = (step >= self.tasks.horizon) | outcome.truncated
+        self._report(which, slots)
+
+    def _report(self, which: int, slots: Rows) -> None:
+        self._observe(which, slots)
+        goal = self.simulators[which].goal(slots)
+        self.frame.goal[slots, : goal.shape[1]] = goal
+
+    def _observe(self, which: int, slots: Rows) -> None:
+        frame, simulator, family = self.frame, self.simulators[which], self._leaders[which]
+        obs, count = simulator.observe(slots), self.size if isinstance(slots, slice) else len(slots)
+        if obs.shape != (count, *frame.obs.shape[1:]):
+            raise ConfigError(
+                f"{family.name} gave observations shaped {obs.shape} for {count} slots, but its "
+                f"observation space has the shape {family.observation_space.shape}"
+            )
+        place = family.observation_parts.get("goal")
+        if "observation_noise" in self.parameters:
+            exact = obs
+            obs = self._noisy(obs, "observation_noise", slots, family.observation_space)
+            if place:
+                obs[:, place] = exact[:, place]
+        frame.obs[slots] = obs
+        if place and not self.tasks.goal_visible:
+            frame.obs[slots, place] = 0
+        if not simulator.reports_divergence:
+            self._check_finite(slots, obs)
+
+    def _noisy_actions(self, which: int, slots: Rows, actions: Array) -> Array:
+        if "action_noise" not in self.parameters:
+            return actions
+        return self._noisy(actions, "action_noise", slots, self._leaders[which].action_space)
+
+    def _noisy(self, values: Array, name: str, slots: Rows, space: Any) -> Array:
+        draws = Draws(self._keys[slots], self.frame.step[slots])
+        deviation = self.frame.parameters[slots, self.parameters.index(name)]
+        if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
+            random = space.start + draws.integers(name, space.n)
+            return np.where(draws.uniform(f"{name}/whether") < deviation, random, values)
+        # With the slots on the last axis, NumPy's inner loops run over all of them at once.
+        noisy = draws.noise(name, math.prod(values.shape[1:])).reshape(values.T.shape)
+        noisy *= deviation.astype(np.float32)
+        noisy += values.T.astype(np.float32)
+        np.maximum(noisy, space.low.T[..., None], out=noisy)
+        return np.asarray(np.minimum(noisy, space.high.T[..., None], out=noisy).T)
+
+    def _check_finite(self, slots: Rows, obs: Array) -> None:
+        rewards = self.frame.reward[slots]
+        numbers = obs if obs.dtype.kind == "f" else rewards
+        if math.isnan(numbers.max()) or not math.isfinite(np.abs(rewards).max()):
+            broken = np.isnan(numbers).reshape(len(obs), -1).any(axis=1) | ~np.isfinite(rewards)
+            culprits = row_numbers(slots, self.size)[broken]
+            raise self._diverged(culprits, "its observation or reward is not a number")
+
+    def _diverged(self, slots: Ints, reason: str) -> SimulationError:
+        slot = int(slots[0])
+        task = self.tasks[int(self.frame.task_index[slot])]
+        values = dict(zip(self.parameters, self.frame.parameters[slot].tolist(), strict=True))
+        randomized = f" with the randomized parameters {values}" if values else ""
+        others = f" So did {len(slots) - 1} other slots." if len(slots) > 1 else ""
+        return SimulationError(
+            f"the simulation of slot {self.first + slot} diverged ({reason}) on task {task.id}, "
+            f"{task!r}{randomized}.{others} The episode is void: reset before stepping again."
+        )
+
+    def render(self, slot: int, view: View) -> Array:
+        return self.simulators[int(self._simulator_of_slot[slot])].render(slot, view)
+
+    def close(self) -> None:
+        for simulator in self.simulators:
+            simulator.close()
+        self.simulators = []
+
+
+def _draw(varied: Varied, family: BaseFamily, draws: Draws) -> Floats:
+    values = np.asarray(varied.distribution.sample(draws, varied.purpose), float)
+    if values.shape != (len(draws),) or not np.isfinite(values).all():
+        raise ConfigError(
+            f"{varied.distribution!r} must draw one finite {varied.name!r} for each slot, got {values}"
+        )
+    allowed = family.parameters[varied.name]
+    return values.clip(allowed.low, allowed.high)

@@ -1,0 +1,1 @@
+"""Slots on processes and Ray actors, which are replaced when they fail."""

@@ -1,0 +1,246 @@
+"""Workers as Ray actors.
+
+Ray never restarts or retries them: a restarted actor would have lost its environments, so recovery is
+the supervisor's job here as it is for processes.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import time
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import cloudpickle
+
+from metabench._util.resources import after_fork, never_free
+from metabench.errors import ConfigError, WorkerError, warn
+from metabench.runtime.policies import PackedPolicy
+from metabench.runtime.workers import protocol, ray_session
+from metabench.runtime.workers.protocol import Failed, Link, Lost, Transport
+from metabench.runtime.workers.worker import Worker
+
+BUSY_SECONDS = 10.0
+"""How long a new Sampler waits for CPUs that something else holds, and may be releasing."""
+PLACEMENT_SECONDS = 60.0
+"""How long an actor waits for CPUs of its own, before it shares those of others."""
+
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 1.0
+
+
+class RayLink(Link):
+    def __init__(self, transport: RayActors, cpus: int) -> None:
+        self.pid = None
+        self.reply: Any = None
+        self._transport = transport
+        self._arguments: list[Any] = []
+        self.place(cpus)
+
+    def place(self, cpus: int) -> None:
+        """Ask Ray for an actor that reserves `cpus`, and give it the outstanding command."""
+        self.cpus, self.asked = cpus, time.monotonic()
+        # Ray packs actors onto few nodes, which is wrong for those that reserve nothing.
+        strategy = "DEFAULT" if cpus else "SPREAD"
+        options = self._transport.host.options(num_cpus=cpus, scheduling_strategy=strategy)
+        self.actor = options.remote([*map(str, sys.path)])
+        self.greeting = self.actor.pid.remote()
+        if self._arguments:
+            self.reply = self.actor.handle.remote(*self._arguments)
+
+    def send(self, command: protocol.Command) -> None:
+        self._transport.check_alive()
+        self._arguments = self._transport.encode(command)
+        self.reply = self.actor.handle.remote(*self._arguments)
+
+    def receive(self) -> protocol.Reply:
+        ray = self._transport.session.ray
+        announced, self.reply, self._arguments = self.reply, None, []
+        try:
+            # A large reply lies on its node, which may be lost before it has been fetched.
+            reply = ray.get(announced, timeout=PLACEMENT_SECONDS)
+            if self.pid is None:
+                self.pid = ray.get(self.greeting)
+        except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
+            return _unable(error)
+        except ray.exceptions.RayError as error:
+            reason = " ".join(str(error).split())
+            raise Lost(f"was lost by Ray ({type(error).__name__}: {reason:.600})") from None
+        decoded: protocol.Reply = pickle.loads(reply) if isinstance(reply, bytes) else reply
+        return decoded
+
+    def kill(self) -> None:
+        self._transport.links.discard(self)
+        if self._transport.session.alive:
+            self._transport.session.ray.kill(self.actor)
+        self.actor = self.reply = self.greeting = None
+        self._arguments = []
+
+
+class RayActors(Transport[RayLink]):
+    def __init__(self, workers: int, threads_per_worker: int, address: str | None) -> None:
+        self.threads = threads_per_worker
+        self.session = ray_session.join(address)
+        self.links: set[RayLink] = set()
+        self._tasks: Any = None
+        self._policies: weakref.WeakKeyDictionary[PackedPolicy, Any] = weakref.WeakKeyDictionary()
+        # Samplers share the CPUs of a private instance, just as those with processes do.
+        self._reserved = 0 if self.session.address == ray_session.PRIVATE else self.threads
+        try:
+            self._check_room(workers)
+            self.host = self.session.ray.remote(max_restarts=0, enable_task_events=False)(
+                _host_class()
+            )
+        except BaseException:
+            self.session.leave()
+            raise
+        after_fork(self, never_free)  # Dropping the last handle of an actor would end it.
+
+    def start(self) -> RayLink:
+        self.check_alive()
+        link = RayLink(self, self._reserved)
+        self.links.add(link)
+        return link
+
+    def wait(self, links: Sequence[RayLink], timeout: float) -> list[RayLink]:
+        self.check_alive()
+        by_reply = {link.reply: link for link in links}
+        # Waking for each of n replies would take time in proportion to n².
+        ready, _ = self.session.ray.wait(
+            list(by_reply), num_returns=len(links), timeout=min(timeout, _POLL_SECONDS)
+        )
+        if not ready:
+            self._place_stranded([link for link in links if link.pid is None and link.cpus])
+        return [by_reply[reply] for reply in ready]
+
+    def close(self, links: Sequence[RayLink]) -> None:
+        try:
+            if self.session.alive and (idle := [link for link in links if link.reply is None]):
+                closing = [link.actor.close.remote() for link in idle]
+                self.session.ray.wait(closing, num_returns=len(idle), timeout=_GRACE_SECONDS)
+        finally:
+            for link in list(self.links):
+                link.kill()
+            self._tasks = None
+            self._policies.clear()
+            self.session.leave()
+
+    def check_alive(self) -> None:
+        if not self.session.alive:
+            raise WorkerError(
+                "Ray was shut down, and this Sampler's workers with it. Make a new Sampler, and "
+                "give it this one's state_dict()."
+            )
+
+    def encode(self, command: protocol.Command) -> list[Any]:
+        """The arguments of `answer`. What workers may share goes into the object store, once."""
+        put = self.session.ray.put
+        if isinstance(command, protocol.Build):
+            self._tasks = put(command.tasks) if self._tasks is None else self._tasks
+            return [cloudpickle.dumps(replace(command, tasks=b"")), self._tasks]
+        if isinstance(command, protocol.Record):
+            for policy in command.policies:
+                if policy not in self._policies:  # The entry ends with the collect's snapshot.
+                    self._policies[policy] = put(policy.data)
+            stored = [self._policies[policy] for policy in command.policies]
+            return [cloudpickle.dumps(replace(command, policies=())), *stored]
+        return [(pickle if isinstance(command, protocol.Step) else cloudpickle).dumps(command)]
+
+    def _cpus(self) -> list[float]:
+        nodes = self.session.ray.nodes()
+        return [node["Resources"].get("CPU", 0) for node in nodes if node["Alive"]]
+
+    def _capacity(self) -> int:
+        return sum(int(cpus // self.threads) for cpus in self._cpus())
+
+    def _check_room(self, workers: int) -> None:
+        """Ray lets actors wait for ever for CPUs that it does not have."""
+        need = f"workers={workers} with {self.threads} CPU each"
+        if workers > (capacity := self._capacity()):
+            raise ConfigError(
+                f"{need} do not fit: the Ray cluster has {sum(self._cpus()):g} CPUs, with room for "
+                f"{capacity} such workers. Lower workers= or threads=, or add nodes first."
+            )
+        deadline = time.monotonic() + BUSY_SECONDS
+        while (free := self.session.ray.available_resources().get("CPU", 0)) < (
+            workers * self._reserved
+        ):
+            if time.monotonic() > deadline:
+                raise ConfigError(
+                    f"{need} do not fit: only {free:g} of the Ray cluster's {sum(self._cpus()):g} "
+                    "CPUs are free. Close other Samplers or jobs, or lower workers= or threads=."
+                )
+            time.sleep(_POLL_SECONDS)
+
+    def _place_stranded(self, starting: list[RayLink]) -> None:
+        """Let actors for which no CPUs are left, as after the loss of a node, run beside others."""
+        if not starting:
+            return
+        ray, greetings = self.session.ray, {link.greeting: link for link in starting}
+        _, silent = ray.wait(list(greetings), num_returns=len(greetings), timeout=0)
+        excess = sum(link.cpus > 0 for link in self.links) - self._capacity()
+        overdue = time.monotonic() - PLACEMENT_SECONDS
+        waiting = sorted((greetings[greeting] for greeting in silent), key=lambda link: -link.asked)
+        stranded = [link for n, link in enumerate(waiting) if n < excess or link.asked < overdue]
+        for link in stranded:
+            ray.kill(link.actor)
+            link.place(0)
+        if stranded:
+            warn(
+                f"The Ray cluster has no CPUs left for {len(stranded)} of the workers, which now "
+                "share those of others. Rollouts stay the same, but take longer."
+            )
+
+
+def answer(worker: Worker, head: bytes, *stored: bytes) -> protocol.Reply | bytes:
+    """In an actor: decode a command, and have `worker` carry it out."""
+    try:
+        command = pickle.loads(head)
+    except Exception as error:  # It holds something that cannot be imported on this node.
+        return Failed.of(error)
+    if isinstance(command, protocol.Build):
+        command = replace(command, tasks=stored[0])
+    elif isinstance(command, protocol.Record):
+        command = replace(command, policies=tuple(map(PackedPolicy, stored)))
+    reply = worker.handle(command)
+    # Ray passes bytes as they are, which is quickest for a step; large arrays it does not copy.
+    return pickle.dumps(reply) if isinstance(reply, protocol.Advanced) else reply
+
+
+def _host_class() -> type:
+    """The actor's class. Being local it travels whole, so it starts even where metabench is missing."""
+
+    class MetabenchWorker:
+        def __init__(self, path: list[str]) -> None:
+            sys.path += [folder for folder in path if folder not in sys.path]
+            self.worker: Any = None
+
+        def pid(self) -> int:
+            return os.getpid()
+
+        def handle(self, *arguments: bytes) -> Any:
+            if self.worker is None:
+                from metabench.runtime.workers import worker
+
+                self.worker, self.answer = worker.Worker(), answer
+            return self.answer(self.worker, *arguments)
+
+        def close(self) -> None:
+            if self.worker is not None:
+                self.worker.close()
+
+    return MetabenchWorker
+
+
+def _unable(error: Exception) -> Failed:
+    """A worker catches its own exceptions, so one that reaches Ray is a fault of the node."""
+    cause = getattr(error, "cause", error)
+    advice = " Install it on every machine." if isinstance(cause, ImportError) else ""
+    explained = WorkerError(
+        f"a Ray actor cannot run metabench ({type(cause).__name__}: {cause}).{advice}"
+    )
+    return replace(Failed.of(explained), traceback=str(error))

@@ -1,0 +1,1 @@
+"""Gymnasium's robots, simulated in batches."""

@@ -1,0 +1,159 @@
+"""Batched MuJoCo. No other file touches `mujoco.batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from metabench._util.arrays import Bools, Floats, Ints, Rows, row_numbers
+from metabench._util.resources import after_fork, never_free
+from metabench.errors import DependencyError, WorkerError
+from metabench.tasks.family import NOISE_PARAMETERS, Diverged, Parameter, Params
+
+GRAVITY = 9.81  # m/s²
+
+PHYSICS_PARAMETERS: Mapping[str, Parameter] = {
+    "mass": Parameter("multiplier of masses and inertias", 1.0, low=0.1, high=100.0),
+    "friction": Parameter("multiplier of every surface's friction", 1.0, low=0.1, high=5.0),
+    "damping": Parameter("multiplier of every joint's damping", 1.0, low=0.25, high=100.0),
+    "gravity": Parameter("downward acceleration in m/s²", GRAVITY, low=0.01, high=30.0),
+    **NOISE_PARAMETERS,
+}
+"""With the limits of the tabletop. Beyond them, objects sink into the table or are flung off it."""
+
+_FEEDS_CONSTANTS = frozenset({"body_mass", "body_inertia", "geom_size", "geom_pos"})
+"""After one of these changes, MuJoCo must recompute what it derived from them, or it blows up."""
+
+
+def load_mujoco() -> Any:
+    """The `mujoco` module, if it is new enough for the native families."""
+    import mujoco
+
+    if int(mujoco.__version__.split(".")[0]) < 4:
+        raise DependencyError(
+            f"metabench's own MuJoCo families need mujoco 4.0 or later, and {mujoco.__version__} is "
+            'installed. Run `pip uninstall --yes mujoco` and then `pip install "mujoco>=4"`: an '
+            "upgrade in one step leaves it broken. (Meta-World pins 3.3.0, but runs on 4 too.)"
+        )
+    return mujoco
+
+
+class Physics:
+    """`size` simulations of the model that `build` returns. A pickle holds `build`, not the model.
+
+    Attributes:
+        model: the `MjModel`, shared by all simulations.
+        state: every simulation's whole state, live, `(size, state_size)`.
+    """
+
+    def __init__(self, build: Callable[[], Any], size: int, threads: int) -> None:
+        load_mujoco()
+        self._recipe = (build, size, threads)
+        self.model = build()
+        self._scaled: dict[str, Floats] = {}
+        self._open()
+
+    def _open(self) -> None:
+        from mujoco.batch import Batch, SimulationError
+
+        _, self.size, threads = self._recipe
+        self._batch = Batch(self.model, self.size, min(threads, self.size))
+        self._failure = SimulationError
+        self._no_warnings = bytes(self._batch.warning.nbytes)
+        self.state: Floats = self._batch.state
+        if self._batch.nthread > 1:
+            after_fork(self, Physics._abandon_threads)
+
+    def _abandon_threads(self) -> None:
+        never_free(self._batch)
+        self._batch = _Forked()
+
+    def bind(self, field: str) -> Floats:
+        """A live `(size, ...)` array over an `MjData` field.
+
+        State fields such as `qpos` may be written. Derived ones lag a substep, and are not copied
+        by pickling.
+        """
+        values: Floats = self._batch.bind(field)
+        return values
+
+    def column(self, field: str) -> int:
+        """Where a state field such as `qpos` begins in a row of `state`."""
+        return int(self.bind(field).ctypes.data - self.state.ctypes.data) // self.state.itemsize
+
+    def reset(self, slots: Ints) -> None:
+        """Return `slots` to the model's defaults, mocap bodies included, computing nothing."""
+        self._batch.reset(slots, stage=0)
+
+    def forward(self, slots: Ints) -> None:
+        """Compute the derived fields of `slots` from their state."""
+        self._batch.forward(slots)
+
+    def scale(self, slots: Ints, factors: Mapping[str, Floats]) -> None:
+        """Set model fields of `slots` to the model's own values times `factors` `(n, ...)`."""
+        for field, factor in factors.items():
+            owner = self.model.opt if field.startswith("opt.") else self.model
+            self._scaled[field] = self._batch.expand(field)
+            self._scaled[field][slots] = getattr(owner, field.removeprefix("opt.")) * factor
+        if not _FEEDS_CONSTANTS.isdisjoint(factors):
+            self._batch.set_const(slots)
+
+    def step(self, slots: Rows, substeps: int = 1) -> None:
+        """Advance `slots`. MuJoCo quietly resets a simulation that blows up; here that raises."""
+        try:
+            self._batch.step(None if isinstance(slots, slice) else slots, substeps)
+        except self._failure as error:
+            raise Diverged(error.ids, self._batch.error(int(error.ids[0]))) from None
+        if self._batch.warning.tobytes() != self._no_warnings:  # Far cheaper than asking NumPy.
+            self._raise_warnings(row_numbers(slots, self.size))
+
+    def _raise_warnings(self, slots: Ints) -> None:
+        counts = self._batch.warning[slots, :, 1]
+        self._batch.warning[...] = 0
+        if counts.any():
+            kind = load_mujoco().mjtWarning(int(counts.any(axis=0).argmax()))
+            raise Diverged(slots[counts.any(axis=1)], f"MuJoCo reported {kind.name}")
+
+    def scaled_fields(self, slot: int) -> dict[str, Floats]:
+        """The current values of the model fields that `scale` has changed, for one slot."""
+        return {field: values[slot].copy() for field, values in self._scaled.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        scaled = {field: values.copy() for field, values in self._scaled.items()}
+        return {"recipe": self._recipe, "state": self.state.copy(), "scaled": scaled}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        Physics.__init__(self, *saved["recipe"])
+        for field, values in saved["scaled"].items():
+            self._scaled[field] = self._batch.expand(field)
+            self._scaled[field][...] = values
+        if not _FEEDS_CONSTANTS.isdisjoint(self._scaled):
+            self._batch.set_const()
+        self.state[...] = saved["state"]
+
+
+def randomized_factors(parameters: Params, heavy: Bools) -> dict[str, Floats]:
+    """Factors for `Physics.scale` from `PHYSICS_PARAMETERS`. Mass applies to the `heavy` bodies."""
+    factors = {}
+    if "mass" in parameters:
+        factors["body_mass"] = np.where(heavy, parameters["mass"][:, None], 1.0)
+        factors["body_inertia"] = factors["body_mass"][:, :, None]
+    if "friction" in parameters:  # A contact takes the larger friction of its geoms: scale all.
+        factors["geom_friction"] = parameters["friction"][:, None, None]
+    if "damping" in parameters:
+        factors["dof_damping"] = parameters["damping"][:, None]
+    if "gravity" in parameters:
+        factors["opt.gravity"] = parameters["gravity"][:, None] / GRAVITY
+    return factors
+
+
+class _Forked:
+    """Stands in for a batch whose threads stayed behind in the parent process."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise WorkerError(
+            "a threaded metabench environment cannot be used after fork(): "
+            "make it in the child process, or pass threads=1"
+        )

@@ -1,0 +1,33 @@
+"""The robot: a floating parallel gripper that points down and opens along x."""
+
+from __future__ import annotations
+
+from metabench.sim.tabletop.scene import box
+
+TIMESTEP = 0.0125  # s; one physics step for each action
+STRIDE = 0.01  # m that an action of 1 moves the hand's target
+LEAD = 0.03  # m that the target may be ahead of the hand; any further, it pushes through walls
+GRIP_STRIDE = 0.004  # m that an action of 1 closes each finger's target
+FINGER_TRAVEL = 0.045  # m from closed to open, for each finger
+FINGER_SQUEEZE = 0.01  # m that a finger's target may go past closed
+
+HAND_MASS = 1.0  # kg
+HAND_STIFFNESS, HAND_DAMPING = 3000.0, 110.0  # N/m, N s/m
+FINGER_MASS, FINGER_ARMATURE = 0.05, 0.1  # kg
+FINGER_STIFFNESS, FINGER_DAMPING = 300.0, 12.0  # N/m, N s/m
+FINGER_FRICTION = 2.0
+
+LAG = HAND_DAMPING / HAND_STIFFNESS / TIMESTEP
+"""How many steps the moving hand trails its target by."""
+
+# The hand's position is the point between the finger pads.
+FINGERTIP = 0.015  # m below the hand's position
+FINGER_HALF = (0.01, 0.012, 0.05)
+FINGER_CENTRE = FINGER_HALF[2] - FINGERTIP  # m above the hand's position
+FIST_HALF = (2 * FINGER_HALF[0], FINGER_HALF[1], 0.0)
+"""The closed fingers, seen from above."""
+PALM = box((0.065, 0.016, 0.012), (0.0, 0.0, FINGER_CENTRE + FINGER_HALF[2] + 0.012), "graphite")
+
+WORKSPACE_LOW = (-0.5, 0.35, FINGERTIP + 0.002)
+"""The fingertips stop just above the table, so they need no contacts with it."""
+WORKSPACE_HIGH = (0.5, 1.1, 0.5)

@@ -1,0 +1,211 @@
+"""Shapes, and the scenes made of them. The table's top is at z = 0, and the robot looks along +y."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from metabench.tasks.distributions import Uniform
+
+Vector: TypeAlias = tuple[float, float, float]
+Axis: TypeAlias = Literal["x", "y", "z"]
+
+ORIGIN: Vector = (0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Geom:
+    """A shape in its body's frame. `half` is half its extent along x, y and z."""
+
+    shape: str
+    half: Vector
+    at: Vector
+    material: str | None
+    """A key of `look.MATERIALS`, or None for a shape that is felt but not drawn."""
+    axis: Axis = "z"
+    """The long axis of a cylinder or capsule."""
+    solid: bool = True
+    slant: Vector | None = None
+    """A direction that replaces `axis`."""
+
+
+def box(half: Vector, at: Vector = ORIGIN, material: str | None = "wood") -> Geom:
+    """A box: the cheapest shape that can rest on a face."""
+    return Geom("box", half, at, material)
+
+
+def sphere(radius: float, at: Vector = ORIGIN, material: str | None = "red") -> Geom:
+    return Geom("sphere", (radius, radius, radius), at, material)
+
+
+def cylinder(
+    radius: float,
+    half_length: float,
+    at: Vector = ORIGIN,
+    material: str | None = "steel",
+    axis: Axis = "z",
+) -> Geom:
+    """A cylinder. As a solid it costs more than a box or a capsule."""
+    x, y, z = (half_length if name == axis else radius for name in "xyz")
+    return Geom("cylinder", (x, y, z), at, material, axis)
+
+
+def capsule(
+    radius: float,
+    half_length: float,
+    at: Vector = ORIGIN,
+    material: str | None = "steel",
+    axis: Axis = "z",
+) -> Geom:
+    """A rod with round ends, which `half_length` includes."""
+    return replace(cylinder(radius, half_length, at, material, axis), shape="capsule")
+
+
+def decor(*geoms: Geom) -> tuple[Geom, ...]:
+    """Shapes that are only drawn. The simulated model leaves them out, so they cost nothing."""
+    return tuple(replace(geom, solid=False) for geom in geoms)
+
+
+def wire(points: Sequence[Vector], radius: float, material: str = "steel") -> tuple[Geom, ...]:
+    """A bent rod through `points`. It is only drawn."""
+    return tuple(
+        replace(
+            capsule(radius, math.dist(a, b) / 2 + radius, material=material),
+            at=((a[0] + b[0]) / 2, (a[1] + b[1]) / 2, (a[2] + b[2]) / 2),
+            slant=(b[0] - a[0], b[1] - a[1], b[2] - a[2]),
+            solid=False,
+        )
+        for a, b in itertools.pairwise(points)
+    )
+
+
+def circle(radius: float, at: Vector, sides: int = 16) -> list[Vector]:
+    """The points of a level circle around `at`, the last one being the first again."""
+    angles = [2 * math.pi * i / sides for i in range(sides + 1)]
+    return [(at[0] + radius * math.cos(a), at[1] + radius * math.sin(a), at[2]) for a in angles]
+
+
+def frame(
+    hole: tuple[float, float],
+    thickness: float,
+    half_length: float,
+    at: Vector = ORIGIN,
+    material: str | None = "wood",
+) -> tuple[Geom, ...]:
+    """Four boxes around an upright hole, whose half extents along x and y are `hole`."""
+    (x, y), t = hole, thickness / 2
+    geoms: list[Geom] = []
+    for side in (-1, 1):
+        end, flank = (at[0], at[1] + side * (y + t), at[2]), (at[0] + side * (x + t), at[1], at[2])
+        geoms += [box((x + thickness, t, half_length), end, material)]
+        # Solids overlap at the corners, or a finger could be forced into a seam and stick there.
+        # What is drawn does not, since faces that coincide are lit twice.
+        geoms += [box((t, y + min(thickness, 0.04), half_length), flank, None)]
+        geoms += decor(box((t, y, half_length), flank, material))
+    return tuple(geoms)
+
+
+Span: TypeAlias = float | tuple[float, float]
+
+TABLE_HALF = (0.6, 0.5, 0.02)
+TABLE_CENTRE = 0.75  # m along y
+
+
+def region(x: Span, y: Span, z: Span = 0.0) -> Uniform:
+    """A box of places. Each coordinate is a range or a fixed value."""
+    spans = [span if isinstance(span, tuple) else (span, span) for span in (x, y, z)]
+    return Uniform([low for low, _ in spans], [high for _, high in spans])
+
+
+@dataclass(frozen=True)
+class Loose:
+    """A free object. Its origin is its centre of mass, and the point that is observed.
+
+    It starts at the task parameter `at`, plus `offset`. Under `random_init` that parameter is
+    redrawn for it, unless `jitter` is given: an object that belongs to a fixture moves only that far.
+    """
+
+    geoms: tuple[Geom, ...]
+    at: str = "object"
+    offset: Vector = ORIGIN
+    jitter: Vector | None = None
+    mass: float = 0.1  # kg
+    rolling_drag: float = 0.0  # N m s; without it, a ball never stops
+
+
+@dataclass(frozen=True)
+class Joint:
+    """One degree of freedom, in its fixture's frame: metres for a slide, radians for a hinge."""
+
+    axis: Vector
+    limits: tuple[float, float]
+    start: float = 0.0
+    random_start: tuple[float, float] | None = None
+    """The range that replaces `start` under `random_init`."""
+    damping: float = 2.0
+    friction: float = 0.0
+    """Dry friction, in N or N m."""
+
+
+@dataclass(frozen=True)
+class Slide(Joint):
+    """A joint that moves along its axis."""
+
+
+@dataclass(frozen=True)
+class Hinge(Joint):
+    """A joint that turns about its axis."""
+
+    damping: float = 0.05
+
+
+@dataclass(frozen=True)
+class Moving:
+    """The part of a fixture that moves, on one hinge or on slides at right angles.
+
+    `pivot` is its origin in the fixture's frame. `geoms` and `handle`, the point that is observed,
+    are relative to the pivot. It is counterweighted, so it stays where it is left.
+    """
+
+    joints: tuple[Joint, ...]
+    geoms: tuple[Geom, ...]
+    pivot: Vector = ORIGIN
+    handle: Vector = ORIGIN
+    mass: float = 0.3  # kg
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """Something fixed at the task parameter `at` plus `offset`; with `at=None`, at `offset` alone."""
+
+    geoms: tuple[Geom, ...]
+    at: str | None
+    moving: Moving | None = None
+    offset: Vector = ORIGIN
+    yaw: float = 0.0
+    """A turn about the vertical, in radians."""
+    landmark: Vector | None = None
+    """A point of a fixture without a moving part that should be observed, such as a wall's top."""
+    pit_depth: float = 0.0
+    """If above zero, these geoms are the table, and a floor lies this far below its top."""
+
+
+Part: TypeAlias = Loose | Fixture
+
+
+class Scene:
+    """The parts on the table. The first two that can be observed are the observation's objects."""
+
+    def __init__(self, *parts: Part) -> None:
+        self.parts = parts
+        self.loose = tuple(part for part in parts if isinstance(part, Loose))
+        self.fixtures = tuple(part for part in parts if isinstance(part, Fixture))
+        self.pit_depth = max((fixture.pit_depth for fixture in self.fixtures), default=0.0)
+        self.observed = tuple(
+            number
+            for number, part in enumerate(parts)
+            if isinstance(part, Loose) or part.moving or part.landmark
+        )[:2]

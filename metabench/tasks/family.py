@@ -1,0 +1,374 @@
+"""The family interface: a declaration and its simulator, and `Family` for state in NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
+
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+
+from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
+from metabench.errors import ConfigError
+from metabench.tasks.distributions import Distribution
+from metabench.tasks.keyed import Draws
+
+PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def dtype_of(space: Space[Any]) -> np.dtype[Any]:
+    """The type of one sample, its shape included."""
+    if isinstance(space, spaces.Dict):
+        return np.dtype([(name, dtype_of(part)) for name, part in space.items()], align=True)
+    if not isinstance(space, PLAIN):
+        raise ConfigError(
+            f"the space {space} is not supported: use Box, Discrete, MultiDiscrete, MultiBinary or, "
+            "for observations, a Dict of those"
+        )
+    return np.dtype((space.dtype, space.shape))
+
+
+def for_user(obs: Array) -> Any:
+    """Observations as Gymnasium shapes them: the array itself, or for a Dict space a dict."""
+    if obs.dtype.names is None:
+        return obs
+    return {name: for_user(obs[name].copy()) for name in obs.dtype.names}
+
+
+def from_user(obs: Any, dtype: np.dtype[Any]) -> Array:
+    """The inverse of `for_user`, for observations with any leading axes."""
+    if dtype.names is None:
+        return np.asarray(obs)
+    parts = {name: from_user(obs[name], dtype[name]) for name in dtype.names}
+    name, first = next(iter(parts.items()))
+    joined = np.empty(first.shape[: first.ndim - dtype[name].ndim], dtype)
+    for name, part in parts.items():
+        joined[name] = part
+    return joined
+
+
+Params: TypeAlias = Mapping[str, Floats]
+"""Named values for a batch, each shaped `(n, ...)`."""
+
+
+class Outcome(NamedTuple):
+    """What one step gave each slot. Every field is shaped `(n,)`, or is one value for all."""
+
+    reward: Floats | float
+    success: Bools | bool = False
+    terminated: Bools | bool = False
+    truncated: Bools | bool = False
+    """Only for a wrapped environment with a time limit of its own; the loop applies the horizon."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Something that `randomize=` may vary. Drawn values are clipped to `[low, high]`."""
+
+    description: str
+    default: float
+    low: float = -math.inf
+    high: float = math.inf
+
+
+NOISE_PARAMETERS: Mapping[str, Parameter] = {
+    "action_noise": Parameter(
+        "deviation of gaussian noise on each action (if discrete, the chance of a random one)",
+        0.0,
+        low=0.0,
+    ),
+    "observation_noise": Parameter("deviation of gaussian noise on each observation", 0.0, low=0.0),
+}
+"""Applied by the episode loop, so a family has only to list them."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a simulator is built for."""
+
+    size: int
+    families: int
+    """How many families will share it."""
+    threads: int
+    horizon: int
+    random_init: bool
+    goal_visible: bool
+
+
+@dataclass(frozen=True)
+class View:
+    """How to draw a slot."""
+
+    depth: bool = False
+    camera: str | None = None
+    width: int = 480
+    height: int = 480
+    show_goal: bool = True
+
+
+class Diverged(Exception):
+    """Raised by a simulator for the episode loop, which knows what the slots were doing."""
+
+    def __init__(self, slots: Ints, reason: str) -> None:
+        super().__init__(slots, reason)
+        self.slots = slots
+        self.reason = reason
+
+
+class Simulator(ABC):
+    """The live state of a batch of slots.
+
+    Methods act on the chosen `slots` alone, with arguments and results in the slots' order. A slot's
+    results may not depend on the other slots or on its earlier episodes. A pickled simulator must
+    continue bit for bit. Returned arrays may be views: the loop copies them at once.
+    """
+
+    reports_divergence = False
+    """True if `step` raises `Diverged` before any NaN can appear, so the loop need not look."""
+
+    @abstractmethod
+    def start(
+        self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
+    ) -> Floats:
+        """Begin episodes of `family`, and return their start states `(n, any)` to be hashed.
+
+        `parameters` holds the randomized values, which must not affect the returned array.
+        """
+
+    @abstractmethod
+    def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
+        """Advance by one step. `actions` are valid and within bounds."""
+
+    @abstractmethod
+    def observe(self, slots: Rows) -> Array:
+        """The current observations `(n, ...)`."""
+
+    @abstractmethod
+    def goal(self, slots: Rows) -> Floats:
+        """The goals `(n, goal_size)`, read from the state that the rewards are computed from."""
+
+    def render(self, slot: int, view: View) -> Array:
+        """A picture `(height, width, 3)` of bytes, or depths `(height, width)` in metres."""
+        raise NotImplementedError
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the garbage collector would not."""
+
+
+class LateScoring(Simulator):
+    """A simulator whose episodes end only at the horizon, and which can score many steps at once.
+
+    That is much cheaper than scoring each, and serves when nothing reads a reward before the end.
+    """
+
+    @abstractmethod
+    def advance(self, actions: Array) -> None:
+        """Like `step` for all slots, but leave the outcome to `late_scores`."""
+
+    @abstractmethod
+    def late_scores(self) -> tuple[Floats, Bools]:
+        """The rewards and successes `(steps, n)` that `step` would have given since `start`."""
+
+
+class BaseFamily(ABC):
+    """A family's declaration. It holds options but no episode state, and is cheap to make.
+
+    The keyword arguments of a subclass's `__init__` are the family's options.
+    """
+
+    name: str
+    """The versioned name, set by `register`."""
+    options: Mapping[str, Any] = MappingProxyType({})
+    """Every option's value, set by the registry."""
+
+    horizon: int
+    task_space: Mapping[str, Distribution]
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+
+    observation_parts: Mapping[str, slice] = MappingProxyType({})
+    """Named parts of a flat observation. The loop zeroes the part "goal" where goals are hidden."""
+    parameters: Mapping[str, Parameter] = NOISE_PARAMETERS
+    has_success: bool = True
+    has_random_init: bool = True
+    """False where start states cannot be drawn, so that task sets refuse `random_init`."""
+    reads_task: bool = True
+    """False where the simulator's `goal` only repeats the task that it was given."""
+    decimals: int | None = 6
+    """Task parameters are rounded to this many decimals, so that every machine draws the same."""
+    clips_actions: bool = True
+    """False where the simulator must be handed actions as they are, and clips them itself."""
+    render_modes: tuple[str, ...] = ()
+    cameras: tuple[str, ...] = ()
+    render_fps: float = 10
+
+    def goal(self, task: Params) -> Floats:
+        """What a learner must find out about each task, `(n, goal_size)`.
+
+        By default the parameter "goal" or, without one, all parameters side by side.
+        """
+        names = ["goal"] if "goal" in self.task_space else list(self.task_space)
+        return np.concatenate([task[name].reshape(len(task[name]), -1) for name in names], axis=1)
+
+    @property
+    def has_expert(self) -> bool:
+        """Whether `expert` is defined."""
+        return type(self).expert is not BaseFamily.expert
+
+    def expert(self, obs: Array, task: Params) -> Array:
+        """Actions `(n, ...)` that solve each task, from observations `(n, ...)`."""
+        raise ConfigError(f"the family {self.name} has no expert: it defines no `expert` method")
+
+    @abstractmethod
+    def simulator(self, settings: Settings) -> Simulator:
+        """Build the simulator that runs this family."""
+
+    @property
+    def simulator_key(self) -> Hashable:
+        """Families with equal keys share one simulator, which then steps them in one pass."""
+        return self.identity
+
+    @functools.cached_property
+    def identity(self) -> bytes:
+        """The name and options, in the form that task ids and fingerprints are hashed from."""
+        return json.dumps([self.name, dict(self.options)], sort_keys=True).encode()
+
+    @functools.cached_property
+    def columns(self) -> Mapping[str, slice]:
+        """Where each parameter lies in a task's flat row of values: in the order of their names."""
+        columns, end = {}, 0
+        for name in sorted(self.task_space):
+            start, end = end, end + math.prod(self.task_space[name].shape)
+            columns[name] = slice(start, end)
+        return columns
+
+    @functools.cached_property
+    def goal_size(self) -> int:
+        """How many numbers a goal has."""
+        middle = {
+            name: values.quantile(np.full((1, *values.shape), 0.5))
+            for name, values in self.task_space.items()
+        }
+        return int(self.goal(middle).shape[1])
+
+    def pack(self, task: Params) -> Floats:
+        """Parameters as flat rows `(n, values)`, rounded and without negative zeros."""
+        parts = [task[name].reshape(len(task[name]), -1) for name in self.columns]
+        rows = np.concatenate(parts, axis=1, dtype=np.float64)
+        return (rows if self.decimals is None else rows.round(self.decimals)) + 0.0
+
+    def unpack(self, rows: Floats) -> dict[str, Floats]:
+        """The inverse of `pack`."""
+        return {
+            name: rows[:, self.columns[name]].reshape(len(rows), *values.shape)
+            for name, values in self.task_space.items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from metabench.tasks.registry import reduce_family
+
+        return reduce_family(self)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"<family {self.name}{options}>"
+
+
+State: TypeAlias = dict[str, Array]
+"""A batch's arrays, each `(n, ...)`: the task's parameters, the family's own randomizable
+parameters, and whatever `start` returned."""
+
+
+class Family(BaseFamily):
+    """The base of a family written in NumPy, over a leading slot axis.
+
+    Declare `horizon`, `task_space`, `observation_space` and `action_space`, and write `start`,
+    `step` and `observe`. Time limits, resets, `info`, workers and copying then come for free.
+    Keep everything that changes in `state`, never on `self`.
+    """
+
+    @abstractmethod
+    def start(self, task: Params, draws: Draws | None) -> State:
+        """The arrays `(n, ...)` that episodes begin with. `draws` is None unless `random_init`."""
+
+    @abstractmethod
+    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+        """Apply `actions` `(n, ...)` by changing or replacing the arrays of `state`."""
+
+    @abstractmethod
+    def observe(self, state: State) -> Array:
+        """The observations `(n, ...)` of `state`."""
+
+    def render(self, state: State, view: View) -> Array:
+        """A picture `(height, width, 3)` of one slot, whose `state` has no slot axis."""
+        raise NotImplementedError
+
+    def simulator(self, settings: Settings) -> Simulator:
+        return ArraySimulator(self, settings)
+
+
+class ArraySimulator(Simulator):
+    """Keeps a `Family`'s arrays for all slots, and hands it the rows of those that move."""
+
+    def __init__(self, family: Family, settings: Settings) -> None:
+        self.family = family
+        self.settings = settings
+        self.state: State = {}
+
+    def start(
+        self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
+    ) -> Floats:
+        count = len(slots)
+        own = self.family.start(task, draws if self.settings.random_init else None)
+        tuned = {
+            name: parameters.get(name, np.full(count, float(parameter.default)))
+            for name, parameter in family.parameters.items()
+            if name not in NOISE_PARAMETERS
+        }
+        for name, values in {**task, **tuned, **own}.items():
+            if not isinstance(values, np.ndarray) or values.shape[:1] != (count,):
+                raise ConfigError(
+                    f"{family.name}: `start` must return arrays with one row for each of the "
+                    f"{count} slots, but {name!r} has the shape {np.shape(values)}"
+                )
+            if name not in self.state:
+                self.state[name] = np.zeros((self.settings.size, *values.shape[1:]), values.dtype)
+            self.state[name][slots] = values
+        flat = [values.reshape(count, -1) for values in own.values()]
+        return np.concatenate([np.zeros((count, 1)), *flat], axis=1, dtype=np.float64)
+
+    def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
+        state = self._rows(slots)
+        handed = dict(state)
+        outcome = self.family.step(state, actions, draws)
+        for name, values in state.items():
+            kept = self.state.get(name)
+            if kept is None or not np.can_cast(values.dtype, kept.dtype, "same_kind"):
+                raise ConfigError(
+                    f"{self.family.name}: `step` stored {values.dtype} values in {name!r}, "
+                    "so `start` must return an array of that name and type"
+                )
+            if not isinstance(slots, slice):
+                kept[slots] = values
+            elif values is not handed[name]:  # The old array may live on, as a previous position.
+                self.state[name] = np.array(np.broadcast_to(values, kept.shape), kept.dtype)
+        return outcome
+
+    def observe(self, slots: Rows) -> Array:
+        return self.family.observe(self._rows(slots))
+
+    def goal(self, slots: Rows) -> Floats:
+        return self.family.goal(self._rows(slots))
+
+    def render(self, slot: int, view: View) -> Array:
+        return self.family.render({name: rows[slot] for name, rows in self.state.items()}, view)
+
+    def _rows(self, slots: Rows) -> State:
+        return {name: values[slots] for name, values in self.state.items()}

@@ -1,1 +1,0 @@
-"""Slots on other processes and machines: the protocol, its transports, and recovery."""

@@ -1,0 +1,147 @@
+"""Wrappers without statistics: they append to the observation, or end an episode early."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from metabench._util.arrays import Floats
+from metabench.errors import ConfigError
+from metabench.runtime.loop import Memory, Transition, Wrapper
+from metabench.tasks.registry import versioned
+from metabench.tasks.task_set import TaskSet
+
+_ANY_REWARD = float(np.finfo(np.float32).max) / 2
+"""A finite bound, since Gymnasium's checker warns about infinite ones."""
+
+
+def flat_box(space: Space[Any], wrapper: Wrapper) -> spaces.Box:
+    """`space`, if it holds flat vectors."""
+    if not isinstance(space, spaces.Box) or len(space.shape) != 1:
+        raise ConfigError(f"{type(wrapper).__name__} needs flat Box observations, got {space}")
+    return space
+
+
+class _Appending(Wrapper):
+    @abstractmethod
+    def _bounds(self, tasks: TaskSet) -> dict[str, spaces.Box]:
+        """The space of each appended part."""
+
+    @abstractmethod
+    def _values(self, transition: Transition, memory: Memory) -> list[Floats]:
+        """The appended parts, each `(n, size)`."""
+
+    def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
+        boxes = [flat_box(space, self), *self._bounds(tasks).values()]
+        return spaces.Box(
+            np.concatenate([box.low for box in boxes], dtype=np.float32),
+            np.concatenate([box.high for box in boxes], dtype=np.float32),
+        )
+
+    def added_parts(self, space: Space[Any], tasks: TaskSet) -> dict[str, slice]:
+        parts, end = {}, flat_box(space, self).shape[0]
+        for name, box in self._bounds(tasks).items():
+            start, end = end, end + box.shape[0]
+            parts[name] = slice(start, end)
+        return parts
+
+    def apply(self, transition: Transition, memory: Memory) -> None:
+        parts = [transition.obs, *self._values(transition, memory)]
+        transition.obs = np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+class OneHotFamily(_Appending):
+    """Appends a one-hot vector that says which family a slot is in.
+
+    Args:
+        families: the names in the vector's order; by default those of the first set met. Give them
+            when one network serves several sets, such as a benchmark's train and test sets.
+    """
+
+    def __init__(self, families: Sequence[str] | None = None) -> None:
+        if families is not None and (
+            isinstance(families, str) or not all(isinstance(name, str) for name in families)
+        ):
+            raise ConfigError(f"families must be a list of names, got {families!r}")
+        self.families = None if families is None else tuple(map(versioned, families))
+
+    def _bounds(self, tasks: TaskSet) -> dict[str, spaces.Box]:
+        # Once bound, a code keeps its meaning on every other set that this wrapper is used with.
+        self.families = names = self.families or tasks.families
+        if missing := [name for name in tasks.families if name not in names]:
+            raise ConfigError(
+                f"OneHotFamily has no place for {', '.join(missing)}. To use it on several sets, "
+                "give it all their families: OneHotFamily(train.families + test.families)."
+            )
+        return {"family": spaces.Box(0.0, 1.0, (len(names),))}
+
+    def _values(self, transition: Transition, memory: Memory) -> list[Floats]:
+        tasks = transition.tasks
+        names = self.families or tasks.families
+        places = np.array([names.index(family.name) for family in tasks.definitions])
+        return [np.eye(len(names))[places[tasks.family_indices[transition.task_index]]]]
+
+    def __repr__(self) -> str:
+        return f"OneHotFamily(families={self.families})"
+
+
+class RL2Observation(_Appending):
+    """Appends the previous action (one-hot if discrete), reward, and whether an episode just ended.
+
+    The memory survives `reset()`, so a trial's next episode begins with the last one's final step.
+    It clears at `set_task`, at a seeded reset and at each collect.
+    """
+
+    def memory(self, space: Space[Any], tasks: TaskSet) -> dict[str, tuple[int, ...]]:
+        return {"stepped": (1,), **{name: box.shape for name, box in self._bounds(tasks).items()}}
+
+    def _bounds(self, tasks: TaskSet) -> dict[str, spaces.Box]:
+        space = tasks.definitions[0].action_space
+        if not isinstance(space, spaces.Box | spaces.Discrete):
+            raise ConfigError(f"RL2Observation needs Box or Discrete actions, got {space}")
+        flat = spaces.flatten_space(space)
+        assert isinstance(flat, spaces.Box)
+        low, high = np.minimum(flat.low, 0), np.maximum(flat.high, 0)
+        return {
+            "previous_action": spaces.Box(low.astype(np.float32), high.astype(np.float32)),
+            "previous_reward": spaces.Box(-_ANY_REWARD, _ANY_REWARD, (1,)),
+            "previous_done": spaces.Box(0.0, 1.0, (1,)),
+        }
+
+    def _values(self, transition: Transition, memory: Memory) -> list[Floats]:
+        actions, space = transition.actions, transition.tasks.definitions[0].action_space
+        if actions is None:  # A reset in mid-episode ends that episode too.
+            memory["previous_done"][:] = memory["stepped"]
+        else:
+            if isinstance(space, spaces.Discrete):
+                actions = actions[:, None] == space.start + np.arange(space.n)
+            elif isinstance(space, spaces.Box):
+                actions = actions.clip(space.low, space.high)
+            memory["stepped"][:] = 1
+            memory["previous_action"][:] = actions.reshape(len(actions), -1)
+            memory["previous_reward"][:, 0] = transition.reward
+            memory["previous_done"][:, 0] = transition.terminated | transition.truncated
+        return [memory["previous_action"], memory["previous_reward"], memory["previous_done"]]
+
+    def __repr__(self) -> str:
+        return "RL2Observation()"
+
+
+class EndOnSuccess(Wrapper):
+    """Terminates an episode at its first success. List it before wrappers that look at endings."""
+
+    def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
+        for family in tasks.definitions:
+            if not family.has_success:
+                raise ConfigError(f"{family.name} has no notion of success to end an episode on")
+        return space
+
+    def apply(self, transition: Transition, memory: Memory) -> None:
+        transition.terminated = transition.terminated | transition.success
+
+    def __repr__(self) -> str:
+        return "EndOnSuccess()"
