@@ -29,7 +29,8 @@ PACKAGE = Path(mb.__file__).parent
 HANDED_OUT = [Aggregate, Draws, Env, Experiment, Scores, VectorEnv, Video, View, Violation]
 """Users get instances of these, but neither import nor construct them."""
 INTERNAL = {
-    "BaseFamily": "clips_actions columns decimals identity pack reads_task simulator simulator_key unpack",
+    "BaseFamily": "clips_actions columns decimals identity pack reads_task simulator "
+    "simulator_key unpack",
     "Curriculum": "measures",
     "Draws": "keys noise",
     "Family": "simulator",

@@ -8,15 +8,17 @@ import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from metabench._util import arguments
 from metabench._util.arrays import Bools, Floats
-from metabench._util.yaml_files import Node
 from metabench.errors import ConfigError
 from metabench.tasks.keyed import Draws
+
+if TYPE_CHECKING:
+    from metabench._util.yaml_files import Node
 
 Numbers: TypeAlias = float | Sequence[Any] | Floats
 """A number, or a nested sequence of numbers."""
@@ -344,7 +346,7 @@ def _type_and_arguments(node: Node) -> tuple[Node, Node]:
     spelling = _OLD_TYPE if _OLD_TYPE in entries else _TYPE
     if spelling == _OLD_TYPE and _PARAMETERS not in entries:
         kind = entries.pop(_OLD_TYPE)
-        return kind, Node(entries, node.origin, name=node.name)
+        return kind, type(node)(entries, node.origin, name=node.name)
     for key in (spelling, _PARAMETERS):
         if key not in entries:
             raise node.error(
