@@ -19,9 +19,10 @@ from metabench.envs.common import spread_over_families
 from metabench.envs.single import Env, make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
+from metabench.evaluation.evaluating import evaluation_wrappers
 from metabench.runtime.loop import WrapperStack
 from metabench.samplers.sampler import Sampler
-from metabench.wrappers import EndOnSuccess, NormalizeReward
+from metabench.wrappers import NormalizeReward
 from metabench.wrappers.names import as_wrappers
 
 
@@ -146,7 +147,7 @@ class Experiment:
                 learned.get(type(w), w) for w in as_wrappers(options["wrappers"])
             ]
         elif trained:
-            options["wrappers"] = [w for w in trained if not isinstance(w, EndOnSuccess)]
+            options["wrappers"] = evaluation_wrappers(trained)
         return options
 
     def raw_observation_spec(self, field: str | None = None) -> Space[Any]:

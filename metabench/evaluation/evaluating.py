@@ -17,6 +17,7 @@ from metabench._util.arrays import Floats, Ints
 from metabench.errors import ConfigError
 from metabench.evaluation import trials
 from metabench.evaluation.result import Measured, Result
+from metabench.runtime.loop import Wrapper
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.workers.worker import versions
@@ -156,6 +157,11 @@ def evaluate(
     )
 
 
+def evaluation_wrappers(trained: Sequence[Wrapper]) -> list[Wrapper]:
+    """A training's wrappers without `end_on_success`, since evaluation scores whole episodes."""
+    return [wrapper for wrapper in trained if not isinstance(wrapper, EndOnSuccess)]
+
+
 def _curves(runner: trials.Trials, policy: Any, order: Ints) -> Iterator[Floats]:
     """The measures `(3, meta_batch_size)` after each adaptation step, for one batch after another."""
     tasks, size = runner.plan.tasks, runner.plan.meta_batch_size
@@ -196,7 +202,7 @@ def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
     if arguments.integer("workers", options.get("workers", 0), minimum=0) > len(tasks):
         options = {**options, "workers": len(tasks)}  # A task's environments stay on one worker.
     wrappers = [frozen_copy(wrapper) for wrapper in as_wrappers(options.get("wrappers"))]
-    if any(isinstance(wrapper, EndOnSuccess) for wrapper in wrappers):
+    if evaluation_wrappers(wrappers) != wrappers:
         raise ConfigError(
             "evaluation scores whole episodes, and with end_on_success, success at the last "
             "step would be success at any step: leave that wrapper out"

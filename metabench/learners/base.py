@@ -19,6 +19,7 @@ from metabench._util.files import PathLike, open_npz
 from metabench.config.checkpoint_header import ENTRY, FORMAT, Header
 from metabench.config.schema import Natural, Positive
 from metabench.errors import ConfigError
+from metabench.evaluation.evaluating import evaluation_wrappers
 
 __all__ = ["Natural", "Options", "Positive", "Rate", "Share", "Weight", "Widths"]
 
@@ -162,7 +163,7 @@ class Learner(ABC, Generic[OwnOptions]):
 
     def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
         """`mb.evaluate` with its options, by default with `hide_tasks` and the trained wrappers."""
-        trained = [w for w in self.sampler.wrappers if not isinstance(w, mb.wrappers.EndOnSuccess)]
+        trained = evaluation_wrappers(self.sampler.wrappers)
         options = {"wrappers": trained, "hide_tasks": True, **options}
         return mb.evaluate(self.policy, tasks, self._adapt, **options)
 
