@@ -51,9 +51,10 @@ class Episodes:
     def __post_init__(self) -> None:
         self._running: dict[tuple[Hashable, ...], _Episode] = {}
         self._latest: dict[tuple[Hashable, ...], _Episode] = {}
-        self._begun = self._changed = 0
-        self._numbered = self._counted = self._restarted = self._marked = self._sampled = False
-        self._changed_at_end = self._changed_oddly = False
+        self._begun = self._changed = self._restarts = self._run_ons = 0
+        self._numbered = self._counted = self._marked = self._sampled = False
+        self._changed_at_end = self._changed_oddly = self._stayed = False
+        self._lowest: dict[object, tuple[int, str]] = {}  # Each task's lowest episode number.
 
     def follow(self, steps: Steps) -> Iterator[tuple[int, Record, Record]]:
         """Each row that may show something new: its position, its record and its episode's first."""
@@ -75,6 +76,12 @@ class Episodes:
                     f"an episode that began with {episode.first} shows {record} at {steps.where(row)}"
                 )
             episode.last, episode.counter, episode.ended = record, counter, ended
+            if isinstance(number := key[0], str) and len(self._lowest) < _MAX_RUNNING:
+                task, order = (
+                    record.goal if record.task is None else record.task,
+                    (len(number), number),
+                )
+                self._lowest[task] = min(self._lowest.get(task, order), order)
             yield row, record, episode.first
 
     def doubt(self) -> str | None:
@@ -89,13 +96,25 @@ class Episodes:
             return "the data does not show which steps belong to one episode"
         if self._changed_at_end and not self.change:
             return "tasks change in the last row of episodes, which an autoreset would explain"
-        # Where most episodes change, they are more likely several episodes under one number.
-        alone = self._numbered and self._counted and self._begun == 1
-        rare = alone or 2 * self._changed <= self._begun
-        plain = (bounded or self.truncations) and not (self._changed_oddly or self._changed_at_end)
-        if self.change and not (sure or (plain and rare)):
+        if self.change and not (sure or self._plain_change()):
             return "tasks change between rows that may be of different episodes or environments"
         return None
+
+    @property
+    def _restarted(self) -> bool:
+        """Whether the counter starts again with episodes, and not just with a joined log."""
+        return self._restarts > 10 * self._run_ons
+
+    def _plain_change(self) -> bool:
+        """Whether a change stands without a counter that starts again with each numbered episode."""
+        if self._changed_oddly or self._changed_at_end:
+            return False
+        if self._numbered and self._counted and not self._run_ons:
+            return True
+        # Numbers that restart for each task put episodes of several tasks under one number.
+        per_task = len(set(self._lowest.values())) == 1 and (self._counted or self._stayed)
+        bounded = self.truncations or (not per_task if self._numbered else self._restarted)
+        return bounded and 2 * self._changed <= self._begun
 
     def _begin(self, key: tuple[Hashable, ...], record: Record, counter: float) -> _Episode:
         numbered, before = key[0] is not None, self._latest.get(key[1:])
@@ -103,7 +122,8 @@ class Episodes:
         if before:
             before.overtaken = True
             episode.from_its_start |= before.ended
-            self._restarted |= counter <= before.counter
+            self._restarts += counter < before.counter or counter == before.counter <= 1
+            self._run_ons += counter > before.counter
             self._marked |= before.ended
         self._running.pop(key, None)
         self._running[key] = self._latest[key[1:]] = episode
@@ -132,6 +152,7 @@ class Episodes:
         sampled = not next_step and numbered and not episode.overtaken
         self.followed |= next_step and episode.from_its_start
         self._sampled |= sampled
+        self._stayed |= episode.changed
         if other and ended:  # Under same-step autoreset, the last row shows the next task.
             self._changed_at_end = True
         elif other:

@@ -54,10 +54,9 @@ class Reference:
             if other:
                 tasks = tasks.replace([task for task in self.other or () if task not in tasks])
             goals = tasks.goals[~tasks.goals[:, size:].any(axis=1), :size]
-            vectors = [np.pad(goals, ((0, 0), (0, size - goals.shape[1])))]
-            if sized := [task for task in tasks if len(task.packed) == 8 * size]:
-                vectors.append(task_rows(sized))
-            values = np.unique(np.concatenate(vectors), axis=0)
+            vectors = np.pad(goals, ((0, 0), (0, size - goals.shape[1]))).tolist()
+            vectors += [each for task in tasks for each in parameter_vectors(task, size)]
+            values = np.unique(np.reshape(vectors, (-1, size)), axis=0)
             self._indices[other, size] = values.tolist(), GoalIndex(values)
         known, index = self._indices[other, size]
         (near,) = index.near(np.array([goal.values]), np.array([goal.slack or (0.0,) * size]))
@@ -81,6 +80,14 @@ class Reference:
     def _sorted_ids(self) -> tuple[Ints, Ints]:
         order = np.argsort(self.tasks.ids)
         return self.tasks.ids[order], order
+
+
+def parameter_vectors(task: Task, size: int) -> list[list[float]]:
+    """A task's parameters as `size` numbers, in the order of their names and in the declared one."""
+    if len(task.packed) != 8 * size or task.definition.goal_size == size:
+        return []
+    declared = np.concatenate([np.ravel(values) for values in task.params.values()])
+    return [task_rows([task])[0].tolist(), declared.tolist()]
 
 
 def is_id(name: object, reference: Reference | None) -> bool:

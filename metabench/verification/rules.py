@@ -8,10 +8,9 @@ from collections import Counter
 from typing import Any
 
 from metabench.errors import ConfigError
-from metabench.tasks.task import task_rows
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import Goal, distinct
-from metabench.verification.reference import Reference, is_id
+from metabench.verification.reference import Reference, is_id, parameter_vectors
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES
 from metabench.verification.steps import Name, Record, Steps
 
@@ -231,9 +230,11 @@ class Rules:
             self._unplaced.pop(task, None)
             self._look_up(task, f"task {task} with the goal {goal}", goal, where)
         elif self.reference and (member := self.reference.find(int(task))):
-            own, params = (Goal(tuple(v.tolist())) for v in (member.goal, task_rows([member])[0]))
-            as_params = len(goal.values) == len(params.values) != len(own.values)
-            if not (goal.matches(own) or (as_params and goal.matches(params))):
+            own, others = (
+                Goal(tuple(member.goal.tolist())),
+                parameter_vectors(member, len(goal.values)),
+            )
+            if not (goal.matches(own) or any(goal.matches(Goal(tuple(each))) for each in others)):
                 self._check_size(goal, where)
                 wrong = f"task {task} has the goal {own}, but shows {goal} at {where}"
                 self.breaches.setdefault("goal", wrong)

@@ -21,7 +21,7 @@ from metabench.verification.logs import readers
 from metabench.verification.logs.labels import Labels
 from metabench.verification.logs.log import Log
 from metabench.verification.logs.readings import Doubt, Reading, Source, flags
-from metabench.verification.report import BROKEN, PASSED, Report
+from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, Report
 from metabench.verification.verifier import Verifier
 
 Files = list[tuple[str, Path]]
@@ -113,14 +113,20 @@ def _settled(before: Verifier, paths: Files, reading: Reading) -> Report:
             other, _ = read(doubt.other)
         except ConfigError:
             continue  # A reading that fails is not a reasonable one.
-        if bool(other.violations) != bool(report.violations):
+        ours, theirs = ({each.rule for each in r.violations} for r in (report, other))
+        if ours != theirs and not ours & theirs:
             raise FormatError(
                 f"{doubt.cause}. So it can be read in two ways, with different verdicts. Choose one "
                 f"(in Python, by the argument of that name):\n"
                 f"  {flags(doubt.taken)} gives {report._headline()}\n"
                 f"  {flags(doubt.other)} gives {other._headline()}"
             )
-        if other.unique_tasks != report.unique_tasks:
+        for rule in ours ^ theirs:
+            report.rules[rule], report.details[rule] = (
+                NOT_CHECKED,
+                "depends on the reading: see below",
+            )
+        if ours != theirs or other.unique_tasks != report.unique_tasks:
             notes.append(f"{doubt.cause}. {flags(doubt.other)} gives {other._headline()}")
     return dataclasses.replace(report, notes=tuple(notes))
 

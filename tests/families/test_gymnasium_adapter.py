@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import metabench as mb
+from metabench.tasks import registry
 from metabench.testing import check_contract
 
 POLE = {"length": mb.Uniform(0.25, 1.0), "gravity": mb.Uniform(5.0, 15.0)}
@@ -296,3 +297,24 @@ def test_a_hook_that_cannot_work_is_named_when_it_first_runs(arguments, message)
     env = mb.make(mb.ML1(cartpole(**arguments)).train_tasks)
     with pytest.raises(mb.ConfigError, match=message):
         env.reset(), env.step(0)
+
+
+def test_without_get_task_no_rule_about_the_tasks_passes(tmp_path):
+    tasks = mb.ML1(cartpole(set_task=lambda env, task: None)).train_tasks
+    with mb.Sampler(tasks, meta_batch_size=2, envs_per_task=1) as sampler:
+        rollouts = sampler.collect(lambda obs, rng: np.ones(obs.shape[:-1], int))
+        own = sampler.report()
+    rollouts.save(path := tmp_path / "run.npz")
+    env = mb.make(tasks)
+    reports = [
+        own,
+        *(mb.verify(data, max_tasks=50) for data in (rollouts, path, env.reset()[1], own)),
+    ]
+    del registry._classes[tasks[0].family]
+    reports += [mb.verify(data, max_tasks=50) for data in (path, mb.Rollouts.load(path))]
+    for report in reports:
+        assert report.lower_bound
+        for rule in ("budget", "membership", "goal", "episode"):
+            assert report.rules[rule] == "not checked"
+            assert "has no get_task" in report.details[rule]
+    assert str(own).startswith("OK (budget not checked)")

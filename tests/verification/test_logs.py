@@ -19,20 +19,6 @@ TRAIN, TEST = BENCHMARK.train_tasks, BENCHMARK.test_tasks
 VISITS = [TRAIN[episode % 5] for episode in range(12)]
 
 
-@pytest.fixture
-def check(tmp_path):
-    def write_and_verify(content, *args, **kwargs):
-        path = tmp_path / "log"
-        if isinstance(content, dict):
-            with path.open("wb") as file:
-                np.savez_compressed(file, **content)
-        else:
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return mb.verify(path, *args, **kwargs)
-
-    return write_and_verify
-
-
 def table(header, rows):
     return "".join(",".join(map(str, row)) + "\n" for row in [[header], *rows])
 
@@ -57,6 +43,8 @@ SAVED = {
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "UTF-16": FRAME.to_csv(sep="\t").encode("utf-16"),
+    "an older code page": ("Größe; Łódź\n" + CLEAN).encode("cp1250"),
+    "a row of means": CLEAN + "Mean,1,,0.1,0.2\n",
     "title and blank rows": "Goal log for run 3,,\n,,\n\n" + CLEAN.replace("\n", "\n,,,,\n"),
     "settings above the header": "task,point-nav\nseed,0\n" + CLEAN,
     "header case": CLEAN.replace("task_id", "Task ID").replace("goal_", "Goal "),
@@ -75,6 +63,12 @@ SAVED = {
     "JSON Lines": FRAME.to_json(orient="records", lines=True),
     "JSON records": FRAME.to_json(orient="records"),
     "indented JSON": "// run 3\n" + FRAME.to_json(orient="records", indent=2),
+    "records under keys": json.dumps({"runs": [{"steps": FRAME.to_dict("records")}]}, indent=1),
+    "float16 goals": FRAME.astype({"goal_x": "f2", "goal_y": "f2"}).to_csv(),
+    "float16 goals in full": FRAME.astype({"goal_x": "f2", "goal_y": "f2"}).to_csv(
+        float_format="%.9f"
+    ),
+    "rounded, then in full": FRAME.round(3).to_csv(float_format="%.18e"),
     "NPZ": {name: FRAME[name].to_numpy() for name in FRAME},
 }
 
@@ -227,6 +221,8 @@ def test_nested_json_with_settings_and_vector_steps(check):
     [
         {"goals": TRAIN.goals[:5].astype("f4")},
         {"goal": TRAIN.goals[:5].round(3)},
+        {"goal": TRAIN.goals[:5].round(3).astype("f4")},
+        {"goal": TRAIN.goals[:5].astype("f2")},
         {"goal": np.asfortranarray(TRAIN.goals[:5]), "obs": np.array([{}], object)},
         {"task_ids": TRAIN.ids[:5], "goals": np.repeat(TRAIN.goals[:5, None], 4, axis=1)},
         {"task_id": TRAIN.ids[:5].astype(float)},
@@ -273,6 +269,8 @@ def test_foreign_arrays(check, arrays):
         ("episode,step,task", "0,0,a 0,1,b 0,2,a 0,3,b", "not checked"),
         ("episode,step,task", "0,0,a 0,1,b 1,2,a 1,3,b", "not checked"),
         ("episode,task", "0,a 0,b 1,a 1,b", "not checked"),
+        ("episode,task", "0,a 0,a 0,b 0,b 1,b 1,b", "not checked"),
+        ("episode,task", "0,a 0,a 1,a 1,b 1,b 2,c", "broken"),
         # A row that was written twice, and a log of every tenth step.
         ("episode,step,task", "0,0,a 0,1,a 0,1,a 0,2,b 0,3,b", "broken"),
         ("episode,step,task", "0,0,a 0,10,a 1,0,a 1,10,b", "broken"),

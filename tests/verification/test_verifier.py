@@ -200,3 +200,44 @@ def test_a_wrong_state_is_refused_and_nothing_is_lost():
 def test_bad_arguments_name_the_cause(arguments, options, cause):
     with pytest.raises(mb.ConfigError, match=cause):
         mb.verify(*arguments, **options)
+
+
+@pytest.mark.parametrize("stored", [lambda g: g.astype("f2"), lambda g: g.round(3).astype("f4")])
+def test_goals_in_infos_may_have_lost_precision(stored):
+    infos = [info(task, goal=stored(task.goal)) for task in TRAIN]
+    assert mb.verify(infos, TRAIN).rules["goal"] == "passed"
+    assert broken(mb.verify(info(A, goal=stored(A.goal + 0.002)), TRAIN)) == ["goal"]
+
+
+def test_another_librarys_infos_are_looked_up_by_their_goals():
+    infos = [{"task_id": number, "goal": task.goal} for number, task in enumerate(TRAIN)]
+    assert mb.verify(infos, BENCHMARK).rules["membership"] == "passed"
+
+
+def test_a_rule_does_not_pass_on_a_part_of_the_data():
+    followed, skipped = mb.verify([info(A), info(A, 1)], TRAIN), mb.verify(info(B, 3), TRAIN)
+    assert mb.verify([followed], TRAIN).rules["episode"] == "passed"
+    assert mb.verify([followed, skipped], TRAIN).rules["episode"] == "not checked"
+    partly = mb.verify([{"task_id": "a", "goal": A.goal}, {"task_id": "b"}], TRAIN)
+    assert partly.rules["membership"] == partly.rules["goal"] == "not checked"
+    verifier = mb.Verifier(TRAIN)
+    verifier.update(info(A), A)
+    verifier.update(info(A, 1))
+    assert verifier.report().rules["assignment"] == "passed"
+    verifier.update(info(B))
+    assert verifier.report().rules["assignment"] == "not checked"
+
+
+def test_test_tasks_on_the_training_side_are_named():
+    leaky = mb.Benchmark.from_tasks(TRAIN[:40] + TEST, TRAIN[40:])
+    for tasks in (leaky.train_tasks, TRAIN + TEST):
+        report = mb.verify([info(A), info(TEST[0]), info(TEST[1])], tasks)
+        assert report.details["membership"].endswith("2 of those seen came from a test split")
+        assert "includes 50 test tasks" in str(report)
+        assert "no test task" not in str(report)
+
+
+def test_training_tasks_are_not_validation_tasks():
+    assert mb.verify(info(BENCHMARK.validation_tasks[0]), BENCHMARK.validation_tasks).ok
+    outside = mb.verify(info(A), BENCHMARK.validation_tasks)
+    assert outside.details["membership"].endswith("it is a train or test task")

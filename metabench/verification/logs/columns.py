@@ -53,6 +53,7 @@ _ALL_OF = {
     "done": ("done", "terminated", "truncated", "terminal"),
 }
 TIME = ("step", "episode", "slot", "done")
+SETTINGS = re.compile(r"(^|[./])_?(args|cfg|config|hparams|options|params|settings)[./]")
 _INFO = re.compile(r"^(env_)?infos?_")
 
 
@@ -62,18 +63,25 @@ class Layout:
 
     Attributes:
         short: each column's name in the form of the lists above.
+        vague: whether the task column was found under one of `VAGUE_TASK`.
         missing: the chosen names that match no column.
     """
 
     names: Sequence[str]
     short: Sequence[str]
     roles: dict[str, Columns]
+    vague: bool
     missing: list[str]
 
     @property
     def usable(self) -> bool:
         """Whether there is something to verify, and all that the user asked for."""
-        return bool(self.roles["task"] or self.roles["goal"]) and not self.missing
+        return bool(self.essential) and not self.missing
+
+    @property
+    def essential(self) -> Columns:
+        """The columns of the task and of the goal."""
+        return self.roles["task"] + self.roles["goal"]
 
     @functools.cached_property
     def identity(self) -> Columns:
@@ -129,7 +137,11 @@ def find_layout(names: Sequence[str], reading: Reading, path: str) -> Layout:
     roles["valid"] = tuple(column for column in roles["valid"] if column not in roles["where"])
     roles["possible group"] = tuple(c for c in roles["possible group"] if c not in chosen)
     roles["ignored"] = header.ignored
-    return Layout(names, header.short, roles, header.missing)
+    roles["nested task"] = (
+        () if any(reading[:3]) or header.missing else header.nested(sum(roles.values(), ()))
+    )
+    vague = bool(task) and not chosen and header.short[task[0]] in VAGUE_TASK
+    return Layout(names, header.short, roles, vague, header.missing)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -188,6 +200,18 @@ class _Header:
             else:
                 self.missing.append(name)
         return tuple(found)
+
+    def nested(self, taken: Columns) -> Columns:
+        """Columns such as `rollout.task_id`, which may hold a task when the usual one does not."""
+        lasts = (re.split(r"[./]", name)[1:][-1:] for name in self.names)
+        found = [
+            c for c, last in enumerate(lasts) if last and plain_name(last[0]) in TASK_IDS + GOAL
+        ]
+        return tuple(
+            c
+            for c in found
+            if c not in taken and self.short[c] and not SETTINGS.search(self.names[c])
+        )
 
     def goal(self) -> Columns:
         for stem in (*GOAL, "target"):

@@ -14,7 +14,7 @@ from metabench.errors import FormatError
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import LEAST_DECIMALS, Goal, decimals
 from metabench.verification.logs import vectors
-from metabench.verification.logs.columns import TIME, VAGUE_TASK, Layout
+from metabench.verification.logs.columns import TIME, Layout
 from metabench.verification.logs.labels import Labels, read_list
 from metabench.verification.logs.readers import NO_TASK, Chunk
 from metabench.verification.logs.readings import CellError, Source
@@ -48,6 +48,7 @@ class Log:
         self._labels, self._reference, self._precision = labels, reference, precision
         self._known: dict[Layout, dict[tuple[str, ...], Record | list[Record | str]]] = {}
         self._splits: set[str] = set()
+        self._valid: set[tuple[object, ...]] = set()
         self._shown, self._names_families = 0, False
 
     def steps(self, chunks: Iterable[Chunk]) -> Iterator[Steps]:
@@ -144,7 +145,7 @@ class Log:
     def _decode(self, layout: Layout, row: Mapping[int, str]) -> Record | list[Record | str]:
         """A row's record; or for each of its slots a record, or the reason to leave it out."""
         source, task, goal = self.source, layout.roles["task"], layout.roles["goal"]
-        if task and not source.reading.task_column and layout.short[task[0]] in VAGUE_TASK:
+        if layout.vague:
             if self._labels.names_family(row[task[0]].strip()):
                 task, self._names_families = (), True
             elif not goal and self._is_goal(row[task[0]], task[0], layout):
@@ -197,17 +198,25 @@ class Log:
                 return f"not {condition}"
         label = self._labels.read(text, source)
         for column in roles["valid"]:
+            shown = (label, values, *(row[c] for c in roles["family"] + roles["group"]))
             if (flag := row[column].strip()).lower() in _FALSE:
                 name, most = layout.names[column], 0 if self._labels.has_ids else -1
                 filler = label is None or (isinstance(label, int) and label <= most)
-                if any(values) or not (filler or values):  # Padding is zero or negative.
-                    cause = f"shows a task, although its {name!r} is false"
+                # Padding is zero or negative, or repeats a valid row.
+                if (any(values) or not (filler or values)) and shown not in self._valid:
+                    cause = f"shows a new task, although its {name!r} is false"
                     source.doubt(
                         "valid", cause, {"where": f"{name}!={flag}"}, {"ignore_column": name}
                     )
                 return f"{name} is false"
+            if len(self._valid) < _MAX_REMEMBERED:
+                self._valid.add(shown)
         goal = self._goal(values)
         if label is None and goal is None:
+            for column in roles["nested task"]:
+                if row[column].strip().lower() not in vectors.MISSING:
+                    choose = "Choose what to read with --task-column or --goal-column"
+                    raise CellError(f"its task is under {layout.names[column]!r}. {choose}")
             return NO_TASK
         start, sent = (
             self._labels.read(row[roles[role][0]], source) if roles[role] else None

@@ -22,7 +22,7 @@ from metabench._util import files
 from metabench._util.files import Npz
 from metabench.errors import FormatError
 from metabench.verification.logs import columns
-from metabench.verification.logs.columns import Layout, find_layout
+from metabench.verification.logs.columns import SETTINGS, Layout, find_layout
 from metabench.verification.logs.labels import SUMMARIES
 from metabench.verification.logs.readings import Source
 from metabench.verification.logs.vectors import unclosed
@@ -36,7 +36,6 @@ _HEADER_LINES = 50
 _BLOCK, _CHUNK = 1 << 16, 1000  # Characters, and rows.
 _REMARK = r"(?:##?(?: |(?=[\r\n]))|// |```)"
 _BETWEEN_OBJECTS = re.compile(rf"(?:[\s,\[\]\ufeff\x1a]+|{_REMARK}[^\r\n]*)*+")
-_SETTINGS = re.compile(r"(^|\.)_?(args|cfg|config|hparams|options|params|settings)\.")
 
 
 class Chunk(NamedTuple):
@@ -99,13 +98,13 @@ def _chunk(layout: Layout, rows: list[Any], places: list[int], open_end: bool = 
 
 
 def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
-    count, unended = 0, None
+    count, cut = 0, None  # `cut` is the number of a last line without a line end.
 
     def lines_of(block: str) -> list[str]:
-        nonlocal count, unended
+        nonlocal count, cut
         lines = io.StringIO(block.replace("\ufeff", "").rstrip("\x1a"), newline="").readlines()
         count += len(lines)
-        unended = count if lines and lines[-1][-1] not in "\r\n" else None
+        cut = count if lines and lines[-1][-1] not in "\r\n" else None
         return lines
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
@@ -130,18 +129,12 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
                     width, pick, unusual = _row_form(layout)
                     source.left_out["a repeated header"] += 1
                     continue
-                labelled = (
-                    0 in layout.roles["task"] + layout.roles["family"] + layout.roles["group"]
-                )
-                if re.match(_REMARK, delimiter.join(cells) + "\n") or (
-                    cells[0] in SUMMARIES and not labelled
-                ):
+                summary = cells[0] in SUMMARIES and 0 not in layout.identity
+                if summary or re.match(_REMARK, delimiter.join(cells) + "\n"):
                     source.left_out["a remark or a summary"] += 1
                     continue
-                line = skipped + reader.line_num
-                cells = _fitted(
-                    cells, layout, delimiter, f"{source.path}, line {line}", line == unended
-                )
+                where = f"{source.path}, line {skipped + reader.line_num}"
+                cells = _fitted(cells, layout, delimiter, where, skipped + reader.line_num == cut)
             if len(rows) == _CHUNK:
                 yield _chunk(layout, rows, places)
                 rows, places = [], []
@@ -150,8 +143,7 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
     except csv.Error as error:
         where = f"{source.path}, line {skipped + reader.line_num}"
         raise FormatError(f"{where}: the log is cut off or has a stray quote ({error})") from None
-    last_is_task = width - 1 in layout.roles["task"] + layout.roles["goal"]
-    yield _chunk(layout, rows, places, last_is_task and places[-1:] == [unended])
+    yield _chunk(layout, rows, places, width - 1 in layout.essential and places[-1:] == [cut])
 
 
 def _row_form(layout: Layout) -> tuple[int, Callable[[list[str]], Any], frozenset[str]]:
@@ -164,15 +156,13 @@ def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
     """The line's number, delimiter and layout that give a meaning to the most columns."""
     path, reading = source.path, source.reading
     chosen = ",".join(reading.task_column + reading.goal_column).lower()
-    promising = re.compile(
-        "|".join(["task", "goal", "target", *re.findall(r"[^\W_]{1,3}", chosen)])
-    )
+    stems = "|".join(["task", "goal", "target", *re.findall(r"[^\W_]{1,3}", chosen)])
     lines = [(n, line.strip("\r\n").removeprefix("# ")) for n, line in enumerate(top, 1)]
     lines = [(number, text) for number, text in lines if text.strip()]
     if not lines:
         raise FormatError(f"the log {path} is empty: it has no rows of data")
     found = []
-    for number, text in [line for line in lines if promising.search(line[1].lower())] or lines[:3]:
+    for number, text in [line for line in lines if re.search(stems, line[1].lower())] or lines[:3]:
         delimiters = [delimiter for delimiter in ",;\t|" if delimiter in text] or ["\x1f"]
         below = "".join(top[number : number + 1])
         if len(below.split()) >= len(text.split()) > 1 and not re.search(r"[,;\t|]", text + below):
@@ -195,12 +185,10 @@ def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
 def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: bool) -> list[str]:
     """A row with as many cells as the header, if that can be done without guessing."""
     width = len(layout.names)
-    if len(cells) == width:
-        return cells
     pieces: list[list[str]] = []
     depth = 0
     for cell in cells:  # A list that was printed without quotes falls apart at its commas.
-        if depth <= 0 or len(cells) < width:
+        if depth <= 0 or len(cells) <= width:
             pieces.append([])
             depth = 0
         pieces[-1].append(cell)
@@ -211,9 +199,7 @@ def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: b
             f"{where} has {len(joined)} cells, but the header has {width}. "
             f"Cells that contain {delimiter!r}, such as decimal commas or lists, need quotes."
         )
-    if len(joined) <= max(layout.roles["task"] + layout.roles["goal"]) or (
-        cut and len(joined) < width
-    ):
+    if len(joined) < (width if cut else 1 + max(layout.essential)):
         cause = ": the log is cut off. Remove that last line" if cut else ""
         raise FormatError(f"{where} has {len(joined)} of the header's {width} cells{cause}")
     return (joined + [""] * width)[:width]
@@ -221,44 +207,37 @@ def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: b
 
 def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
     """A row for each object that shows a task, wherever lists of objects nest."""
-    path, reading, left_out = source.path, source.reading, source.left_out
-    layout_of = functools.lru_cache(256)(lambda names: find_layout(names, reading, path))
-    widest: Layout | None = None
-    moved = ""
+    layout_of = functools.lru_cache(256)(
+        lambda names: find_layout(names, source.reading, source.path)
+    )
+    unusable: Layout | None = None
 
     def rows_of(line: int, fields: dict[str, Any]) -> Iterator[tuple[Layout, int, list[str]]]:
-        nonlocal widest, moved
-        inner = [
-            (key, _flat(item))
-            for key, value in fields.items()
-            if type(value) is list and value and type(value[0]) is dict
-            for item in value
-            if type(item) is dict and key not in layout_of(tuple(fields)).named("goal")
-        ]
-        outer = {key: value for key, value in fields.items() if type(value) is not list}
-        if any(layout_of(tuple(item)).usable or _nests(item) for _, item in inner):
-            for key, item in inner:
-                yield from rows_of(line, outer | {"parent key": key} | item)
-        elif (layout := layout_of(tuple(fields))).usable:
+        nonlocal unusable
+        layout = layout_of(tuple(fields))
+        if children := [each for each in _children(fields) if takes_over(each, layout)]:
+            shared = {key: value for key, value in fields.items() if type(value) is not list}
+            for child in children:
+                yield from rows_of(line, shared | child)
+        elif layout.usable or layout.roles["nested task"]:
             yield layout, line, [_cell(fields, layout.names[column]) for column in layout.used]
         else:
-            left_out[NO_TASK] += 1
-            widest = layout if widest is None or len(fields) > len(widest.names) else widest
-            for key in () if any(reading[:3]) else fields:
-                last = columns.plain_name(re.split(r"[./]", key)[-1])
-                if last in columns.TASK_IDS + columns.GOAL and not _SETTINGS.search(key):
-                    moved = moved or f"{path}, line {line} has its task under {key!r}"
+            source.left_out[NO_TASK] += 1
+            unusable = max(unusable or layout, layout, key=lambda each: len(each.names))
 
-    rows = (row for line, fields in _objects(blocks, path) for row in rows_of(line, fields))
+    def takes_over(child: dict[str, Any], parent: Layout) -> bool:
+        own, has_id = layout_of(tuple(child)), not set(parent.short).isdisjoint(columns.TASK_IDS)
+        deeper = any(takes_over(each, parent) for each in _children(child))
+        return deeper or bool(own.roles["task"] or (own.roles["goal"] and not has_id))
+
+    rows = (row for line, fields in _objects(blocks, source.path) for row in rows_of(line, fields))
     found = False
     for layout, alike in itertools.groupby(rows, operator.itemgetter(0)):
         while part := list(itertools.islice(alike, _CHUNK)):
             found = True
             yield _chunk(layout, [row[2] for row in part], [row[1] for row in part])
-    if moved:
-        raise FormatError(f"{moved}. Choose with --task-column or --goal-column what to read.")
-    if widest and not found:
-        raise widest.complaint(path)
+    if unusable and not found:
+        raise unusable.complaint(source.path)
 
 
 def _objects(blocks: Iterator[str], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -275,10 +254,7 @@ def _objects(blocks: Iterator[str], path: str) -> Iterator[tuple[int, dict[str, 
             parsed, at = decode(text, at)
             fields = _flat(parsed)
         except json.JSONDecodeError as error:
-            if (
-                text.count("\n", error.pos) + text.count("\r", error.pos)
-                and text[error.pos :].strip()
-            ):
+            if re.search(r"[\r\n]", rest := text[error.pos :]) and rest.strip():
                 cause = f"does not begin a whole JSON object ({error.msg})"
                 raise FormatError(f"{path}, line {line} {cause}.") from None
             # An object goes on in the next block. If that is not enough, it is the whole file.
@@ -287,9 +263,7 @@ def _objects(blocks: Iterator[str], path: str) -> Iterator[tuple[int, dict[str, 
                 parts.append(more)
                 _check_length(size := size + len(more), path)
             if len(parts) == 1:
-                raise FormatError(
-                    f"{path}, line {line} is cut off. Remove that last record."
-                ) from None
+                raise FormatError(f"{path}, line {line} is cut off: remove it.") from None
             text, seen, at = "".join(parts), 0, 0
         except (RecursionError, AttributeError):
             raise FormatError(f"{path}, line {line} is not a JSON object.") from None
@@ -312,10 +286,10 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return fields
 
 
-def _nests(fields: dict[str, Any]) -> bool:
-    return any(
-        type(value) is list and value and type(value[0]) is dict for value in fields.values()
-    )
+def _children(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for key, value in fields.items():
+        if type(value) is list and value and type(value[0]) is dict and not SETTINGS.search(key):
+            yield from ({"parent key": key} | _flat(each) for each in value if type(each) is dict)
 
 
 def _cell(fields: dict[str, Any], key: str) -> str:
@@ -325,10 +299,8 @@ def _cell(fields: dict[str, Any], key: str) -> str:
     parent, dot, name = key.rpartition(".")
     mask = fields.get(f"{parent}{dot}_{name}")
     if type(value) is list and type(mask) is list and len(mask) == len(value):
-        pairs = zip(value, mask, strict=True)
-        value = [
-            v if m not in (False, "0") else [None] if type(v) is list else None for v, m in pairs
-        ]
+        absent = [None] if any(type(each) is list for each in value) else None
+        value = [absent if m in (False, "0") else v for v, m in zip(value, mask, strict=True)]
     return "" if value is None else str(value)
 
 
@@ -336,25 +308,22 @@ def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
     """A row for each entry, in row-major order. A goal array's last axis holds the coordinates."""
     path, reading = source.path, source.reading
     if not npz.names:
-        raise FormatError(
-            f"{path} is a zip file or a workbook without arrays. Save the log as CSV."
-        )
+        raise FormatError(f"{path} is a workbook or zip file without arrays. Save the log as CSV.")
     if not (layout := find_layout(npz.names, reading, path)).usable:
         raise layout.complaint(path)
     task, goal = layout.roles["task"], layout.roles["goal"]
     arrays = {column: npz.mapped(npz.names[column]) for column in layout.used}
     listed = ", ".join(f"{npz.names[c]!r} {arrays[c].dtype} {arrays[c].shape}" for c in task + goal)
-    if any(arrays[c].dtype.kind not in ("iufUS" if c in task else "biufUS") for c in task + goal):
+    if any(arrays[column].dtype.kind not in "iufUS" for column in task + goal):
         raise FormatError(f"the arrays of {path} hold neither numbers nor text: {listed}")
     if not all(arrays[column].nbytes for column in task + goal):
         raise FormatError(f"the log {path} is empty: {listed}")
-    if any(arrays[column].dtype == np.float16 for column in task) and not reading.goal_column:
-        raise FormatError(f"a float16 cannot hold the task ids of {path}: {listed}")
-    shapes = {column: array.shape for column, array in arrays.items()}
-    vague = (
-        task and layout.short[task[0]] in columns.VAGUE_TASK and arrays[task[0]].dtype.kind == "f"
-    )
-    vector = goal or (task if vague and not reading.task_column else ())
+    shapes, vector = {column: array.shape for column, array in arrays.items()}, goal
+    for column in task:
+        if layout.vague and arrays[column].dtype.kind == "f":
+            vector = goal or task
+        elif arrays[column].dtype == np.float16:
+            raise FormatError(f"a float16 cannot hold the task ids of {path}: {listed}")
     if len(vector) == 1 and arrays[vector[0]].dtype.kind not in "US":
         rank = len(shapes[task[0]]) if task and goal else 1
         shapes[vector[0]] = shapes[vector[0]][: max(rank, len(shapes[vector[0]]) - 1)]

@@ -1,0 +1,83 @@
+"""Times `metabench verify` beside an earlier revision, and prints the table of docs/verifying.md.
+
+    python benchmarks/verifying.py [REVISION]     # by default the first release; about 5 minutes
+
+Run it in a git checkout, with nothing else running. The two sides take turns, each in a new process.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import metabench as mb
+
+ROOT = Path(__file__).parents[1]
+ROUNDS = 3
+TIMED = """
+import json, resource, sys, time
+import metabench as mb, scipy.spatial
+verify, tasks = mb.verify, mb.ML1("reach") if sys.argv[2] == "tasks" else None
+began = time.perf_counter()
+report = verify(sys.argv[1], tasks, max_tasks=10**6)
+seconds, memory = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(json.dumps([seconds, memory / 1024, report.ok]))
+"""
+
+
+def write_steps(path, rows, envs=20, horizon=200):
+    """A vector environment's log, with a row for each step of each environment."""
+    tasks, rng = mb.ML1("reach").train_tasks, np.random.default_rng(0)
+    for first in range(0, rows, 500_000):
+        time, env = np.divmod(np.arange(first, min(first + 500_000, rows)), envs)
+        episode, step = np.divmod(time, horizon)
+        task = (episode * envs + env) % len(tasks)
+        columns = {"env": env, "episode": episode, "step": step, "task_id": tasks.ids[task]}
+        columns |= dict(zip(("goal_x", "goal_y", "goal_z"), tasks.goals[task].T, strict=True))
+        columns |= {"reward": rng.uniform(0, 10, len(env)).round(4), "done": step == horizon - 1}
+        pd.DataFrame(columns).to_csv(path, mode="a", header=not first, index=False)
+
+
+def write_goals(path, count):
+    goals = np.random.default_rng(0).uniform(0, 1, (count, 3))
+    np.savetxt(path, goals, "%.2f", ",", header="goal_x,goal_y,goal_z", comments="")
+
+
+def timed(source, path, reference):
+    environment = os.environ | {"PYTHONPATH": str(source)}
+    command = [sys.executable, "-c", TIMED, path, reference]
+    seconds, megabytes, ok = json.loads(
+        subprocess.check_output(command, env=environment, cwd=source)
+    )
+    assert ok, f"{source} did not pass {path}"
+    return seconds, megabytes
+
+
+def main(revision="3f239c8"):
+    cases = [
+        ("500,000 steps", write_steps, 500_000, "tasks"),
+        ("5,000,000 steps", write_steps, 5_000_000, "tasks"),
+        ("2,000 goals with two decimals", write_goals, 2_000, "none"),
+        ("16,000 goals with two decimals", write_goals, 16_000, "none"),
+    ]
+    print(f"| CSV log | now | `{revision}` | ratio | peak memory now |\n|---|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as peer:
+        archive = subprocess.check_output(["git", "archive", revision, "metabench"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", peer], input=archive, check=True)
+        for title, write, size, reference in cases:
+            write(path := Path(peer, f"{size}.csv"), size)
+            runs = [[timed(side, path, reference) for side in (ROOT, peer)] for _ in range(ROUNDS)]
+            now, then = (statistics.median(run[side][0] for run in runs) for side in (0, 1))
+            memory = max(run[0][1] for run in runs)
+            row = f"{now:.2f} s | {then:.2f} s | **{then / now:.1f}×** | {memory:.0f} MB"
+            print(f"| {title} | {row} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
