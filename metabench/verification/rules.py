@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from metabench.errors import ConfigError
+from metabench.runtime.rollouts import unread_families
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import Goal, distinct
 from metabench.verification.reference import Reference, is_id, parameter_vectors
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES
-from metabench.verification.steps import Name, Record, Steps
+from metabench.verification.steps import NO_TASK, Name, Record, Steps
 
 MAX_GOALS = 100_000
 """Past this many and twice the budget, goals without an id are no longer told apart."""
+UNREAD = "has no get_task, so nothing shows the tasks that it ran"
 _MAX_SETTLED = 50_000
 
 
@@ -70,12 +72,7 @@ class Rules:
 
     def conclude(self, episodes: Episodes) -> None:
         """Take the verdict on `episode` from a source that has ended."""
-        if doubt := episodes.doubt():
-            self.gaps.setdefault("episode", doubt)
-        elif episodes.change:
-            self.breaches.setdefault("episode", episodes.change)
-        else:
-            self.checked.add("episode")
+        _conclude(episodes, self.breaches, self.checked, self.gaps)
 
     def see(self, record: Record, where: str) -> None:
         """Test one record on the task set and on all earlier records."""
@@ -94,25 +91,22 @@ class Rules:
         if any(news):
             self.facts.append((Record(task, goal, start).plain(), where))
 
-    def distrust(self, family: str) -> None:
-        """Note that a family's ids and goals are those that it was given, whatever it then ran."""
-        for rule in ("budget", "membership", "goal", "episode"):
-            self.gaps[rule] = f"{family} has no get_task, so nothing shows the tasks that it ran"
+    def distrust(self, families: Iterable[str]) -> None:
+        """Note that these families report the ids and goals that they were given, whatever they ran."""
+        for family in families:
+            self.gaps |= dict.fromkeys(
+                ("budget", "membership", "goal", "episode"), f"{family} {UNREAD}"
+            )
 
     def verdicts(self, running: Episodes | None) -> dict[str, Any]:
         """The report's `unique_tasks`, `lower_bound`, `rules` and `details`, if `running` ended."""
-        now = copy.copy(self)
-        now.breaches, now.checked, now.gaps = (
-            dict(self.breaches),
-            set(self.checked),
-            dict(self.gaps),
-        )
+        breaches, checked, gaps = dict(self.breaches), set(self.checked), dict(self.gaps)
         if running:
-            now.conclude(running)
+            _conclude(running, breaches, checked, gaps)
+        gaps = self._shortfalls() | gaps
         count, excess, doubt = self._count()
         bound = bool(self._nameless) or "budget" in self.gaps
         seen = f"{'at least ' if bound else ''}{count}"
-        breaches, checked, gaps = now.breaches, now.checked, self._shortfalls() | now.gaps
         if self.limit is not None and count:
             checked.add("budget")
             if count > self.limit:
@@ -125,12 +119,11 @@ class Rules:
             label = next(iter(self._unplaced))
             breaches.setdefault("membership", self._outside(f"task {label}", self._tasks[label]))
         if self.reference and len(self._outsiders) > 1:
-            others = sum(self._outsiders.values())
-            breaches["membership"] += f". In all, {len(self._outsiders)} tasks are outside it"
-            if others:
-                breaches["membership"] += (
-                    f", and {others} of those in the {self.reference.other_split} set"
-                )
+            others, split = sum(self._outsiders.values()), self.reference.other_split
+            share = f", and {others} of those in the {split} set" if others else ""
+            breaches["membership"] += (
+                f". In all, {len(self._outsiders)} tasks are outside it{share}"
+            )
         held = {
             "budget": f"{seen} seen, {self.limit} allowed",
             "membership": self._members(),
@@ -139,19 +132,14 @@ class Rules:
             "episode": "no task changed inside an episode",
             "start": "every task shows one start state",
         }
-        rules, details = {}, {}
+        rules, details = dict.fromkeys(RULES, NOT_CHECKED), {}
         for rule in RULES:
             if rule in breaches:
                 rules[rule], details[rule] = BROKEN, breaches[rule]
             elif rule in checked and rule not in gaps:
                 rules[rule], details[rule] = PASSED, held[rule]
             else:
-                lack = (
-                    gaps.get(rule, "the data does not show it")
-                    if count
-                    else "no task id and no goal"
-                )
-                rules[rule], details[rule] = NOT_CHECKED, lack
+                details[rule] = gaps.get(rule, "the data does not show it") if count else NO_TASK
         return {"unique_tasks": count, "lower_bound": bound, "rules": rules, "details": details}
 
     def _count(self) -> tuple[int, str | None, str | None]:
@@ -178,6 +166,8 @@ class Rules:
         gaps = {}
         if self.limit is None:
             gaps["budget"] = "needs the task set or a maximum number of tasks"
+        elif self._nameless and not any(any(goal.values) for goal, _ in self._nameless.values()):
+            gaps["budget"] = "every goal without an id is zero, as a hidden goal is observed"
         if self.reference is None:
             gaps["membership"] = "needs the task set"
         elif self._unplaced:
@@ -218,8 +208,7 @@ class Rules:
                 self._outsider(task, f"task {task}", where, task in reference.tasks.other_ids)
             else:
                 self._origins[member.split] += 1
-                if not member.definition.reads_task:
-                    self.distrust(member.family)
+                self.distrust(unread_families([member]))
         return new
 
     def _see_goal(self, task: Name, goal: Goal, where: str) -> bool:
@@ -230,10 +219,8 @@ class Rules:
             self._unplaced.pop(task, None)
             self._look_up(task, f"task {task} with the goal {goal}", goal, where)
         elif self.reference and (member := self.reference.find(int(task))):
-            own, others = (
-                Goal(tuple(member.goal.tolist())),
-                parameter_vectors(member, len(goal.values)),
-            )
+            own = Goal(tuple(member.goal.tolist()))
+            others = parameter_vectors(member, len(goal.values))
             if not (goal.matches(own) or any(goal.matches(Goal(tuple(each))) for each in others)):
                 self._check_size(goal, where)
                 wrong = f"task {task} has the goal {own}, but shows {goal} at {where}"
@@ -299,3 +286,14 @@ class Rules:
     def _outside(self, subject: str, where: str) -> str:
         assert self.reference
         return f"{subject} at {where} is not in {self.reference.tasks.describe()}"
+
+
+def _conclude(
+    episodes: Episodes, breaches: dict[str, str], checked: set[str], gaps: dict[str, str]
+) -> None:
+    if doubt := episodes.doubt():
+        gaps.setdefault("episode", doubt)
+    elif episodes.change:
+        breaches.setdefault("episode", episodes.change)
+    else:
+        checked.add("episode")

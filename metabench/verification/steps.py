@@ -18,6 +18,7 @@ from metabench.verification.goals import Goal
 
 Name: TypeAlias = int | str
 """A task's id in metabench, or its label in another library."""
+NO_TASK = "no task id and no goal"
 
 
 class Record(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from metabench.tasks.registry import family_names, find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import as_tasks
 from metabench.verification.episodes import Episodes
-from metabench.verification.logs.log import Log
-from metabench.verification.logs.readers import Chunk
 from metabench.verification.reference import Reference, as_reference
 from metabench.verification.report import NOT_CHECKED, PASSED, RULES, Report
-from metabench.verification.rules import Rules
-from metabench.verification.steps import Record, array_steps, info_steps, names_under
+from metabench.verification.rules import UNREAD, Rules
+from metabench.verification.steps import NO_TASK, Record, array_steps, info_steps, names_under
+
+if TYPE_CHECKING:
+    from metabench.verification.logs.log import Log
+    from metabench.verification.logs.readers import Chunk
 
 STATE_FORMAT = 1
 _PARAMETERS = "parameters/"
@@ -65,14 +67,14 @@ class Verifier:
             self._rules.check(steps, self._info_episodes, self._fixed_start({}))
             self._infos += 1
             self._randomized.update(names_under("parameters", data))
-            self._distrust(name for name in set(names_under("family", data)) if _is_unread(name))
+            self._rules.distrust(filter(_is_unread, set(names_under("family", data))))
         elif sent is not None:
             raise ConfigError("`sent` goes with info dicts only: Rollouts know what they were sent")
         elif isinstance(data, Rollouts):
             axis = (None,) if data.valid.ndim == 2 else ()
             names = self._wanted_columns(data.env_info, data.rules, data.tasks)
             columns = {name: np.asarray(data.env_info[name])[axis] for name in names}
-            self._check_arrays(data.tasks, data.valid[axis], columns, f"batch {self._batches}")
+            self._check_arrays(data.tasks, data.valid[axis], columns, f"batch {self._batches}", 0)
             self._batches += 1
         elif isinstance(data, Report):
             self._merge(data)
@@ -167,25 +169,20 @@ class Verifier:
             self._check_arrays([task], valid, columns, path, row)
 
     def _check_arrays(
-        self,
-        sent: Sequence[Any],
-        valid: Array,
-        columns: dict[str, Array],
-        source: str,
-        row: int = 0,
+        self, sent: Sequence[Any], valid: Array, columns: dict[str, Array], source: str, row: int
     ) -> None:
         if valid.size and columns.keys() & {"task_id", "goal"}:
             steps = array_steps([t.id for t in sent], np.asarray(valid, bool), columns, source, row)
             self._rules.check(steps, episodes := Episodes(exact=True))
             self._rules.conclude(episodes)
         elif valid.size:
-            self._rules.gaps |= dict.fromkeys(RULES, f"{source} has no task id and no goal")
+            self._rules.gaps |= dict.fromkeys(RULES, f"{source} has {NO_TASK}")
 
     def _wanted_columns(
         self, env_info: Mapping[str, Any], rules: Mapping[str, Any], tasks: Iterable[Any]
     ) -> list[str]:
         """The columns of `env_info` to check. Notes what else the rollouts reveal."""
-        self._distrust(unread_families(tasks))
+        self._rules.distrust(unread_families(tasks))
         self._randomized.update(
             name.removeprefix(_PARAMETERS) for name in env_info if name.startswith(_PARAMETERS)
         )
@@ -193,22 +190,14 @@ class Verifier:
             if rules.get(rule, value) != value:
                 note = f"data was collected with {rule}={rules[rule]}, but the set has {value}"
                 self._notes[note] = None
-        wanted = (
-            ("task_id", "goal", "start_id") if self._fixed_start(rules) else ("task_id", "goal")
-        )
+        wanted = ["task_id", "goal"] + ["start_id"] * self._fixed_start(rules)
         return [name for name in wanted if name in env_info]
-
-    def _distrust(self, families: Iterable[str]) -> None:
-        for family in families:
-            self._rules.distrust(family)
 
     def _fixed_start(self, rules: Mapping[str, Any]) -> bool:
         """Whether `random_init` is known to be off. The task set has the last word."""
         random_init = rules.get("random_init") if self._tasks is None else self._tasks.random_init
         if random_init is None:
-            self._rules.gaps.setdefault(
-                "start", "needs the task set, to know that random_init is off"
-            )
+            self._rules.gaps["start"] = "needs the task set, to know that random_init is off"
         elif random_init:
             self._rules.gaps["start"] = "random_init is on"
         return random_init is not None and not random_init
@@ -228,7 +217,7 @@ class Verifier:
             rules.breaches.setdefault(violation.rule, f"in {source}, {violation.message}")
         for rule, status in report.rules.items() if report.unique_tasks else ():
             # The other rules are checked again on the evidence, unless that cannot be trusted.
-            if rule in ("assignment", "episode", "start") or "get_task" in report.details[rule]:
+            if rule in ("assignment", "episode", "start") or UNREAD in report.details[rule]:
                 if status == PASSED:
                     rules.checked.add(rule)
                 elif status == NOT_CHECKED:
@@ -254,6 +243,6 @@ class _Evidence:
 
 
 def _is_unread(name: str) -> bool:
-    with contextlib.suppress(ConfigError):  # Only a family with options of its own can raise.
+    with contextlib.suppress(ConfigError):  # It needs options, so it is not from_gymnasium's.
         return name in family_names() and not find_family(name).reads_task
     return False

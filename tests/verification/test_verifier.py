@@ -241,3 +241,8 @@ def test_training_tasks_are_not_validation_tasks():
     assert mb.verify(info(BENCHMARK.validation_tasks[0]), BENCHMARK.validation_tasks).ok
     outside = mb.verify(info(A), BENCHMARK.validation_tasks)
     assert outside.details["membership"].endswith("it is a train or test task")
+
+
+def test_hidden_goals_in_infos_count_nothing():
+    report = mb.verify([{"goal": np.zeros(3)}] * 3, max_tasks=2)
+    assert (report.ok, report.rules["budget"]) == (False, "not checked")

@@ -13,7 +13,7 @@ from metabench.errors import FormatError
 from metabench.tasks.registry import family_names, versioned
 from metabench.verification.logs.columns import ENVIRONMENT, Layout
 from metabench.verification.logs.readings import CellError, Source, flags
-from metabench.verification.logs.vectors import EMPTY, KEYWORD, MISSING, NUMBER, unclosed
+from metabench.verification.logs.vectors import EMPTY, KEYWORD, MISSING, NUMBER
 from metabench.verification.reference import Reference, is_id
 from metabench.verification.steps import Name, as_name
 
@@ -27,7 +27,7 @@ _VERSIONED = re.compile(r".{1,200}-v\d+(\.\d+)?(-[a-z-]+)?")
 _GROUPED = re.compile(r"(\d{1,3}(?:[,.' \u2019]\d{3}){3,})([.,]0{1,2})?")
 _WRAPPED = re.compile(r"(?:[A-Za-z_][\w.]*\(|[\[(]|'|=\")+([-+.\deE]+)[\])\"', ]*")
 _LIST = re.compile(r"(?:[A-Za-z_][\w.]*\()?\[(.*)\](?:[^\[\]]*\))?", re.DOTALL)
-_ITEM = re.compile(r"""'[^']*'|"[^"]*"|[\w.]*\([^()]*\)|\{[^{}]*\}|[^\s,;\[\]]+""")
+_ITEM = re.compile(r"""'[^']*'|"[^"]*"|[\w.]*\((?:[^()]|\([^()]*\))*\)|\{[^{}]*\}|[^\s,;\[\]]+""")
 _EXACT_DIGITS = 12
 """With this many digits left, rounded ids still tell tasks apart."""
 
@@ -142,7 +142,7 @@ def read_list(text: str) -> list[str] | None:
     if not (listed := _LIST.fullmatch(text.strip())):
         return None
     items = _ITEM.findall(listed[1])
-    if "..." in items or any(map(unclosed, items)):
+    if "..." in items:
         raise CellError(f"the list {text[:60]!r} was printed in part. Log it with .tolist()")
     return [item[1:-1] if item[0] in "'\"" else item for item in items]
 

@@ -16,11 +16,11 @@ from metabench.verification.goals import LEAST_DECIMALS, Goal, decimals
 from metabench.verification.logs import vectors
 from metabench.verification.logs.columns import TIME, Layout
 from metabench.verification.logs.labels import Labels, read_list
-from metabench.verification.logs.readers import NO_TASK, Chunk
+from metabench.verification.logs.readers import Chunk
 from metabench.verification.logs.readings import CellError, Source
 from metabench.verification.logs.vectors import Vector
 from metabench.verification.reference import Reference, is_id
-from metabench.verification.steps import Record, Steps
+from metabench.verification.steps import NO_TASK, Record, Steps
 
 _MAX_REMEMBERED = 20_000
 _TRUE = frozenset(["true", "1", "1.0", "1,0", "t", "yes", "y", "wahr", "vrai"])
@@ -268,10 +268,8 @@ def _counters(column: Sequence[str]) -> Iterable[float]:
 
 def _by_slot(text: str, count: int) -> list[str]:
     """A cell's part for each of `count` slots: its items if it has that many, or else all of it."""
-    with contextlib.suppress(CellError):
-        if text.endswith(("]", ")")) and (items := read_list(text)) and len(items) == count:
-            return items
-    return [text] * count
+    items = read_list(text) if text.endswith("]") and "..." not in text else None
+    return items if items and len(items) == count else [text] * count
 
 
 def _refuse_if_cut(key: tuple[str, ...], known: Iterable[tuple[str, ...]], at: int) -> None:

@@ -26,12 +26,12 @@ from metabench.verification.logs.columns import SETTINGS, Layout, find_layout
 from metabench.verification.logs.labels import SUMMARIES
 from metabench.verification.logs.readings import Source
 from metabench.verification.logs.vectors import unclosed
+from metabench.verification.steps import NO_TASK
 
 MAX_CHARACTERS = 200_000_000
 """In a line, a cell or a JSON object."""
 MAX_BLANK_LINES = 2**20
 """In a row. A spreadsheet has no more rows than that."""
-NO_TASK = "no task id and no goal"
 _HEADER_LINES = 50
 _BLOCK, _CHUNK = 1 << 16, 1000  # Characters, and rows.
 _REMARK = r"(?:##?(?: |(?=[\r\n]))|// |```)"

@@ -58,6 +58,8 @@ def goals_in_cell(
 
 def read_vectors(cell: str, decimal_comma: bool = True) -> list[Vector]:
     """The numbers of each innermost list of a cell, with NaN for one that is missing."""
+    if NUMBER.fullmatch(cell):
+        return [(_number(cell, cell),)]
     if unclosed(cell):
         raise CellError(f"the goal {cell[:60]!r} is cut off: its brackets do not match")
     if re.fullmatch(r"\(\d+([.,]\d+)?\)", cell.strip()):
