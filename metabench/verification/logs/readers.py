@@ -294,14 +294,14 @@ def _children(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _cell(fields: dict[str, Any], key: str) -> str:
     """A value as text. Gymnasium's mask `_key` says which slots of a list have one."""
-    if type(value := fields[key]) is str:
-        return value
+    if type(value := fields[key]) is not list:
+        return "" if value is None else str(value)
     parent, dot, name = key.rpartition(".")
     mask = fields.get(f"{parent}{dot}_{name}")
-    if type(value) is list and type(mask) is list and len(mask) == len(value):
+    if type(mask) is list and len(mask) == len(value):
         absent = [None] if any(type(each) is list for each in value) else None
         value = [absent if m in (False, "0") else v for v, m in zip(value, mask, strict=True)]
-    return "" if value is None else str(value)
+    return str(value)
 
 
 def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
