@@ -19,7 +19,7 @@ from mujoco.batch import Batch
 import metabench as mb
 from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import ActionRules
-from metabench.runtime.recording import Tape
+from metabench.runtime.recording import RolloutBuffer
 from metabench.runtime.scripted import RandomPolicy
 from metabench.runtime.slots import LocalSlots
 from metabench.samplers import sampler
@@ -30,7 +30,10 @@ ROUNDS = 15
 PARTS = {
     "physics (`Batch.step`)": [(Batch, "step")],
     "the random policy": [(RandomPolicy, "__call__")],
-    "calling it, and storing observations and actions": [(Tape, "ask"), (Tape, "accept")],
+    "calling it, and storing observations and actions": [
+        (RolloutBuffer, "ask"),
+        (RolloutBuffer, "accept"),
+    ],
     "checking actions, and moving the servos' targets": [(ActionRules, "prepare"), (Sheet, "aim")],
     "writing controls to MuJoCo, and reading its state": [(TabletopSimulator, "_move")],
     "observations": [(Sheet, "describe"), (LocalSlots, "_observe")],

@@ -22,8 +22,8 @@ from metabench.envs.common import (
 from metabench.envs.display import Display
 from metabench.errors import ConfigError, ResetNeeded
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.slots import info_columns
-from metabench.runtime.workers.pool import open_slots, worker_pids
+from metabench.runtime.slots import info_names
+from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.tasks.family import View, for_user
 from metabench.tasks.task import Task
@@ -103,7 +103,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
     @property
     def worker_pids(self) -> list[int | None]:
         """The workers' process ids, with None for one that is down."""
-        return worker_pids(self._live_loop.slots)
+        return self._live_loop.slots.worker_pids
 
     @locked
     def set_task(self, tasks: Task | Sequence[Task]) -> None:
@@ -192,7 +192,10 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
 
     def _info(self, mask: Bools) -> dict[str, Any]:
         loop = self._live_loop
-        columns = info_columns(loop.frame.facts, self.tasks, loop.slots.parameters)
+        facts = loop.frame.facts
+        columns: dict[str, Any] = {name: facts[name].copy() for name in info_names(self.tasks)}
+        if names := loop.slots.parameters:
+            columns["parameters"] = dict(zip(names, loop.frame.parameters.T.copy(), strict=True))
         columns["family"] = self._family_names[columns["task_index"]]
         return _masked(columns, mask)
 

@@ -20,7 +20,7 @@ from metabench.evaluation.result import Measured, Result
 from metabench.runtime.loop import Wrapper
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
-from metabench.runtime.workers.worker import versions
+from metabench.runtime.workers.protocol import versions
 from metabench.tasks.keyed import derive, key_of
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.verification.verifying import verify

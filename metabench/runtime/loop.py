@@ -74,7 +74,7 @@ class WrapperStack:
     """Wrappers, innermost first, with their memory of `size` slots."""
 
     def __init__(
-        self, wrappers: Sequence[Wrapper], tasks: TaskSet, size: int, online: bool
+        self, wrappers: Sequence[Wrapper], tasks: TaskSet, size: int = 0, online: bool = False
     ) -> None:
         self.wrappers = tuple(wrappers)
         self.tasks = tasks
@@ -131,12 +131,7 @@ class EpisodeLoop:
     """
 
     def __init__(
-        self,
-        slots: Slots,
-        wrappers: Sequence[Wrapper] = (),
-        *,
-        online: bool = False,
-        resample: bool = False,
+        self, slots: Slots, wrappers: Sequence[Wrapper], *, online: bool, resample: bool = False
     ) -> None:
         self.slots = slots
         self.size = size = slots.size

@@ -9,10 +9,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from metabench._util import arguments
+from metabench._util.arrays import Floats
 from metabench.errors import ConfigError, warn
 from metabench.tasks.curricula import Curriculum, Lesson, Standing
 from metabench.tasks.distributions import Distribution, as_distribution
 from metabench.tasks.family import BaseFamily
+from metabench.tasks.keyed import Draws
 from metabench.tasks.task_set import TaskSet
 
 Randomize: TypeAlias = Mapping[str, Distribution | Curriculum | float]
@@ -27,6 +29,16 @@ class Varied(NamedTuple):
     distribution: Distribution
     purpose: str
 
+    def draw(self, family: BaseFamily, draws: Draws) -> Floats:
+        """One value for each slot, clipped to the family's limits."""
+        values = np.asarray(self.distribution.sample(draws, self.purpose), float)
+        if values.shape != (len(draws),) or not np.isfinite(values).all():
+            raise ConfigError(
+                f"{self.distribution!r} must draw one finite {self.name!r} for each slot, got {values}"
+            )
+        allowed = family.parameters[self.name]
+        return values.clip(allowed.low, allowed.high)
+
 
 class Randomization:
     """A checked `randomize=` argument, and the current lesson of each of its parameters."""
@@ -38,9 +50,8 @@ class Randomization:
                 f"{{'mass': mb.Uniform(0.5, 2)}} or the result of mb.load_parameters, got {randomize!r}"
             )
         given = {name: _as_curriculum(name, value) for name, value in (randomize or {}).items()}
-        for name, curriculum in given.items():
-            for family in tasks.definitions:
-                _check(name, curriculum, family)
+        for name, family in itertools.product(given, tasks.definitions):
+            _check(name, given[name], family)
         self.curricula = dict(sorted(given.items()))
         self.standings = {name: Standing() for name in self.curricula}
         self.warn_of_clipping(tasks)

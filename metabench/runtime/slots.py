@@ -11,29 +11,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from metabench._util.arrays import ALL, Array, Floats, Ints, Keys, Rows, group_by, row_numbers
+from metabench._util.arrays import ALL, Array, Ints, Keys, Rows, group_by, row_numbers
 from metabench.errors import ConfigError, SimulationError
 from metabench.runtime.randomization import Varied
-from metabench.tasks.family import (
-    BaseFamily,
-    Diverged,
-    LateScoring,
-    Settings,
-    Simulator,
-    View,
-    dtype_of,
-)
+from metabench.tasks.family import Diverged, LateScoring, Settings, Simulator, View, dtype_of
 from metabench.tasks.keyed import Draws, hash_rows
 from metabench.tasks.task_set import TaskSet
 
 Facts: TypeAlias = dict[str, Array]
-"""The fields of `facts_dtype` over many steps, each an array `(slots, steps, ...)` of its own."""
+"""The fields of `Frame.facts` over many steps, each an array `(slots, steps, ...)` of its own."""
 
 CONSTANT_FACTS = ("task_id", "task_index", "start_id", "parameters")
 """Those that are set when an episode starts."""
 
 
-def facts_dtype(tasks: TaskSet, parameters: Sequence[str]) -> np.dtype[np.void]:
+def _facts_dtype(tasks: TaskSet, parameters: Sequence[str]) -> np.dtype[np.void]:
     """Everything but the observation that a slot reports after a reset or a step."""
     goal_size = max(family.goal_size for family in tasks.definitions)
     return np.dtype(
@@ -63,12 +55,9 @@ class Frame:
     """
 
     def __init__(self, size: int, obs: np.dtype[Any], facts: np.dtype[np.void]) -> None:
-        self._hold(np.zeros(size, obs), np.zeros((size, facts.itemsize), np.uint8), facts)
-
-    def _hold(self, obs: Array, packed: Array, dtype: np.dtype[np.void]) -> None:
-        self.obs = obs
-        self.packed = packed
-        self.facts: Array = packed.view(dtype)[:, 0]
+        self.obs: Array = np.zeros(size, obs)
+        self.packed: Array = np.zeros((size, facts.itemsize), np.uint8)
+        self.facts: Array = self.packed.view(facts)[:, 0]
         self.reward = self.facts["reward"]
         self.earned = self.facts["earned"]
         self.task_id = self.facts["task_id"]
@@ -85,22 +74,15 @@ class Frame:
         return self.obs, self.packed, self.facts.dtype
 
     def __setstate__(self, saved: tuple[Array, Array, np.dtype[np.void]]) -> None:
-        self._hold(saved[0].copy(), saved[1].copy(), saved[2])
+        obs, packed, facts = saved
+        Frame.__init__(self, len(obs), np.dtype((obs.dtype, obs.shape[1:])), facts)
+        self.obs[:], self.packed[:] = obs, packed
 
 
 def info_names(tasks: TaskSet) -> list[str]:
     """The facts that are entries of `info` as they are."""
     success = ["success"] if tasks.has_success else []
     return ["task_id", "task_index", "goal", *success, "step", "start_id"]
-
-
-def info_columns(facts: Array, tasks: TaskSet, parameters: Sequence[str]) -> dict[str, Any]:
-    """The numeric entries of `info`, as new arrays shaped like `facts`."""
-    columns: dict[str, Any] = {name: facts[name].copy() for name in info_names(tasks)}
-    if parameters:
-        values = facts["parameters"]
-        columns["parameters"] = {name: values[..., i].copy() for i, name in enumerate(parameters)}
-    return columns
 
 
 @dataclass(frozen=True)
@@ -129,8 +111,29 @@ class Slots(ABC):
         self.parameters = parameters
         self.first = first
         obs = dtype_of(tasks.definitions[0].observation_space)
-        self.frame = Frame(size, obs, facts_dtype(tasks, parameters))
+        self.frame = Frame(size, obs, _facts_dtype(tasks, parameters))
         self.interrupted = False
+
+    @property
+    def worker_pids(self) -> list[int | None]:
+        """The process id of each worker that runs these slots; None while one is down."""
+        return []
+
+    @property
+    def scores_late(self) -> bool:
+        """Whether `play` can be used."""
+        return False
+
+    def play(self, act: Callable[[], Array]) -> Facts:
+        """Run all slots from their reset to the horizon, and return the facts of every step.
+
+        `act` gives the next checked actions. Of `frame`, it may read only the observations.
+        """
+        raise NotImplementedError
+
+    def record(self, request: Any) -> Any:
+        """The `Recording` of a collect's `Request`."""
+        return request.run(self)
 
     def interrupt(self) -> None:
         """From another thread: make a collect that is running here give up soon."""
@@ -183,7 +186,7 @@ class LocalSlots(Slots):
         for number, within in group_by(tasks.family_indices[starts.task_indices]):
             family, slots = tasks.definitions[number], starts.slots[within]
             indices, draws = starts.task_indices[within], Draws(starts.keys[within])
-            drawn = {varied.name: _draw(varied, family, draws) for varied in starts.varied}
+            drawn = {varied.name: varied.draw(family, draws) for varied in starts.varied}
             for name, values in drawn.items():
                 frame.parameters[slots, self.parameters.index(name)] = values
             frame.task_index[slots] = indices
@@ -204,14 +207,9 @@ class LocalSlots(Slots):
 
     @property
     def scores_late(self) -> bool:
-        """Whether `play` can be used."""
         return len(self.simulators) == 1 and isinstance(self.simulators[0], LateScoring)
 
     def play(self, act: Callable[[], Array]) -> Facts:
-        """Run all slots from their reset to the horizon, and return the facts of every step.
-
-        `act` gives the next checked actions. Of `frame`, it may read only the observations.
-        """
         (simulator,) = self.simulators
         assert isinstance(simulator, LateScoring)
         frame, horizon = self.frame, self.tasks.horizon
@@ -285,13 +283,13 @@ class LocalSlots(Slots):
 
     def _noisy(self, values: Array, name: str, slots: Rows, space: Any) -> Array:
         draws = Draws(self._keys[slots], self.frame.step[slots])
-        deviation = self.frame.parameters[slots, self.parameters.index(name)]
+        std = self.frame.parameters[slots, self.parameters.index(name)]
         if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
             random = space.start + draws.integers(name, space.n)
-            return np.where(draws.uniform(f"{name}/whether") < deviation, random, values)
+            return np.where(draws.uniform(f"{name}/whether") < std, random, values)
         # With the slots on the last axis, NumPy's inner loops run over all of them at once.
         noisy = draws.noise(name, math.prod(values.shape[1:])).reshape(values.T.shape)
-        noisy *= deviation.astype(np.float32)
+        noisy *= std.astype(np.float32)
         noisy += values.T.astype(np.float32)
         np.maximum(noisy, space.low.T[..., None], out=noisy)
         return np.asarray(np.minimum(noisy, space.high.T[..., None], out=noisy).T)
@@ -322,13 +320,3 @@ class LocalSlots(Slots):
         for simulator in self.simulators:
             simulator.close()
         self.simulators = []
-
-
-def _draw(varied: Varied, family: BaseFamily, draws: Draws) -> Floats:
-    values = np.asarray(varied.distribution.sample(draws, varied.purpose), float)
-    if values.shape != (len(draws),) or not np.isfinite(values).all():
-        raise ConfigError(
-            f"{varied.distribution!r} must draw one finite {varied.name!r} for each slot, got {values}"
-        )
-    allowed = family.parameters[varied.name]
-    return values.clip(allowed.low, allowed.high)

@@ -16,18 +16,11 @@ from metabench.errors import ConfigError, ProtocolError
 from metabench.runtime.loop import WrapperStack
 from metabench.runtime.policies import PackedPolicy, Policy, pack
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.recording import (
-    Order,
-    Recording,
-    assemble,
-    check_room,
-    record_per_task,
-    record_together,
-)
+from metabench.runtime.recording import Request, assemble, check_room
 from metabench.runtime.rollouts import Rollouts
-from metabench.runtime.workers.pool import WorkerPool, open_slots, worker_pids
+from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
-from metabench.samplers import progress
+from metabench.samplers.progress import FORMAT, KIND, Progress
 from metabench.samplers.turns import Turns
 from metabench.tasks.curricula import Lesson
 from metabench.tasks.keyed import derive, key_of
@@ -96,7 +89,7 @@ class Sampler:
             raise ConfigError(f"rank must be below world_size={world_size}, got {rank}")
         self._verify = arguments.flag("verify", verify)
         self.wrappers = as_wrappers(wrappers)
-        stack = WrapperStack(self.wrappers, tasks, 0, online=False)
+        stack = WrapperStack(self.wrappers, tasks)
         self.observation_space = copy.deepcopy(stack.observation_space)
         self.action_space = copy.deepcopy(tasks.definitions[0].action_space)
         self.observation_parts = stack.observation_parts
@@ -108,14 +101,8 @@ class Sampler:
             "world_size": self._world_size,
         }
         randomization = Randomization(randomize, tasks)
-        self._progress = progress.Progress(
-            tasks,
-            arguments.seed_or_entropy(seed),
-            layout,
-            self.wrappers,
-            randomization,
-            total_steps,
-        )
+        seed = arguments.seed_or_entropy(seed)
+        self._progress = Progress(tasks, seed, layout, self.wrappers, randomization, total_steps)
         self._collecting: threading.Thread | None = None
         self._slots = open_slots(
             tasks,
@@ -149,7 +136,7 @@ class Sampler:
     @property
     def worker_pids(self) -> list[int | None]:
         """The workers' process ids, with None for one that is down."""
-        return worker_pids(self._slots)
+        return self._slots.worker_pids
 
     def sample_tasks(self) -> list[Task]:
         """The next meta-batch: spread evenly over the families, and least used tasks first."""
@@ -221,7 +208,7 @@ class Sampler:
 
     def load(self, path: files.PathLike) -> None:
         """Continue from a file that `save` wrote."""
-        self._load(files.read_document(path, progress.KIND, progress.FORMAT), f"{path}")
+        self._load(files.read_document(path, KIND, FORMAT), f"{path}")
 
     def close(self) -> None:
         """End the workers, and with them any unfinished collect. `report` still works."""
@@ -258,7 +245,7 @@ class Sampler:
             raise ConfigError(f"a Sampler cannot {action} from inside one of its own collects")
 
     def _checked(
-        self, policy: Any, episodes: int, training: bool, later: bool = False
+        self, policy: Policy | Sequence[Policy], episodes: int, training: bool, later: bool = False
     ) -> Policy | list[PackedPolicy]:
         """The one policy, or snapshots of all. Whatever can be refused early is refused here."""
         if self._slots.interrupted:
@@ -266,8 +253,7 @@ class Sampler:
         arguments.flag("training", training)
         check_room(self._slots, self._obs_dtype, arguments.integer("episodes", episodes))
         if callable(policy):
-            one: Policy = policy
-            return one
+            return policy
         if not isinstance(policy, Sequence) or not all(map(callable, policy)) or not policy:
             raise ConfigError(
                 f"a policy is a function policy(obs, rng), or a list of those, got {policy!r:.200}"
@@ -277,7 +263,7 @@ class Sampler:
                 f"a list of policies needs one for each of the {self.meta_batch_size} tasks, "
                 f"got {len(policy)}"
             )
-        travels = isinstance(self._slots, WorkerPool)
+        travels = bool(self.worker_pids)
         packed: dict[int, PackedPolicy] = {}
         for number, each in enumerate(policy):
             if id(each) not in packed:
@@ -310,27 +296,32 @@ class Sampler:
     ) -> Rollouts:
         """Run a meta-batch that was given, or claimed from the dealer."""
         tasks = self._dealt(batch) if isinstance(batch, Future) else batch
-        state, size = self._progress, self._slots.size
-        order = Order(
+        state, slots = self._progress, self._slots
+        run, first = (state.seed, state.collects), self._rank * self.meta_batch_size
+        if isinstance(policy, list):
+            keys = [key_of("task policy", *run, first + row) for row in range(len(policy))]
+        else:
+            keys = [key_of("policy", *run, self._rank)]
+        request = Request(
             np.repeat([self.tasks.position(task) for task in tasks], self.envs_per_task),
-            derive(
-                key_of("slots", state.seed, state.collects), self._rank * size + np.arange(size)
-            ),
+            derive(key_of("slots", *run), self._rank * slots.size + np.arange(slots.size)),
             self.envs_per_task,
             episodes,
             self.wrappers,
             state.randomization.current(),
+            policy,
+            keys,
         )
         try:
             self._collecting = threading.current_thread()
-            recording = self._record(policy, order)
+            recording = slots.record(request)
         except Exception:
-            if self._slots.interrupted:
+            if slots.interrupted:
                 raise CancelledError("the Sampler was closed during this collect") from None
             raise
         finally:
             self._collecting = None
-        rollouts = assemble(recording, order, self._slots, tasks)
+        rollouts = assemble(recording, slots, tasks)
         state.verifier.update(rollouts)
         if self._verify and (report := state.verifier.report()).violations:
             raise ProtocolError(str(report))
@@ -338,20 +329,3 @@ class Sampler:
         if training:
             state.learn(rollouts, recording.memories)
         return rollouts
-
-    def _record(self, policy: Policy | list[PackedPolicy], order: Order) -> Recording:
-        slots, run = self._slots, (self.seed, self._progress.collects)
-        if not isinstance(policy, list):
-            recording = record_together(slots, order, policy, key_of("policy", *run, self._rank))
-        else:
-            first = self._rank * self.meta_batch_size
-            keys = [
-                key_of("task policy", *run, first + position) for position in range(len(policy))
-            ]
-            if isinstance(slots, WorkerPool):
-                recording = slots.record(order, policy, keys)
-            else:
-                recording = record_per_task(slots, order, policy, keys)
-        if isinstance(slots, WorkerPool):
-            slots.supervisor.note_progress()
-        return recording

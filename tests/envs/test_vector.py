@@ -186,8 +186,8 @@ def test_bad_settings_are_named(settings, message):
 def test_a_forked_child_neither_hangs_nor_uses_inherited_threads():
     script = """
 import gc, os, sys, numpy as np, metabench as mb
-from metabench.workers import placement
-placement.usable_cpus = lambda: 2
+from metabench.runtime.workers import pool
+pool.usable_cpus = lambda: 2
 envs = mb.make_vec(mb.ML1("reach").train_tasks, 8, threads=2)
 envs.reset()
 if not os.fork():

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from tests.episodes.test_randomization import BySlot
+from tests.runtime.test_randomization import BySlot
 
 import metabench as mb
 from metabench.runtime.scripted import RandomPolicy

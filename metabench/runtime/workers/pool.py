@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,85 +15,84 @@ from metabench._util import arguments
 from metabench._util.arrays import ALL, Array, Ints, Rows
 from metabench._util.resources import check_fits, usable_cpus
 from metabench.errors import ConfigError
-from metabench.runtime.policies import PackedPolicy
-from metabench.runtime.recording import Order, Recording, join
+from metabench.runtime.recording import Recording, Request, join
 from metabench.runtime.slots import LocalSlots, Slots, Starts
-from metabench.runtime.workers import protocol
 from metabench.runtime.workers.processes import Processes
-from metabench.runtime.workers.protocol import Transport
-from metabench.runtime.workers.supervisor import Limits, Post, Supervisor
+from metabench.runtime.workers.protocol import Build, Command, Render, Save, Step, Transport
+from metabench.runtime.workers.supervisor import Handle, Limits, Supervisor
 from metabench.tasks.family import View, dtype_of
 from metabench.tasks.task_set import TaskSet
 
+BACKENDS = ("local", "ray")
+MAX_ENVS, MAX_WORKERS, MAX_THREADS = 5_000_000, 10_000, 1_000_000
+
+# About the least memory that was measured for a worker, and for a slot in each of its families.
+_WORKER_BYTES, _STATE_BYTES, _OBSERVATION_COPIES = 25_000_000, 800, 8
+
 
 class WorkerPool(Slots):
-    """Gives each worker a consecutive range of slots, made of whole groups of `group` slots."""
+    """Gives each worker, which has `threads` threads, the slots between two consecutive `edges`."""
 
     def __init__(
         self,
         tasks: TaskSet,
-        size: int,
+        edges: list[int],
         parameters: tuple[str, ...],
-        transport: Transport[Any],
-        *,
-        workers: int,
-        group: int,
+        threads: int,
+        connect: Callable[[int], Transport[Any]],
         limits: Limits,
         replay: bool,
     ) -> None:
+        super().__init__(tasks, edges[-1], parameters)
         try:
-            super().__init__(tasks, size, parameters)
-            shipped = _shipped(tasks)
-        except BaseException:
-            transport.close([])
-            raise
-        edges = [size // group * number // workers * group for number in range(workers + 1)]
+            pickled = cloudpickle.dumps(tasks)
+        except Exception as error:
+            raise ConfigError(
+                f"the families {', '.join(tasks.families)} cannot be sent to workers, because they "
+                f"cannot be pickled ({type(error).__name__}: {error})"
+            ) from error
         builds = [
-            protocol.Build(shipped, end - first, first, parameters, transport.threads, replay)
+            Build(pickled, end - first, first, parameters, threads, replay)
             for first, end in itertools.pairwise(edges)
         ]
         self._terms = (tasks.fingerprint, limits, replay)
-        self.supervisor = Supervisor(transport, builds, *self._terms)
+        self.supervisor = Supervisor(connect(threads), builds, *self._terms)
+
+    @property
+    def worker_pids(self) -> list[int | None]:
+        return [worker.link.pid if worker.link else None for worker in self.supervisor.workers]
 
     def reset(self, starts: Starts) -> None:
-        commands: dict[Post, protocol.Command] = {}
-        for post, rows, within in self._split(starts.slots):
+        commands = {}
+        for worker, rows, within in self._split(starts.slots):
             assert not isinstance(rows, slice)
             indices = starts.task_indices[within]
-            commands[post] = protocol.Reset(
-                Starts(rows, indices, starts.keys[within], starts.varied)
-            )
-            held = self.frame.task_index[post.span].copy()
+            commands[worker] = Starts(rows, indices, starts.keys[within], starts.varied)
+            held = self.frame.task_index[worker.span].copy()
             held[rows] = indices
-            self._note_tasks(post, held)
+            self._note_tasks(worker, held)
         self._advance(commands)
 
     def step(self, slots: Rows, actions: Array) -> None:
-        self._advance(
-            {
-                post: protocol.Step.of(rows, actions[within])
-                for post, rows, within in self._split(slots)
-            }
-        )
+        shares = self._split(slots)
+        self._advance({worker: Step.of(rows, actions[within]) for worker, rows, within in shares})
 
-    def record(
-        self, order: Order, policies: Sequence[PackedPolicy], keys: Sequence[int]
-    ) -> Recording:
-        """Have each worker run whole episodes, with the policies of its own tasks."""
-        commands: dict[Post, protocol.Command] = {}
-        for post in self.supervisor.posts:
-            span = post.span
-            own = slice(span.start // order.envs_per_task, span.stop // order.envs_per_task)
-            commands[post] = protocol.Record(
-                order.share(span), tuple(policies[own]), tuple(keys[own])
-            )
-            self._note_tasks(post, order.task_indices[span])
-        return join([reply.recording for reply in self.supervisor.exchange(commands).values()])
+    def record(self, request: Request) -> Recording:
+        """With a policy for each task, each worker runs whole episodes of its own tasks."""
+        if isinstance(request.policy, list):
+            shares = {worker: request.share(worker.span) for worker in self.supervisor.workers}
+            for worker, share in shares.items():
+                self._note_tasks(worker, share.task_indices)
+            recording = join(list(self.supervisor.exchange(shares).values()))
+        else:
+            recording = request.run(self)
+        self.supervisor.note_progress()
+        return recording
 
     def render(self, slot: int, view: View) -> Array:
-        post = next(post for post in self.supervisor.posts if slot < post.span.stop)
-        replies = self.supervisor.exchange({post: protocol.Render(slot - post.build.first, view)})
-        return np.array(replies[post].picture)
+        worker = next(worker for worker in self.supervisor.workers if slot < worker.span.stop)
+        replies = self.supervisor.exchange({worker: Render(slot - worker.build.first, view)})
+        return np.array(replies[worker])
 
     def interrupt(self) -> None:
         super().interrupt()
@@ -102,32 +102,32 @@ class WorkerPool(Slots):
         self.interrupt()
         self.supervisor.close()
 
-    def _advance(self, commands: dict[Post, protocol.Command]) -> None:
-        for post, reply in self.supervisor.exchange(commands).items():
-            obs, packed = self.frame.obs[post.span], self.frame.packed[post.span]
+    def _advance(self, commands: Mapping[Handle, Command]) -> None:
+        for worker, reply in self.supervisor.exchange(commands).items():
+            obs, packed = self.frame.obs[worker.span], self.frame.packed[worker.span]
             obs[:] = np.ndarray(obs.shape, obs.dtype, reply.obs)
             packed[:] = np.ndarray(packed.shape, packed.dtype, reply.packed)
 
-    def _split(self, slots: Rows) -> Iterator[tuple[Post, Rows, slice]]:
-        """Each concerned post, its own numbers for its slots, and where they stand in `slots`."""
-        for post in self.supervisor.posts:
-            span = post.span
+    def _split(self, slots: Rows) -> Iterator[tuple[Handle, Rows, slice]]:
+        """Each concerned worker, its own numbers for its slots, and where they stand in `slots`."""
+        for worker in self.supervisor.workers:
+            span = worker.span
             if isinstance(slots, slice):
-                yield post, ALL, span
+                yield worker, ALL, span
                 continue
             within = slice(*np.searchsorted(slots, (span.start, span.stop)))
             if len(own := slots[within]):
-                yield post, own - span.start, within
+                yield worker, own - span.start, within
 
-    def _note_tasks(self, post: Post, task_indices: Ints) -> None:
-        post.task_ids = list(dict.fromkeys(self.tasks.ids[task_indices].tolist()))
+    def _note_tasks(self, worker: Handle, task_indices: Ints) -> None:
+        worker.task_ids = list(dict.fromkeys(self.tasks.ids[task_indices].tolist()))
 
     def __getstate__(self) -> dict[str, Any]:
-        posts = self.supervisor.posts
-        saved = self.supervisor.exchange({post: protocol.Save() for post in posts if post.link})
+        workers = self.supervisor.workers
+        saved = self.supervisor.exchange({worker: Save() for worker in workers if worker.link})
         builds = [
-            replace(post.build, snapshot=saved[post].snapshot) if post in saved else post.build
-            for post in posts
+            replace(worker.build, snapshot=saved[worker]) if worker in saved else worker.build
+            for worker in workers
         ]
         return {**vars(self), "supervisor": builds}
 
@@ -135,30 +135,6 @@ class WorkerPool(Slots):
         vars(self).update(saved)
         builds = saved["supervisor"]
         self.supervisor = Supervisor(Processes(builds[0].threads), builds, *self._terms)
-
-
-def worker_pids(slots: Slots) -> list[int | None]:
-    """The process id of each worker that runs `slots`; None while one is down."""
-    posts = slots.supervisor.posts if isinstance(slots, WorkerPool) else []
-    return [post.link.pid if post.link else None for post in posts]
-
-
-def _shipped(tasks: TaskSet) -> bytes:
-    try:
-        data: bytes = cloudpickle.dumps(tasks)
-    except Exception as error:
-        raise ConfigError(
-            f"the families {', '.join(tasks.families)} cannot be sent to workers, because they "
-            f"cannot be pickled ({type(error).__name__}: {error})"
-        ) from error
-    return data
-
-
-BACKENDS = ("local", "ray")
-MAX_ENVS, MAX_WORKERS, MAX_THREADS = 5_000_000, 10_000, 1_000_000
-
-# About the least memory that was measured for a worker, and for a slot in each of its families.
-_WORKER_BYTES, _STATE_BYTES, _OBSERVATION_COPIES = 25_000_000, 800, 8
 
 
 def open_slots(
@@ -190,28 +166,19 @@ def open_slots(
         raise ConfigError(
             f"workers={workers} is more than the {groups} {unit}: use {groups} or fewer"
         )
-    transport: Transport[Any]
+    connect: Callable[[int], Transport[Any]] = Processes
     if arguments.one_of("backend", backend, BACKENDS) == "ray":
         if not workers:
             raise ConfigError("backend='ray' needs workers=1 or more")
         from metabench.runtime.workers.ray_actors import RayActors
 
-        transport = RayActors(workers, max((threads or 1) // workers, 1), address)
+        connect, threads = functools.partial(RayActors, workers, address), threads or 1
     elif address is not None:
         raise ConfigError("address= names a Ray cluster, so it needs backend='ray'")
     else:
-        cpus = min(threads or usable_cpus(), usable_cpus())
+        threads = min(threads or usable_cpus(), usable_cpus())
         if not workers:
-            return LocalSlots(tasks, size, parameters, cpus)
+            return LocalSlots(tasks, size, parameters, threads)
         check_fits(workers * _WORKER_BYTES, f"workers={workers}", "Use fewer.")
-        transport = Processes(max(cpus // workers, 1))
-    return WorkerPool(
-        tasks,
-        size,
-        parameters,
-        transport,
-        workers=workers,
-        group=group_size,
-        limits=limits,
-        replay=replay,
-    )
+    edges = [groups * number // workers * group_size for number in range(workers + 1)]
+    return WorkerPool(tasks, edges, parameters, max(threads // workers, 1), connect, limits, replay)

@@ -4,7 +4,7 @@ A message is pickled into a nameless file that both have mapped, with its arrays
 the pickle. Only the lengths go through a pipe, so sending never blocks. Having no name, the memory
 cannot outlive the processes, however they end.
 
-Each is a fresh interpreter that runs `child.main`. Nothing is forked, so threads in the parent (JAX's,
+Each is a fresh interpreter that runs `main`. Nothing is forked, so threads in the parent (JAX's,
 PyTorch's, MuJoCo's) do no harm, and the user's script is never imported, so it needs no guard.
 """
 
@@ -12,8 +12,9 @@ from __future__ import annotations
 
 import array
 import contextlib
+import faulthandler
+import functools
 import mmap
-import multiprocessing
 import multiprocessing.connection
 import os
 import pickle
@@ -22,6 +23,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,15 +32,23 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from metabench._util.resources import after_fork
-from metabench.runtime.workers.protocol import Advanced, Command, Link, Lost, Reply, Step, Transport
+from metabench.runtime.workers import protocol
+from metabench.runtime.workers.protocol import Command, Link, Lost, Reply, Transport
 
 if TYPE_CHECKING:
     from multiprocessing.connection import _ConnectionBase
 
 _ALIGNMENT = 64  # bytes
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[3:]; from metabench.runtime.workers.processes import main; "
+    "main(int(sys.argv[1]), int(sys.argv[2]))"
+)
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_POLL_SECONDS = 0.5
+_GRACE_SECONDS = 1.0
 
 
-def new_memory() -> int:
+def _new_memory() -> int:
     """The descriptor of an empty file that has no name."""
     if hasattr(os, "memfd_create"):  # Not limited by the size of /dev/shm, unlike named memory.
         return os.memfd_create("metabench")
@@ -56,17 +66,17 @@ class Channel:
 
     def send(self, message: object) -> None:
         buffers: list[pickle.PickleBuffer] = []
-        dumps = pickle.dumps if type(message) in (Step, Advanced) else cloudpickle.dumps
-        head = dumps(message, protocol=5, buffer_callback=buffers.append)
+        pickler = pickle if type(message) in (protocol.Step, protocol.Advanced) else cloudpickle
+        head = pickler.dumps(message, protocol=5, buffer_callback=buffers.append)
         parts = [memoryview(head), *(buffer.raw() for buffer in buffers)]
         lengths = array.array("q", [part.nbytes for part in parts])
         for part, place in zip(parts, self._places(lengths), strict=True):
             place[:] = part
         self.pipe.send_bytes(lengths)
 
-    def receive(self, copy: bool) -> Any:
-        """Wait for a message. Without `copy`, its arrays last until this end next sends."""
-        head, *buffers = self._places(array.array("q", self.pipe.recv_bytes()))
+    def read(self, announcement: bytes, copy: bool) -> Any:
+        """The message that the pipe announced. Without `copy`, its arrays last until `send`."""
+        head, *buffers = self._places(array.array("q", announcement))
         return pickle.loads(head, buffers=map(bytearray, buffers) if copy else buffers)
 
     def close(self) -> None:
@@ -89,19 +99,10 @@ class Channel:
         return [self._view[span] for span in spans]
 
 
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[3:]; from metabench.runtime.workers.child import main; "
-    "main(int(sys.argv[1]), int(sys.argv[2]))"
-)
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_POLL_SECONDS = 0.5
-_GRACE_SECONDS = 1.0
-
-
 class ProcessLink(Link):
     def __init__(self, threads: int) -> None:
         ours, theirs = multiprocessing.Pipe()
-        memory = new_memory()
+        memory = _new_memory()
         self.channel = Channel(ours, memory)
         handles, options = _inheritance(theirs.fileno(), memory)
         # The last entry finds this package even if the working directory has changed since its import.
@@ -128,7 +129,7 @@ class ProcessLink(Link):
     def receive(self) -> Reply:
         try:
             if self.process.returncode is None:
-                reply: Reply = self.channel.receive(copy=False)
+                reply: Reply = self.channel.read(self.channel.pipe.recv_bytes(), copy=False)
                 return reply
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -216,8 +217,54 @@ def _fate(status: int | None) -> str:
         return "closed its connection"
     if status >= 0:
         return f"exited with status {status}"
-    name = {number.value: number.name for number in signal.Signals}.get(
-        -status, f"signal {-status}"
-    )
+    names = {number.value: number.name for number in signal.Signals}
+    name = names.get(-status, f"signal {-status}")
     hint = " (as when the system runs out of memory)" if name == "SIGKILL" else ""
     return f"was killed by {name}{hint}"
+
+
+def main(pipe: int, memory: int) -> None:
+    """The program of a worker: answer commands until the parent closes the pipe."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _end_with_parent()
+    if sys.stderr:  # A crash in C code then shows where in Python it happened.
+        faulthandler.enable()
+    channel, worker = _inherited(pipe, memory), protocol.Worker()
+    with contextlib.suppress(EOFError, ConnectionError), contextlib.closing(worker):
+        while True:
+            reply = worker.handle(functools.partial(channel.read, channel.pipe.recv_bytes(), True))
+            try:  # noqa: SIM105
+                sys.stdout.flush()
+            except (AttributeError, OSError):  # Having nowhere to print is no reason to stop.
+                pass
+            channel.send(reply)
+
+
+def _inherited(pipe: int, memory: int) -> Channel:
+    if sys.platform == "win32":
+        import msvcrt
+
+        connection = multiprocessing.connection.PipeConnection(pipe)
+        return Channel(connection, msvcrt.open_osfhandle(memory, os.O_RDWR))
+    for descriptor in (pipe, memory):
+        os.set_inheritable(descriptor, False)
+    return Channel(multiprocessing.connection.Connection(pipe), memory)
+
+
+def _end_with_parent() -> None:
+    """Exit when standard input closes, which it does however the parent ends."""
+    lifeline = os.dup(0)
+    with open(os.devnull) as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    if sys.platform == "linux":
+        # The thread cannot run while stuck C code holds the GIL. SIGIO ends the process even then.
+        import fcntl
+
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

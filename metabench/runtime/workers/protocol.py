@@ -1,84 +1,31 @@
-"""The commands that a worker takes, and its replies. Every command gets exactly one reply.
+"""The commands that a worker takes, its replies, and the transports that carry both.
 
-A worker keeps nothing that a command did not give it. So a new one that is sent `Build` and the
-commands since the last full `Reset` is in the state of the one that it replaces.
+Every command gets exactly one reply. A worker keeps nothing that a command did not give it. So a new
+one that is sent `Build` and the commands since the last full reset is in the state of the old one.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib.metadata
 import pickle
 import traceback
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import cloudpickle
 import numpy as np
 
+from metabench._util import __version__
 from metabench._util.arrays import ALL, Array, Rows
 from metabench.errors import WorkerError
-from metabench.runtime.policies import PackedPolicy
-from metabench.runtime.recording import Order, Recording
-from metabench.runtime.slots import Starts
+from metabench.runtime.recording import Recording, Request
+from metabench.runtime.slots import LocalSlots, Starts
 from metabench.tasks.family import View
-
-
-@dataclass(frozen=True)
-class Failed:
-    """The reply to a command that raised. The text survives even if the exception does not."""
-
-    pickled: bytes | None
-    summary: str
-    traceback: str
-
-    @classmethod
-    def of(cls, error: BaseException) -> Failed:
-        summary = "".join(traceback.format_exception_only(error)).strip()
-        text = "".join(traceback.format_exception(error)).rstrip()
-        return cls(_pickled(error), summary, text)
-
-    def exception(self, worker: str) -> BaseException:
-        """The exception to raise in the parent, with the worker's traceback as a note."""
-        error: BaseException = WorkerError(
-            f"{worker} raised an exception that cannot be rebuilt in this process: {self.summary}"
-        )
-        if self.pickled is not None:
-            with contextlib.suppress(Exception):
-                error = pickle.loads(self.pickled)
-        error.add_note(f"Raised in {worker}:\n{self.traceback}")
-        return error
-
-
-class _WithoutInit:
-    """Pickles an exception whose constructor does not take its own `args`."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self.error), self.error.args, vars(self.error))
-
-
-def _rebuild(
-    cls: type[BaseException], args: tuple[Any, ...], fields: dict[str, Any]
-) -> BaseException:
-    error = cls.__new__(cls)
-    error.args = args
-    vars(error).update(fields)
-    return error
-
-
-def _pickled(error: BaseException) -> bytes | None:
-    """The first form of the exception that comes back with its type and text unchanged."""
-    for form in (error, _WithoutInit(error)):
-        with contextlib.suppress(Exception):
-            data: bytes = cloudpickle.dumps(form)
-            copy = pickle.loads(data)
-            if type(copy) is type(error) and str(copy) == str(error):
-                return data
-    return None
 
 
 @dataclass(frozen=True)
@@ -93,14 +40,7 @@ class Build:
     threads: int
     checksums: bool
     snapshot: bytes | None = None
-    """From `Saved`, to continue where another worker was."""
-
-
-@dataclass(frozen=True)
-class Reset:
-    """Answered by `Advanced`."""
-
-    starts: Starts
+    """The reply to `Save`, to continue where another worker was."""
 
 
 class Step(NamedTuple):
@@ -122,30 +62,18 @@ class Step(NamedTuple):
         return slots, np.ndarray(self.shape, self.dtype, bytearray(self.actions))
 
 
-@dataclass(frozen=True)
-class Record:
-    """Run whole episodes with a policy for each task. Answered by `Recorded`."""
-
-    order: Order
-    policies: tuple[PackedPolicy, ...]
-    keys: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Render:
-    """Answered by `Rendered`."""
+class Render(NamedTuple):
+    """Answered by a picture."""
 
     slot: int
     view: View
 
 
-@dataclass(frozen=True)
 class Save:
-    """Answered by `Saved`."""
+    """Answered by the pickled slots."""
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(NamedTuple):
     """What the worker really holds and runs, for the parent to compare with its own."""
 
     fingerprint: str
@@ -160,23 +88,96 @@ class Advanced(NamedTuple):
     checksum: int | None
 
 
-@dataclass(frozen=True)
-class Recorded:
-    recording: Recording
+class Failed:
+    """The reply to a command that raised. The text survives even if the exception does not."""
+
+    def __init__(self, error: BaseException, trace: str = "") -> None:
+        self.summary = "".join(traceback.format_exception_only(error)).strip()
+        self.traceback = trace or "".join(traceback.format_exception(error)).rstrip()
+        self._pickled = b""
+        # The second form serves an exception whose constructor does not take its own `args`.
+        for form in (error, (type(error), error.args, vars(error))):
+            with contextlib.suppress(Exception):
+                copy = _unpickle_error(data := cloudpickle.dumps(form))
+                if type(copy) is type(error) and str(copy) == str(error):
+                    self._pickled = data
+                    break
+
+    def exception(self, worker: str) -> BaseException:
+        """The exception to raise in the parent, with the worker's traceback as a note."""
+        try:
+            error = _unpickle_error(self._pickled)
+        except Exception:
+            error = WorkerError(
+                f"{worker} raised an exception that cannot be rebuilt in this process: {self.summary}"
+            )
+        error.add_note(f"Raised in {worker}:\n{self.traceback}")
+        return error
 
 
-@dataclass(frozen=True)
-class Rendered:
-    picture: Array
+def _unpickle_error(data: bytes) -> BaseException:
+    if isinstance(form := pickle.loads(data), BaseException):
+        return form
+    cls, args, fields = form
+    error: BaseException = cls.__new__(cls)
+    error.args = args
+    vars(error).update(fields)
+    return error
 
 
-@dataclass(frozen=True)
-class Saved:
-    snapshot: bytes
+Command: TypeAlias = Build | Starts | Step | Request | Render | Save
+"""`Starts` is a reset, answered by `Advanced`. A `Request` is answered by its `Recording`."""
+Reply: TypeAlias = Ready | Advanced | Recording | Array | bytes | Failed
 
 
-Command: TypeAlias = Build | Reset | Step | Record | Render | Save
-Reply: TypeAlias = Ready | Advanced | Recorded | Rendered | Saved | Failed
+@functools.cache
+def versions() -> dict[str, str]:
+    """The versions on which results depend."""
+    return {"metabench": __version__, "mujoco": importlib.metadata.version("mujoco")}
+
+
+class Worker:
+    """Owns a range of slots, and answers commands about them, under every transport."""
+
+    _slots: LocalSlots
+    _checksums: bool
+
+    def handle(self, decode: Callable[[], Command]) -> Reply:
+        """Carry out a command. An exception becomes the reply, and the worker lives on.
+
+        Decoding can raise too, if the command holds something that cannot be imported here.
+        """
+        try:
+            return self._run(decode())
+        except BaseException as error:
+            return Failed(error)
+
+    def close(self) -> None:
+        if hasattr(self, "_slots"):
+            self._slots.close()
+
+    def _run(self, command: Command) -> Reply:
+        match command:
+            case Step():
+                self._slots.step(*command.arrays())
+            case Starts():
+                self._slots.reset(command)
+            case Request():
+                return command.run(self._slots)
+            case Render(slot, view):
+                return self._slots.render(slot, view)
+            case Save():
+                return bytes(cloudpickle.dumps(self._slots))
+            case Build(tasks, size, first, parameters, threads, checksums, snapshot):
+                if snapshot is None:
+                    self._slots = LocalSlots(pickle.loads(tasks), size, parameters, threads, first)
+                else:
+                    self._slots = pickle.loads(snapshot)
+                self._checksums = checksums
+                return Ready(self._slots.tasks.fingerprint, versions())
+        obs, packed = self._slots.frame.obs.tobytes(), self._slots.frame.packed.tobytes()
+        checksum = zlib.crc32(obs, zlib.crc32(packed)) if self._checksums else None
+        return Advanced(obs, packed, checksum)
 
 
 class Lost(Exception):
@@ -208,13 +209,7 @@ LinkType = TypeVar("LinkType", bound=Link)
 
 
 class Transport(ABC, Generic[LinkType]):
-    """Starts workers, and waits for them.
-
-    Attributes:
-        threads: how many threads each worker may use.
-    """
-
-    threads: int
+    """Starts workers that may each use `threads` threads, and waits for them."""
 
     @abstractmethod
     def start(self) -> LinkType:

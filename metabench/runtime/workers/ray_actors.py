@@ -20,9 +20,9 @@ import cloudpickle
 from metabench._util.resources import after_fork, never_free
 from metabench.errors import ConfigError, WorkerError, warn
 from metabench.runtime.policies import PackedPolicy
+from metabench.runtime.recording import Request
 from metabench.runtime.workers import protocol, ray_session
 from metabench.runtime.workers.protocol import Failed, Link, Lost, Transport
-from metabench.runtime.workers.worker import Worker
 
 BUSY_SECONDS = 10.0
 """How long a new Sampler waits for CPUs that something else holds, and may be releasing."""
@@ -82,8 +82,8 @@ class RayLink(Link):
 
 
 class RayActors(Transport[RayLink]):
-    def __init__(self, workers: int, threads_per_worker: int, address: str | None) -> None:
-        self.threads = threads_per_worker
+    def __init__(self, workers: int, address: str | None, threads: int) -> None:
+        self.threads = threads
         self.session = ray_session.join(address)
         self.links: set[RayLink] = set()
         self._tasks: Any = None
@@ -92,9 +92,8 @@ class RayActors(Transport[RayLink]):
         self._reserved = 0 if self.session.address == ray_session.PRIVATE else self.threads
         try:
             self._check_room(workers)
-            self.host = self.session.ray.remote(max_restarts=0, enable_task_events=False)(
-                _host_class()
-            )
+            as_actor = self.session.ray.remote(max_restarts=0, enable_task_events=False)
+            self.host = as_actor(_host_class())
         except BaseException:
             self.session.leave()
             raise
@@ -142,12 +141,12 @@ class RayActors(Transport[RayLink]):
         if isinstance(command, protocol.Build):
             self._tasks = put(command.tasks) if self._tasks is None else self._tasks
             return [cloudpickle.dumps(replace(command, tasks=b"")), self._tasks]
-        if isinstance(command, protocol.Record):
-            for policy in command.policies:
+        if isinstance(command, Request) and isinstance(command.policy, list):
+            for policy in command.policy:
                 if policy not in self._policies:  # The entry ends with the collect's snapshot.
                     self._policies[policy] = put(policy.data)
-            stored = [self._policies[policy] for policy in command.policies]
-            return [cloudpickle.dumps(replace(command, policies=())), *stored]
+            stored = [self._policies[policy] for policy in command.policy]
+            return [cloudpickle.dumps(replace(command, policy=[])), *stored]
         return [(pickle if isinstance(command, protocol.Step) else cloudpickle).dumps(command)]
 
     def _cpus(self) -> list[float]:
@@ -166,9 +165,8 @@ class RayActors(Transport[RayLink]):
                 f"{capacity} such workers. Lower workers= or threads=, or add nodes first."
             )
         deadline = time.monotonic() + BUSY_SECONDS
-        while (free := self.session.ray.available_resources().get("CPU", 0)) < (
-            workers * self._reserved
-        ):
+        available = self.session.ray.available_resources
+        while (free := available().get("CPU", 0)) < workers * self._reserved:
             if time.monotonic() > deadline:
                 raise ConfigError(
                     f"{need} do not fit: only {free:g} of the Ray cluster's {sum(self._cpus()):g} "
@@ -196,19 +194,20 @@ class RayActors(Transport[RayLink]):
             )
 
 
-def answer(worker: Worker, head: bytes, *stored: bytes) -> protocol.Reply | bytes:
-    """In an actor: decode a command, and have `worker` carry it out."""
-    try:
-        command = pickle.loads(head)
-    except Exception as error:  # It holds something that cannot be imported on this node.
-        return Failed.of(error)
-    if isinstance(command, protocol.Build):
-        command = replace(command, tasks=stored[0])
-    elif isinstance(command, protocol.Record):
-        command = replace(command, policies=tuple(map(PackedPolicy, stored)))
-    reply = worker.handle(command)
+def answer(worker: protocol.Worker, head: bytes, *stored: bytes) -> protocol.Reply:
+    """In an actor: have `worker` carry out an encoded command."""
+
+    def decode() -> protocol.Command:
+        command: protocol.Command = pickle.loads(head)
+        if isinstance(command, protocol.Build):
+            return replace(command, tasks=stored[0])
+        if isinstance(command, Request):
+            return replace(command, policy=list(map(PackedPolicy, stored)))
+        return command
+
+    reply = worker.handle(decode)
     # Ray passes bytes as they are, which is quickest for a step; large arrays it does not copy.
-    return pickle.dumps(reply) if isinstance(reply, protocol.Advanced) else reply
+    return pickle.dumps(reply) if isinstance(reply, protocol.Advanced | bytes) else reply
 
 
 def _host_class() -> type:
@@ -224,9 +223,9 @@ def _host_class() -> type:
 
         def handle(self, *arguments: bytes) -> Any:
             if self.worker is None:
-                from metabench.runtime.workers import worker
+                from metabench.runtime.workers import protocol
 
-                self.worker, self.answer = worker.Worker(), answer
+                self.worker, self.answer = protocol.Worker(), answer
             return self.answer(self.worker, *arguments)
 
         def close(self) -> None:
@@ -240,7 +239,5 @@ def _unable(error: Exception) -> Failed:
     """A worker catches its own exceptions, so one that reaches Ray is a fault of the node."""
     cause = getattr(error, "cause", error)
     advice = " Install it on every machine." if isinstance(cause, ImportError) else ""
-    explained = WorkerError(
-        f"a Ray actor cannot run metabench ({type(cause).__name__}: {cause}).{advice}"
-    )
-    return replace(Failed.of(explained), traceback=str(error))
+    message = f"a Ray actor cannot run metabench ({type(cause).__name__}: {cause}).{advice}"
+    return Failed(WorkerError(message), str(error))

@@ -11,7 +11,6 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -34,7 +33,7 @@ class Session:
     """
 
     def __init__(self, address: str | None) -> None:
-        self.ray = import_ray()
+        self.ray = require("ray", "ray")
         self.address = address
         self.users = 0
         self.inherited = False
@@ -85,7 +84,7 @@ def join(address: str | None) -> Session:
         raise WorkerError('Ray cannot be used after fork(): start this process with "spawn"')
     with _lock:
         if _session is None or not _session.alive:
-            if sys.modules.get("ray") is not None and import_ray().is_initialized():
+            if sys.modules.get("ray") is not None and require("ray", "ray").is_initialized():
                 _session = Session(None)
             else:
                 _connect(address or PRIVATE)
@@ -93,10 +92,6 @@ def join(address: str | None) -> Session:
         _check_same_instance(_session, address)
         _session.users += 1
         return _session
-
-
-def import_ray() -> Any:
-    return require("ray", "ray")
 
 
 @contextlib.contextmanager
@@ -108,7 +103,7 @@ def on_loopback() -> Iterator[None]:
     before = {name: os.environ.get(name) for name in settings}
     os.environ.update(settings)
     try:
-        import_ray()
+        require("ray", "ray")
         from ray._private import node, ray_constants
 
         # Ray reads the switch when it is first imported, which may have been earlier.
@@ -130,7 +125,7 @@ def on_loopback() -> Iterator[None]:
 def _connect(address: str) -> None:
     if address == PRIVATE:
         with on_loopback():
-            import_ray().init(
+            require("ray", "ray").init(
                 address=PRIVATE,
                 include_dashboard=False,
                 num_cpus=usable_cpus(),
@@ -138,7 +133,7 @@ def _connect(address: str) -> None:
                 logging_level=logging.WARNING,
             )
         return
-    ray = import_ray()
+    ray = require("ray", "ray")
     try:
         if address != "auto":  # Ray itself keeps trying a wrong address for minutes.
             place = urlsplit(address if "://" in address else f"//{address}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
 import os
 import time
 import weakref
+from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
@@ -15,9 +15,10 @@ from typing import Any
 
 from metabench._util import arguments
 from metabench.errors import WorkerError, warn
+from metabench.runtime.recording import Request
+from metabench.runtime.slots import Starts
 from metabench.runtime.workers import protocol
-from metabench.runtime.workers.protocol import Failed, Link, Lost, Transport
-from metabench.runtime.workers.worker import versions
+from metabench.runtime.workers.protocol import Command, Failed, Link, Lost, Transport, versions
 
 DEFAULT_TIMEOUT = 600.0  # s
 DEFAULT_RESTARTS = 10
@@ -43,18 +44,16 @@ class Limits:
 
 
 @dataclass(eq=False)
-class Post:
-    """A range of slots, and whichever worker holds it now."""
+class Handle:
+    """The parent's record of a worker: a range of slots, and whichever process holds it now."""
 
     number: int
     build: protocol.Build
     task_ids: Sequence[int] = ()
     link: Link | None = None
-    journal: list[tuple[protocol.Command, int | None]] | None = None
+    journal: list[tuple[Command, int | None]] | None = None
     """The commands, with their checksums, that bring a new worker up to date; None if unknown."""
-    queue: collections.deque[tuple[protocol.Command, int | None]] = field(
-        default_factory=collections.deque
-    )
+    queue: deque[tuple[Command, int | None]] = field(default_factory=deque)
     """What the worker has yet to answer. Its first entry has been sent."""
     deadline: float = math.inf
     restarts: int = 0
@@ -84,80 +83,81 @@ class Supervisor:
         limits: Limits,
         replay: bool,
     ) -> None:
-        self.posts = [Post(number, build) for number, build in enumerate(builds)]
+        self.workers = [Handle(number, build) for number, build in enumerate(builds)]
         self.interrupted = False
         self._transport = transport
         self._expected = protocol.Ready(fingerprint, versions())
         self._limits = limits
         self._replay = replay and limits.max_restarts > 0
         self._owner = os.getpid()
-        self.close = weakref.finalize(self, _close, transport, self.posts, self._owner)
+        self.close = weakref.finalize(self, _close, transport, self.workers, self._owner)
         try:
-            self.exchange({post: post.build for post in self.posts})
+            self.exchange({worker: worker.build for worker in self.workers})
         except BaseException:
             self.close()
             raise
-        for post in self.posts:
-            post.build = replace(post.build, snapshot=None)
+        for worker in self.workers:
+            worker.build = replace(worker.build, snapshot=None)
 
-    def exchange(self, commands: Mapping[Post, protocol.Command]) -> dict[Post, Any]:
-        """Send each post its command, and return the replies, or raise what a worker raised."""
+    def exchange(self, commands: Mapping[Handle, Command]) -> dict[Handle, Any]:
+        """Send each worker its command, and return the replies, or raise what a worker raised."""
         if os.getpid() != self._owner:
             raise WorkerError(
                 f"these workers belong to process {self._owner}, and cannot be used after fork(): "
                 "make the Sampler or environment in the child process"
             )
-        replies: dict[Post, Any] = {}
+        replies: dict[Handle, Any] = {}
         try:
-            for post, command in commands.items():
-                self._begin(post, command)
+            for worker, command in commands.items():
+                self._begin(worker, command)
             self._gather(list(commands), replies)
-            return {post: replies[post] for post in commands}
+            return {worker: replies[worker] for worker in commands}
         except Exception:
             self._stop_if_closed()  # Another thread may have taken the workers away.
             raise
         finally:
-            for post in commands:
-                if post.queue:  # Its reply would be taken for that of a later command.
-                    self._dismiss(post)
+            for worker in commands:
+                if worker.queue:  # Its reply would be taken for that of a later command.
+                    self._dismiss(worker)
 
     def note_progress(self) -> None:
         """Say that a whole collect has finished, so earlier losses were no crash loop."""
-        for post in self.posts:
-            post.losses.clear()
-            post.journal = None
+        for worker in self.workers:
+            worker.losses.clear()
+            worker.journal = None
 
-    def _begin(self, post: Post, command: protocol.Command) -> None:
-        if post.given_up:
-            raise WorkerError(post.given_up)
-        if post.queue:  # A second Ctrl-C cut the last exchange's cleaning short.
-            self._dismiss(post)
-        if post.link is None and isinstance(command, protocol.Step | protocol.Render):
-            raise WorkerError(f"{post} is down. Call reset() to go on with a new worker.")
-        if post.link is None or _begins_afresh(command, post):
-            post.journal = []
+    def _begin(self, worker: Handle, command: Command) -> None:
+        if worker.given_up:
+            raise WorkerError(worker.given_up)
+        if worker.queue:  # A second Ctrl-C cut the last exchange's cleaning short.
+            self._dismiss(worker)
+        if worker.link is None and isinstance(command, protocol.Step | protocol.Render):
+            raise WorkerError(f"{worker} is down. Call reset() to go on with a new worker.")
+        resets_all = isinstance(command, Starts) and len(command.slots) == worker.build.size
+        if worker.link is None or resets_all or isinstance(command, Request):
+            worker.journal = []
         elif not self._replay:
-            post.journal = None
-        if post.link is None:
-            self._launch(post, command)
+            worker.journal = None
+        if worker.link is None:
+            self._launch(worker, command)
         else:
-            post.queue.append((command, None))
-            self._send(post)
+            worker.queue.append((command, None))
+            self._send(worker)
 
-    def _launch(self, post: Post, command: protocol.Command) -> None:
+    def _launch(self, worker: Handle, command: Command) -> None:
         self._stop_if_closed()
-        before = [] if isinstance(command, protocol.Build) else [(post.build, None)]
-        post.queue.extend([*before, *(post.journal or ()), (command, None)])
-        post.link = self._transport.start()
-        self._send(post)
+        before = [] if isinstance(command, protocol.Build) else [(worker.build, None)]
+        worker.queue.extend([*before, *(worker.journal or ()), (command, None)])
+        worker.link = self._transport.start()
+        self._send(worker)
 
-    def _send(self, post: Post) -> None:
-        assert post.link is not None
-        command = post.queue[0][0]
-        post.link.send(command)
-        post.deadline = time.monotonic() + self._patience(command)
+    def _send(self, worker: Handle) -> None:
+        assert worker.link is not None
+        command = worker.queue[0][0]
+        worker.link.send(command)
+        worker.deadline = time.monotonic() + self._patience(command)
 
-    def _patience(self, command: protocol.Command) -> float:
+    def _patience(self, command: Command) -> float:
         timeout = self._limits.timeout or math.inf
         return max(timeout, START_TIMEOUT) if isinstance(command, protocol.Build) else timeout
 
@@ -165,124 +165,116 @@ class Supervisor:
         if self.interrupted:
             raise CancelledError("the workers were closed during this call") from None
 
-    def _gather(self, busy: list[Post], replies: dict[Post, Any]) -> None:
+    def _gather(self, busy: list[Handle], replies: dict[Handle, Any]) -> None:
         errors: dict[int, BaseException] = {}
         now, give_up = time.monotonic(), math.inf
         while busy and now < give_up:
             self._stop_if_closed()
-            left = min(give_up, *[post.deadline for post in busy]) - now
-            ready = set(self._transport.wait([post.link for post in busy], max(left, 0.0)))
+            left = min(give_up, *[worker.deadline for worker in busy]) - now
+            ready = set(self._transport.wait([worker.link for worker in busy], max(left, 0.0)))
             now = time.monotonic()
-            for post in busy:
-                answered = post.link in ready
-                if not answered and now <= post.deadline:
+            for worker in busy:
+                answered = worker.link in ready
+                if not answered and now <= worker.deadline:
                     continue
-                if (error := self._attend(post, answered, replies)) is not None:
-                    errors[post.number] = error
+                if (error := self._attend(worker, answered, replies)) is not None:
+                    errors[worker.number] = error
                     give_up = min(give_up, now + _ERROR_GRACE)
-            busy = [post for post in busy if post.queue and post.number not in errors]
+            busy = [worker for worker in busy if worker.queue and worker.number not in errors]
         if errors:
             raise errors[min(errors)]
 
-    def _attend(self, post: Post, answered: bool, replies: dict[Post, Any]) -> BaseException | None:
+    def _attend(
+        self, worker: Handle, answered: bool, replies: dict[Handle, Any]
+    ) -> BaseException | None:
         """Deal with a worker's reply or silence, and return the error to raise, if there is one."""
-        assert post.link is not None
-        command, checksum = post.queue[0]
+        assert worker.link is not None
+        command, checksum = worker.queue[0]
         try:
             if not answered:
                 raise Lost(_silence(command, self._patience(command)))
-            reply = post.link.receive()
+            reply = worker.link.receive()
         except Lost as loss:
-            return self._replace(post, str(loss))
+            return self._replace(worker, str(loss))
         if isinstance(reply, Failed):
-            post.journal = None
+            worker.journal = None
             if not isinstance(command, protocol.Build):
-                post.queue.popleft()
-            return reply.exception(str(post))
-        if mismatch := self._mismatch(post, reply, checksum):
+                worker.queue.popleft()
+            return reply.exception(str(worker))
+        if mismatch := self._mismatch(worker, reply, checksum):
             return mismatch
-        post.queue.popleft()
-        if post.queue:
-            self._send(post)
+        worker.queue.popleft()
+        if worker.queue:
+            self._send(worker)
             return None
-        replies[post] = reply
-        if isinstance(reply, protocol.Advanced) and self._replay and post.journal is not None:
-            post.journal.append((command, reply.checksum))
+        replies[worker] = reply
+        if isinstance(reply, protocol.Advanced) and self._replay and worker.journal is not None:
+            worker.journal.append((command, reply.checksum))
         return None
 
-    def _mismatch(
-        self, post: Post, reply: protocol.Reply, checksum: int | None
-    ) -> WorkerError | None:
+    def _mismatch(self, worker: Handle, reply: object, checksum: int | None) -> WorkerError | None:
         if isinstance(reply, protocol.Ready) and reply != self._expected:
             return WorkerError(
-                f"{post} has the task set {reply.fingerprint} and runs {reply.versions}, but this "
+                f"{worker} has the task set {reply.fingerprint} and runs {reply.versions}, but this "
                 f"process has {self._expected.fingerprint} and runs {self._expected.versions}. "
                 "Install the same versions on every machine."
             )
         if isinstance(reply, protocol.Advanced) and checksum not in (None, reply.checksum):
             return WorkerError(
-                f"{post} was lost in mid-episode, and its environments do not replay exactly: the "
+                f"{worker} was lost in mid-episode, and its environments do not replay exactly: the "
                 "same tasks, seeds and actions gave other results. Rather than splice two different "
                 "episodes, this collect was dropped. Call collect() again."
             )
         return None
 
-    def _replace(self, post: Post, fate: str) -> WorkerError | None:
+    def _replace(self, worker: Handle, fate: str) -> WorkerError | None:
         self._stop_if_closed()
-        command, journal, now = post.queue[-1][0], post.journal, time.monotonic()
-        self._dismiss(post)
-        tasks = f", on the tasks {_listed(post.task_ids)}," if post.task_ids else ""
-        story = f"{post}{tasks} {fate}."
+        command, journal, now = worker.queue[-1][0], worker.journal, time.monotonic()
+        self._dismiss(worker)
+        named = ", ".join(map(str, worker.task_ids[:_TASKS_NAMED]))
+        if len(worker.task_ids) > _TASKS_NAMED:
+            named += f" and {len(worker.task_ids) - _TASKS_NAMED} more"
+        tasks = f", on the tasks {named}," if named else ""
+        cause = f"{worker}{tasks} {fate}."
         often, seconds = CRASH_LOOP
-        post.losses = [*(when for when in post.losses if now - when < seconds), now]
-        if post.restarts >= self._limits.max_restarts:
-            post.given_up = f"{story} It has used up max_restarts={self._limits.max_restarts}."
-            return WorkerError(post.given_up)
-        if len(post.losses) >= often:
+        worker.losses = [*(when for when in worker.losses if now - when < seconds), now]
+        if worker.restarts >= self._limits.max_restarts:
+            worker.given_up = f"{cause} It has used up max_restarts={self._limits.max_restarts}."
+            return WorkerError(worker.given_up)
+        if len(worker.losses) >= often:
             return WorkerError(
-                f"{story} It was lost {len(post.losses)} times within {seconds:g} s without "
+                f"{cause} It was lost {len(worker.losses)} times within {seconds:g} s without "
                 "finishing its work, so another restart is unlikely to help."
             )
-        post.restarts += 1
+        worker.restarts += 1
         if journal is None:
             return WorkerError(
-                f"{story} Call reset() to go on with a new worker and the same tasks."
+                f"{cause} Call reset() to go on with a new worker and the same tasks."
             )
         warn(
-            f"{story} A new worker is repeating its work (restart {post.restarts} of "
+            f"{cause} A new worker is repeating its work (restart {worker.restarts} of "
             f"{self._limits.max_restarts})."
         )
-        post.journal = journal
-        self._launch(post, command)
+        worker.journal = journal
+        self._launch(worker, command)
         return None
 
-    def _dismiss(self, post: Post) -> None:
-        link, post.link, post.journal = post.link, None, None
-        post.queue.clear()
+    def _dismiss(self, worker: Handle) -> None:
+        link, worker.link, worker.journal = worker.link, None, None
+        worker.queue.clear()
         if link is not None and os.getpid() == self._owner:
             link.kill()
 
 
-def _begins_afresh(command: protocol.Command, post: Post) -> bool:
-    if isinstance(command, protocol.Reset):
-        return len(command.starts.slots) == post.build.size
-    return isinstance(command, protocol.Record)
-
-
-def _silence(command: protocol.Command, seconds: float) -> str:
+def _silence(command: Command, seconds: float) -> str:
     if isinstance(command, protocol.Build):
         return f"did not start within {seconds:g} s"
     return f"did not answer within timeout={seconds:g} s (raise that if its work is merely slow)"
 
 
-def _listed(task_ids: Sequence[int]) -> str:
-    more = len(task_ids) - _TASKS_NAMED
-    return ", ".join(map(str, task_ids[:_TASKS_NAMED])) + (f" and {more} more" if more > 0 else "")
-
-
-def _close(transport: Transport[Any], posts: list[Post], owner: int) -> None:
+def _close(transport: Transport[Any], workers: list[Handle], owner: int) -> None:
     if os.getpid() == owner:  # A forked child must leave its parent's workers alone.
-        links = [post.link for post in posts if post.link is not None]
-        for post in posts:
-            post.link, post.given_up = None, f"{post} has been closed"
+        links = [worker.link for worker in workers if worker.link is not None]
+        for worker in workers:
+            worker.link, worker.given_up = None, f"{worker} has been closed"
         transport.close(links)

@@ -254,7 +254,7 @@ def test_ctrl_c_gives_one_keyboard_interrupt_and_the_next_collect_is_fresh(
 def test_a_killed_parent_leaves_nothing_even_with_a_worker_stuck(start_script, backend, tmp_path):
     options = {"backend": "ray"} if backend else {}  # A private instance has to go too.
     script = start_script(f"""
-        from metabench.resources import usable_cpus
+        from metabench._util.resources import usable_cpus
 
         trap = Trap({str(tmp_path)!r}, hang)
         sampler = mb.Sampler(walk(on_step=trap), 4, 2, min(2, usable_cpus()), **{options})

@@ -91,8 +91,8 @@ for number, action in enumerate([use, lambda: subject.close(), drop, lambda: Non
 
 def test_a_child_can_go_on_with_what_ran_in_the_parents_process(check):
     check("""
-from metabench.workers import placement
-placement.usable_cpus = lambda: 2
+from metabench.runtime.workers import pool
+pool.usable_cpus = lambda: 2
 mix = mb.ML1("reach", horizon=5).train_tasks + mb.ML1("push", horizon=5).train_tasks
 def policy(obs, rng):
     return rng.uniform(-1, 1, (*obs.shape[:-1], 4))

@@ -109,7 +109,7 @@ def test_the_task_set_is_sent_once_and_then_only_which_task(monkeypatch):
         sampler.collect([lambda obs, rng: obs[..., :2]] * 4)
     carrying = [type(each) for each in sent if b"point-nav" in cloudpickle.dumps(each)]
     assert carrying == [protocol.Build] * 2
-    assert {protocol.Reset, protocol.Step, protocol.Record} < set(map(type, sent))
+    assert {protocol.Starts, protocol.Step, protocol.Request} < set(map(type, sent))
 
 
 def test_a_worker_with_other_versions_never_samples(monkeypatch):
