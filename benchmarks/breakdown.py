@@ -23,8 +23,8 @@ from metabench.runtime.recording import RolloutBuffer
 from metabench.runtime.scripted import RandomPolicy
 from metabench.runtime.slots import LocalSlots
 from metabench.samplers import sampler
-from metabench.sim.tabletop.sheet import Sheet
-from metabench.sim.tabletop.simulator import Backlog, TabletopSimulator
+from metabench.sim.tabletop.buffer import StateBuffer
+from metabench.sim.tabletop.simulator import LateScorer, TabletopSimulator
 
 ROUNDS = 15
 PARTS = {
@@ -34,10 +34,17 @@ PARTS = {
         (RolloutBuffer, "ask"),
         (RolloutBuffer, "accept"),
     ],
-    "checking actions, and moving the servos' targets": [(ActionRules, "prepare"), (Sheet, "aim")],
+    "checking actions, and moving the servos' targets": [
+        (ActionRules, "prepare"),
+        (StateBuffer, "apply_actions"),
+    ],
     "writing controls to MuJoCo, and reading its state": [(TabletopSimulator, "_move")],
-    "observations": [(Sheet, "describe"), (LocalSlots, "_observe")],
-    "rewards and success": [(Backlog, "__init__"), (Backlog, "note"), (Backlog, "scores")],
+    "observations": [(StateBuffer, "update_state"), (LocalSlots, "_observe")],
+    "rewards and success": [
+        (LateScorer, "__init__"),
+        (LateScorer, "store"),
+        (LateScorer, "scores"),
+    ],
     "resets": [(EpisodeLoop, "reset")],
     "assembling and verifying the rollouts": [(sampler, "assemble"), (mb.Verifier, "update")],
     "the rest: the loop, `info`, and these timers": [(mb.Sampler, "collect")],

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import metabench as mb
 from metabench.benchmarks.catalog import TABLETOP
-from metabench.sim.tabletop.look import CAMERAS
+from metabench.sim.tabletop.mjcf import CAMERAS
 from metabench.viz.filming import Episode
 
 FRAME = (200, 200)  # pixels

@@ -46,20 +46,17 @@ class Physics:
     Attributes:
         model: the `MjModel`, shared by all simulations.
         state: every simulation's whole state, live, `(size, state_size)`.
+        scaled: the model fields that `scale` has changed, live, each `(size, ...)`.
     """
 
     def __init__(self, build: Callable[[], Any], size: int, threads: int) -> None:
         load_mujoco()
-        self._recipe = (build, size, threads)
-        self.model = build()
-        self._scaled: dict[str, Floats] = {}
-        self._open()
-
-    def _open(self) -> None:
         from mujoco.batch import Batch, SimulationError
 
-        _, self.size, threads = self._recipe
-        self._batch = Batch(self.model, self.size, min(threads, self.size))
+        self._recipe = (build, size, threads)
+        self.model, self.size = build(), size
+        self.scaled: dict[str, Floats] = {}
+        self._batch = Batch(self.model, size, min(threads, size))
         self._failure = SimulationError
         self._no_warnings = bytes(self._batch.warning.nbytes)
         self.state: Floats = self._batch.state
@@ -95,8 +92,8 @@ class Physics:
         """Set model fields of `slots` to the model's own values times `factors` `(n, ...)`."""
         for field, factor in factors.items():
             owner = self.model.opt if field.startswith("opt.") else self.model
-            self._scaled[field] = self._batch.expand(field)
-            self._scaled[field][slots] = getattr(owner, field.removeprefix("opt.")) * factor
+            self.scaled[field] = self._batch.expand(field)
+            self.scaled[field][slots] = getattr(owner, field.removeprefix("opt.")) * factor
         if not _FEEDS_CONSTANTS.isdisjoint(factors):
             self._batch.set_const(slots)
 
@@ -116,20 +113,16 @@ class Physics:
             kind = load_mujoco().mjtWarning(int(counts.any(axis=0).argmax()))
             raise Diverged(slots[counts.any(axis=1)], f"MuJoCo reported {kind.name}")
 
-    def scaled_fields(self, slot: int) -> dict[str, Floats]:
-        """The current values of the model fields that `scale` has changed, for one slot."""
-        return {field: values[slot].copy() for field, values in self._scaled.items()}
-
     def __getstate__(self) -> dict[str, Any]:
-        scaled = {field: values.copy() for field, values in self._scaled.items()}
+        scaled = {field: values.copy() for field, values in self.scaled.items()}
         return {"recipe": self._recipe, "state": self.state.copy(), "scaled": scaled}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         Physics.__init__(self, *saved["recipe"])
         for field, values in saved["scaled"].items():
-            self._scaled[field] = self._batch.expand(field)
-            self._scaled[field][...] = values
-        if not _FEEDS_CONSTANTS.isdisjoint(self._scaled):
+            self.scaled[field] = self._batch.expand(field)
+            self.scaled[field][...] = values
+        if not _FEEDS_CONSTANTS.isdisjoint(self.scaled):
             self._batch.set_const()
         self.state[...] = saved["state"]
 

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,14 @@ from metabench.errors import ConfigError, DependencyError
 from metabench.sim.physics import load_mujoco
 from metabench.tasks.family import View
 
+Fields: TypeAlias = Mapping[str, Array]
+
+GOAL_GROUP = 2
+"""Geoms and sites with `group="2"` mark the goal, and `show_goal=False` hides them."""
+
+_KEPT_MODELS = 10
+"""Each holds some tens of megabytes of buffers. The one unused for longest makes room."""
+_SPARE_GEOMS = 100
 _ADVICE = (
     "Without a screen, rendering needs EGL or OSMesa: on Debian or Ubuntu run "
     "`apt-get install libosmesa6` (or `libegl1`, to use a GPU)."
@@ -44,16 +52,6 @@ def has_screen() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
-def new_context() -> Any:
-    """One of MuJoCo's `GLContext`s. It owns no picture: drawing goes to MuJoCo's own buffers."""
-    backend = _backend()
-    try:
-        source = importlib.import_module(f"mujoco.{backend}") if backend else load_mujoco()
-        return source.GLContext(1, 1)
-    except Exception as error:  # A missing library surfaces as almost any type.
-        raise unavailable(error) from error
-
-
 @contextlib.contextmanager
 def told_to_gymnasium() -> Iterator[None]:
     """Make a renderer of Gymnasium's that starts in this block use the backend that works."""
@@ -67,7 +65,17 @@ def told_to_gymnasium() -> Iterator[None]:
             del os.environ["MUJOCO_GL"]
 
 
-def unavailable(cause: Exception) -> DependencyError:
+def _new_context() -> Any:
+    """One of MuJoCo's `GLContext`s. It owns no picture: drawing goes to MuJoCo's own buffers."""
+    backend = _backend()
+    try:
+        source = importlib.import_module(f"mujoco.{backend}") if backend else load_mujoco()
+        return source.GLContext(1, 1)
+    except Exception as error:  # A missing library surfaces as almost any type.
+        raise _unavailable(error) from error
+
+
+def _unavailable(cause: Exception) -> DependencyError:
     """The error for a backend that was chosen and then did not work."""
     chosen = _backend() or f"MUJOCO_GL={os.environ.get('MUJOCO_GL', '')}"
     return DependencyError(
@@ -108,34 +116,7 @@ def _works(backend: str) -> bool:
     return attempt.returncode == 0
 
 
-GOAL_GROUP = 2
-"""Geoms and sites with `group="2"` mark the goal, and `show_goal=False` hides them."""
-
-_KEPT_MODELS = 10
-"""Each holds some tens of megabytes of buffers. The one unused for longest makes room."""
-_SPARE_GEOMS = 100
-
-
-def draw(
-    model: Any,
-    state: Mapping[str, Array],
-    view: View,
-    camera: Any,
-    changes: Mapping[str, Array] | None = None,
-) -> Array:
-    """A picture `(height, width, 3)` of bytes or, for `view.depth`, metres `(height, width)`.
-
-    Args:
-        model: an `MjModel`, which is not changed. Pass the same object each time: its textures are
-            uploaded once.
-        state: fields of `MjData`, such as "qpos" and "mocap_pos". The rest have their defaults.
-        camera: the name of one of the model's cameras, or an `MjvCamera`.
-        changes: fields of the model, such as "geom_size", to replace for this picture.
-    """
-    return _studio.draw(model, state, view, camera, changes or {})
-
-
-class _Stage:
+class _Scene:
     """What MuJoCo needs to draw one model. The OpenGL context must be current throughout."""
 
     def __init__(self, model: Any) -> None:
@@ -147,9 +128,7 @@ class _Stage:
         self.buffers = mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_50)
         self.buffers.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR
 
-    def arrange(
-        self, state: Mapping[str, Array], camera: Any, changes: Mapping[str, Array], show_goal: bool
-    ) -> None:
+    def update(self, state: Fields, camera: Any, changes: Fields, show_goal: bool) -> None:
         mujoco, model, data = self.mujoco, self.model, self.data
         if isinstance(camera, str):
             number, camera = model.camera(camera).id, mujoco.MjvCamera()
@@ -169,7 +148,7 @@ class _Stage:
             for field in changes:
                 getattr(model, field)[...] = getattr(self.original, field)
 
-    def expose(self, view: View) -> Array:
+    def render(self, view: View) -> Array:
         mujoco, buffers, size = self.mujoco, self.buffers, (view.height, view.width)
         if size != (buffers.offHeight, buffers.offWidth):
             self._resize(view.width, view.height)
@@ -202,24 +181,26 @@ class _Stage:
         )
 
 
-class _Studio:
-    """The process's OpenGL context, and the stages of the models drawn most recently."""
+class _Renderer:
+    """The process's OpenGL context, and the scenes of the models drawn most recently."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._context: Any = None
-        self._stages: dict[int, _Stage] = {}
+        self._scenes: dict[int, _Scene] = {}
         self._inherited = False
-        after_fork(self, _Studio._abandon_context)
+        after_fork(self, _Renderer._abandon_context)
 
-    def draw(
-        self,
-        model: Any,
-        state: Mapping[str, Array],
-        view: View,
-        camera: Any,
-        changes: Mapping[str, Array],
-    ) -> Array:
+    def draw(self, model: Any, state: Fields, view: View, camera: Any, changes: Fields) -> Array:
+        """A picture `(height, width, 3)` of bytes or, for `view.depth`, metres `(height, width)`.
+
+        Args:
+            model: an `MjModel`, which is not changed. Pass the same object each time: its textures
+                are uploaded once.
+            state: fields of `MjData`, such as "qpos" and "mocap_pos". The rest have their defaults.
+            camera: the name of one of the model's cameras, or an `MjvCamera`.
+            changes: fields of the model, such as "geom_size", to replace for this picture.
+        """
         if self._inherited:
             raise ConfigError(
                 "a process cannot render after fork() if its parent had already rendered. Start it "
@@ -227,30 +208,30 @@ class _Studio:
             )
         with self._lock:
             if self._context is None:
-                self._context = new_context()
+                self._context = _new_context()
                 atexit.register(self._close)  # After EGL's own handler, so that this runs first.
             with self._context.as_current():
-                stage = self._stage(model)
-                stage.arrange(state, camera, changes, view.show_goal)
-                return stage.expose(view)
+                scene = self._scene(model)
+                scene.update(state, camera, changes, view.show_goal)
+                return scene.render(view)
 
-    def _stage(self, model: Any) -> _Stage:
+    def _scene(self, model: Any) -> _Scene:
         try:
-            stage = self._stages.pop(id(model), None) or _Stage(model)
+            scene = self._scenes.pop(id(model), None) or _Scene(model)
         except load_mujoco().FatalError as error:
-            raise unavailable(error) from error
-        self._stages[id(model)] = stage
-        if len(self._stages) > _KEPT_MODELS:
-            self._stages.pop(next(iter(self._stages))).buffers.free()
-        return stage
+            raise _unavailable(error) from error
+        self._scenes[id(model)] = scene
+        if len(self._scenes) > _KEPT_MODELS:
+            self._scenes.pop(next(iter(self._scenes))).buffers.free()
+        return scene
 
     def _close(self) -> None:
         if self._inherited:
             return
         with self._lock:
             with self._context.as_current():
-                while self._stages:
-                    self._stages.popitem()[1].buffers.free()
+                while self._scenes:
+                    self._scenes.popitem()[1].buffers.free()
             self._context.free()
             self._context = None
 
@@ -259,9 +240,10 @@ class _Studio:
         self._lock = threading.Lock()
         if self._context is not None:
             self._inherited = True
-            never_free((self._context, self._stages))
+            never_free((self._context, self._scenes))
             if egl := sys.modules.get("mujoco.egl"):
                 vars(egl)["EGL_DISPLAY"] = None  # Or MuJoCo would shut it down at exit.
 
 
-_studio = _Studio()
+_renderer = _Renderer()
+draw = _renderer.draw

@@ -5,7 +5,6 @@ import pickle
 
 import numpy as np
 import pytest
-from tests.runtime.test_randomization import BySlot
 
 import metabench as mb
 from metabench.runtime.scripted import RandomPolicy
@@ -14,6 +13,7 @@ from metabench.sim.physics import PHYSICS_PARAMETERS
 from metabench.sim.tabletop.family import Tabletop
 from metabench.tasks.family import NOISE_PARAMETERS
 from metabench.tasks.registry import family_names, find_family
+from tests.runtime.test_randomization import BySlot
 
 PUSH = mb.ML1("push").train_tasks
 

@@ -16,8 +16,7 @@ import pytest
 import metabench as mb
 from metabench.benchmarks.catalog import TABLETOP
 from metabench.sim import rendering
-from metabench.sim.tabletop import look
-from metabench.sim.tabletop.mjcf import compile_scene
+from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene
 from tests.graphics import lacking, require_opengl
 
 SIZE = {"width": 160, "height": 120}
@@ -45,7 +44,7 @@ def project(points, tasks, camera, width, height):
     """The columns, rows and depths of points `(n, 3)`, by the pinhole formula."""
     import mujoco
 
-    lens = compile_scene(tasks.definitions[0].scene, dressed=True).camera(camera)
+    lens = compile_scene(tasks.definitions[0].scene, visual=True).camera(camera)
     turn = np.empty(9)
     mujoco.mju_quat2Mat(turn, lens.quat)
     x, y, z = ((np.atleast_2d(points) - lens.pos) @ turn.reshape(3, 3)).T
@@ -73,7 +72,7 @@ def test_a_size_beyond_the_driver_is_an_error_and_spoils_nothing(width, monkeypa
     np.testing.assert_array_equal(picture(), before)
 
 
-@pytest.mark.parametrize("camera", look.CAMERAS)
+@pytest.mark.parametrize("camera", CAMERAS)
 def test_the_marker_stands_at_each_tasks_goal(camera):
     goals = [(0.1, 0.8, 0.05), (-0.1, 0.9, 0.1)]  # No camera has the hand in front of these.
     tasks = mb.TaskSet(mb.Task("reach", {**REACH[0].params, "goal": goal}) for goal in goals)
@@ -137,9 +136,9 @@ def test_each_slot_of_a_mixed_vector_environment_looks_like_a_single_one(workers
 
 
 def test_threads_can_render_side_by_side():
-    expected = [picture(camera=camera) for camera in look.CAMERAS]
+    expected = [picture(camera=camera) for camera in CAMERAS]
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
-        drawn = list(pool.map(lambda camera: picture(camera=camera), look.CAMERAS))
+        drawn = list(pool.map(lambda camera: picture(camera=camera), CAMERAS))
     np.testing.assert_array_equal(drawn, expected)
 
 
@@ -147,7 +146,7 @@ def test_every_family_has_a_look_of_its_own_and_few_are_kept_in_memory():
     before = picture()
     seen = {picture(mb.ML1(name).train_tasks, width=64, height=64).tobytes() for name in TABLETOP}
     assert len(seen) == len(TABLETOP)
-    assert len(rendering._studio._stages) == rendering._KEPT_MODELS
+    assert len(rendering._renderer._scenes) == rendering._KEPT_MODELS
     np.testing.assert_array_equal(picture(), before)
 
 
@@ -157,7 +156,7 @@ def test_the_default_camera_frames_every_goal_and_start(name):
     with mb.make_vec(tasks, len(tasks), threads=1) as envs:
         obs, info = envs.reset()
         parts = [obs[:, envs.observation_parts[p]] for p in ("hand.position", "object.position")]
-    columns, rows, _ = project(np.vstack([info["goal"], *parts]), tasks, look.CAMERAS[0], 1, 1)
+    columns, rows, _ = project(np.vstack([info["goal"], *parts]), tasks, CAMERAS[0], 1, 1)
     assert np.abs(np.array([columns, rows]) - 0.5).max() < 0.5
 
 

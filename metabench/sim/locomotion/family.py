@@ -1,18 +1,29 @@
-"""The base of the locomotion families."""
+"""The base of the locomotion families, and the simulator that steps and renders one of them."""
 
 from __future__ import annotations
 
+import functools
 from abc import abstractmethod
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from metabench._util.arrays import Bools, Floats
-from metabench.sim.locomotion.robots import LIMITS, UNBOUNDED, Robot
-from metabench.sim.physics import PHYSICS_PARAMETERS
-from metabench.tasks.family import BaseFamily, Settings, Simulator
+from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
+from metabench.sim import rendering
+from metabench.sim.locomotion import robots
+from metabench.sim.locomotion.robots import LIMITS, TORSO, UNBOUNDED, ContactGauge, Robot
+from metabench.sim.physics import PHYSICS_PARAMETERS, Physics, load_mujoco, randomized_factors
+from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
+from metabench.tasks.keyed import Draws
+
+_CAMERAS = {"track": (3.6, -15.0), "overview": (9.0, -50.0)}
+"""Each camera's distance in metres and elevation in degrees. Both look along y."""
+_STROKES = 3  # An arrow's shaft and its two barbs.
+_STROKE_RADIUS = 0.007  # m for each metre of the camera's distance
+_BARB = 0.2  # m
+_FLOOR = 1000.0  # m from the start to the edge, since a fast robot runs off Gymnasium's floor
 
 
 class Stride(NamedTuple):
@@ -38,7 +49,7 @@ class Locomotion(BaseFamily):
     horizon = 200
     has_success = False
     render_modes = ("rgb_array", "depth_array")
-    cameras = ("track", "overview")
+    cameras = tuple(_CAMERAS)
 
     def __init__(self) -> None:
         robot = self.robot
@@ -74,6 +85,168 @@ class Locomotion(BaseFamily):
         return None
 
     def simulator(self, settings: Settings) -> Simulator:
-        from metabench.sim.locomotion.simulator import LocomotionSimulator
-
         return LocomotionSimulator(self, settings)
+
+
+class LocomotionSimulator(Simulator):
+    """MuJoCo's derived fields do not survive pickling, so what is needed of them is kept here."""
+
+    def __init__(self, family: Locomotion, settings: Settings) -> None:
+        size, robot = settings.size, family.robot
+        self.family = family
+        build = functools.partial(robots.physical_model, robot)
+        self.physics = Physics(build, size, settings.threads)
+        self._random_init = settings.random_init
+        self._goal = np.zeros((size, family.goal_size))
+        self._place = np.zeros((size, 2 if robot.tracked else 1))
+        self._obs = np.zeros((size, family.observation_parts["goal"].stop), np.float32)
+        self._live = _Live(family, self.physics)
+
+    def start(
+        self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
+    ) -> Floats:
+        physics, live = self.physics, self._live
+        self._goal[slots] = family.goal(task)
+        factors = randomized_factors(parameters, heavy=np.ones(physics.model.nbody, bool))
+        for field, factor in self.family.model_factors(self._goal[slots]).items():
+            factors[field] = factor * factors.get(field, 1.0)
+        if self.family.robot.floor_pairs and "geom_friction" in factors:
+            factors["pair_friction"] = factors.pop("geom_friction")
+        physics.scale(slots, factors)
+        physics.reset(slots)
+        if self._random_init:
+            self._disturb(slots, draws)
+        start = np.concatenate([live.qpos[slots], live.qvel[slots]], axis=1)
+        if self.family.robot.tracked:
+            physics.forward(slots)
+        self._place[slots] = live.place[slots]
+        self._obs[slots, self.family.observation_parts["goal"]] = self._goal[slots]
+        self._read(slots)
+        if forces := self.family.observation_parts.get("contact_force"):
+            self._obs[slots, forces] = 0  # As in Gymnasium, which sums them only after a step.
+        return start
+
+    def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
+        family, live, controls = self.family, self._live, actions.astype(float)
+        live.ctrl[slots] = controls
+        live.step(slots, family.robot.substeps)
+        place = live.place[slots]
+        stride = Stride(
+            live.qpos[slots],
+            live.qvel[slots],
+            place,
+            (place - self._place[slots]) / family.robot.period,
+            np.square(controls).sum(axis=1),
+            live.contact_forces[slots],
+            self._goal[slots],
+        )
+        self._place[slots] = place
+        self._read(slots)
+        return Outcome(family.reward(stride), terminated=family.fallen(stride))
+
+    def observe(self, slots: Rows) -> Array:
+        return self._obs[slots]
+
+    def goal(self, slots: Rows) -> Floats:
+        return self._goal[slots]
+
+    def render(self, slot: int, view: View) -> Array:
+        """The camera "track" follows the robot, and "overview" stays on the start."""
+        family, qpos = self.family, self._live.qpos[slot]
+        mujoco, model = load_mujoco(), _visual_model(family.robot)
+        if family.robot.tracked:
+            torso = qpos[:3]
+        else:
+            torso = model.body_pos[TORSO] + np.insert(qpos[:2] - model.qpos0[:2], 1, 0.0)
+        name, camera = view.camera or family.cameras[0], mujoco.MjvCamera()
+        camera.distance, camera.elevation = _CAMERAS[name]
+        camera.azimuth = 90.0
+        if name == "track":
+            camera.lookat = [torso[0], torso[1], 0.8 * model.body_pos[TORSO, 2]]
+
+        state, sizes = {"qpos": qpos}, model.geom_size.copy()
+        if arrow := family.arrow(self._goal[slot], torso):
+            starts, ends = _strokes(*arrow, np.radians(camera.elevation))
+            state["mocap_pos"], state["mocap_quat"] = (starts + ends) / 2, np.zeros((_STROKES, 4))
+            for turn, along in zip(state["mocap_quat"], ends - starts, strict=True):
+                mujoco.mju_quatZ2Vec(turn, along)
+            sizes[-_STROKES:, 0] = _STROKE_RADIUS * camera.distance
+            sizes[-_STROKES:, 1] = np.linalg.norm(ends - starts, axis=1) / 2
+        else:
+            view = replace(view, show_goal=False)
+        return rendering.draw(model, state, view, camera, {"geom_size": sizes})
+
+    def _disturb(self, slots: Ints, draws: Draws) -> None:
+        """Add Gymnasium's reset noise."""
+        robot, model = self.family.robot, self.physics.model
+        if robot.gaussian_velocities:
+            velocities = draws.normal("velocity", (model.nv,))
+        else:
+            velocities = 2 * draws.uniform("velocity", (model.nv,)) - 1
+        positions = 2 * draws.uniform("position", (model.nq,)) - 1
+        self._live.qpos[slots] += robot.start_noise * positions
+        self._live.qvel[slots] += robot.start_noise * velocities
+
+    def _read(self, slots: Rows) -> None:
+        for values, part, bound in self._live.readings:
+            self._obs[slots, part] = np.minimum(np.maximum(values[slots], -bound), bound)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_live"}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        self._live = _Live(self.family, self.physics)
+
+
+class _Live:
+    """Views `(size, ...)` of a batch's arrays. A field must be bound before it is computed."""
+
+    def __init__(self, family: Locomotion, physics: Physics) -> None:
+        def flat(field: str) -> Floats:
+            return physics.bind(field).reshape(physics.size, -1)
+
+        robot = family.robot
+        self.qpos, self.qvel, self.ctrl = flat("qpos"), flat("qvel"), flat("ctrl")
+        self.place = (
+            physics.bind(robot.tracked)[:, TORSO, :2] if robot.tracked else self.qpos[:, :1]
+        )
+        self.readings = [
+            (flat(field)[:, start:stop], family.observation_parts[name], bound)
+            for name, field, start, stop, bound in robot.readings
+        ]
+        if robot.feels_contacts:
+            self.contact_forces, self.step = flat("cfrc_ext"), ContactGauge(physics).step
+        else:
+            self.contact_forces, self.step = np.zeros((physics.size, 0)), physics.step
+
+
+def _strokes(tail: Floats, tip: Floats, elevation: float) -> tuple[Floats, Floats]:
+    """The ends `(3, 3)` of an arrow's strokes, with its barbs spread across the line of sight."""
+    length = max(float(np.linalg.norm(tip - tail)), 1e-9)
+    back = (tail - tip) * min(_BARB / length, 0.5)
+    side = np.cross(back, [0.0, np.cos(elevation), np.sin(elevation)])
+    side *= 0.7 * np.linalg.norm(back) / max(float(np.linalg.norm(side)), 1e-9)
+    return np.array([tail, tip + back + side, tip + back - side]), np.array([tip] * _STROKES)
+
+
+@functools.cache
+def _visual_model(robot: Robot) -> Any:
+    mujoco, spec = load_mujoco(), robots.read_spec(robot)
+    spec.geom("floor").size[:2] = _FLOOR
+    spec.stat.extent = 3.0  # m; shadows and clipping planes would otherwise grow with the floor
+    floor = spec.material("MatPlane")
+    floor.texuniform, floor.texrepeat, floor.reflectance = True, [1, 1], 0.0
+    spec.texture("texplane").rgb1 = [0.6, 0.6, 0.6]  # Black squares would swallow the shadows.
+    light = spec.body("torso").add_light(type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
+    light.mode = mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM
+    light.pos, light.diffuse = [0, 0, 3], [0.8] * 3
+    spec.delete(spec.lights[0])  # It stays at the start, and the shadow with it.
+    for _ in range(_STROKES):
+        spec.worldbody.add_body(mocap=True).add_geom(
+            type=mujoco.mjtGeom.mjGEOM_CAPSULE,
+            size=[1, 1, 0],
+            rgba=[0.9, 0.15, 0.1, 1],
+            group=rendering.GOAL_GROUP,
+        )
+    return robots.compile_spec(spec)

@@ -1,10 +1,6 @@
 """The robots that Gymnasium ships, with the conventions of its v5 environments.
 
 Their sizes are written out here, so that a family can be declared without loading MuJoCo.
-
-Gymnasium sums the forces after `mj_step`, when `MjData` holds the last of the integrator's four
-Runge-Kutta stages. A batch can sum them only through a sensor, and sensors run at the first stage:
-during an impact, those are quite different forces. So the last stage is evaluated once more.
 """
 
 from __future__ import annotations
@@ -48,7 +44,7 @@ class Robot:
     start_noise: float
     """Under `random_init`, positions and velocities are moved by up to this much."""
     gaussian_velocities: bool = False
-    """Whether `start_noise` is instead the deviation of the velocities."""
+    """Whether `start_noise` is instead the standard deviation of the velocities."""
     action_bound: float = 1.0
     tracked: str | None = None
     """The field whose row for the torso says where a free robot is. A planar one has none."""
@@ -191,7 +187,12 @@ _NEXT, _LAST = [1, 2, 0], [2, 0, 1]
 
 
 class ContactGauge:
-    """Steps a robot whose root is free and whose hinges all have motors, and sets `cfrc_ext`."""
+    """Steps a robot whose root is free and whose hinges all have motors, and sets `cfrc_ext`.
+
+    Gymnasium sums the forces after `mj_step`, when `MjData` holds the last of the integrator's four
+    Runge-Kutta stages. A batch can sum them only through a sensor, and sensors run at the first stage:
+    during an impact, those are quite different forces. So the last stage is evaluated once more.
+    """
 
     def __init__(self, physics: Physics) -> None:
         model, bind = physics.model, physics.bind

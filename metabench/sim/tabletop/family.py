@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from metabench._util.arrays import Array, Bools, Floats
 from metabench.sim.physics import PHYSICS_PARAMETERS
-from metabench.sim.tabletop import look, robot
+from metabench.sim.tabletop import mjcf, robot
 from metabench.sim.tabletop.scene import Scene, region
 from metabench.sim.tabletop.state import FRAME, OBSERVATION_PARTS, Fit, Seen, State
 from metabench.tasks.distributions import Uniform
@@ -44,7 +44,7 @@ class Tabletop(BaseFamily):
     )
     observation_parts = OBSERVATION_PARTS
     render_modes = ("rgb_array", "depth_array")
-    cameras = look.CAMERAS
+    cameras = mjcf.CAMERAS
     render_fps = 1 / robot.TIMESTEP
 
     @property

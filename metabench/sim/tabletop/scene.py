@@ -24,7 +24,7 @@ class Geom:
     half: Vector
     at: Vector
     material: str | None
-    """A key of `look.MATERIALS`, or None for a shape that is felt but not drawn."""
+    """A key of `mjcf.MATERIALS`, or None for a shape that is felt but not drawn."""
     axis: Axis = "z"
     """The long axis of a cylinder or capsule."""
     solid: bool = True

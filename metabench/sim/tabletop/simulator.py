@@ -25,9 +25,9 @@ from metabench._util.arrays import (
     row_numbers,
 )
 from metabench._util.resources import after_fork
-from metabench.sim.tabletop import sheet, state
+from metabench.sim.tabletop import state
+from metabench.sim.tabletop.buffer import CARRIED, HEIGHT, StateBuffer, at_start
 from metabench.sim.tabletop.family import Tabletop
-from metabench.sim.tabletop.sheet import Sheet
 from metabench.sim.tabletop.state import State
 from metabench.sim.tabletop.station import Station
 from metabench.tasks.family import (
@@ -46,8 +46,10 @@ SHAPED_REWARD = 8.0
 """The most that an unsolved step can earn, so that finishing always pays."""
 
 _BLOCK_ROWS = 4000
-"""How many states a backlog scores at once: enough to hide NumPy's overhead, and still in cache."""
+"""How many states a `LateScorer` scores at once: enough to hide NumPy's overhead, and still in cache."""
 _BLOCK_STEPS = 25
+_SLOTS_PER_LANE = 16
+"""With fewer, handing a lane to a Python thread costs more than it saves."""
 
 _Groups: TypeAlias = list[tuple[Callable[[State], Array], Rows]]
 
@@ -69,11 +71,11 @@ class Scorer:
         return reward, success
 
 
-class Backlog:
-    """Notes the state of a sheet after each step, and scores them a block at a time."""
+class LateScorer:
+    """Stores the state after each step, and scores the states a block at a time."""
 
-    def __init__(self, scorer: Scorer, sheet: Sheet) -> None:
-        live = sheet.state.T
+    def __init__(self, scorer: Scorer, buffer: StateBuffer) -> None:
+        live = buffer.state.T
         self._size = size = live.shape[1]
         steps = min(max(_BLOCK_ROWS // size, 1), _BLOCK_STEPS)
         starts = size * np.arange(steps)[:, None]
@@ -83,12 +85,12 @@ class Backlog:
         block = live[:, None].repeat(steps, axis=1)
         self._rows = block.reshape(len(block), -1).T
         self._copies = [
-            [(block[part, step], live[part]) for part in sheet.changing] for step in range(steps)
+            [(block[part, step], live[part]) for part in buffer.changing] for step in range(steps)
         ]
         self._steps = 0
         self._scored: list[tuple[Floats, Bools]] = []
 
-    def note(self) -> None:
+    def store(self) -> None:
         place = self._steps % len(self._copies)
         for kept, live in self._copies[place]:
             kept[...] = live
@@ -97,7 +99,7 @@ class Backlog:
             self._scored.append(self._scorer(self._rows))
 
     def scores(self) -> tuple[Floats, Bools]:
-        """The rewards and successes of all noted steps, `(steps, n)`."""
+        """The rewards and successes of all stored steps, `(steps, n)`."""
         unfinished = [self._scorer(self._rows)] if self._steps % len(self._copies) else []
         reward, success = (
             np.concatenate(blocks).reshape(-1, self._size)[: self._steps]
@@ -123,13 +125,9 @@ def _apply(groups: _Groups, now: State, dtype: type) -> Array:
     return results
 
 
-_SLOTS_PER_LANE = 16
-"""With fewer, handing a lane to a Python thread costs more than it saves."""
-
-
 @dataclass(frozen=True)
 class _Job:
-    """The `rows` that one station steps, which are the `positions` of a plan's sheet.
+    """The `rows` that one station steps, which are the `positions` of a plan's buffer.
 
     `readings` `(numbers, rows)` index the station's flattened state. They are in range, so NumPy
     need not check.
@@ -146,9 +144,9 @@ class _Job:
 
 @dataclass(frozen=True)
 class _Plan:
-    """How to step a choice of slots. Unless that is `ALL`, the sheet is a copy of their numbers."""
+    """How to step a choice of slots. Unless that is `ALL`, the buffer is a copy of their numbers."""
 
-    sheet: Sheet
+    buffer: StateBuffer
     jobs: list[_Job]
     scorer: Scorer
 
@@ -171,9 +169,9 @@ class TabletopSimulator(LateScoring):
         self._lane_size = -(-size // self._lanes)
         self._stations: dict[tuple[bytes, int], Station] = {}
         self._station_of: list[Station | None] = [None] * size
-        self._numbers = np.zeros((sheet.HEIGHT, size))
+        self._numbers = np.zeros((HEIGHT, size))
         self._last_plan: tuple[bytes, _Plan] | None = None
-        self._backlog: Backlog | None = None
+        self._backlog: LateScorer | None = None
 
     def start(
         self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
@@ -183,14 +181,14 @@ class TabletopSimulator(LateScoring):
         for lane, within in group_by(slots // self._lane_size):
             station, chosen = self._station(family, lane), slots[within]
             rows = chosen - lane * self._lane_size
-            placed = station.start(
+            formula, readings, start_state = station.start(
                 rows,
                 {name: values[within] for name, values in task.items()},
                 draws[within] if self.settings.random_init else None,
                 {name: values[within] for name, values in parameters.items()},
             )
-            start_states.append(placed.start_state)
-            self._numbers[:, chosen] = sheet.at_start(family, placed.formula, placed.readings)
+            start_states.append(start_state)
+            self._numbers[:, chosen] = at_start(family, formula, readings)
             for slot in chosen.tolist():
                 self._station_of[slot] = station
         self._last_plan = self._backlog = None
@@ -200,15 +198,15 @@ class TabletopSimulator(LateScoring):
         plan = self._plan(slots)
         self._move(plan, actions)
         if slots is not ALL:
-            self._numbers[sheet.CARRIED, slots] = plan.sheet.numbers[sheet.CARRIED]
-        return Outcome(*plan.scorer(plan.sheet.state))
+            self._numbers[CARRIED, slots] = plan.buffer.numbers[CARRIED]
+        return Outcome(*plan.scorer(plan.buffer.state))
 
     def advance(self, actions: Array) -> None:
         plan = self._plan(ALL)
         self._move(plan, actions)
         if self._backlog is None:
-            self._backlog = Backlog(plan.scorer, plan.sheet)
-        self._backlog.note()
+            self._backlog = LateScorer(plan.scorer, plan.buffer)
+        self._backlog.store()
 
     def late_scores(self) -> tuple[Floats, Bools]:
         assert self._backlog is not None
@@ -222,32 +220,27 @@ class TabletopSimulator(LateScoring):
         return self._numbers[state.GOAL, slots].T
 
     def render(self, slot: int, view: View) -> Array:
-        from metabench.sim.tabletop.station import photograph
-
         station = self._station_of[slot]
         assert station is not None
-        return photograph(station, slot % self._lane_size, view)
+        return station.render(slot % self._lane_size, view)
 
     def close(self) -> None:
         if pool := vars(self).pop("_pool", None):
             pool.shutdown()
 
-    def _abandon_pool(self) -> None:
-        vars(self).pop("_pool", None)  # Its threads stayed in the parent.
-
     def _move(self, plan: _Plan, actions: Array) -> None:
-        plan.sheet.aim(actions)
+        plan.buffer.apply_actions(actions)
         if self._lanes == 1:
-            _work(plan.jobs, plan.sheet)
+            _work(plan.jobs, plan.buffer)
         else:
             self._share_out(plan)
-        plan.sheet.describe()
+        plan.buffer.update_state()
 
     def _share_out(self, plan: _Plan) -> None:
         queue = iter(plan.jobs)
-        helpers = [self._pool.submit(_work, queue, plan.sheet) for _ in plan.jobs[1 : self._lanes]]
+        helpers = [self._pool.submit(_work, queue, plan.buffer) for _ in plan.jobs[1 : self._lanes]]
         try:
-            _work(queue, plan.sheet)
+            _work(queue, plan.buffer)
         finally:
             failures = [helper.exception() for helper in helpers if not helper.cancel()]
         for failure in failures:
@@ -262,7 +255,7 @@ class TabletopSimulator(LateScoring):
 
     def _make_plan(self, choice: Rows) -> _Plan:
         slots = row_numbers(choice, self.settings.size)
-        planned = Sheet(np.ascontiguousarray(self._numbers[:, choice]))
+        planned = StateBuffer(np.ascontiguousarray(self._numbers[:, choice]))
         members: dict[Any, list[int]] = {}
         for position, slot in enumerate(slots.tolist()):
             members.setdefault(self._station_of[slot], []).append(position)
@@ -272,16 +265,10 @@ class TabletopSimulator(LateScoring):
             first_slot = int(chosen[0] - chosen[0] % self._lane_size)
             rows = chosen - first_slot
             columns = station.reading_columns[: len(planned.readings), None]
-            jobs.append(
-                _Job(
-                    station,
-                    compact(np.array(positions)),
-                    compact(rows),
-                    ALL if len(rows) == station.physics.size else rows.astype(np.int32),
-                    first_slot,
-                    rows * station.physics.state.shape[1] + columns,
-                )
-            )
+            ids = ALL if len(rows) == station.physics.size else rows.astype(np.int32)
+            readings = rows * station.physics.state.shape[1] + columns
+            place = compact(np.array(positions))
+            jobs.append(_Job(station, place, compact(rows), ids, first_slot, readings))
         scorer = Scorer([(station.family, np.array(rows)) for station, rows in members.items()])
         return _Plan(planned, jobs, scorer)
 
@@ -294,7 +281,7 @@ class TabletopSimulator(LateScoring):
 
     @functools.cached_property
     def _pool(self) -> ThreadPoolExecutor:
-        after_fork(self, TabletopSimulator._abandon_pool)
+        after_fork(self, lambda own: vars(own).pop("_pool", None))  # Threads stay in the parent.
         return ThreadPoolExecutor(self._lanes - 1, thread_name_prefix="metabench")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -304,12 +291,12 @@ class TabletopSimulator(LateScoring):
         return {**saved, "_last_plan": None, "_backlog": None}
 
 
-def _work(jobs: Iterable[_Job], on: Sheet) -> None:
+def _work(jobs: Iterable[_Job], buffer: StateBuffer) -> None:
     for job in jobs:
         physics = job.station.physics
-        physics.state[job.rows, job.station.control_columns] = on.targets[:, job.positions].T
+        physics.state[job.rows, job.station.control_columns] = buffer.targets[:, job.positions].T
         try:
             physics.step(job.ids)
         except Diverged as error:
             raise Diverged(error.slots + job.first_slot, error.reason) from None
-        on.readings[:, job.positions] = physics.state.take(job.readings, mode="clip")
+        buffer.readings[:, job.positions] = physics.state.take(job.readings, mode="clip")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -47,42 +48,30 @@ OBSERVATION_PARTS = {
 }
 
 
+def _columns(index: int | slice) -> Floats:
+    """Declares a property that is a view of these columns of `row`."""
+    return cast(Floats, property(lambda self: self.row[:, index]))
+
+
 @dataclass(frozen=True)
 class Seen:
     """What an expert may know: the observation and the goal. Points are `(n, 3)`, in metres."""
 
     row: Floats
 
-    @property
-    def hand(self) -> Floats:
-        return self.row[:, 0:3]
-
-    @property
-    def opening(self) -> Floats:
-        """From 0, closed, to 1, fully open; `(n,)`."""
-        return self.row[:, 3]
-
-    @property
-    def object(self) -> Floats:
-        return self.row[:, 4:7]
-
-    @property
-    def object_quaternion(self) -> Floats:
-        return self.row[:, 7:11]
-
-    @property
-    def second(self) -> Floats:
-        """The second object."""
-        return self.row[:, 11:14]
+    hand = _columns(OBSERVATION_PARTS["hand.position"])
+    opening = _columns(OBSERVATION_PARTS["hand.opening"].start)
+    """From 0, closed, to 1, fully open; `(n,)`."""
+    object = _columns(OBSERVATION_PARTS["object.position"])
+    object_quaternion = _columns(OBSERVATION_PARTS["object.quaternion"])
+    second = _columns(OBSERVATION_PARTS["second_object.position"])
+    """The second object."""
+    goal = _columns(GOAL)
 
     @property
     def previous(self) -> Seen:
         """The hand and the objects one step ago."""
         return Seen(self.row[:, FRAME : 2 * FRAME])
-
-    @property
-    def goal(self) -> Floats:
-        return self.row[:, GOAL]
 
 
 @dataclass(frozen=True)
@@ -115,6 +104,17 @@ STATE_SIZE = FIT.stop
 class State(Seen):
     """What a reward or a success test may know, at one moment."""
 
+    whole_way = _columns(WHOLE_WAY)
+    """`way_left` when the episode began."""
+    closing = _columns(CLOSING)
+    """How hard the fingers are told to close, from 0, fully open, to 1; `(n,)`."""
+    tolerance = _columns(TOLERANCE)
+    """The `tolerance` of each slot's family, `(n,)`. The next three are from its `fit`."""
+    slack = _columns(slice(FIT.start, FIT.start + 3))
+    approach = _columns(slice(FIT.start + 3, FIT.start + 6))
+    tip_length = _columns(slice(FIT.start + 6, FIT.start + 7))
+    """`(n, 1)`."""
+
     @property
     def previous(self) -> Seen:
         raise AttributeError("rewards and success tests may not look at the step before")
@@ -130,39 +130,9 @@ class State(Seen):
         return distance(self.object, self.goal)
 
     @property
-    def whole_way(self) -> Floats:
-        """`way_left` when the episode began."""
-        return self.row[:, WHOLE_WAY]
-
-    @property
     def start(self) -> Seen:
         """The hand and the objects when the episode began."""
         return Seen(self.row[:, START])
-
-    @property
-    def closing(self) -> Floats:
-        """How hard the fingers are told to close, from 0, fully open, to 1; `(n,)`."""
-        return self.row[:, CLOSING]
-
-    @property
-    def tolerance(self) -> Floats:
-        """The `tolerance` of each slot's family, `(n,)`."""
-        return self.row[:, TOLERANCE]
-
-    # The `fit` of each slot's family, field by field.
-
-    @property
-    def slack(self) -> Floats:
-        return self.row[:, FIT.start : FIT.start + 3]
-
-    @property
-    def approach(self) -> Floats:
-        return self.row[:, FIT.start + 3 : FIT.start + 6]
-
-    @property
-    def tip_length(self) -> Floats:
-        """`(n, 1)`."""
-        return self.row[:, FIT.start + 6 : FIT.start + 7]
 
     @property
     def may_tilt(self) -> Bools:

@@ -10,16 +10,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from metabench._util.arrays import Array, Floats, Ints
 from metabench.sim import rendering
 from metabench.sim.physics import Physics, randomized_factors
-from metabench.sim.tabletop import look, robot
+from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.family import Tabletop
-from metabench.sim.tabletop.mjcf import compile_scene
+from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene
 from metabench.sim.tabletop.scene import Fixture, Hinge, Loose, Scene
 from metabench.tasks.distributions import Uniform
 from metabench.tasks.family import Params, View
@@ -105,16 +105,8 @@ POSES = slice(GOAL.stop, GOAL.stop + 2 * POSE)
 READING_SIZE = POSES.stop
 
 
-class Placed(NamedTuple):
-    """What starting some episodes gave."""
-
-    formula: PoseFormula
-    readings: Floats
-    start_state: Floats
-
-
 class Station:
-    """Owns the physics of one family. Its rows are numbered from the first slot of its range."""
+    """One family's simulator. Its rows are numbered from the first slot of its range."""
 
     def __init__(self, family: Tabletop, size: int, threads: int) -> None:
         self.family = family
@@ -123,13 +115,19 @@ class Station:
         controls = self.physics.column("ctrl")
         self.control_columns = slice(controls, controls + JOINTS)
 
-    def start(self, rows: Ints, task: Params, draws: Draws | None, parameters: Params) -> Placed:
-        """Put the robot and every part in its place. `draws` is None unless `random_init`."""
+    def start(
+        self, rows: Ints, task: Params, draws: Draws | None, parameters: Params
+    ) -> tuple[PoseFormula, Floats, Floats]:
+        """Put the robot and every part in its place. `draws` is None unless `random_init`.
+
+        Returns the episodes' pose formula, first readings and start states.
+        """
         family, physics, model = self.family, self.physics, self.physics.model
         qpos = np.tile(model.qpos0, (len(rows), 1))
         mocap = np.zeros((len(rows), model.nmocap, 3))
         mocap[:, 0] = family.goal(task)
-        qpos[:, :3] = family.hand_start.quantile(_unit(draws, "hand", len(rows)))
+        shares = np.full((len(rows), 3), 0.5) if draws is None else draws.uniform("hand", (3,))
+        qpos[:, :3] = family.hand_start.quantile(shares)
         qpos[:, 3:JOINTS] = robot.FINGER_TRAVEL
 
         origins = []
@@ -139,9 +137,8 @@ class Station:
                 origins.append(self._loose_start(part, name, task, draws))
                 qpos[:, self._address(number) + np.arange(3)] = origins[-1]
             else:
-                origins.append(
-                    (task[part.at] if part.at else np.zeros((len(rows), 3))) + part.offset
-                )
+                place = task[part.at] if part.at else np.zeros((len(rows), 3))
+                origins.append(place + part.offset)
                 mocap[:, model.body(name).mocapid[0]] = origins[-1]
                 self._start_joints(part, number, qpos, draws)
         start_state = np.concatenate([qpos, mocap[:, 1:].reshape(len(rows), -1)], axis=1)
@@ -153,7 +150,20 @@ class Station:
         physics.bind("ctrl")[rows] = qpos[:, :JOINTS]
         physics.bind("mocap_pos")[rows] = mocap
         readings = physics.state[rows[:, None], self.reading_columns]
-        return Placed(pose_formula(family.scene, origins, len(rows)), readings, start_state)
+        return pose_formula(family.scene, origins, len(rows)), readings, start_state
+
+    def render(self, row: int, view: View) -> Array:
+        """Pose the visual model as simulation `row` stands, and draw it."""
+        physics, visual = self.physics, compile_scene(self.family.scene, visual=True)
+        state = {field: physics.bind(field)[row] for field in ("qpos", "mocap_pos")}
+        changes = {}
+        if (sizes := physics.scaled.get("geom_size")) is not None:
+            # The two models have the same bodies but other geoms, so the scale goes across by body.
+            scale = np.ones((visual.nbody, 1))
+            scale[physics.model.geom_bodyid, 0] = sizes[row, :, 0] / physics.model.geom_size[:, 0]
+            by_geom = scale[visual.geom_bodyid]
+            changes = {name: getattr(visual, name) * by_geom for name in ("geom_size", "geom_pos")}
+        return rendering.draw(visual, state, view, view.camera or CAMERAS[0], changes)
 
     def _loose_start(self, part: Loose, name: str, task: Params, draws: Draws | None) -> Floats:
         place: Floats = task[part.at]
@@ -204,24 +214,5 @@ class Station:
         return np.concatenate([qpos + np.arange(JOINTS), goal + np.arange(3), qpos + poses.ravel()])
 
 
-def _unit(draws: Draws | None, purpose: str, count: int) -> Floats:
-    return np.full((count, 3), 0.5) if draws is None else draws.uniform(purpose, (3,))
-
-
 def _model(family: Tabletop) -> Any:
     return compile_scene(family.scene)
-
-
-def photograph(station: Station, row: int, view: View) -> Array:
-    """Pose the dressed model as simulation `row` stands, and draw it."""
-    physics = station.physics
-    dressed = compile_scene(station.family.scene, dressed=True)
-    state = {field: physics.bind(field)[row] for field in ("qpos", "mocap_pos")}
-    changes = {}
-    if (sizes := physics.scaled_fields(row).get("geom_size")) is not None:
-        # The two models have the same bodies but other geoms, so the scale goes across by body.
-        scale = np.ones((dressed.nbody, 1))
-        scale[physics.model.geom_bodyid, 0] = sizes[:, 0] / physics.model.geom_size[:, 0]
-        by_geom = scale[dressed.geom_bodyid]
-        changes = {field: getattr(dressed, field) * by_geom for field in ("geom_size", "geom_pos")}
-    return rendering.draw(dressed, state, view, view.camera or look.CAMERAS[0], changes)

@@ -32,14 +32,14 @@ _FRAME_LOW = Tabletop.observation_space.low[:FRAME].astype(float)
 _FRAME_HIGH = Tabletop.observation_space.high[:FRAME].astype(float)
 
 
-class Sheet:
+class StateBuffer:
     """Named views of `numbers`, made once for many steps.
 
     Attributes:
         state: the rows that `State` reads, `(slots, STATE_SIZE)`.
         changing: the parts of `state` that rewards may read and that a step can change.
         targets: the servos' targets, `(JOINTS, slots)`.
-        readings: to be filled from the physics before `describe`, `(numbers, slots)`. They end
+        readings: to be filled from the physics before `update_state`, `(numbers, slots)`. They end
             after the first object if no slot has a second.
     """
 
@@ -72,7 +72,7 @@ class Sheet:
         self._frame_low = repeated(_FRAME_LOW[: len(frame)])
         self._frame_high = repeated(_FRAME_HIGH[: len(frame)])
 
-    def aim(self, actions: Array) -> None:
+    def apply_actions(self, actions: Array) -> None:
         """Move the servos' targets by `actions` `(slots, 4)`."""
         targets, hand = self.targets, self._hand_target
         moves = actions.T.take(_ACTION_OF_JOINT, axis=0).astype(float)
@@ -83,7 +83,7 @@ class Sheet:
         np.minimum(targets, self._highest, out=targets)
         np.maximum(targets, self._lowest, out=targets)
 
-    def describe(self) -> None:
+    def update_state(self) -> None:
         """Move the state on to the latest readings."""
         frame, (left, right) = self._frame, self._read_fingers
         self._previous[...] = frame
@@ -103,7 +103,7 @@ def at_start(family: Tabletop, formula: PoseFormula, readings: Floats) -> Floats
     numbers[_READINGS] = readings.T
     numbers[_TARGETS] = readings.T[:JOINTS]
     numbers[_LOWEST] = (_TARGET_LOW - (0, 0, family.scene.pit_depth, 0, 0))[:, None]
-    Sheet(numbers).describe()
+    StateBuffer(numbers).update_state()
     row = numbers[STATE].T
     row[:, FRAME : 2 * FRAME] = row[:, state.START] = row[:, :FRAME]
     row[:, state.WHOLE_WAY] = distance(State(row).object, State(row).goal)
