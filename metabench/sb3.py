@@ -19,10 +19,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["VecEnv"]
 
-_PER_SLOT = {
-    "observation_space": "single_observation_space",
-    "action_space": "single_action_space",
-}
+_SPACES = ("observation_space", "action_space")
 
 
 class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
@@ -99,7 +96,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         """Each slot's own `task`. Any other attribute is the vector environment's."""
-        value = getattr(self.envs, _PER_SLOT.get(attr_name, attr_name))
+        value = getattr(self.envs, f"single_{attr_name}" if attr_name in _SPACES else attr_name)
         return [value[i] if attr_name == "task" else value for i in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import Space
 
 from metabench._util import arguments
-from metabench._util.arrays import Keys, Rows
+from metabench._util.arrays import ALL, Keys, Rows
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
 from metabench.errors import ConfigError, WorkerError
@@ -27,14 +27,14 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def locked(method: Method) -> Method:
-    """Make calls of an environment's method from several threads take turns."""
+    """Make calls of an environment's method from several threads run one at a time."""
 
     @functools.wraps(method)
-    def in_turn(self: BoundToTasks, *args: Any, **kwargs: Any) -> Any:
+    def call(self: BoundToTasks, *args: Any, **kwargs: Any) -> Any:
         with self._lock:
             return method(self, *args, **kwargs)
 
-    return cast(Method, in_turn)
+    return cast(Method, call)
 
 
 class BoundToTasks:
@@ -53,6 +53,7 @@ class BoundToTasks:
         self._make_lock()
         self._randomization = randomization
         self._display = display
+        self.render_mode, self.metadata = display.mode, dict(display.metadata)
         self._open = True
         try:
             resample = arguments.flag("resample", resample)
@@ -60,7 +61,7 @@ class BoundToTasks:
         except BaseException:
             slots.close()
             raise
-        self._live_loop.seed(slice(None), slot_seeds(arguments.seed_or_entropy(None), slots.size))
+        self._live_loop.seed(ALL, slot_seeds(arguments.seed_or_entropy(None), slots.size))
         names = np.array([family.name for family in self.tasks.definitions], object)
         self._family_names = names[self.tasks.family_indices]
 

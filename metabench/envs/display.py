@@ -10,7 +10,7 @@ import numpy as np
 from metabench._util import arguments
 from metabench._util.arrays import Array
 from metabench._util.resources import check_fits
-from metabench.errors import ConfigError, DependencyError
+from metabench.errors import ConfigError, DependencyError, ResetNeeded
 from metabench.runtime.slots import Slots
 from metabench.sim.rendering import has_screen
 from metabench.tasks.family import View
@@ -74,6 +74,8 @@ class Display:
         """A picture of each slot; None if there is no mode, or if the mode shows them itself."""
         if self.mode is None:
             return None
+        if not slots.frame.task_id.all():
+            raise ResetNeeded("there is nothing to render before reset() has started every slot")
         if self.mode == "human":
             self._show(slots)
             return None
@@ -89,7 +91,7 @@ class Display:
     def _show(self, slots: Slots) -> None:
         from metabench.envs.window import Window
 
-        if self._window and not self._window.is_open:
+        if self._window and not self._window.close.alive:
             return
         pictures = [slots.render(slot, self._view) for slot in range(min(slots.size, WINDOW_SLOTS))]
         across = math.ceil(math.sqrt(len(pictures)))

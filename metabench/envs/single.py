@@ -11,7 +11,6 @@ import numpy as np
 from metabench._util.arrays import ALL, Array
 from metabench.envs.common import BoundToTasks, locked, reset_options, slot_seeds
 from metabench.envs.display import Display
-from metabench.errors import ResetNeeded
 from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.slots import LocalSlots
 from metabench.tasks.family import View, for_user
@@ -54,8 +53,6 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
     def __init__(self, *parts: Any) -> None:
         BoundToTasks.__init__(self, *parts)
         self.observation_space, self.action_space = self._own_spaces()
-        self.render_mode = self._display.mode
-        self.metadata = dict(self._display.metadata)
         self._has_success = self.tasks.has_success
 
     @property
@@ -103,10 +100,7 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
     @locked
     def render(self) -> Array | None:
         """A picture `(height, width, 3)`, or depths `(height, width)` in metres."""
-        loop = self._loop
-        if self.render_mode and not loop.frame.task_id[0]:
-            raise ResetNeeded("there is nothing to render before the first reset()")
-        pictures = self._display.render(loop.slots)
+        pictures = self._display.render(self._loop.slots)
         return pictures[0] if pictures else None
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ from metabench.envs.common import (
     spread_over_families,
 )
 from metabench.envs.display import Display
-from metabench.errors import ConfigError, ResetNeeded
+from metabench.errors import ConfigError
 from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.slots import info_names
 from metabench.runtime.workers.pool import open_slots
@@ -86,9 +86,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         self.single_observation_space, self.single_action_space = self._own_spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self.autoreset_mode = autoreset_mode
-        self.render_mode = self._display.mode
-        self.metadata = {**self._display.metadata, "autoreset_mode": autoreset_mode}
+        self.autoreset_mode = self.metadata["autoreset_mode"] = autoreset_mode
         self._loop.task_indices[:] = spread_over_families(self.tasks, self.num_envs)
 
     @property
@@ -170,10 +168,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
     @locked
     def render(self) -> tuple[Array, ...] | None:
         """For each slot, a picture `(height, width, 3)` or depths `(height, width)` in metres."""
-        loop = self._loop
-        if self.render_mode and not loop.frame.task_id.all():
-            raise ResetNeeded("there is nothing to render before every slot has been reset")
-        pictures = self._display.render(loop.slots)
+        pictures = self._display.render(self._loop.slots)
         return tuple(pictures) if pictures else None
 
     def close_extras(self, **kwargs: Any) -> None:
@@ -225,9 +220,8 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
             raise ConfigError(f"a list of seeds needs {self.num_envs} entries, got {len(seed)}")
         slots = [slot for slot in np.flatnonzero(mask) if seed[slot] is not None]
         if slots:
-            self._loop.seed(
-                np.array(slots), np.concatenate([slot_seeds(seed[i], 1) for i in slots])
-            )
+            seeds = np.concatenate([slot_seeds(seed[slot], 1) for slot in slots])
+            self._loop.seed(np.array(slots), seeds)
 
 
 def _masked(columns: dict[str, Any], mask: Bools) -> dict[str, Any]:

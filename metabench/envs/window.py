@@ -48,10 +48,6 @@ class Window:
         self._period = 1 / fps  # s
         self._due = 0.0
 
-    @property
-    def is_open(self) -> bool:
-        return self.close.alive
-
     def show(self, picture: Array) -> None:
         """Scale the picture to fit the window, and show it when it is due."""
         previous = glfw.get_current_context()

@@ -52,16 +52,16 @@ class ActionRules:
         chosen: Array = actions[slots]
         if not self._continuous:
             wrong = ~((chosen >= self.low) & (chosen <= self.high) & (chosen == chosen.round()))
-            fault = f"must be whole numbers from {self.low} to {self.high}"
+            problem = f"must be whole numbers from {self.low} to {self.high}"
         elif np.count_nonzero(np.isnan(chosen)):
-            wrong, fault = np.isnan(chosen), "contains NaN"
+            wrong, problem = np.isnan(chosen), "contains NaN"
         elif self._clip:
             return np.asarray(np.minimum(np.maximum(chosen, self.low), self.high), self.dtype)
         else:
             return chosen.astype(chosen.dtype if chosen.dtype == float else self.dtype)
         if wrong.any():
             slot = int(row_numbers(slots, len(actions))[np.nonzero(wrong)[0][0]])
-            raise ActionError(f"the action of {name(slot)} {fault}: {actions[slot]}")
+            raise ActionError(f"the action of {name(slot)} {problem}: {actions[slot]}")
         return chosen.astype(self.dtype)
 
     def _uneven(self, actions: Any, leading: tuple[int, ...], who: str) -> str | None:
@@ -117,8 +117,8 @@ class Actor:
         dtype = rules.dtype if rules.dtype.kind == "f" else float
         self._actions = np.zeros((len(policies), *leading, *rules.shape), dtype)
         self.actions = self._actions.reshape(len(policies) * math.prod(leading), *rules.shape)
-        self._extras: Extras | None = None
-        self._extras_by_slot: Extras = {}
+        self._extras: Extras = {}
+        self._kinds: dict[str, Any] | None = None
         for policy in policies:
             if callable(reset := getattr(policy, "reset", None)):
                 reset()
@@ -135,24 +135,21 @@ class Actor:
             if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping):
                 answer, extras = answer
             self._actions[number] = self._rules.convert(answer, leading, "the policy's actions")
-            if extras or self._extras != {}:
+            if extras or self._kinds != {}:
                 self._keep(int(number), extras)
-        return self._extras_by_slot
+        return self._extras
 
     def _keep(self, number: int, given: Mapping[str, Any]) -> None:
         extras = {name: np.asarray(values) for name, values in given.items()}
-        if self._extras is None:
-            self._extras = {name: self._room(name, values) for name, values in extras.items()}
-            self._extras_by_slot = {
-                name: room.reshape(len(self.actions), *room.shape[1 + len(self._leading) :])
-                for name, room in self._extras.items()
-            }
-        kept = {name: (values.shape[1:], values.dtype) for name, values in self._extras.items()}
-        check_same_extras(kept, {name: (v.shape, v.dtype) for name, v in extras.items()})
+        kinds = {name: (values.shape, values.dtype) for name, values in extras.items()}
+        if self._kinds is None:
+            self._extras = {name: self._allocate(name, values) for name, values in extras.items()}
+            self._kinds = kinds
+        check_same_extras(self._kinds, kinds)
         for name, values in extras.items():
-            self._extras[name][number] = values
+            self._extras[name].reshape(len(self._policies), *values.shape)[number] = values
 
-    def _room(self, name: object, values: Array) -> Array:
+    def _allocate(self, name: object, values: Array) -> Array:
         leading = self._leading
         if not isinstance(name, str) or values.dtype.kind not in "fiub":
             raise ActionError(
@@ -163,7 +160,7 @@ class Actor:
                 f"the policy's extra {name!r} must have a shape that begins with {leading}, "
                 f"like its actions, got {values.shape}"
             )
-        return np.zeros((len(self._policies), *values.shape), values.dtype)
+        return np.zeros((len(self.actions), *values.shape[len(leading) :]), values.dtype)
 
 
 def check_same_extras(first: Mapping[str, Any], other: Mapping[str, Any]) -> None:

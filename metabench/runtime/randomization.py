@@ -78,10 +78,8 @@ class Randomization:
     def current(self) -> tuple[Varied, ...]:
         """The current lessons. No two parameters or lessons share a stream."""
         return tuple(
-            Varied(
-                name, lesson.value, f"randomize/{name}/{self.standings[name].lesson}/{lesson.seed}"
-            )
-            for name, lesson in self.lessons.items()
+            Varied(name, each.value, f"randomize/{name}/{self.standings[name].lesson}/{each.seed}")
+            for name, each in self.lessons.items()
         )
 
     def set_lesson(self, name: str, lesson: int) -> None:

@@ -3,111 +3,51 @@
 from __future__ import annotations
 
 import copy
-import threading
 from collections.abc import Mapping
-from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any
 
 from metabench._util import arguments, files
-from metabench._util.resources import after_fork
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime.loop import Memory, Wrapper, WrapperStack
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
+from metabench.samplers.calls import TaskScheduler
 from metabench.tasks.curricula import Standing
 from metabench.tasks.drawing import TaskStream
 from metabench.tasks.keyed import key_of
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.verifier import Verifier
 
-
-class Dealer:
-    """Gives each claim `size` positions from `stream`, as if those that fail had not been made.
-
-    A claim is the future of a call that draws its tasks, or None for a meta-batch handed out at once.
-    """
-
-    def __init__(self, stream: TaskStream, size: int) -> None:
-        self._stream = stream
-        self._claims: list[Future[Any] | None] = []
-        self._size = size
-        self._make_lock()
-        after_fork(self, Dealer._make_lock)
-
-    def claim(self, call: Future[Any]) -> None:
-        with self._lock:
-            self._claims.append(call)
-
-    def restart(self, stream: TaskStream) -> None:
-        with self._lock:
-            self.settle()
-            self._stream = stream
-
-    def deal(self, claim: Future[Any] | None) -> list[int]:
-        """The positions of `claim`, supposing that the unfinished claims before it succeed."""
-        with self._lock:
-            stream = copy.deepcopy(self.settle())
-            for _ in range(self._claims.index(claim) if claim else len(self._claims)):
-                stream.draw(self._size)
-            if claim is None:
-                self._claims.append(None)
-        return stream.draw(self._size)
-
-    def settle(self) -> TaskStream:
-        """Forget the claims that failed, and move the stream up to the first unfinished one."""
-        with self._lock:
-            stream, unsettled = copy.deepcopy(self._stream), list[Future[Any] | None]()
-            for claim in self._claims:
-                done = claim is None or claim.done()
-                if claim and done and (claim.cancelled() or claim.exception() is not None):
-                    continue
-                if unsettled or not done:
-                    unsettled.append(claim)
-                else:
-                    stream.draw(self._size)
-            self._stream, self._claims = stream, unsettled
-            return stream
-
-    def _make_lock(self) -> None:
-        self._lock = threading.RLock()
-
-
 FORMAT = 1
 KIND = "sampler state"
 
 
+@dataclass
 class Progress:
     """The task stream, the counters, wrapper statistics, lessons and the verifier's tally.
 
     Workers hold none of it, so a run resumes exactly with any number of them.
-
-    Args:
-        layout: the Sampler's settings on which its random streams depend.
     """
 
-    def __init__(
-        self,
-        tasks: TaskSet,
-        seed: int,
-        layout: Mapping[str, int],
-        wrappers: tuple[Wrapper, ...],
-        randomization: Randomization,
-        total_steps: int | None,
-    ) -> None:
-        self.tasks = tasks
-        self.seed = seed
-        self.wrappers = wrappers
-        self.randomization = randomization
-        self.dealer = Dealer(_stream(tasks, seed), layout["meta_batch_size"] * layout["world_size"])
+    tasks: TaskSet
+    seed: int
+    layout: dict[str, int]
+    """The Sampler's settings on which its random streams depend."""
+    wrappers: tuple[Wrapper, ...]
+    randomization: Randomization
+    total_steps: int | None
+    collects: int = 0
+    steps: int = 0
+
+    def __post_init__(self) -> None:
+        tasks, size = self.tasks, self.layout["meta_batch_size"] * self.layout["world_size"]
+        self.scheduler = TaskScheduler(_stream(tasks, self.seed), size)
         self.verifier = Verifier(tasks)
-        self.collects = 0
-        self.steps = 0
-        self._layout = dict(layout)
-        self._total_steps = (
-            None if total_steps is None else arguments.integer("total_steps", total_steps)
-        )
-        for name, curriculum in randomization.curricula.items():
-            if "progress" in curriculum.measures and total_steps is None:
+        if self.total_steps is not None:
+            self.total_steps = arguments.integer("total_steps", self.total_steps)
+        for name, curriculum in self.randomization.curricula.items():
+            if "progress" in curriculum.measures and self.total_steps is None:
                 raise ConfigError(
                     f"the curriculum of {name!r} advances by progress, so the Sampler needs "
                     "total_steps=, the run's step budget"
@@ -127,8 +67,8 @@ class Progress:
             measured = {"reward": rollouts.returns.ravel().tolist()}
             if (success := rollouts.success) is not None:
                 measured["success"] = success.ravel().astype(float).tolist()
-            if self._total_steps:
-                measured["progress"] = [self.steps / self._total_steps] * rollouts.returns.size
+            if self.total_steps:
+                measured["progress"] = [self.steps / self.total_steps] * rollouts.returns.size
             self.randomization.advance(measured)
 
     def state_dict(self) -> dict[str, Any]:
@@ -140,7 +80,7 @@ class Progress:
             "seed": self.seed,
             "collects": self.collects,
             "steps": self.steps,
-            "stream": self.dealer.settle().state_dict(),
+            "stream": self.scheduler.settle().state_dict(),
             "wrappers": [wrapper.state_dict() for wrapper in self.wrappers],
             "lessons": {name: standing.state_dict() for name, standing in standings.items()},
             "verifier": self.verifier.state_dict(),
@@ -167,21 +107,21 @@ class Progress:
             trial = copy.deepcopy(self.wrappers)
             for wrapper, statistics in zip(trial, state["wrappers"], strict=True):
                 wrapper.load_state_dict(statistics)
-            WrapperStack(trial, self.tasks, 0, online=False)  # Refuses statistics of another shape.
+            WrapperStack(trial, self.tasks)  # Refuses statistics of another shape.
         except ConfigError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise FormatError(f"{source} is a damaged {KIND} ({error!r})") from None
         self.seed, self.collects, self.steps = saved["seed"], saved["collects"], saved["steps"]
         self.verifier, self.randomization.standings = verifier, standings
-        self.dealer.restart(stream)
+        self.scheduler.restart(stream)
         for wrapper, statistics in zip(self.wrappers, state["wrappers"], strict=True):
             wrapper.load_state_dict(statistics)
 
     def _settings(self) -> dict[str, Any]:
         curricula = self.randomization.curricula
         return {
-            **self._layout,
+            **self.layout,
             "wrappers": [_described(wrapper) for wrapper in self.wrappers],
             "lessons": {
                 name: [_described(lesson.value) for lesson in each.lessons]

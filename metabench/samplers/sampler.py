@@ -20,8 +20,8 @@ from metabench.runtime.recording import Request, assemble, check_room
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
+from metabench.samplers.calls import CallQueue
 from metabench.samplers.progress import FORMAT, KIND, Progress
-from metabench.samplers.turns import Turns
 from metabench.tasks.curricula import Lesson
 from metabench.tasks.keyed import derive, key_of
 from metabench.tasks.task import Task
@@ -34,7 +34,7 @@ class Sampler:
     """Draws meta-batches from one task set, runs policies on them, and verifies what comes back.
 
     Rollouts depend on the seed, and never on `workers`, `threads`, `backend` or lost workers.
-    Calls from several threads take turns.
+    Calls from several threads run one at a time, in order.
 
     Args:
         meta_batch_size: the tasks in each collect.
@@ -116,7 +116,7 @@ class Sampler:
             backend=backend,
             address=address,
         )
-        self._turns = Turns(self._slots.interrupt, self._progress.dealer.claim)
+        self._calls = CallQueue(self._slots.interrupt, self._progress.scheduler.claim)
 
     @property
     def seed(self) -> int:
@@ -140,8 +140,8 @@ class Sampler:
 
     def sample_tasks(self) -> list[Task]:
         """The next meta-batch: spread evenly over the families, and least used tasks first."""
-        self._turns.check_usable()
-        return self._dealt(None)
+        self._calls.check_usable()
+        return self._draw(None)
 
     def collect(
         self,
@@ -161,7 +161,7 @@ class Sampler:
             training: if False, normalisers, lessons and `steps` stay as they are.
         """
         self._refuse_from_policy("collect")
-        with self._turns.take(draws=tasks is None) as call:
+        with self._calls.turn(draws=tasks is None) as call:
             policies = self._checked(policy, episodes, training)
             return self._collect(policies, self._given(tasks) or call, episodes, training)
 
@@ -178,23 +178,23 @@ class Sampler:
         Submissions run in order, and give what the same calls to `collect` would.
         """
         self._refuse_from_policy("submit")
-        self._turns.check_usable()
+        self._calls.check_usable()
         policies = self._checked(policy, episodes, training, later=True)
         if not isinstance(policies, list):
             policies = pack(policies, "the policy", travels=False, later=True).unpack()
         given = self._given(tasks)
-        return self._turns.submit(
+        return self._calls.submit(
             lambda call: self._collect(policies, given or call, episodes, training), tasks is None
         )
 
     def report(self) -> Report:
         """The verifier's verdict on everything collected or submitted so far."""
-        with self._turns.take():
+        with self._calls.turn():
             return self._progress.verifier.report()
 
     def state_dict(self) -> dict[str, Any]:
         """All that an exact resume needs, as data that JSON can hold."""
-        with self._turns.take():
+        with self._calls.turn():
             return self._progress.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -203,7 +203,7 @@ class Sampler:
 
     def save(self, path: files.PathLike) -> None:
         """Write `state_dict()` as JSON, atomically."""
-        with self._turns.take():  # Or an older state could replace a newer one.
+        with self._calls.turn():  # Or an older state could replace a newer one.
             files.write_text(path, json.dumps(self.state_dict()) + "\n")
 
     def load(self, path: files.PathLike) -> None:
@@ -212,7 +212,7 @@ class Sampler:
 
     def close(self) -> None:
         """End the workers, and with them any unfinished collect. `report` still works."""
-        self._turns.cancel()
+        self._calls.cancel()
         self._slots.close()
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -237,7 +237,7 @@ class Sampler:
 
     def _load(self, state: Any, source: str) -> None:
         self._refuse_from_policy("load a state")
-        with self._turns.take():
+        with self._calls.turn():
             self._progress.load_state_dict(state, source)
 
     def _refuse_from_policy(self, action: str) -> None:
@@ -270,8 +270,8 @@ class Sampler:
                 packed[id(each)] = pack(each, f"policy {number}", travels, later)
         return [packed[id(each)] for each in policy]
 
-    def _dealt(self, claim: Future[Any] | None) -> list[Task]:
-        size, positions = self.meta_batch_size, self._progress.dealer.deal(claim)
+    def _draw(self, claim: Future[Any] | None) -> list[Task]:
+        size, positions = self.meta_batch_size, self._progress.scheduler.positions(claim)
         return [self.tasks[position] for position in positions[self._rank * size :][:size]]
 
     def _given(self, tasks: Sequence[Task] | None) -> Sequence[Task] | None:
@@ -294,8 +294,8 @@ class Sampler:
         episodes: int,
         training: bool,
     ) -> Rollouts:
-        """Run a meta-batch that was given, or claimed from the dealer."""
-        tasks = self._dealt(batch) if isinstance(batch, Future) else batch
+        """Run a meta-batch that was given, or claimed from the scheduler."""
+        tasks = self._draw(batch) if isinstance(batch, Future) else batch
         state, slots = self._progress, self._slots
         run, first = (state.seed, state.collects), self._rank * self.meta_batch_size
         if isinstance(policy, list):

@@ -32,7 +32,7 @@ class _Statistics(TypedDict):
 class _Normalizer(Wrapper):
     """Keeps a running mean and variance.
 
-    Each slot tallies its own values, and the tallies are merged in slot order: after every step in
+    Each slot sums its own values, and the sums are merged in slot order: after every step in
     an environment, after every collect in a Sampler. So workers never change the result.
     """
 
@@ -43,7 +43,7 @@ class _Normalizer(Wrapper):
         self.mean: Floats = np.zeros(())
         self.variance: Floats = np.ones(())
 
-    def _tally(self, values: Floats, memory: Memory, online: bool) -> None:
+    def _accumulate(self, values: Floats, memory: Memory, online: bool) -> None:
         if self.frozen:
             return
         offsets = values - self.mean  # Sums of offsets keep their precision far from zero.
@@ -65,9 +65,9 @@ class _Normalizer(Wrapper):
             memory[name][:] = 0
 
     def _scaled(self, values: Floats) -> Floats:
-        return np.asarray((values / self._deviation()).clip(-self.clip, self.clip))
+        return np.asarray((values / self._std()).clip(-self.clip, self.clip))
 
-    def _deviation(self) -> Floats:
+    def _std(self) -> Floats:
         return np.asarray(np.sqrt(self.variance + _EPSILON))
 
     def state_dict(self) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class NormalizeObservation(_Normalizer):
     Args:
         clip: the bound on the results.
         frozen: whether the statistics stay as they are. This is an attribute too.
-        min_std: the least deviation to divide by, so that what hardly varies is not blown up.
+        min_std: the least standard deviation to divide by, so that what hardly varies is not blown up.
 
     Attributes:
         mean, variance: `(obs_dim,)`, once anything has been seen.
@@ -147,17 +147,17 @@ class NormalizeObservation(_Normalizer):
         shape = flat_box(space, self).shape
         return {"count": (), "sum": shape, "squares": shape}
 
-    def _deviation(self) -> Floats:
+    def _std(self) -> Floats:
         return np.maximum(np.sqrt(self.variance), self.min_std)
 
     def _restored(self, obs: Floats) -> Floats:
         """Observations as they were, unless clipped, and without what later wrappers appended."""
         own = obs[..., : self.mean.size] if self.mean.ndim else obs
-        return np.asarray(own * self._deviation() + self.mean)
+        return np.asarray(own * self._std() + self.mean)
 
     def apply(self, transition: Transition, memory: Memory) -> None:
         obs = transition.obs.astype(float)
-        self._tally(obs, memory, transition.online)
+        self._accumulate(obs, memory, transition.online)
         transition.obs = self._scaled(obs - self.mean).astype(np.float32)
 
     def __repr__(self) -> str:
@@ -165,10 +165,10 @@ class NormalizeObservation(_Normalizer):
 
 
 class NormalizeReward(_Normalizer):
-    """Divides rewards by the deviation of the discounted return. `Rollouts.returns` stay raw.
+    """Divides rewards by the discounted return's standard deviation. `Rollouts.returns` stay raw.
 
     Args:
-        gamma: the discount; 0 gives the deviation of single rewards.
+        gamma: the discount; 0 gives the standard deviation of single rewards.
         clip: the bound on the results.
         frozen: whether the statistics stay as they are. This is an attribute too.
     """
@@ -185,7 +185,7 @@ class NormalizeReward(_Normalizer):
             memory["return"][:] = 0
             return
         memory["return"][:] = self.gamma * memory["return"] + transition.reward
-        self._tally(memory["return"], memory, transition.online)
+        self._accumulate(memory["return"], memory, transition.online)
         transition.reward = self._scaled(transition.reward)
 
     def __repr__(self) -> str:

@@ -215,7 +215,7 @@ def test_a_submission_keeps_the_globals_that_its_policys_class_saw():
     exec("class Walk:\n def __call__(self, obs, rng): return obs[..., :2] * 0 + SPEED", script)
     walk, gate = script["Walk"](), threading.Event()
     with mb.Sampler(POINT, 2, 1) as sampler:
-        sampler._turns.submit(lambda future: gate.wait())
+        sampler._calls.submit(lambda future: gate.wait())
         futures = [sampler.submit(walk), sampler.submit([walk] * 2)]
         script["SPEED"] = 0.75
         gate.set()

@@ -50,7 +50,7 @@ def test_a_thread_gets_its_turn_before_the_next_collect_of_a_loop(pool):
         def policy(obs, rng):
             if not asked:
                 asked.append(pool.submit(sampler.state_dict))
-                wait_until(lambda: len(sampler._turns._queue) == 2)
+                wait_until(lambda: len(sampler._calls._queue) == 2)
             return noisy(obs, rng)
 
         for _ in range(5):
@@ -91,7 +91,7 @@ def test_a_callback_may_collect_submit_and_close():
         seen.extend([future.result(), sampler.collect(noisy)])
         sampler.submit(noisy).add_done_callback(last)
 
-    sampler._turns.submit(lambda future: gate.wait())
+    sampler._calls.submit(lambda future: gate.wait())
     sampler.submit(noisy).add_done_callback(first)
     gate.set()
     wait_until(lambda: len(seen) == 3)

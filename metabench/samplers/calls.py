@@ -1,9 +1,10 @@
-"""Calls on one Sampler, from any thread or in the background, one after another."""
+"""Calls on one Sampler, from any thread or in the background, one after another, and their tasks."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import copy
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -11,9 +12,10 @@ from typing import Any
 
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.errors import WorkerError
+from metabench.tasks.drawing import TaskStream
 
 
-class Turns:
+class CallQueue:
     """A queue of calls. Submissions share a thread, which lives while there are any.
 
     A plain lock would starve a thread beside one that collects in a loop, and a
@@ -32,10 +34,10 @@ class Turns:
         self._server: threading.Thread | None = None
         self._changed = threading.Condition()
         self._forked_while_busy = False
-        after_fork(self, Turns._drop_other_threads)
+        after_fork(self, CallQueue._drop_other_threads)
 
     @contextlib.contextmanager
-    def take(self, draws: bool = False) -> Iterator[Future[None]]:
+    def turn(self, draws: bool = False) -> Iterator[Future[None]]:
         """Wait for all earlier calls, unless this thread has the turn, as in a future's callback.
 
         The future that it gives succeeds unless the block raises.
@@ -117,3 +119,54 @@ class Turns:
             future.set_exception(WorkerError(FORKED_WHILE_BUSY))
         self._queue, self._submitted, self._server = {}, {}, None
         self._changed = threading.Condition()
+
+
+class TaskScheduler:
+    """Gives each claim `size` positions from `stream`, as if those that fail had not been made.
+
+    A claim is the future of a call that draws its tasks, or None for a meta-batch handed out at once.
+    """
+
+    def __init__(self, stream: TaskStream, size: int) -> None:
+        self._stream = stream
+        self._claims: list[Future[Any] | None] = []
+        self._size = size
+        self._make_lock()
+        after_fork(self, TaskScheduler._make_lock)
+
+    def claim(self, call: Future[Any]) -> None:
+        with self._lock:
+            self._claims.append(call)
+
+    def restart(self, stream: TaskStream) -> None:
+        with self._lock:
+            self.settle()
+            self._stream = stream
+
+    def positions(self, claim: Future[Any] | None) -> list[int]:
+        """The positions of `claim`, supposing that the unfinished claims before it succeed."""
+        with self._lock:
+            stream = copy.deepcopy(self.settle())
+            for _ in range(self._claims.index(claim) if claim else len(self._claims)):
+                stream.draw(self._size)
+            if claim is None:
+                self._claims.append(None)
+        return stream.draw(self._size)
+
+    def settle(self) -> TaskStream:
+        """Forget the claims that failed, and move the stream up to the first unfinished one."""
+        with self._lock:
+            stream, unsettled = copy.deepcopy(self._stream), list[Future[Any] | None]()
+            for claim in self._claims:
+                done = claim is None or claim.done()
+                if claim and done and (claim.cancelled() or claim.exception() is not None):
+                    continue
+                if unsettled or not done:
+                    unsettled.append(claim)
+                else:
+                    stream.draw(self._size)
+            self._stream, self._claims = stream, unsettled
+            return stream
+
+    def _make_lock(self) -> None:
+        self._lock = threading.RLock()
