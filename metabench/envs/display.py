@@ -1,27 +1,39 @@
-"""An environment's render mode and view."""
+"""An environment's render mode and view, and the window of `render_mode="human"`."""
 
 from __future__ import annotations
 
+import ctypes
 import math
-from typing import TYPE_CHECKING, Any
+import time
+import warnings
+import weakref
+from typing import Any
 
 import numpy as np
 
 from metabench._util import arguments
 from metabench._util.arrays import Array
-from metabench._util.resources import check_fits
+from metabench._util.resources import after_fork, check_fits
 from metabench.errors import ConfigError, DependencyError, ResetNeeded
 from metabench.runtime.slots import Slots
 from metabench.sim.rendering import has_screen
 from metabench.tasks.family import View
 from metabench.tasks.task_set import TaskSet
 
-if TYPE_CHECKING:
-    from metabench.envs.window import Window
-
 MAX_SIDE = 16_384  # pixels
 WINDOW_SLOTS = 4
 """A window shows this many slots at most, since each one slows every step."""
+
+_GL_COLOR_BUFFER_BIT, _GL_UNPACK_ALIGNMENT = 0x4000, 0x0CF5
+_GL_RGB, _GL_UNSIGNED_BYTE = 0x1907, 0x1401
+_SIGNATURES: dict[str, list[Any]] = {
+    "glClear": [ctypes.c_uint],
+    "glPixelStorei": [ctypes.c_uint, ctypes.c_int],
+    "glPixelZoom": [ctypes.c_float] * 2,
+    "glWindowPos2i": [ctypes.c_int] * 2,
+    "glDrawPixels": [ctypes.c_int] * 2 + [ctypes.c_uint] * 2 + [ctypes.c_void_p],
+}
+_Function: Any = getattr(ctypes, "WINFUNCTYPE", ctypes.CFUNCTYPE)
 
 
 class Display:
@@ -89,16 +101,13 @@ class Display:
             self._window.close()
 
     def _show(self, slots: Slots) -> None:
-        from metabench.envs.window import Window
-
         if self._window and not self._window.close.alive:
             return
         pictures = [slots.render(slot, self._view) for slot in range(min(slots.size, WINDOW_SLOTS))]
         across = math.ceil(math.sqrt(len(pictures)))
         pictures += [np.zeros_like(pictures[0])] * (-len(pictures) % across)
-        grid = np.vstack(
-            [np.hstack(pictures[i : i + across]) for i in range(0, len(pictures), across)]
-        )
+        rows = [np.hstack(pictures[i : i + across]) for i in range(0, len(pictures), across)]
+        grid = np.vstack(rows)
         if self._window is None:
             height, width, _ = grid.shape
             self._window = Window(self._title, width, height, self.metadata["render_fps"])
@@ -106,3 +115,63 @@ class Display:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_window": None}
+
+
+class Window:
+    """Shows pictures `(height, width, 3)`, at most `fps` in a second, until someone closes it.
+
+    It takes finished pictures, so it serves every family.
+    """
+
+    def __init__(self, title: str, width: int, height: int, fps: float) -> None:
+        import glfw
+
+        with warnings.catch_warnings(record=True) as complaints:  # GLFW reports errors so.
+            warnings.simplefilter("always")
+            self._handle: Any = None
+            if glfw.init():
+                glfw.default_window_hints()
+                self._handle = glfw.create_window(width, height, title, None, None)
+        if not self._handle:
+            cause = complaints[0].message if complaints else "GLFW gave no reason"
+            raise DependencyError(
+                f'render_mode="human" could not open a window: {cause}. Use "rgb_array" where '
+                "there is no working screen."
+            )
+        self.close = weakref.finalize(self, glfw.destroy_window, self._handle)
+        after_fork(self, lambda window: window.close.detach())  # It is the parent's to destroy.
+        self._period = 1 / fps  # s
+        self._due = 0.0
+
+    def show(self, picture: Array) -> None:
+        """Scale the picture to fit the window, and show it when it is due."""
+        import glfw
+
+        previous = glfw.get_current_context()
+        glfw.make_context_current(self._handle)
+        try:
+            self._paint(np.ascontiguousarray(picture[::-1], np.uint8))
+            time.sleep(max(self._due - time.monotonic(), 0.0))
+            self._due = time.monotonic() + self._period
+            glfw.swap_buffers(self._handle)
+        finally:
+            glfw.make_context_current(previous)
+        glfw.poll_events()
+        if glfw.window_should_close(self._handle):
+            self.close()
+
+    def _paint(self, upturned: Array) -> None:
+        import glfw
+
+        # PyOpenGL is bound to the offscreen backend, which need not be the window's.
+        gl = {
+            name: _Function(None, *types)(glfw.get_proc_address(name))
+            for name, types in _SIGNATURES.items()
+        }
+        (height, width, _), (across, down) = upturned.shape, glfw.get_framebuffer_size(self._handle)
+        zoom = min(across / width, down / height)
+        gl["glClear"](_GL_COLOR_BUFFER_BIT)
+        gl["glPixelStorei"](_GL_UNPACK_ALIGNMENT, 1)
+        gl["glPixelZoom"](zoom, zoom)
+        gl["glWindowPos2i"](int(across - zoom * width) // 2, int(down - zoom * height) // 2)
+        gl["glDrawPixels"](width, height, _GL_RGB, _GL_UNSIGNED_BYTE, upturned.ctypes.data)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -67,8 +67,7 @@ class Request:
         )
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(NamedTuple):
     """Episodes as arrays `(slots, episodes × horizon, ...)`, with zeros after an early end."""
 
     obs: Array
@@ -172,7 +171,7 @@ def _whole_episodes(loop: EpisodeLoop, request: Request, buffer: RolloutBuffer) 
         buffer.accept(ALL, at)
         return actions
 
-    played = []
+    played: list[Facts] = []
     for episode in range(request.episodes):
         loop.reset(ALL, request.varied)
         played.append(loop.slots.play(act))
@@ -185,18 +184,16 @@ def join(parts: Sequence[Recording]) -> Recording:
     kinds = [{name: (v.shape[2:], v.dtype) for name, v in part.extras.items()} for part in parts]
     for kind in kinds[1:]:
         check_same_extras(kinds[0], kind)
-    return Recording(
-        np.concatenate([part.obs for part in parts]),
-        np.concatenate([part.actions for part in parts]),
-        _joined([part.facts for part in parts]),
-        _joined([part.extras for part in parts]),
-        np.concatenate([part.last_obs for part in parts]),
-        [_joined(each) for each in zip(*(part.memories for part in parts), strict=True)],
-    )
+    return Recording(*(_joined(field) for field in zip(*parts, strict=True)))
 
 
-def _joined(mappings: Sequence[dict[str, Array]], axis: int = 0) -> dict[str, Array]:
-    return {name: np.concatenate([each[name] for each in mappings], axis) for name in mappings[0]}
+def _joined(parts: Sequence[Any], axis: int = 0) -> Any:
+    """Concatenate arrays, or those inside dicts and lists of the same form."""
+    if isinstance(parts[0], dict):
+        return {name: _joined([part[name] for part in parts], axis) for name in parts[0]}
+    if isinstance(parts[0], list):
+        return [_joined(each, axis) for each in zip(*parts, strict=True)]
+    return np.concatenate(parts, axis)
 
 
 def check_room(slots: Slots, obs: np.dtype[Any], episodes: int) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
 
 from metabench._util.arrays import Array
 from metabench.errors import ConfigError
@@ -67,23 +66,19 @@ def expert(task: Task | Sequence[Task]) -> Expert:
     return Expert(tasks, stacked=True)
 
 
-class _Blind:
+class _OpenLoop:
     def __init__(self, tasks: TaskSet) -> None:
-        space: Space[Any] = tasks.definitions[0].observation_space
-        self._path = []  # The keys that lead to one array of a Dict observation.
-        while isinstance(space, spaces.Dict):
-            name, space = next(iter(space.items()))
-            self._path.append(name)
-        self._own_axes = len(space.shape or ())
+        self._observed = dtype_of(tasks.definitions[0].observation_space)
         self._rules = ActionRules(tasks.definitions[0].action_space, clip=True)
 
     def _shape(self, obs: Any) -> tuple[int, ...]:
-        for name in self._path:
-            obs = obs[name]
-        return (*obs.shape[: obs.ndim - self._own_axes], *self._rules.shape)
+        observed = self._observed
+        while observed.names:  # Any one array of a Dict observation shows the leading axes.
+            obs, observed = obs[observed.names[0]], observed[0]
+        return (*obs.shape[: obs.ndim - observed.ndim], *self._rules.shape)
 
 
-class RandomPolicy(_Blind):
+class RandomPolicy(_OpenLoop):
     """Uniform over the action space; an unbounded action ranges from -1 to 1."""
 
     def __init__(self, tasks: TaskSet) -> None:
@@ -102,7 +97,7 @@ class RandomPolicy(_Blind):
         return rng.integers(self._rules.low, self._rules.high, self._shape(obs), endpoint=True)
 
 
-class ZeroPolicy(_Blind):
+class ZeroPolicy(_OpenLoop):
     """Does nothing: the action nearest to zero."""
 
     def __call__(self, obs: Any, rng: np.random.Generator) -> Array:

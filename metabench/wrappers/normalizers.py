@@ -64,12 +64,6 @@ class _Normalizer(Wrapper):
         for name in ("count", "sum", "squares"):
             memory[name][:] = 0
 
-    def _scaled(self, values: Floats) -> Floats:
-        return np.asarray((values / self._std()).clip(-self.clip, self.clip))
-
-    def _std(self) -> Floats:
-        return np.asarray(np.sqrt(self.variance + _EPSILON))
-
     def state_dict(self) -> dict[str, Any]:
         """The statistics, as plain data."""
         return {
@@ -158,7 +152,8 @@ class NormalizeObservation(_Normalizer):
     def apply(self, transition: Transition, memory: Memory) -> None:
         obs = transition.obs.astype(float)
         self._accumulate(obs, memory, transition.online)
-        transition.obs = self._scaled(obs - self.mean).astype(np.float32)
+        scaled = (obs - self.mean) / self._std()
+        transition.obs = scaled.clip(-self.clip, self.clip).astype(np.float32)
 
     def __repr__(self) -> str:
         return f"NormalizeObservation(clip={self.clip}, min_std={self.min_std})"
@@ -186,7 +181,8 @@ class NormalizeReward(_Normalizer):
             return
         memory["return"][:] = self.gamma * memory["return"] + transition.reward
         self._accumulate(memory["return"], memory, transition.online)
-        transition.reward = self._scaled(transition.reward)
+        scaled = transition.reward / np.sqrt(self.variance + _EPSILON)
+        transition.reward = scaled.clip(-self.clip, self.clip)
 
     def __repr__(self) -> str:
         return f"NormalizeReward(gamma={self.gamma}, clip={self.clip})"

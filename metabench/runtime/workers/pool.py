@@ -39,7 +39,7 @@ class WorkerPool(Slots):
         edges: list[int],
         parameters: tuple[str, ...],
         threads: int,
-        connect: Callable[[int], Transport[Any]],
+        connect: Callable[[int], Transport],
         limits: Limits,
         replay: bool,
     ) -> None:
@@ -166,7 +166,7 @@ def open_slots(
         raise ConfigError(
             f"workers={workers} is more than the {groups} {unit}: use {groups} or fewer"
         )
-    connect: Callable[[int], Transport[Any]] = Processes
+    connect: Callable[[int], Transport] = Processes
     if arguments.one_of("backend", backend, BACKENDS) == "ray":
         if not workers:
             raise ConfigError("backend='ray' needs workers=1 or more")

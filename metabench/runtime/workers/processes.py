@@ -120,7 +120,7 @@ class ProcessLink(Link):
         finally:
             theirs.close()
         self.pid = self.process.pid
-        after_fork(self, ProcessLink._let_go_in_fork)
+        after_fork(self, ProcessLink._let_go)
 
     def send(self, command: Command) -> None:
         with contextlib.suppress(ConnectionError):
@@ -143,21 +143,17 @@ class ProcessLink(Link):
                 os.killpg(self.process.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(_GRACE_SECONDS)
-        self.let_go()
+        self._let_go()
 
-    def let_go(self) -> None:
-        """Close this process's ends."""
+    def _let_go(self) -> None:
+        """Close this process's ends. Left open in a fork, they would keep orphans alive."""
         self.channel.close()
         assert self.process.stdin is not None
         self.process.stdin.close()
-
-    def _let_go_in_fork(self) -> None:
-        """A fork that kept the pipes open, such as a data loader, would keep orphans alive."""
-        self.let_go()
-        self.process.poll()  # It is no child of the fork, and so not for the fork to warn about.
+        self.process.poll()  # It is no child of a fork, and so not for the fork to warn about.
 
 
-class Processes(Transport[ProcessLink]):
+class Processes(Transport):
     def __init__(self, threads: int) -> None:
         self.threads = threads
 

@@ -15,7 +15,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import cloudpickle
 import numpy as np
@@ -205,20 +205,17 @@ class Link(ABC):
         """End the worker at once, and release what it held."""
 
 
-LinkType = TypeVar("LinkType", bound=Link)
-
-
-class Transport(ABC, Generic[LinkType]):
+class Transport(ABC):
     """Starts workers that may each use `threads` threads, and waits for them."""
 
     @abstractmethod
-    def start(self) -> LinkType:
-        """Launch a worker, without waiting for it to come up."""
+    def start(self) -> Link:
+        """Launch a worker, without waiting for it. The other methods take only these links."""
 
     @abstractmethod
-    def wait(self, links: Sequence[LinkType], timeout: float) -> list[LinkType]:
+    def wait(self, links: Sequence[Any], timeout: float) -> Sequence[Link]:
         """The links that have replied or are gone. Returns within a second, if need be with none."""
 
     @abstractmethod
-    def close(self, links: Sequence[LinkType]) -> None:
+    def close(self, links: Sequence[Any]) -> None:
         """End these idle workers, politely if they are quick, and release everything else."""

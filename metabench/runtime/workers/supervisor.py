@@ -77,7 +77,7 @@ class Supervisor:
 
     def __init__(
         self,
-        transport: Transport[Any],
+        transport: Transport,
         builds: Sequence[protocol.Build],
         fingerprint: str,
         limits: Limits,
@@ -272,7 +272,7 @@ def _silence(command: Command, seconds: float) -> str:
     return f"did not answer within timeout={seconds:g} s (raise that if its work is merely slow)"
 
 
-def _close(transport: Transport[Any], workers: list[Handle], owner: int) -> None:
+def _close(transport: Transport, workers: list[Handle], owner: int) -> None:
     if os.getpid() == owner:  # A forked child must leave its parent's workers alone.
         links = [worker.link for worker in workers if worker.link is not None]
         for worker in workers:

@@ -17,19 +17,19 @@ from metabench.sim import physics
 from metabench.sim.rendering import GOAL_GROUP
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop import scene as shapes
-from metabench.sim.tabletop.scene import Fixture, Geom, Hinge, Joint, Loose, Scene, Vector, box
+from metabench.sim.tabletop.scene import Geom, Hinge, Joint, Loose, Part, Scene, Vector, box
 
 FRICTION = 0.5
 IMPEDANCE = "0.99 0.999 0.001"
 """Stiff contacts and limits: with MuJoCo's default, a gripped object creeps out of the fingers."""
 
-# Contact masks, as (what a geom is, what it touches). Pairs that cannot matter are never tested.
+# `contype` is what a geom is, and `conaffinity` what it touches. Other pairs are never tested.
 _HAND, _LOOSE = 1, 2
 _MASKS = {
-    "hand": (_HAND, 0),
-    "loose": (_LOOSE, _HAND | _LOOSE),
-    "fixture": (0, _HAND | _LOOSE),
-    "table": (0, _LOOSE),
+    "hand": {"contype": _HAND, "conaffinity": 0},
+    "loose": {"contype": _LOOSE, "conaffinity": _HAND | _LOOSE},
+    "fixture": {"contype": 0, "conaffinity": _HAND | _LOOSE},
+    "table": {"contype": 0, "conaffinity": _LOOSE},
 }
 _AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)}
 _SIDES = {"right": 1, "left": -1}
@@ -99,15 +99,9 @@ class _Writer:
         self.visual = visual
 
     def model(self, scene: Scene) -> str:
-        parts = "".join(
-            self.loose(f"part{i}", part)
-            if isinstance(part, Loose)
-            else self.fixture(f"part{i}", part)
-            for i, part in enumerate(scene.parts)
-        )
-        floor = _tag(
-            "geom", type="plane", size=(1, 1, 1), pos=(0, 0, -scene.pit_depth), **_mask("table")
-        )
+        parts = "".join(self.part(f"part{i}", part) for i, part in enumerate(scene.parts))
+        below = (0, 0, -scene.pit_depth)
+        floor = _tag("geom", type="plane", size=(1, 1, 1), pos=below, **_MASKS["table"])
         # Damping is on the joints rather than in the servos, so that randomizing it reaches the robot.
         hand = [_tag("position", joint=axis, kp=robot.HAND_STIFFNESS) for axis in _AXES]
         fingers = [_tag("position", joint=side, kp=robot.FINGER_STIFFNESS) for side in _SIDES]
@@ -169,12 +163,11 @@ class _Writer:
             gravcomp=1,
         )
 
-    def loose(self, name: str, part: Loose) -> str:
-        joint = _tag("joint", name=f"{name}/0", type="free", damping=part.rolling_drag)
-        inertial = _inertial(part.mass, part.geoms)
-        return _tag("body", inertial, joint, self.geoms(part.geoms, "loose"), name=name)
-
-    def fixture(self, name: str, part: Fixture) -> str:
+    def part(self, name: str, part: Part) -> str:
+        if isinstance(part, Loose):
+            joint = _tag("joint", name=f"{name}/0", type="free", damping=part.rolling_drag)
+            inertial = _inertial(part.mass, part.geoms)
+            return _tag("body", inertial, joint, self.geoms(part.geoms, "loose"), name=name)
         inside = [self.geoms(part.geoms, "fixture")]
         if moving := part.moving:
             joints = (_joint(f"{name}/{j}", joint) for j, joint in enumerate(moving.joints))
@@ -186,7 +179,7 @@ class _Writer:
     def geoms(self, geoms: Iterable[Geom], role: str, **extra: object) -> str:
         if self.visual:
             return "".join(_geom(geom, material=geom.material) for geom in geoms if geom.material)
-        return "".join(_geom(geom, **_mask(role), **extra) for geom in geoms if geom.solid)
+        return "".join(_geom(geom, **_MASKS[role], **extra) for geom in geoms if geom.solid)
 
 
 def _geom(geom: Geom, **attributes: object) -> str:
@@ -218,11 +211,6 @@ def _inertial(mass: float, geoms: Iterable[Geom]) -> str:
     x, y, z = np.average(half**2 / 3 + at**2, axis=0, weights=half.prod(axis=1)).tolist()
     inertia = (mass * (y + z), mass * (x + z), mass * (x + y))
     return _tag("inertial", pos=(0, 0, 0), mass=mass, diaginertia=inertia)
-
-
-def _mask(role: str) -> dict[str, int]:
-    contype, conaffinity = _MASKS[role]
-    return {"contype": contype, "conaffinity": conaffinity}
 
 
 def _tag(element: str, /, *children: str, **attributes: object) -> str:

@@ -179,7 +179,10 @@ class TabletopSimulator(LateScoring):
         assert isinstance(family, Tabletop)
         start_states = []
         for lane, within in group_by(slots // self._lane_size):
-            station, chosen = self._station(family, lane), slots[within]
+            if (key := (family.identity, lane)) not in self._stations:
+                threads = self.settings.threads if self.settings.families == 1 else 1
+                self._stations[key] = Station(family, self._lane_size, threads)
+            station, chosen = self._stations[key], slots[within]
             rows = chosen - lane * self._lane_size
             formula, readings, start_state = station.start(
                 rows,
@@ -271,13 +274,6 @@ class TabletopSimulator(LateScoring):
             jobs.append(_Job(station, place, compact(rows), ids, first_slot, readings))
         scorer = Scorer([(station.family, np.array(rows)) for station, rows in members.items()])
         return _Plan(planned, jobs, scorer)
-
-    def _station(self, family: Tabletop, lane: int) -> Station:
-        key = (family.identity, lane)
-        if key not in self._stations:
-            threads = self.settings.threads if self.settings.families == 1 else 1
-            self._stations[key] = Station(family, self._lane_size, threads)
-        return self._stations[key]
 
     @functools.cached_property
     def _pool(self) -> ThreadPoolExecutor:

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 import metabench as mb
-from metabench.runtime.workers.ray_session import on_loopback
+from metabench.runtime.workers.ray_actors import on_loopback
 
 ON_RAY = "METABENCH_TEST_ON_RAY" in os.environ
 
