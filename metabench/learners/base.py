@@ -15,13 +15,12 @@ from pydantic import BeforeValidator, Field
 
 import metabench as mb
 from metabench._util import arguments, files
-from metabench._util.files import PathLike, open_npz
 from metabench.config.checkpoint_header import ENTRY, FORMAT, Header
-from metabench.config.schema import Natural, Positive
-from metabench.errors import ConfigError
+from metabench.config.schema import Positive
 from metabench.evaluation.evaluating import evaluation_wrappers
 
-__all__ = ["Natural", "Options", "Positive", "Rate", "Share", "Weight", "Widths"]
+Metrics: TypeAlias = dict[str, float]
+State: TypeAlias = dict[str, Any]
 
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -42,70 +41,25 @@ class Options(pydantic.BaseModel):
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
-        """The options, or one `ConfigError` that lists every fault."""
+        """The options, or one `ConfigError` that lists every invalid one."""
         plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
         try:
             return cls.model_validate(plain)
         except pydantic.ValidationError as failure:
-            raise ConfigError("\n".join(map(cls._explained, failure.errors()))) from None
+            raise mb.ConfigError("\n".join(map(cls._explain, failure.errors()))) from None
 
     @classmethod
-    def _explained(cls, fault: Any) -> str:
-        name, learner = fault["loc"][0], cls.__name__.removesuffix("Options")
-        if fault["type"] == "extra_forbidden":
+    def _explain(cls, error: Any) -> str:
+        name, learner = error["loc"][0], cls.__name__.removesuffix("Options")
+        if error["type"] == "extra_forbidden":
             return (
                 f"{learner} has no option {name!r}.{arguments.did_you_mean(name, cls.model_fields)} "
                 f"Its options are: {', '.join(cls.model_fields)}."
             )
-        wanted = fault["msg"].replace("Input should", "must").replace("valid tuple", "list")
-        return f"{learner}'s option {name} {wanted}, got {fault['input']!r}"
+        wanted = error["msg"].replace("Input should", "must").replace("valid tuple", "list")
+        return f"{learner}'s option {name} {wanted}, got {error['input']!r}"
 
 
-def write(path: files.PathLike, header: Header, state: Any) -> None:
-    text = json.dumps({"format": FORMAT, **dict(header)})
-    arrays = {ENTRY: np.frombuffer(text.encode(), np.uint8), **_named(state)}
-    with files.atomic_write(path) as file:
-        np.savez(file, **arrays)
-
-
-def read(path: files.PathLike, learner: str, like: Any) -> tuple[Header, Any]:
-    """The header, and a state built as `like` is. An empty array in `like` may have grown."""
-    with open_npz(path) as npz:
-        stored = {name: npz.read(name) for name in npz.names}
-    header = Header.parse(stored, path)
-    if header.learner != learner:
-        raise ConfigError(f"{path} is a checkpoint of {header.learner}, not of {learner}")
-
-    wanted = _named(like)
-    for name in sorted(wanted.keys() | stored.keys() - {ENTRY}):
-        mine, theirs = wanted.get(name), stored.get(name)
-        if mine is None or theirs is None or not _fits(theirs, mine):
-            raise ConfigError(
-                f"{path} was saved with other network sizes or spaces: its {name} is "
-                f"{_described(theirs)}, and this learner's is {_described(mine)}"
-            )
-    return header, jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in wanted])
-
-
-def _named(state: Any) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(array)
-        for path, array in jax.tree.leaves_with_path(state)
-    }
-
-
-def _fits(stored: Any, wanted: Any) -> bool:
-    grows = wanted.shape[:1] == (0,)
-    same_shape = stored.ndim == wanted.ndim and stored.shape[grows:] == wanted.shape[grows:]
-    return bool(same_shape and stored.dtype == wanted.dtype)
-
-
-def _described(array: Any) -> str:
-    return "missing" if array is None else f"{array.dtype} {array.shape}"
-
-
-Metrics: TypeAlias = dict[str, float]
-State: TypeAlias = dict[str, Any]
 OwnOptions = TypeVar("OwnOptions", bound=Options)
 
 
@@ -141,7 +95,7 @@ class Learner(ABC, Generic[OwnOptions]):
         """
         before = self.sampler.state_dict()
         try:
-            state, metrics = self._improved(self._rng(self.iteration + 1))
+            state, metrics = self._update(self._rng(self.iteration + 1))
             if not all(np.isfinite(array).all() for array in jax.tree.leaves(state)):
                 raise mb.MetabenchError(
                     f"{self._name} diverged in iteration {self.iteration + 1}: its numbers are no "
@@ -167,7 +121,7 @@ class Learner(ABC, Generic[OwnOptions]):
         options = {"wrappers": trained, "hide_tasks": True, **options}
         return mb.evaluate(self.policy, tasks, self._adapt, **options)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: files.PathLike) -> None:
         """Write the learner's and the Sampler's state as an .npz file, atomically and without pickle."""
         header = Header(
             learner=self._name,
@@ -175,14 +129,22 @@ class Learner(ABC, Generic[OwnOptions]):
             sampler=self.sampler.state_dict(),
             options=self.options.model_dump(mode="json"),
         )
-        write(path, header, self.state)
+        text = json.dumps({"format": FORMAT, **dict(header)})
+        arrays = {ENTRY: np.frombuffer(text.encode(), np.uint8), **_named_arrays(self.state)}
+        with files.atomic_write(path) as file:
+            np.savez(file, **arrays)
 
-    def load(self, path: PathLike) -> None:
+    def load(self, path: files.PathLike) -> None:
         """Continue from a file that `save` wrote, with its Sampler; exactly, under the same options.
 
         The networks must be the same. Other options, such as the learning rate, may differ.
         """
-        header, state = read(path, self._name, self._untrained())
+        with files.open_npz(path) as npz:
+            stored = {name: npz.read(name) for name in npz.names}
+        header = Header.parse(stored, path)
+        if header.learner != self._name:
+            raise mb.ConfigError(f"{path} is a checkpoint of {header.learner}, not of {self._name}")
+        state = _restore(self._untrained(), stored, path)
         # The one option that changes a network without changing the shape of an array.
         saved, own = header.options.get("activation"), getattr(self.options, "activation", None)
         if saved not in (None, own):
@@ -197,7 +159,7 @@ class Learner(ABC, Generic[OwnOptions]):
     def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State: ...
 
     @abstractmethod
-    def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         """The state after one more iteration, and what was measured in it."""
 
     @property
@@ -246,3 +208,33 @@ def scores(rollouts: mb.Rollouts, prefix: str = "", episodes: slice = slice(None
 
 def _is_vector(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 1
+
+
+def _named_arrays(state: State) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(array)
+        for path, array in jax.tree.leaves_with_path(state)
+    }
+
+
+def _restore(template: State, stored: Mapping[str, Any], path: files.PathLike) -> Any:
+    """The `stored` arrays, nested as `template` is. An array that is empty there may have grown."""
+    wanted = _named_arrays(template)
+    for name in sorted(wanted.keys() | stored.keys() - {ENTRY}):
+        mine, theirs = wanted.get(name), stored.get(name)
+        if mine is None or theirs is None or not _fits(theirs, mine):
+            raise mb.ConfigError(
+                f"{path} was saved with other network sizes or spaces: its {name} is "
+                f"{_describe(theirs)}, and this learner's is {_describe(mine)}"
+            )
+    return jax.tree.unflatten(jax.tree.structure(template), [stored[name] for name in wanted])
+
+
+def _fits(stored: Any, wanted: Any) -> bool:
+    grows = wanted.shape[:1] == (0,)
+    same_shape = stored.ndim == wanted.ndim and stored.shape[grows:] == wanted.shape[grows:]
+    return bool(same_shape and stored.dtype == wanted.dtype)
+
+
+def _describe(array: Any) -> str:
+    return "missing" if array is None else f"{array.dtype} {array.shape}"

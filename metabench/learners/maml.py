@@ -18,18 +18,9 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
 import metabench as mb
+from metabench.config.schema import Positive
 from metabench.learners import networks, policy_gradient
-from metabench.learners.base import (
-    Learner,
-    Metrics,
-    Options,
-    Positive,
-    Rate,
-    Share,
-    State,
-    Widths,
-    scores,
-)
+from metabench.learners.base import Learner, Metrics, Options, Rate, Share, State, Widths, scores
 from metabench.learners.networks import Array, Params
 
 BACKTRACKING = 0.7 ** np.arange(12)
@@ -93,7 +84,7 @@ class MAML(Learner[MAMLOptions]):
 
     def adapt(self, policy: Policy, rollouts: mb.Rollouts) -> Policy:
         """One inner step: a policy for the same meta-batch, adapted to each of its tasks."""
-        return self._stepped(policy, to_batch(rollouts, self.options))
+        return self._inner_update(policy, to_batch(rollouts, self.options))
 
     @property
     def _adapt(self) -> Any:
@@ -103,20 +94,20 @@ class MAML(Learner[MAMLOptions]):
         sizes, space = [obs_size, *self.options.hidden], self.sampler.action_space
         return {"params": networks.init_actor(rng, sizes, space, self.options.initial_std)}
 
-    def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         tasks, policy = self.sampler.sample_tasks(), self.policy
         before = rollouts = self.sampler.collect(policy, tasks)
         inner = []
         for _ in range(self.options.inner_steps):
             inner.append(to_batch(rollouts, self.options))
-            policy = self._stepped(policy, inner[-1])
+            policy = self._inner_update(policy, inner[-1])
             rollouts = self.sampler.collect(policy, tasks)
         outer = to_batch(rollouts, self.options)
         stride = min(max(self.sampler.tasks.horizon // FISHER_STEPS, 1), FISHER_STRIDE)
         params, stats = _trpo_step(self.options, stride, self.state["params"], inner, outer)
         return {"params": params}, scores(rollouts) | scores(before, "before/") | stats
 
-    def _stepped(self, policy: Policy, batch: Batch) -> Policy:
+    def _inner_update(self, policy: Policy, batch: Batch) -> Policy:
         params = _inner_steps(self.options, policy.steps, policy.params, batch)
         return Policy(params, policy.activation, policy.steps + 1)
 
@@ -126,9 +117,9 @@ def to_batch(rollouts: mb.Rollouts, options: MAMLOptions) -> Batch:
     valid, tasks = rollouts.valid, len(rollouts)
     returns = policy_gradient.discounted_sums(rollouts.rewards, options.discount)
     values = np.stack(list(map(_linear_baseline, rollouts.obs, returns, valid)))
-    nothing = np.zeros(valid.shape[:2])
-    advantages = policy_gradient.generalized_advantages(
-        rollouts.rewards, values, valid, nothing, options.discount, options.gae_lambda
+    last_values = np.zeros(valid.shape[:2])
+    advantages = policy_gradient.gae(
+        rollouts.rewards, values, valid, last_values, options.discount, options.gae_lambda
     ).reshape(tasks, -1)
     weights = valid.reshape(tasks, -1).astype(np.float32)
     weights /= weights.sum(axis=1, keepdims=True)
@@ -160,7 +151,7 @@ def _inner_step(options: MAMLOptions, step: int, params: Params, batch: Batch) -
     grads = jax.grad(gain)(params)
     if options.first_order:
         grads = jax.lax.stop_gradient(grads)
-    rate = (step and options.later_inner_lr) or options.inner_lr
+    rate = options.later_inner_lr if step and options.later_inner_lr else options.inner_lr
     return jax.tree.map(lambda p, g: p + rate * g, params, grads)
 
 

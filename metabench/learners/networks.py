@@ -94,7 +94,7 @@ def distribution(actor: Params, x: Array, activation: str = "tanh") -> Any:
 
 
 def draw_noise(actor: Params, rng: np.random.Generator, leading: tuple[int, ...]) -> Array:
-    """What `sample` needs, `(*leading, outputs)`. Zeros in its place give the likeliest action."""
+    """What `sample` needs, `(*leading, outputs)`. Zeros in its place give the mode."""
     shape = (*leading, actor["layers"][-1]["b"].shape[-1])
     if "log_std" in actor:
         return rng.standard_normal(shape, np.float32)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from metabench.config.schema import Positive
 from metabench.learners import networks
-from metabench.learners.base import Options, Positive, Rate, Share, Weight
+from metabench.learners.base import Metrics, Options, Rate, Share, State, Weight
 from metabench.learners.networks import Array, Params
+
+Forward: TypeAlias = Callable[[Params, dict[str, Array]], tuple[Any, Array]]
+"""Gives the action distribution and the values for a minibatch."""
 
 
 class ClippedOptions(Options):
@@ -32,10 +37,6 @@ class ClippedOptions(Options):
     """Of continuous actions."""
 
 
-def masked_mean(values: Array, valid: Array) -> Array:
-    return (values * valid).sum() / jnp.maximum(valid.sum(), 1)
-
-
 def discounted_sums(terms: Array, discount: float) -> Array:
     """For each step of `(..., steps)`, the discounted sum from there on. Padding must be zero."""
     sums = np.moveaxis(terms, -1, 0).copy()
@@ -44,44 +45,53 @@ def discounted_sums(terms: Array, discount: float) -> Array:
     return np.moveaxis(sums, 0, -1)
 
 
-def generalized_advantages(
-    rewards: Array, values: Array, valid: Array, last_values: Array, discount: float, decay: float
+def gae(
+    rewards: Array, values: Array, valid: Array, last_values: Array, discount: float, lam: float
 ) -> Array:
-    """GAE(λ = `decay`) for sequences `(..., steps)` whose padding comes last.
+    """GAE(λ = `lam`) for sequences `(..., steps)` whose padding comes last.
 
     `last_values`, `(...)`, is what follows each sequence's last valid step.
     """
     values = np.where(valid, values, last_values[..., None])
-    following = np.concatenate([values[..., 1:], last_values[..., None]], axis=-1)
-    errors = (rewards + discount * following - values) * valid
-    return discounted_sums(errors, discount * decay).astype(np.float32)
-
-
-def minibatches(rng: np.random.Generator, count: int, size: int, epochs: int) -> Array:
-    """Shuffled row numbers `(updates, size)`, for `epochs` passes over `count` rows."""
-    size = min(max(size, 1), count)
-    passes = [rng.permutation(count)[: count // size * size] for _ in range(epochs)]
-    return np.concatenate(passes).reshape(-1, size)
+    next_values = np.concatenate([values[..., 1:], last_values[..., None]], axis=-1)
+    deltas = (rewards + discount * next_values - values) * valid
+    return discounted_sums(deltas, discount * lam).astype(np.float32)
 
 
 def clipped_update(
-    forward: Callable[[Params, Any], tuple[Any, Array]],
+    forward: Forward,
     options: ClippedOptions,
-    state: dict[str, Any],
+    state: State,
     batch: dict[str, Array],
-    rows: Array,
-    budget_left: Array,
-) -> tuple[dict[str, Any], dict[str, Array]]:
-    """PPO's steps on the minibatches `rows` of `batch`, and the means of their statistics.
+    rng: np.random.Generator,
+    budget_left: float,
+) -> tuple[State, Metrics]:
+    """PPO's epochs over shuffled minibatches of `batch`, and the means of their statistics.
 
     Args:
-        forward: gives the action distribution and the values for a minibatch.
         batch: what `forward` needs, and `actions`, `log_probs`, `advantages`, `targets` and `valid`.
+            A row is one step, or a chunk of steps.
     """
+    count, steps_per_row = len(batch["valid"]), batch["valid"][0].size
+    size = min(max(options.minibatch_size // steps_per_row, 1), count)
+    epochs = [rng.permutation(count)[: count // size * size] for _ in range(options.epochs)]
+    rows = np.concatenate(epochs).reshape(-1, size)
+    state, stats = _descend(forward, options, state, batch, rows, budget_left)
+    return state, stats
 
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _descend(
+    forward: Forward,
+    options: ClippedOptions,
+    state: State,
+    batch: Array,
+    rows: Array,
+    anneal: Array,
+) -> tuple[State, Metrics]:
     def loss(params: Params, part: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         def mean(values: Array) -> Array:
-            return masked_mean(values, part["valid"])
+            return (values * part["valid"]).sum() / jnp.maximum(part["valid"].sum(), 1)
 
         policy, values = forward(params, part)
         log_ratio = (policy.log_prob(part["actions"]) - part["log_probs"]) * part["valid"]
@@ -91,15 +101,15 @@ def clipped_update(
         clipped = ratio.clip(1 - options.clip, 1 + options.clip)
         gain = mean(jnp.minimum(ratio * advantages, clipped * advantages))
         value_loss, entropy = mean((values - part["targets"]) ** 2), mean(policy.entropy())
-        bonus = options.entropy_weight * budget_left * entropy
+        bonus = options.entropy_weight * anneal * entropy
         stats = {"value_loss": value_loss, "entropy": entropy, "kl": mean(ratio - 1 - log_ratio)}
         return options.value_weight * value_loss - gain - bonus, stats
 
-    def step(state: dict[str, Any], chosen: Array) -> tuple[dict[str, Any], dict[str, Array]]:
+    def step(state: State, chosen: Array) -> tuple[State, dict[str, Array]]:
         part = {name: values[chosen] for name, values in batch.items()}
         grads, stats = jax.grad(loss, has_aux=True)(state["params"], part)
         grads, _ = optax.clip_by_global_norm(options.max_grad_norm).update(grads, ())
-        return networks.step(state, grads, options.learning_rate * budget_left), stats
+        return networks.step(state, grads, options.learning_rate * anneal), stats
 
     state, stats = jax.lax.scan(step, state, rows)
     return state, jax.tree.map(jnp.mean, stats)

@@ -6,7 +6,6 @@ not adapt.
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,19 +13,20 @@ import jax
 import numpy as np
 
 import metabench as mb
-from metabench.learners import networks, policy_gradient
+from metabench.learners import networks
 from metabench.learners.base import Learner, Metrics, State, Widths, scores
 from metabench.learners.networks import Array, Params
+from metabench.learners.policy_gradient import ClippedOptions, clipped_update, gae
 
 
-class PPOOptions(policy_gradient.ClippedOptions):
+class PPOOptions(ClippedOptions):
     hidden: Widths = (64, 64)
     """The tanh layers of the actor, and likewise of the critic."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    """Samples actions or, if `greedy`, takes the likeliest."""
+    """Samples actions or, if `greedy`, takes the mode."""
 
     actor: Params
     greedy: bool
@@ -40,7 +40,7 @@ class Policy:
 class PPO(Learner[PPOOptions]):
     """Multi-task PPO. An iteration is one episode in each of the Sampler's environments.
 
-    The policy that is scored takes the likeliest action. The options are those of `PPOOptions`.
+    Evaluation is deterministic. The options are those of `PPOOptions`.
     """
 
     options_class = PPOOptions
@@ -54,22 +54,19 @@ class PPO(Learner[PPOOptions]):
         actor = networks.init_actor(rng, sizes, space, self.options.initial_std)
         return networks.init({"actor": actor, "critic": networks.init_layers(rng, [*sizes, 1])})
 
-    def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         options, params, budget_left = self.options, self.state["params"], self._budget_left
         rollouts = self.sampler.collect(Policy(params["actor"], greedy=False))
         batch = _batch(params["critic"], rollouts, options)
-        rows = policy_gradient.minibatches(
-            rng, rollouts.valid.size, options.minibatch_size, options.epochs
-        )
-        state, stats = _update(options, self.state, batch, rows, budget_left)
+        state, stats = clipped_update(_forward, options, self.state, batch, rng, budget_left)
         return state, scores(rollouts) | stats
 
 
 def _batch(critic: Params, rollouts: mb.Rollouts, options: PPOOptions) -> dict[str, Array]:
-    """A row for each step. The time limit is no end of the task, so there the critic stands in."""
+    """A row for each step. Bootstrap from the value function at truncation."""
     values = np.asarray(_values(critic, rollouts.obs))
     last_values = np.asarray(_values(critic, rollouts.last_obs)) * ~rollouts.terminated.any(-1)
-    advantages = policy_gradient.generalized_advantages(
+    advantages = gae(
         rollouts.rewards, values, rollouts.valid, last_values, options.discount, options.gae_lambda
     )
     batch = {
@@ -98,6 +95,3 @@ def _values(critic: Params, obs: Array) -> Array:
 def _forward(params: Params, part: dict[str, Array]) -> tuple[Any, Array]:
     obs = part["obs"]
     return networks.distribution(params["actor"], obs), _values(params["critic"], obs)
-
-
-_update = jax.jit(functools.partial(policy_gradient.clipped_update, _forward), static_argnums=0)

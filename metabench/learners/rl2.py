@@ -6,7 +6,6 @@ exploit. The Sampler needs the `rl2` wrapper, which shows it its last action and
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import jax
@@ -14,12 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import metabench as mb
-from metabench.learners import networks, policy_gradient
-from metabench.learners.base import Learner, Metrics, Positive, State, scores
+from metabench.config.schema import Positive
+from metabench.learners import networks
+from metabench.learners.base import Learner, Metrics, State, scores
 from metabench.learners.networks import Array, Params
+from metabench.learners.policy_gradient import ClippedOptions, clipped_update, discounted_sums, gae
 
 
-class RL2Options(policy_gradient.ClippedOptions):
+class RL2Options(ClippedOptions):
     memory_size: Positive = 64
     """The width of the GRU, and of the layers before and after it."""
     episodes: Positive = 2
@@ -77,15 +78,11 @@ class RL2(Learner[RL2Options]):
         }
         return networks.init(params)
 
-    def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         options, budget_left = self.options, self._budget_left
         rollouts = self.sampler.collect(self.policy, episodes=options.episodes)
-        batch = _pieces(_trials(self.state["params"], rollouts, options), options.unroll)
-        pieces, steps = batch["valid"].shape
-        rows = policy_gradient.minibatches(
-            rng, pieces, options.minibatch_size // steps, options.epochs
-        )
-        state, stats = _update(options, self.state, batch, rows, budget_left)
+        batch = _chunks(_trials(self.state["params"], rollouts, options), options.unroll)
+        state, stats = clipped_update(_forward, options, self.state, batch, rng, budget_left)
         first, last = slice(0, None, options.episodes), slice(-1, None, -options.episodes)
         return state, scores(rollouts, "", last) | scores(rollouts, "before/", first) | stats
 
@@ -106,29 +103,29 @@ def _trials(params: Params, rollouts: mb.Rollouts, options: RL2Options) -> dict[
         trials = {name: a[np.arange(len(a))[:, None], order] for name, a in trials.items()}
 
     # The critic is told how much of the trial can be left, which a memory could hardly count.
-    left = policy_gradient.discounted_sums(np.ones(length, np.float32), options.discount)
+    left = discounted_sums(np.ones(length, np.float32), options.discount)
     left, valid = np.broadcast_to(left / left[0], trials["valid"].shape), trials["valid"]
     values = np.asarray(_values(params["critic"], trials["memory"], left))
-    nothing = np.zeros(len(values))
-    advantages = policy_gradient.generalized_advantages(
-        trials.pop("rewards"), values, valid, nothing, options.discount, options.gae_lambda
+    last_values = np.zeros(len(values))
+    advantages = gae(
+        trials.pop("rewards"), values, valid, last_values, options.discount, options.gae_lambda
     )
     return trials | {"left": left, "advantages": advantages, "targets": advantages + values}
 
 
-def _pieces(trials: dict[str, Array], unroll: int) -> dict[str, Array]:
-    """Trials cut into `(pieces, unroll, ...)`, each with the `memory` that it started from."""
+def _chunks(trials: dict[str, Array], unroll: int) -> dict[str, Array]:
+    """Trials cut into `(chunks, unroll, ...)`, each with the `memory` that it started from."""
     length = trials["valid"].shape[1]
     unroll = min(unroll, length)
-    pieces = {}
+    chunks = {}
     for name, array in trials.items():
         if name == "memory":
             ends = array[:, unroll - 1 : length - 1 : unroll]
-            pieces[name] = np.pad(ends, [(0, 0), (1, 0), (0, 0)]).reshape(-1, array.shape[2])
+            chunks[name] = np.pad(ends, [(0, 0), (1, 0), (0, 0)]).reshape(-1, array.shape[2])
         else:
             padding = [(0, 0), (0, -length % unroll), *[(0, 0)] * (array.ndim - 2)]
-            pieces[name] = np.pad(array, padding).reshape(-1, unroll, *array.shape[2:])
-    return pieces
+            chunks[name] = np.pad(array, padding).reshape(-1, unroll, *array.shape[2:])
+    return chunks
 
 
 def _gru(params: Params, memory: Array, inputs: Array) -> Array:
@@ -161,6 +158,3 @@ def _forward(params: Params, part: dict[str, Array]) -> tuple[Any, Array]:
     memories = jax.lax.scan(step, part["memory"], inputs)[1].swapaxes(0, 1)
     values = _values(params["critic"], memories, part["left"])
     return networks.distribution(params["actor"], memories), values
-
-
-_update = jax.jit(functools.partial(policy_gradient.clipped_update, _forward), static_argnums=0)

@@ -18,19 +18,9 @@ import numpy as np
 from gymnasium import spaces
 
 import metabench as mb
+from metabench.config.schema import Natural, Positive
 from metabench.learners import networks
-from metabench.learners.base import (
-    Learner,
-    Metrics,
-    Natural,
-    Options,
-    Positive,
-    Rate,
-    Share,
-    State,
-    Widths,
-    scores,
-)
+from metabench.learners.base import Learner, Metrics, Options, Rate, Share, State, Widths, scores
 from metabench.learners.networks import Array, Categorical, Gaussian, Params
 
 BURST = 20
@@ -87,7 +77,7 @@ class Policy:
     A policy is not told when an episode terminates early, so collect one such episode at a time.
 
     Args:
-        mode: "random" decisions, those "sampled" from the actor, or its "likeliest".
+        mode: "random" decisions, or the actor's, "stochastic" or "deterministic".
     """
 
     def __init__(self, state: State, space: spaces.Box, horizon: int, mode: str) -> None:
@@ -117,7 +107,7 @@ class Policy:
         gumbel = rng.gumbel(size=(*shape[:-1], self._max_repeat))
         if self._mode == "random":
             return rng.uniform(-1, 1, shape).astype(np.float32), gumbel.argmax(-1) + 1
-        spread = self._mode == "sampled"
+        spread = self._mode == "stochastic"
         actions, counts = _act(
             *self._networks, obs, spread * rng.normal(size=shape), spread * gumbel
         )
@@ -127,14 +117,14 @@ class Policy:
 class SAC(Learner[SACOptions]):
     """SAC with dynamic action repeat. An iteration is one episode in each environment, then updates.
 
-    The policy that is scored takes the likeliest decision. The options are those of `SACOptions`.
+    Evaluation is deterministic. The options are those of `SACOptions`.
     """
 
     options_class = SACOptions
 
     @property
     def policy(self) -> Policy:
-        return self._policy("likeliest")
+        return self._policy("deterministic")
 
     def _policy(self, mode: str) -> Policy:
         assert isinstance(self.sampler.action_space, spaces.Box)
@@ -178,10 +168,10 @@ class SAC(Learner[SACOptions]):
             "replay": Decisions(obs, actions, counts, counts, numbers, numbers, obs),
         }
 
-    def _improved(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         options, state = self.options, dict(self.state)
         exploring = self.sampler.steps < options.initial_steps
-        rollouts = self.sampler.collect(self._policy("random" if exploring else "sampled"))
+        rollouts = self.sampler.collect(self._policy("random" if exploring else "stochastic"))
         new, one_reward_of_each = to_decisions(rollouts, options.discount, rng)
         metrics = scores(rollouts) | {"mean_repeat": float(new.steps.mean())}
 
@@ -204,7 +194,7 @@ class SAC(Learner[SACOptions]):
                 )
                 batches = batches._replace(rewards=rewards)
             noise = rng.standard_normal((BURST, 2, *batches.actions.shape[1:]), np.float32)
-            trained, stats = _updates(options, trained, state["scale"], batches, noise)
+            trained, stats = _gradient_steps(options, trained, state["scale"], batches, noise)
         return state | trained, metrics | stats
 
 
@@ -213,11 +203,8 @@ def to_decisions(
 ) -> tuple[Decisions, Array]:
     """The decisions in `Policy`'s rollouts, and the reward of one uniformly chosen step of each."""
     valid = rollouts.valid
-    obs, rewards, counts = (
-        rollouts.obs[valid],
-        rollouts.rewards[valid],
-        rollouts.agent_info["counts"][valid],
-    )
+    obs, rewards = rollouts.obs[valid], rollouts.rewards[valid]
+    counts = rollouts.agent_info["counts"][valid]
     firsts = np.flatnonzero(counts)
     steps = np.diff(firsts, append=len(counts))
     lasts = firsts + steps - 1
@@ -264,8 +251,10 @@ def _decision(actor: Params, features: Array, noise: Array) -> tuple[Array, Arra
     mean, spread, logits = jnp.split(networks.mlp(actor, features, "relu"), [size, 2 * size], -1)
     gaussian = Gaussian(mean, low + (high - low) * jax.nn.sigmoid(spread + 1.5))
     raw = gaussian.sample(noise)
-    squeeze = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))  # log(1 − tanh²), but stable.
-    log_prob = gaussian.log_prob(raw) - squeeze.sum(-1)
+    tanh_correction = 2 * (
+        math.log(2) - raw - jax.nn.softplus(-2 * raw)
+    )  # A stable log(1 − tanh²).
+    log_prob = gaussian.log_prob(raw) - tanh_correction.sum(-1)
     return jnp.tanh(raw), log_prob, Categorical(jax.nn.log_softmax(logits))
 
 
@@ -283,19 +272,19 @@ def _act(
     return actions, counts.sample(gumbel) + 1
 
 
-def _update(
+def _gradient_step(
     options: SACOptions, scale: Params, state: State, inputs: tuple[Decisions, Array]
 ) -> tuple[State, dict[str, Array]]:
     batch, (noise, next_noise) = inputs
     actor, critic = state["actor"]["params"], state["critic"]["params"]
     temperatures = jnp.exp(state["log_temperatures"]["params"])
 
-    def soft_value(actor: Params, judge: Params, obs: Array, noise: Array) -> tuple[Array, Array]:
+    def soft_value(actor: Params, q_net: Params, obs: Array, noise: Array) -> tuple[Array, Array]:
         """The values `(batch,)`, and the entropies of the action and of the count `(batch, 2)`."""
         actions, log_prob, counts = _decision(
             actor, _features(scale, critic["encoder"], obs), noise
         )
-        q = _q_values(judge, _features(scale, judge["encoder"], obs), actions).min(axis=0)
+        q = _q_values(q_net, _features(scale, q_net["encoder"], obs), actions).min(axis=0)
         entropies = jnp.stack([-log_prob, counts.entropy()], axis=-1)
         return (jnp.exp(counts.log_probs) * q).sum(-1) + entropies @ temperatures, entropies
 
@@ -323,8 +312,9 @@ def _update(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _updates(
+def _gradient_steps(
     options: SACOptions, state: State, scale: Params, batches: Decisions, noise: Array
 ) -> tuple[State, dict[str, Any]]:
-    state, stats = jax.lax.scan(functools.partial(_update, options, scale), state, (batches, noise))
+    step = functools.partial(_gradient_step, options, scale)
+    state, stats = jax.lax.scan(step, state, (batches, noise))
     return state, jax.tree.map(jnp.mean, stats)

@@ -9,9 +9,7 @@ from tests.wrappers.test_repeat import counting
 def test_advantages_follow_their_definition_and_skip_the_padding():
     rewards, values = np.array([[1.0, 2.0, 0.0]]), np.array([[0.5, 1.0, 99.0]])
     valid = np.array([[True, True, False]])
-    found = policy_gradient.generalized_advantages(
-        rewards, values, valid, np.array([4.0]), 0.9, 0.5
-    )
+    found = policy_gradient.gae(rewards, values, valid, np.array([4.0]), 0.9, 0.5)
     last = 2 + 0.9 * 4 - 1
     assert found[0] == pytest.approx([1 + 0.9 * 1 - 0.5 + 0.45 * last, last, 0])
 
@@ -32,13 +30,13 @@ def test_rl2_trains_on_exactly_the_trials_that_it_played(unroll):
         rollouts = sampler.collect(learner.policy, episodes=3)
     params = learner.state["params"]
     trials = rl2._trials(params, rollouts, learner.options)
-    pieces = rl2._pieces(trials, unroll)
-    policy, values = rl2._forward(params, pieces)
-    valid = pieces["valid"]
-    assert pieces["obs"][valid][:, 0].tolist() == [0, 1, 2] * 12
+    chunks = rl2._chunks(trials, unroll)
+    policy, values = rl2._forward(params, chunks)
+    valid = chunks["valid"]
+    assert chunks["obs"][valid][:, 0].tolist() == [0, 1, 2] * 12
     np.testing.assert_allclose(
-        policy.log_prob(pieces["actions"])[valid], pieces["log_probs"][valid], 1e-5
+        policy.log_prob(chunks["actions"])[valid], chunks["log_probs"][valid], 1e-5
     )
     np.testing.assert_allclose(
-        values[valid], (pieces["targets"] - pieces["advantages"])[valid], atol=1e-4
+        values[valid], (chunks["targets"] - chunks["advantages"])[valid], atol=1e-4
     )

@@ -48,7 +48,7 @@ def test_an_iteration_that_fails_halfway_changes_nothing(monkeypatch):
     learner.iterate()
     before = everything(learner)
     with monkeypatch.context() as patch:
-        patch.setattr(MAML, "_stepped", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(MAML, "_inner_update", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             learner.iterate()
     assert everything(learner) == before
