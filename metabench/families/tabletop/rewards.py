@@ -56,6 +56,11 @@ def move_reward(s: State) -> Floats:
     return staged(near(s.reach, within=0.05), progress(s.way_left, s.whole_way))
 
 
+def touch_reward(s: State) -> Floats:
+    """Like `move_reward`, but drawing the hand all the way in, for what has to be pulled."""
+    return staged(near(s.reach), progress(s.way_left, s.whole_way))
+
+
 def carry_reward(s: State) -> Floats:
     """Reach the object, grasp it, lift it, then bring it to the goal."""
     carried = progress(s.way_left, s.whole_way)

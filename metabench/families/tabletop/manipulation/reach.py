@@ -5,13 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from metabench._util.arrays import Bools, Floats
-from metabench.families.tabletop.props import (
-    AIR_GOAL,
-    BLOCK,
-    BLOCK_HALF,
-    BLOCK_START,
-    wall,
-)
+from metabench.families.tabletop.props import AIR_GOAL, BLOCK, BLOCK_HALF, BLOCK_START, wall
 from metabench.families.tabletop.rewards import reach_reward
 from metabench.families.tabletop.skills import FLAT, UP, first, move_to
 from metabench.sim.tabletop.family import Tabletop

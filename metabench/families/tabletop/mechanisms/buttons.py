@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, drive, press, starting
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, press, starting
 from metabench.families.tabletop.props import wall
 from metabench.families.tabletop.rewards import progress, staged
 from metabench.families.tabletop.skills import CLOSE, UP, first, move_to
@@ -98,9 +98,6 @@ class ButtonPress(Mechanism):
     solved_at = FRONT_TRAVEL
     tolerance = 0.008
 
-    def solve(self, s: Seen) -> Floats:
-        return drive(s, self.onward(s), radius=0.0)
-
 
 @register("button-press-wall-v1")
 class ButtonPressWall(ButtonPress):
@@ -174,6 +171,3 @@ class CoffeeButton(Mechanism):
     task_space = {"machine": region(x=(-0.1, 0.1), y=(0.84, 0.92))}
     solved_at = TRAVEL
     tolerance = 0.008
-
-    def solve(self, s: Seen) -> Floats:
-        return drive(s, self.onward(s), radius=0.0)

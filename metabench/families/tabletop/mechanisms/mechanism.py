@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.rewards import move_reward, near, progress, staged
+from metabench.families.tabletop.rewards import move_reward
 from metabench.families.tabletop.skills import (
     CLOSE,
     FLAT,
@@ -22,7 +22,7 @@ from metabench.families.tabletop.skills import (
 from metabench.sim.tabletop import robot, station
 from metabench.sim.tabletop.family import Tabletop
 from metabench.sim.tabletop.scene import Fixture, Hinge, Scene
-from metabench.sim.tabletop.state import Seen, State, length
+from metabench.sim.tabletop.state import Seen, length
 from metabench.tasks.family import Params
 
 STEP_AHEAD = 0.025  # m that an expert aims beyond the handle
@@ -36,11 +36,6 @@ def starting(fixture: Fixture, at: float, or_up_to: float) -> Fixture:
     return replace(fixture, moving=replace(fixture.moving, joints=(joint,)))
 
 
-def touch_reward(s: State) -> Floats:
-    """Like `move_reward`, but drawing the hand all the way in, for what has to be pulled."""
-    return staged(near(s.reach), progress(s.way_left, s.whole_way))
-
-
 class Mechanism(Tabletop):
     """A family whose scene begins with a fixture on one joint, to be moved until it is `solved_at`.
 
@@ -50,12 +45,17 @@ class Mechanism(Tabletop):
 
     solved_at: float
     """The joint's value at the goal, in metres or radians."""
+    handle_radius = 0.0
+    """Metres from the observed point to where the expert pushes, if it pushes."""
     reward = staticmethod(move_reward)
 
     def goal(self, task: Params) -> Floats:
         fixture = self.scene.fixtures[0]
         assert fixture.at is not None
         return task[fixture.at] + self._solved_handle
+
+    def solve(self, s: Seen) -> Floats:
+        return drive(s, self.onward(s), self.handle_radius)
 
     def onward(self, s: Seen) -> Floats:
         """The next small move `(n, 3)` of the handle along its path.
