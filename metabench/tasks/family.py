@@ -78,13 +78,19 @@ class Parameter:
     high: float = math.inf
 
 
+_MAX_NOISE = 1e6
+"""Beyond any space's scale, yet safe to square in float32, and a control that MuJoCo accepts."""
+
 NOISE_PARAMETERS: Mapping[str, Parameter] = {
     "action_noise": Parameter(
-        "deviation of gaussian noise on each action (if discrete, the chance of a random one)",
+        "standard deviation of gaussian action noise (if discrete, the chance of a random action)",
         0.0,
         low=0.0,
+        high=_MAX_NOISE,
     ),
-    "observation_noise": Parameter("deviation of gaussian noise on each observation", 0.0, low=0.0),
+    "observation_noise": Parameter(
+        "standard deviation of gaussian observation noise", 0.0, low=0.0, high=_MAX_NOISE
+    ),
 }
 """Applied by the episode loop, so a family has only to list them."""
 

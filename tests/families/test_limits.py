@@ -99,11 +99,20 @@ def test_robots_stay_on_the_floor(name):
 def test_noise_at_both_ends_keeps_observations_in_their_space(name, noise):
     tasks, rng = mb.ML1(name, tasks_per_family=2).train_tasks, np.random.default_rng(0)
     low, high = NOISE_PARAMETERS[noise].low, NOISE_PARAMETERS[noise].high
-    with mb.make_vec(tasks, 2, randomize={noise: BySlot((low, min(high, 1e30)))}) as envs:
+    with mb.make_vec(tasks, 2, randomize={noise: BySlot((low, high))}) as envs:
         obs, _ = envs.reset(seed=0)
-        for _ in range(5):
-            obs = envs.step(RandomPolicy(tasks)(obs, rng))[0]
+        for _ in range(20):
+            obs, reward, *_ = envs.step(RandomPolicy(tasks)(obs, rng))
             assert envs.observation_space.contains(obs)
+            assert np.isfinite(np.square(obs)).all()
+            assert np.isfinite(reward).all()
+
+
+@pytest.mark.parametrize("noise", NOISE_PARAMETERS)
+@pytest.mark.parametrize("value", [-0.1, 1e39])
+def test_noise_beyond_either_end_is_refused(noise, value):
+    with pytest.raises(mb.ConfigError, match=r"between 0 and 1e\+06"):
+        mb.make(PUSH, randomize={noise: value})
 
 
 def test_values_beyond_the_limits_are_refused_or_warned_of():
