@@ -32,7 +32,7 @@ def test_valid_data_may_have_unknown_keys():
 
 def test_a_write_removes_the_draft_of_a_killed_write_and_spares_a_live_one(tmp_path):
     program = (
-        "import os, sys; from metabench import files\n"
+        "import os, sys; from metabench._util import files\n"
         "with files.atomic_write(sys.argv[1]) as file: file.write(b'x'); file.flush(); os._exit(9)"
     )
     target = tmp_path / "a[1].json"

@@ -6,6 +6,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable
+from typing import TypeGuard
 
 import numpy as np
 
@@ -29,20 +30,21 @@ def seed_or_entropy(seed: int | None) -> int:
     return integer("seed", seed, minimum=0)
 
 
+def is_number(value: object) -> TypeGuard[float]:
+    """Whether `value` is a real number, which a bool is not."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def positive(name: str, value: object) -> float:
     """`value` as a float, if it is a finite number above zero."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or not (0 < float(value) < math.inf)
-    ):
+    if not (is_number(value) and 0 < float(value) < math.inf):
         raise ConfigError(f"{name} must be a positive number, got {value!r}")
     return float(value)
 
 
 def share(name: str, value: object) -> float:
     """`value` as a float, if it is a number from 0 to 1."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+    if not (is_number(value) and 0 <= float(value) <= 1):
         raise ConfigError(f"{name} must be a number from 0 to 1, got {value!r}")
     return float(value)
 

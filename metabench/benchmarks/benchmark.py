@@ -13,15 +13,10 @@ from typing import Any
 from metabench._util import arguments, display, files
 from metabench._util.resources import require
 from metabench.benchmarks import drawing, manifest
-from metabench.benchmarks.drawing import (
-    TASKS_PER_FAMILY,
-    Drawn,
-    Member,
-    draw_benchmark,
-    validation_tasks,
-)
+from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn, Member
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
+from metabench.tasks.drawing import is_shared
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import (
@@ -32,6 +27,8 @@ from metabench.tasks.task_set import (
     common_horizon,
     of_benchmark,
 )
+
+_NAMED_OVERLAPS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +60,14 @@ class Benchmark:
             raise ConfigError(
                 "a benchmark's sides are task sets with the same rules: use Benchmark.from_tasks"
             )
-        drawing.check_apart(train, test)
+        if both := [task for task in train if task in test and not is_shared(task, train.notes)]:
+            named = ", ".join(f"{task!r} (id {task.id})" for task in both[:_NAMED_OVERLAPS])
+            more = f" and {len(both) - _NAMED_OVERLAPS} more" if len(both) > _NAMED_OVERLAPS else ""
+            raise ConfigError(
+                f"train and test overlap in {len(both)} of their tasks: {named}{more}. A test task "
+                "must be new to the learner: take these out of one side, or give the sides separate "
+                "task spaces."
+            )
         fingerprint = self.fingerprint
         for split, tasks in (("train", train), ("test", test)):
             side = tasks if tasks.split == split else tasks.replace(split=split)
@@ -95,7 +99,9 @@ class Benchmark:
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
         members = drawing.as_members("train", train, count)
-        drawn = draw_benchmark(members, drawing.as_members("test", test, count), seed, shift)
+        drawn = drawing.draw_benchmark(
+            members, drawing.as_members("test", test, count), seed, shift
+        )
         rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
         benchmark = _custom(name, seed, shift, drawn, rules)
         object.__setattr__(benchmark, "_members", [m for m in members if isinstance(m, Member)])
@@ -115,8 +121,16 @@ class Benchmark:
 
         A rule that is not given is that of the task sets, if those are passed rather than lists.
         """
-        chosen = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
-        rules = drawing.common_rules((train, test), chosen)
+        rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
+        sets = [side for side in (train, test) if isinstance(side, TaskSet) and side]
+        for rule, chosen in rules.items():
+            if chosen is None and sets:
+                rules[rule], other = sets[0].rules[rule], sets[-1].rules[rule]
+                if rules[rule] != other:
+                    raise ConfigError(
+                        f"{rule} is {rules[rule]} in the train set and {other} in the test set, but "
+                        f"a benchmark has one. Choose it with {rule}=."
+                    )
         given = Drawn(list(as_tasks(train)), list(as_tasks(test)), [])
         return _custom(name, None, None, given, rules)
 
@@ -128,7 +142,7 @@ class Benchmark:
         """
         train, test = self.train_tasks, self.test_tasks
         try:
-            tasks = validation_tasks(train, test, self.seed, self.shift, self._members)
+            tasks = drawing.validation_tasks(train, test, self.seed, self.shift, self._members)
         except ConfigError as error:
             raise ConfigError(
                 f"{self.name} has no validation tasks: {error}. Hold out a slice of train_tasks."
@@ -149,12 +163,12 @@ class Benchmark:
     @property
     def train_classes(self) -> dict[str, Callable[..., Env]]:
         """As in Meta-World: for each family, what makes an environment for its training tasks."""
-        return _factories(self.train_tasks)
+        return _Factories(self.train_tasks)
 
     @property
     def test_classes(self) -> dict[str, Callable[..., Env]]:
         """Likewise for the test tasks."""
-        return _factories(self.test_tasks)
+        return _Factories(self.test_tasks)
 
     def save(self, path: files.PathLike) -> None:
         """Write a JSON manifest, which `mb.load` opens."""
@@ -206,9 +220,7 @@ def paired(
     train: Sequence[Task], test: Sequence[Task], notes: Iterable[str], **rules: Any
 ) -> tuple[TaskSet, TaskSet]:
     """A train and a test set that run under the same rules, and know each other's ids."""
-    families = list(
-        {task.definition.identity: task.definition for task in (*train, *test)}.values()
-    )
+    families = list({t.definition.identity: t.definition for t in (*train, *test)}.values())
     check_same_spaces(families)
     if rules.get("horizon") is None:
         rules["horizon"] = common_horizon(families)
@@ -234,16 +246,12 @@ def _custom(
 class _Factories(dict[str, Callable[..., Env]]):
     """Keyed by versioned names. A bare name is understood, and a wrong one is explained."""
 
+    def __init__(self, tasks: TaskSet) -> None:
+        for name in tasks.families:
+            own = tasks.replace(task for task in tasks if task.family == name)
+            self[name] = functools.partial(make, own)
+
     def __missing__(self, name: str) -> Callable[..., Env]:
         if (full := find_family(name).name) in self:
             return self[full]
         raise KeyError(f"this side of the benchmark has no {full}. It has {', '.join(self)}.")
-
-
-def _factories(tasks: TaskSet) -> dict[str, Callable[..., Env]]:
-    by_family: dict[str, list[Task]] = {}
-    for task in tasks:
-        by_family.setdefault(task.family, []).append(task)
-    return _Factories(
-        {name: functools.partial(make, tasks.replace(own)) for name, own in by_family.items()}
-    )

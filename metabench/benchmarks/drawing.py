@@ -11,15 +11,19 @@ from typing import Any, NamedTuple, TypeAlias
 from metabench._util import arguments
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import Distribution, as_distribution
-from metabench.tasks.drawing import SHIFTS, draw_splits, draw_validation
+from metabench.tasks.drawing import SHIFTS, draw_splits, draw_validation, shared_note
 from metabench.tasks.family import BaseFamily
-from metabench.tasks.notes import is_shared, shared_note
 from metabench.tasks.registry import METAWORLD_PREFIX, find_family
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
-from metabench.tasks.task_set import RULES, TaskSet, check_same_spaces, check_size
+from metabench.tasks.task_set import TaskSet, check_same_spaces, check_size
 
 TASKS_PER_FAMILY = 50
 SHIFT_NOTE = "Training tasks come from the inner part of the task space, test tasks from the outer."
+
+MemberLike: TypeAlias = str | type[BaseFamily] | Mapping[str, Any] | Task
+"""A family's name or class, a mapping with `MEMBER_KEYS`, or one task."""
+
+MEMBER_KEYS = ("family", "options", "task_space", "tasks")
 
 
 class Drawn(NamedTuple):
@@ -62,37 +66,6 @@ class Member:
         return tasks_from_rows(family, rows)
 
 
-def draw_benchmark(
-    train: Sequence[Member | Task], test: Sequence[Member | Task], seed: int, shift: str | None
-) -> Drawn:
-    """Draw the tasks of both sides. A family may be on both, and then has other tasks on each."""
-    if shift is not None:
-        arguments.one_of("shift", shift, SHIFTS)
-    counts = [{m: m.count for m in side if isinstance(m, Member)} for side in (train, test)]
-    members = list(counts[0] | counts[1])
-    check_same_spaces([member.family for member in members])
-    check_size(max(sum(side.values()) for side in counts))
-    splits = {
-        m: draw_splits(m.narrowed_family(), seed, counts[0].get(m, 0), counts[1].get(m, 0), shift)
-        for m in members
-    }
-    # A whole task space that is too small to split is shared. Any other overlap is a mistake.
-    whole = [split.train for m, split in splits.items() if split.shared and not m.narrowed]
-    drawn = Drawn([], [], [*map(shared_note, whole), *([SHIFT_NOTE] if shift else [])])
-    for each in train:
-        drawn.train.extend([each] if isinstance(each, Task) else each.adopt(splits[each].train))
-    for each in test:
-        drawn.test.extend([each] if isinstance(each, Task) else each.adopt(splits[each].test))
-    return drawn
-
-
-MemberLike: TypeAlias = str | type[BaseFamily] | Mapping[str, Any] | Task
-"""A family's name or class, a mapping with `MEMBER_KEYS`, or one task."""
-
-MEMBER_KEYS = ("family", "options", "task_space", "tasks")
-_NAMED_OVERLAPS = 5
-
-
 def as_member(given: object) -> Member | Task:
     """One entry of a `train` or `test` list, checked. Without "tasks", its count is 0."""
     if isinstance(given, Member | Task):
@@ -129,40 +102,6 @@ def as_members(split: str, given: object, count: int) -> list[Member | Task]:
     return [replace(m, count=m.count or count) if isinstance(m, Member) else m for m in members]
 
 
-def versions_of(sides: Iterable[TaskSet]) -> dict[str, str]:
-    """The versions of the other packages that simulate these tasks."""
-    if any(name.startswith(METAWORLD_PREFIX) for side in sides for name in side.families):
-        return {"metaworld": importlib.metadata.version("metaworld")}
-    return {}
-
-
-def check_apart(train: TaskSet, test: TaskSet) -> None:
-    """Refuse tasks that are on both sides, unless the notes declare them."""
-    if both := [task for task in train if task in test and not is_shared(task, train.notes)]:
-        named = ", ".join(f"{task!r} (id {task.id})" for task in both[:_NAMED_OVERLAPS])
-        more = f" and {len(both) - _NAMED_OVERLAPS} more" if len(both) > _NAMED_OVERLAPS else ""
-        raise ConfigError(
-            f"train and test overlap in {len(both)} of their tasks: {named}{more}. A test task must be "
-            "new to the learner: take these out of one side, or give the sides separate task spaces."
-        )
-
-
-def common_rules(sides: Iterable[object], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The `chosen` rules that are not None, and otherwise those of the task sets among `sides`."""
-    sets = [side for side in sides if isinstance(side, TaskSet) and side]
-    rules = {}
-    for rule in RULES:
-        values = [getattr(each, rule) for each in sets] if chosen[rule] is None else [chosen[rule]]
-        if values and values[0] != values[-1]:
-            raise ConfigError(
-                f"{rule} is {values[0]} in the train set and {values[-1]} in the test set, but a "
-                f"benchmark has one. Choose it with {rule}=."
-            )
-        if values:
-            rules[rule] = values[0]
-    return rules
-
-
 def _narrower(family: BaseFamily, name: str, given: object) -> Distribution:
     if name not in family.task_space:
         raise ConfigError(
@@ -177,6 +116,30 @@ def _narrower(family: BaseFamily, name: str, given: object) -> Distribution:
             f"{values!r} has the shape {values.shape}"
         )
     return values
+
+
+def draw_benchmark(
+    train: Sequence[Member | Task], test: Sequence[Member | Task], seed: int, shift: str | None
+) -> Drawn:
+    """Draw the tasks of both sides. A family may be on both, and then has other tasks on each."""
+    if shift is not None:
+        arguments.one_of("shift", shift, SHIFTS)
+    counts = [{m: m.count for m in side if isinstance(m, Member)} for side in (train, test)]
+    members = list(counts[0] | counts[1])
+    check_same_spaces([member.family for member in members])
+    check_size(max(sum(side.values()) for side in counts))
+    splits = {
+        m: draw_splits(m.narrowed_family(), seed, counts[0].get(m, 0), counts[1].get(m, 0), shift)
+        for m in members
+    }
+    # A whole task space that is too small to split is shared. Any other overlap is a mistake.
+    whole = [split.train for m, split in splits.items() if split.shared and not m.narrowed]
+    drawn = Drawn([], [], [*map(shared_note, whole), *([SHIFT_NOTE] if shift else [])])
+    for each in train:
+        drawn.train.extend([each] if isinstance(each, Task) else each.adopt(splits[each].train))
+    for each in test:
+        drawn.test.extend([each] if isinstance(each, Task) else each.adopt(splits[each].test))
+    return drawn
 
 
 def validation_tasks(
@@ -215,3 +178,10 @@ def _whole_families(train: TaskSet, seed: int, shift: str | None) -> list[Member
                 "only its YAML file or its call of from_families records"
             )
     return [Member(family, {}, count) for family, count in counts.items()]
+
+
+def versions_of(sides: Iterable[TaskSet]) -> dict[str, str]:
+    """The versions of the other packages that simulate these tasks."""
+    if any(name.startswith(METAWORLD_PREFIX) for side in sides for name in side.families):
+        return {"metaworld": importlib.metadata.version("metaworld")}
+    return {}

@@ -60,25 +60,20 @@ def write(
     files.write_text(path, f"{{\n{body}\n}}\n")
 
 
-def read_plain(path: files.PathLike) -> Manifest:
-    """A manifest's fields, whose types are checked. Its families need not be registered."""
-    document = files.read_document(path, "manifest", FORMAT)
-    return files.validated(Manifest, document, f"the manifest {path}")
-
-
-def read(path: files.PathLike) -> tuple[Manifest, list[Task], list[Task]]:
-    """The fields, and the train and test tasks. The caller compares the fingerprint."""
-    head = read_plain(path)
-    return head, _tasks(path, head["train"], "train"), _tasks(path, head["test"], "test")
-
-
 def _entry(task: Task, side: str) -> dict[str, Any]:
     options = {"options": dict(task.options)} if task.options else {}
     origin = {} if task.split in (side, None) else {"split": task.split}
     return {"id": task.id, "family": task.family, **options, "params": dict(task.params), **origin}
 
 
-def _tasks(path: files.PathLike, entries: list[Entry], split: str) -> list[Task]:
+def read_plain(path: files.PathLike) -> Manifest:
+    """A manifest's fields, whose types are checked. Its families need not be registered."""
+    document = files.read_document(path, "manifest", FORMAT)
+    return files.validated(Manifest, document, f"the manifest {path}")
+
+
+def read_tasks(path: files.PathLike, entries: list[Entry], split: str) -> list[Task]:
+    """One side's tasks, checked against their ids. The caller compares the fingerprint."""
     check_size(len(entries))
     tasks = []
     for number, entry in enumerate(entries):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from metabench.benchmarks.catalog import SUITES, Suite
 from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn
 from metabench.errors import ConfigError
 from metabench.families.adapters import sawyer
@@ -19,41 +20,30 @@ _MAX_SEED = 2**32 - 2
 
 
 def draw_metaworld(
-    kind: str,
-    subject: str | None,
-    options: Mapping[str, Any],
-    seed: int,
-    tasks_per_family: int,
-    shift: str | None,
+    kind: str, suite: Suite, options: Mapping[str, Any], seed: int, count: int, shift: str | None
 ) -> Drawn:
     """The tasks of Meta-World's class `kind`, such as "ML10", in its order."""
-    if tasks_per_family != TASKS_PER_FAMILY or shift is not None:
-        asked = f"shift={shift!r}" if shift is not None else f"{tasks_per_family=}"
+    if count != TASKS_PER_FAMILY or shift is not None:
+        asked = f"shift={shift!r}" if shift is not None else f"tasks_per_family={count}"
         raise ConfigError(
             f"Meta-World cannot honour {asked}: it draws {TASKS_PER_FAMILY} tasks for each family, "
             "from its whole range. Slice its task sets, or use metabench's own families."
         )
     if seed > _MAX_SEED:
         raise ConfigError(f"Meta-World's seeds go up to {_MAX_SEED}, got {seed}")
-    sides = [
-        [find_family(METAWORLD_PREFIX + n, options) for n in s] for s in _members(kind, subject)
-    ]
-    train = draw_families(sides[0], seed)
-    test = draw_families(sides[1], seed + 1 if kind == "ML1" else seed)
+    if kind in SUITES:  # Meta-World's own lists, whose members and order differ from ours.
+        from metaworld import env_dict
+
+        members = getattr(env_dict, f"{kind}_V3")
+        sides = (members["train"], members["test"]) if suite.test else (members, ())
+        suite = Suite(*(tuple(METAWORLD_PREFIX + name for name in side) for side in sides))
+    train = draw_families([find_family(name, options) for name in suite.train], seed)
+    test_seed = seed + 1 if kind == "ML1" else seed
+    test = draw_families([find_family(name, options) for name in suite.test], test_seed)
     notes = _overlaps(train, test)
     if kind == "ML1":
         notes.append(f"As in Meta-World, the test tasks are the training tasks of seed {seed + 1}.")
     return Drawn(train, test, notes)
-
-
-def _members(kind: str, subject: str | None) -> tuple[Iterable[str], Iterable[str]]:
-    from metaworld import env_dict
-
-    if subject:
-        names = [subject.removeprefix(METAWORLD_PREFIX)]
-        return names, names if kind == "ML1" else []
-    members = getattr(env_dict, f"{kind}_V3")
-    return (members["train"], members["test"]) if kind.startswith("ML") else (members, [])
 
 
 def draw_families(families: Iterable[BaseFamily], seed: int | list[int]) -> list[Task]:

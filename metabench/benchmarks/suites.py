@@ -13,8 +13,8 @@ from metabench.benchmarks.catalog import SUITES, TABLETOP, Suite
 from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Member, draw_benchmark, versions_of
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError, FormatError
-from metabench.tasks.notes import changed_rules
 from metabench.tasks.registry import METAWORLD_PREFIX, family_names, find_family, versioned
+from metabench.tasks.task_set import changed_rules
 
 SOURCES = ("native", "metaworld")
 
@@ -30,7 +30,8 @@ class _Standard(Benchmark):
         source: str,
         tasks_per_family: int,
         shift: str | None,
-        rules: Mapping[str, Any],
+        random_init: bool,
+        horizon: int | None,
     ) -> None:
         kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == __name__)
         suite = Suite((subject,), (subject,) if kind == "ML1" else ()) if subject else SUITES[kind]
@@ -39,7 +40,7 @@ class _Standard(Benchmark):
         if arguments.one_of("source", source, SOURCES) == "metaworld":
             from metabench.benchmarks.metaworld import draw_metaworld
 
-            drawn = draw_metaworld(kind, subject, options, seed, count, shift)
+            drawn = draw_metaworld(kind, suite, options, seed, count, shift)
         else:
             train, test = ([Member(find_family(n, options), {}, count) for n in s] for s in suite)
             drawn = draw_benchmark(train, test, seed, shift)
@@ -47,12 +48,12 @@ class _Standard(Benchmark):
             drawn.notes.append(
                 f"Not the standard benchmark: it has {count} tasks per family, not {TASKS_PER_FAMILY}."
             )
-        sets = paired(*drawn, goal_visible=not suite.test, **rules)
+        sets = paired(*drawn, goal_visible=not suite.test, random_init=random_init, horizon=horizon)
         name = f"{kind}:{subject.removesuffix('-v1')}" if subject else kind
         if source == "metaworld" and not subject:
             name += ":metaworld"
         unusual = [f"{option}={value}" for option, value in options.items()]
-        unusual += changed_rules(sets[0].definitions + sets[1].definitions, sets[0].rules)
+        unusual += changed_rules(*sets)
         if shift:
             unusual.append(f"shift={shift}")
         if count != TASKS_PER_FAMILY:
@@ -91,8 +92,7 @@ class _OneFamily(_Standard):
             family = _in_source(family, arguments.one_of("source", source, SOURCES))
         name = find_family(family, options).name
         source = "metaworld" if name.startswith(METAWORLD_PREFIX) else "native"
-        rules = {"random_init": random_init, "horizon": horizon}
-        self._draw(name, options, seed, source, tasks_per_family, shift, rules)
+        self._draw(name, options, seed, source, tasks_per_family, shift, random_init, horizon)
 
 
 class _ManyFamilies(_Standard):
@@ -112,8 +112,7 @@ class _ManyFamilies(_Standard):
                 f"{type(self).__name__} has no option {next(iter(unknown))!r}. It has 'seed', "
                 "'random_init', 'horizon', 'tasks_per_family', 'shift' and 'source'."
             )
-        rules = {"random_init": random_init, "horizon": horizon}
-        self._draw(None, {}, seed, source, tasks_per_family, shift, rules)
+        self._draw(None, {}, seed, source, tasks_per_family, shift, random_init, horizon)
 
 
 class ML1(_OneFamily):
@@ -220,7 +219,9 @@ def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Bench
 
 
 def _from_manifest(path: files.PathLike) -> Benchmark:
-    head, train, test = manifest.read(path)
+    head = manifest.read_plain(path)
+    train = manifest.read_tasks(path, head["train"], "train")
+    test = manifest.read_tasks(path, head["test"], "test")
     try:
         sets = paired(train, test, head["notes"], **head["rules"])
     except ConfigError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -24,30 +24,6 @@ from metabench.runtime.loop import WrapperStack
 from metabench.samplers.sampler import Sampler
 from metabench.wrappers import NormalizeReward
 from metabench.wrappers.names import as_wrappers
-
-
-def field_space(space: Space[Any], parts: Mapping[str, slice], field: str | None) -> Space[Any]:
-    """A copy of `space` or of its `field`: a dotted path of Dict keys, or one of the named `parts`."""
-    if field is None:
-        return copy.deepcopy(space)
-    fields = dict(_nested(space, ""))
-    if isinstance(space, spaces.Box):
-        for name, part in parts.items():
-            fields[name] = spaces.Box(space.low[part], space.high[part], dtype=space.dtype.type)
-    if not isinstance(field, str) or field not in fields:
-        raise ConfigError(
-            f"the observation has no field {field!r}.{arguments.did_you_mean(field, fields)} "
-            f"Its fields are: {', '.join(fields) or 'none'}."
-        )
-    return copy.deepcopy(fields[field])
-
-
-def _nested(space: Space[Any], prefix: str) -> Iterator[tuple[str, Space[Any]]]:
-    if isinstance(space, spaces.Dict):
-        for name, part in space.items():
-            yield prefix + name, part
-            yield from _nested(part, f"{prefix}{name}.")
-
 
 _SHARED_OUT = {
     "sampler": ("meta_batch_size", "num_envs", "total_steps"),
@@ -225,8 +201,21 @@ class Experiment:
         )
 
     def _observation_spec(self, wrappers: list[Any], field: str | None) -> Space[Any]:
+        """`field` is a dotted path of Dict keys, or a named part of a flat observation."""
         stack = WrapperStack(as_wrappers(wrappers), self.benchmark.train_tasks, 0, online=False)
-        return field_space(stack.observation_space, stack.observation_parts, field)
+        space = stack.observation_space
+        if field is None:
+            return copy.deepcopy(space)
+        fields = dict(_nested(space, ""))
+        if isinstance(space, spaces.Box):
+            for name, part in stack.observation_parts.items():
+                fields[name] = spaces.Box(space.low[part], space.high[part], dtype=space.dtype.type)
+        if not isinstance(field, str) or field not in fields:
+            raise ConfigError(
+                f"the observation has no field {field!r}.{arguments.did_you_mean(field, fields)} "
+                f"Its fields are: {', '.join(fields) or 'none'}."
+            )
+        return copy.deepcopy(fields[field])
 
     def _new_env(self) -> Env | VectorEnv:
         """The ranks' environments are consecutive slots of one vector environment."""
@@ -251,6 +240,13 @@ class Experiment:
             env.close()
             raise
         return env
+
+
+def _nested(space: Space[Any], prefix: str) -> Iterator[tuple[str, Space[Any]]]:
+    if isinstance(space, spaces.Dict):
+        for name, part in space.items():
+            yield prefix + name, part
+            yield from _nested(part, f"{prefix}{name}.")
 
 
 def _from_environment(name: str, default: int | None) -> int:

@@ -10,14 +10,8 @@ from metabench._util import arguments, files, yaml_files
 from metabench._util.yaml_files import Node
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.described import read_reference
-from metabench.config.parameters import (
-    CURRENT,
-    Entry,
-    curricula_of,
-    forms_of,
-    names_a_file,
-    read_section,
-)
+from metabench.config import parameters
+from metabench.config.parameters import CURRENT, Entry
 from metabench.config.schema import FORMAT, Document, Learner, validated
 from metabench.errors import ConfigError
 from metabench.runtime.loop import WrapperStack
@@ -26,70 +20,6 @@ from metabench.tasks.curricula import Curriculum
 from metabench.tasks.task_set import TaskSet
 from metabench.wrappers import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
-
-
-def overridden(root: Node, overrides: Sequence[str], source: str) -> Node:
-    """`root` with the overrides applied in order. Validation then finds the keys that don't exist."""
-    if not isinstance(overrides, list | tuple) or not all(isinstance(o, str) for o in overrides):
-        raise ConfigError(
-            f"overrides must be a list such as ['sampler.workers=2'], got {overrides!r:.200}"
-        )
-    seen: set[str] = set()
-    for override in overrides:
-        origin = f"{source}, override {override!r:.200}"
-        name, equals, text = (part.strip() for part in override.partition("="))
-        path = name.removeprefix("+").split(".")
-        if not equals or not all(path):
-            fault = "the name is incomplete" if equals else "the = is missing"
-            raise ConfigError(f"{origin}: {fault}. Write NAME=VALUE, as in sampler.workers=2.")
-        if len(path) > yaml_files.MAX_DEPTH:
-            raise ConfigError(f"{origin}: the name has more than {yaml_files.MAX_DEPTH} parts")
-        if (dotted := ".".join(path)) in seen:
-            raise ConfigError(f"{origin}: {dotted} is repeated: an earlier override sets it too")
-        seen.add(dotted)
-        # No schema would catch a typing error among the learner's options.
-        must_exist = path[0] == "learner" and not name.startswith("+")
-        root = _assigned(root, path, yaml_files.parse(text, origin), must_exist)
-    return root
-
-
-def _assigned(node: Node, path: list[str], value: Node, must_exist: bool) -> Node:
-    """A copy of `node` that holds `value` at `path`. Aliases of what it replaces stay as they were."""
-    if not path:
-        return value
-    node, key = _spelled_out(node), path[0]
-    here = replace(value, name=f"{node.name}.{key}" if node.name else key)
-    if isinstance(node.value, list):
-        items = dict(zip(map(str, range(len(node.value))), node.sequence(), strict=True))
-        if key not in items:
-            raise here.error(f"{node.name} is a list of {len(items)} items, numbered from 0")
-        items[key] = _assigned(items[key], path[1:], value, must_exist)
-        return replace(node, value=list(items.values()))
-    if not isinstance(node.value, dict | None):
-        raise here.error(f"{node.name} is {node.shown()}, which has no keys. Override it whole.")
-    entries = {} if node.value is None else node.mapping()
-    known = [*entries, *(Learner.model_fields if node.name == "learner" else ())]
-    if must_exist and node.name and key not in known:
-        raise here.error(
-            f"the file has no such key.{arguments.did_you_mean(key, known)} To give the learner a new "
-            "option, put + before the name."
-        )
-    inner = entries.get(key) or here.holding(None)
-    return replace(node, value={**entries, key: _assigned(inner, path[1:], value, must_exist)})
-
-
-def _spelled_out(node: Node) -> Node:
-    """The mapping that a shorthand stands for, so that an override can reach into it."""
-    if not isinstance(node.value, str):
-        return node
-    if node.name == "benchmark":
-        return replace(node, value={"name": node})
-    if node.name.rpartition(".")[0] == "wrappers":
-        return node.holding({node.value: None})
-    if node.name == CURRENT and names_a_file(node):
-        return node.holding(forms_of(read_section(node)))
-    return node
-
 
 KIND = "experiment file"
 
@@ -115,7 +45,7 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     """Read a file, apply the overrides, and check the result."""
     root = yaml_files.read(path, KIND)
     root.check_format(KIND, FORMAT)
-    root = overridden(root, overrides, f"{path}")
+    root = _override(root, overrides, f"{path}")
     root.check_format(KIND, FORMAT)
     document, nodes = validated(root), _given(root)
     benchmark, reference = read_reference(root.mapping()["benchmark"])
@@ -133,7 +63,7 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
         evaluation["wrappers"] = _wrappers(own, test)
         _check_evaluation_wrappers(own, evaluation["wrappers"], wrappers)
     if evaluation_found:
-        evaluation["randomize"] = forms_of(evaluation_found)
+        evaluation["randomize"] = parameters.forms_of(evaluation_found)
 
     settings = {
         "format": FORMAT,
@@ -141,11 +71,11 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
         "seed": arguments.seed_or_entropy(document.seed),
         "sampler": document.sampler.model_dump(),
         "wrappers": wrappers,
-        CURRENT: forms_of(found),
+        CURRENT: parameters.forms_of(found),
         "learner": document.learner.model_dump(exclude_unset=True),
         "evaluation": evaluation,
     }
-    randomized = curricula_of(found), curricula_of(evaluation_found)
+    randomized = parameters.curricula_of(found), parameters.curricula_of(evaluation_found)
     return Resolved(f"{path}", settings, benchmark, *randomized, document.seed is None)
 
 
@@ -165,7 +95,7 @@ def _given(section: Node | None) -> dict[str, Node]:
 
 
 def _parameters(section: Node | None, tasks: TaskSet) -> dict[str, Entry]:
-    found = read_section(section) if section else {}
+    found = parameters.read_section(section) if section else {}
     for name, entry in found.items():
         with entry.node.blamed():
             Randomization({name: entry.curriculum}, tasks)
@@ -204,3 +134,66 @@ def _check_sampling(
                 "this curriculum advances by progress, so it needs the run's step budget: set "
                 "learner.total_steps or, without a learner, sampler.total_steps"
             )
+
+
+def _override(root: Node, overrides: Sequence[str], source: str) -> Node:
+    """`root` with the overrides applied in order. Validation then finds the keys that don't exist."""
+    if not isinstance(overrides, list | tuple) or not all(isinstance(o, str) for o in overrides):
+        raise ConfigError(
+            f"overrides must be a list such as ['sampler.workers=2'], got {overrides!r:.200}"
+        )
+    seen: set[str] = set()
+    for override in overrides:
+        origin = f"{source}, override {override!r:.200}"
+        name, equals, text = (part.strip() for part in override.partition("="))
+        path = name.removeprefix("+").split(".")
+        if not equals or not all(path):
+            fault = "the name is incomplete" if equals else "the = is missing"
+            raise ConfigError(f"{origin}: {fault}. Write NAME=VALUE, as in sampler.workers=2.")
+        if len(path) > yaml_files.MAX_DEPTH:
+            raise ConfigError(f"{origin}: the name has more than {yaml_files.MAX_DEPTH} parts")
+        if (dotted := ".".join(path)) in seen:
+            raise ConfigError(f"{origin}: {dotted} is repeated: an earlier override sets it too")
+        seen.add(dotted)
+        # No schema would catch a typing error among the learner's options.
+        must_exist = path[0] == "learner" and not name.startswith("+")
+        root = _assign(root, path, yaml_files.parse(text, origin), must_exist)
+    return root
+
+
+def _assign(node: Node, path: list[str], value: Node, must_exist: bool) -> Node:
+    """A copy of `node` that holds `value` at `path`. Aliases of what it replaces stay as they were."""
+    if not path:
+        return value
+    node, key = _expand_shorthand(node), path[0]
+    here = replace(value, name=f"{node.name}.{key}" if node.name else key)
+    if isinstance(node.value, list):
+        items = dict(zip(map(str, range(len(node.value))), node.sequence(), strict=True))
+        if key not in items:
+            raise here.error(f"{node.name} is a list of {len(items)} items, numbered from 0")
+        items[key] = _assign(items[key], path[1:], value, must_exist)
+        return replace(node, value=list(items.values()))
+    if not isinstance(node.value, dict | None):
+        raise here.error(f"{node.name} is {node.shown()}, which has no keys. Override it whole.")
+    entries = {} if node.value is None else node.mapping()
+    known = [*entries, *(Learner.model_fields if node.name == "learner" else ())]
+    if must_exist and node.name and key not in known:
+        raise here.error(
+            f"the file has no such key.{arguments.did_you_mean(key, known)} To give the learner a new "
+            "option, put + before the name."
+        )
+    inner = entries.get(key) or here.holding(None)
+    return replace(node, value={**entries, key: _assign(inner, path[1:], value, must_exist)})
+
+
+def _expand_shorthand(node: Node) -> Node:
+    """The mapping that a shorthand stands for, so that an override can reach into it."""
+    if not isinstance(node.value, str):
+        return node
+    if node.name == "benchmark":
+        return replace(node, value={"name": node})
+    if node.name.rpartition(".")[0] == "wrappers":
+        return node.holding({node.value: None})
+    if node.name == CURRENT and parameters.names_a_file(node):
+        return node.holding(parameters.forms_of(parameters.read_section(node)))
+    return node

@@ -13,7 +13,7 @@ from metabench.errors import ConfigError
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT
 
 FORMAT = 1
-_LISTED_FAULTS = 10
+_LISTED_ERRORS = 10
 
 Positive = Annotated[int, Field(ge=1), BeforeValidator(as_count)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(as_count)]
@@ -86,7 +86,7 @@ _MODELS: dict[str, type[_Section]] = {
 
 
 def validated(root: Node) -> Document:
-    """The document, or one error that lists the first faults with their lines."""
+    """The document, or one error that lists the first mistakes with their lines."""
     data = {
         key: node.plain()
         for key, node in root.mapping().items()
@@ -101,23 +101,23 @@ def validated(root: Node) -> Document:
     try:
         return Document.model_validate(data)
     except pydantic.ValidationError as failure:
-        faults = (_explained(root, fault) for fault in failure.errors()[:_LISTED_FAULTS])
-        raise ConfigError("\n".join(map(str, faults))) from None
+        errors = (_explain(root, error) for error in failure.errors()[:_LISTED_ERRORS])
+        raise ConfigError("\n".join(map(str, errors))) from None
 
 
-def _explained(root: Node, fault: Any) -> ConfigError:
-    *sections, key = fault["loc"]
-    if fault["type"] == "missing":
+def _explain(root: Node, error: Any) -> ConfigError:
+    *sections, key = error["loc"]
+    if error["type"] == "missing":
         return root.error(f"{key} is missing. Add a line such as `benchmark: ML1:reach`.")
     node = root
-    for step in fault["loc"]:
+    for step in error["loc"]:
         node = node.mapping()[step]
-    if fault["type"] == "extra_forbidden":
+    if error["type"] == "extra_forbidden":
         here = (_MODELS[sections[0]] if sections else Document).model_fields
         homes = {"": Document} | {f"{name}.": model for name, model in _MODELS.items()}
         moved = [home + key for home, model in homes.items() if key in model.model_fields]
         hint = f" Did you mean {moved[0]!r}?" if moved else arguments.did_you_mean(key, here)
         return node.error(f"unknown key {key!r}.{hint} The keys here are: {', '.join(here)}.")
-    if fault["type"] == "model_type":
+    if error["type"] == "model_type":
         return node.error(f"expected a mapping of names to values, got {node.shown()}")
-    return node.error(f"{fault['msg'].replace('Input should be', 'expected')}, got {node.shown()}")
+    return node.error(f"{error['msg'].replace('Input should be', 'expected')}, got {node.shown()}")

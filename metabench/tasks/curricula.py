@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -36,10 +35,7 @@ class CompletionCriteria:
         arguments.one_of("measure", self.measure, MEASURES)
         arguments.integer("min_lesson_length", self.min_lesson_length, minimum=0)
         arguments.flag("signal_smoothing", self.signal_smoothing)
-        is_number = isinstance(self.threshold, numbers.Real) and not isinstance(
-            self.threshold, bool
-        )
-        if not is_number or not abs(self.threshold) <= sys.float_info.max:
+        if not (arguments.is_number(self.threshold) and abs(self.threshold) <= sys.float_info.max):
             raise ConfigError(f"threshold must be a finite number, got {self.threshold!r}")
         if self.measure != "reward" and not 0 <= self.threshold <= 1:
             raise ConfigError(

@@ -151,10 +151,10 @@ class Gaussian(Distribution):
     st_dev: Numbers = 1.0
 
     def __post_init__(self) -> None:
-        mean, deviation = self._keep("mean"), self._keep("st_dev")
-        if deviation.shape not in ((), mean.shape):
+        mean, std = self._keep("mean"), self._keep("st_dev")
+        if std.shape not in ((), mean.shape):
             raise ConfigError(f"{self!r}: st_dev must be a number or have the shape of mean")
-        if (deviation < 0).any():
+        if (std < 0).any():
             raise ConfigError(f"{self!r}: st_dev must not be negative")
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,17 @@ class Splits(NamedTuple):
     train: list[Task]
     test: list[Task]
     shared: bool = False
+
+
+def shared_note(tasks: Sequence[Task]) -> str:
+    """What a benchmark says when these, a family's whole task space, are on both its sides."""
+    return f"Train and test share all {len(tasks)} tasks of {tasks[0].family}: it has too few to split."
+
+
+def is_shared(task: Task, notes: Iterable[str]) -> bool:
+    """Whether the notes say that `task` may be on both sides. Stored files have no other record."""
+    declarations = (f" tasks of {task.family}: it has too few", "Meta-World, train and test share ")
+    return any(declaration in note for note in notes for declaration in declarations)
 
 
 def draw_splits(
@@ -153,10 +164,10 @@ def _all_rows(family: BaseFamily, listed: Mapping[str, Floats]) -> Floats:
 
 
 class TaskStream:
-    """Deals positions in a set whose tasks belong to `family_indices`, like cards from a deck.
+    """Samples positions without replacement, in a set whose tasks belong to `family_indices`.
 
     Within a meta-batch, families take turns, and no task repeats until the set is used up. Across
-    meta-batches, the families and tasks that have been dealt least go first.
+    meta-batches, the families and tasks that have been drawn least go first.
     """
 
     def __init__(self, family_indices: Ints, key: int) -> None:
@@ -169,10 +180,10 @@ class TaskStream:
         """The next `count` positions."""
         positions: list[int] = []
         while len(positions) < count:
-            dealt = self._order()[: count - len(positions)]
-            self._uses[dealt] += 1
+            drawn = self._order()[: count - len(positions)]
+            self._uses[drawn] += 1
             self._rounds += 1
-            positions += dealt.tolist()
+            positions += drawn.tolist()
         return positions
 
     def _order(self) -> Ints:

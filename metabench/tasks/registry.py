@@ -49,7 +49,7 @@ def register(name: str) -> Callable[[FamilyClass], FamilyClass]:
         if inspect.isabstract(cls):
             missing = arguments.quoted(sorted(cls.__abstractmethods__))
             raise ConfigError(f"the family {name} must define {missing}")
-        if name.startswith(METAWORLD_PREFIX) and not _is_ours(cls):
+        if name.startswith(METAWORLD_PREFIX) and not is_native(cls):
             raise ConfigError(
                 f"names that begin with {METAWORLD_PREFIX} are Meta-World's own. Choose another."
             )
@@ -93,14 +93,10 @@ def find_family(name: str, options: Mapping[str, Any] | None = None) -> BaseFami
     return _configured(cls, options or {})
 
 
-def is_native(family: BaseFamily) -> bool:
+def is_native(family: BaseFamily | type[BaseFamily]) -> bool:
     """Whether the family is defined by this package, so that any process can find it by name."""
-    return _is_ours(type(family))
-
-
-def _is_ours(cls: type[BaseFamily]) -> bool:
     # An adapter builds a user's class inside this package, and marks it.
-    return cls.__module__.startswith("metabench.") and not hasattr(cls, "made_by_user")
+    return family.__module__.startswith("metabench.") and not hasattr(family, "made_by_user")
 
 
 def reduce_family(family: BaseFamily) -> tuple[Any, ...]:

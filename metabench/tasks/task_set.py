@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn, overload
@@ -14,10 +15,9 @@ import numpy as np
 from metabench._util import arguments, display
 from metabench._util.arrays import Array, Floats, Ints, group_by
 from metabench.errors import ConfigError, ForeignTaskError
-from metabench.tasks.drawing import TaskStream
+from metabench.tasks.drawing import TaskStream, is_shared
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import key_of
-from metabench.tasks.notes import changed_rules, current_notes, is_shared
 from metabench.tasks.task import Task, task_rows, with_split
 
 MAX_TASKS = 1_000_000
@@ -25,6 +25,7 @@ FINGERPRINT_DIGITS = 16
 RULES = ("goal_visible", "random_init", "horizon")
 SPLITS = ("train", "test", "validation")
 _OTHER_SPLIT: dict[str | None, str] = {"train": "test", "test": "train"}
+_DERIVED_NOTE = re.compile(r"The \w+ set of [\d,]+ tasks? includes |Not the standard rules: ")
 
 
 class TaskSet(Sequence[Task]):
@@ -81,28 +82,33 @@ class TaskSet(Sequence[Task]):
         if split is not None:
             arguments.one_of("split", split, SPLITS)
             members = tuple(_adopted(task, split, other_ids, notes) for task in members)
-        definitions = {task.definition.identity: task.definition for task in members}
-        check_same_spaces(list(definitions.values()))
-        if arguments.flag("random_init", random_init):
-            _check_random_init(definitions.values())
-        numbers = {identity: number for number, identity in enumerate(definitions)}
+        definitions = tuple({t.definition.identity: t.definition for t in members}.values())
+        check_same_spaces(definitions)
+        random_init = arguments.flag("random_init", random_init)
+        for family in definitions:
+            if random_init and not family.has_random_init:
+                raise ConfigError(
+                    f"{family.name} cannot honour random_init=True: its tasks fix how an episode "
+                    "starts. Leave it off, or use a family that can draw its start states."
+                )
+        numbers = {family.identity: number for number, family in enumerate(definitions)}
         indices = np.array([numbers[task.definition.identity] for task in members], np.int32)
         if horizon is None:
-            horizon = usual.get("horizon") or common_horizon(definitions.values())
+            horizon = usual.get("horizon") or common_horizon(definitions)
         vars(self).update(
             goal_visible=arguments.flag("goal_visible", goal_visible),
-            random_init=arguments.flag("random_init", random_init),
+            random_init=random_init,
             horizon=arguments.integer("horizon", horizon),
             split=split,
             other_ids=other_ids,
             benchmark_fingerprint=benchmark_fingerprint,
-            definitions=tuple(definitions.values()),
+            definitions=definitions,
             family_indices=_frozen(indices),
             _tasks=members,
             _positions=_positions(members),
         )
-        changed = changed_rules(self.definitions, self.rules)
-        vars(self)["notes"] = current_notes(notes, members, split, changed)
+        given = [note for note in notes if not _DERIVED_NOTE.match(note)]
+        vars(self)["notes"] = (*given, *self._derive_notes())
 
     @property
     def families(self) -> tuple[str, ...]:
@@ -225,6 +231,18 @@ class TaskSet(Sequence[Task]):
         title = f"TaskSet of {display.counted(len(self), 'task')} from {kind}"
         facts = {"split": self.split, **self.rules, "fingerprint": self.fingerprint}
         return display.card(title, facts, table, notes=self.notes)
+
+    def _derive_notes(self) -> Iterator[str]:
+        if self and (changed := changed_rules(self)):
+            yield f"Not the standard rules: {', '.join(changed)}."
+        origins = Counter(task.split for task in self)
+        for origin, word in (("train", "training"), ("validation", "validation"), ("test", "test")):
+            if origins[origin] and origin != (self.split or "train"):
+                foreign = display.counted(origins[origin], f"{word} task")
+                yield (
+                    f"The {self.split or 'task'} set of {display.counted(len(self), 'task')} "
+                    f"includes {foreign}, by the split that they came from."
+                )
 
     def _settings(self) -> dict[str, Any]:
         provenance = ("split", "other_ids", "notes", "benchmark_fingerprint")
@@ -353,6 +371,14 @@ def common_horizon(families: Iterable[BaseFamily]) -> int:
     return next(iter(asked), 1)
 
 
+def changed_rules(*sets: TaskSet) -> list[str]:
+    """Which of the sets' common rules depart from their families' own, such as "horizon=500"."""
+    rules = sets[0].rules
+    stretched = any(family.horizon != each.horizon for each in sets for family in each.definitions)
+    changed = {"horizon": stretched, "random_init": rules["random_init"]}
+    return [f"{rule}={rules[rule]}" for rule in changed if changed[rule]]
+
+
 def _adopted(task: Task, split: str, other_ids: frozenset[int], notes: Sequence[str]) -> Task:
     """`task` as a member of a set of `split`. One that knows where it came from stays as it is."""
     if task.split is not None:
@@ -360,15 +386,6 @@ def _adopted(task: Task, split: str, other_ids: frozenset[int], notes: Sequence[
     if task.id not in other_ids:
         return with_split(task, split)
     return task if is_shared(task, notes) else with_split(task, _OTHER_SPLIT.get(split))
-
-
-def _check_random_init(families: Iterable[BaseFamily]) -> None:
-    for family in families:
-        if not family.has_random_init:
-            raise ConfigError(
-                f"{family.name} cannot honour random_init=True: its tasks fix how an episode "
-                "starts. Leave it off, or use a family that can draw its start states."
-            )
 
 
 def _positions(tasks: tuple[Task, ...]) -> dict[int, int]:

@@ -13,6 +13,7 @@ from metaworld.sawyer_xyz_env import SawyerXYZEnv
 import metabench as mb
 from metabench.families.adapters import sawyer
 from metabench.sim import rendering
+from metabench.tasks.family import NOISE_PARAMETERS
 from metabench.testing import check_contract
 
 
@@ -96,8 +97,8 @@ def test_the_other_suites_draw_the_same_families_from_the_same_seeds(kind, monke
         metaworld, "_make_tasks", lambda _, names, __, seed: theirs.append((list(names), seed))
     )
     monkeypatch.setattr(
-        "metabench.benchmarks.metaworld._draw",
-        lambda names, _, seed: ours.append((list(names), seed)) or [],
+        "metabench.benchmarks.metaworld.draw_families",
+        lambda families, seed: ours.append(([each.env_name for each in families], seed)) or [],
     )
     getattr(metaworld, kind)(seed=5)
     getattr(mb, kind)(seed=5, source="metaworld")
@@ -149,6 +150,16 @@ def test_a_grasp_is_recognised_at_the_same_steps_as_in_meta_world(ml1):
         grasps.add(grasped := SawyerXYZEnv.touching_object(inner, inner._get_id_main_object()))
         assert inner.touching_main_object == grasped
     assert grasps == {False, True}
+
+
+@pytest.mark.parametrize("noise", NOISE_PARAMETERS)
+@pytest.mark.parametrize("end", ["low", "high"])
+def test_noise_at_either_limit_keeps_the_numbers_finite(ml1, noise, end):
+    with mb.make(ml1.train_tasks, randomize={noise: getattr(NOISE_PARAMETERS[noise], end)}) as env:
+        env.reset(seed=0)
+        for _ in range(50):
+            obs, reward, *_ = env.step(np.zeros(4))
+            assert np.isfinite([*np.square(obs), reward]).all()
 
 
 def test_the_horizon_may_exceed_meta_worlds():

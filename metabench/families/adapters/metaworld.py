@@ -105,7 +105,6 @@ class MetaWorldSimulator(Simulator):
         self._scenes: dict[str, sawyer.Scene] = {}
         self._renderers: dict[tuple[str, View], Any] = {}
         self._episodes: dict[int, sawyer.Episode] = {}
-        self._tasks: dict[int, tuple[str, Floats]] = {}
         self._obs = np.zeros((settings.size, 39))
 
     def start(
@@ -121,12 +120,11 @@ class MetaWorldSimulator(Simulator):
             self._scenes[name] = sawyer.Scene(name)
         rules = self._settings.goal_visible, self._settings.horizon
         self._episodes[slot] = sawyer.Episode(self._scenes[name], rand_vec, *rules)
-        self._tasks[slot] = name, rand_vec
         return self._episodes[slot]
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
         rewards, success = np.empty(len(actions)), np.empty(len(actions), bool)
-        for row, slot in enumerate(self._numbers(slots)):
+        for row, slot in enumerate(row_numbers(slots, len(self._obs)).tolist()):
             self._obs[slot], rewards[row], success[row] = self._episodes[slot].step(actions[row])
         return Outcome(rewards, success)
 
@@ -134,7 +132,8 @@ class MetaWorldSimulator(Simulator):
         return self._obs[slots]
 
     def goal(self, slots: Rows) -> Floats:
-        return np.array([self._episodes[slot].goal for slot in self._numbers(slots)])
+        numbers = row_numbers(slots, len(self._obs)).tolist()
+        return np.array([self._episodes[slot].goal for slot in numbers])
 
     def render(self, slot: int, view: View) -> Array:
         from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
@@ -161,13 +160,10 @@ class MetaWorldSimulator(Simulator):
         while self._renderers:
             self._renderers.popitem()[1].close()
 
-    def _numbers(self, slots: Rows) -> list[int]:
-        numbers: list[int] = row_numbers(slots, self._settings.size).tolist()
-        return numbers
-
     def __getstate__(self) -> tuple[Any, ...]:
         snapshots = {slot: episode.snapshot() for slot, episode in self._episodes.items()}
-        return self._settings, self._obs, self._tasks, snapshots
+        tasks = {slot: (each.scene.name, each.rand_vec) for slot, each in self._episodes.items()}
+        return self._settings, self._obs, tasks, snapshots
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         settings, obs, tasks, snapshots = saved
@@ -179,15 +175,11 @@ class MetaWorldSimulator(Simulator):
                 episode.restore(snapshot)
 
 
-def _register_all() -> None:
-    for name, cls in sawyer.CLASSES.items():
-        declared = {
-            "__doc__": f"Meta-World's own {name}.",
-            "__module__": __name__,
-            "env_name": name,
-            "task_space": {"rand_vec": Placements(name)},
-        }
-        register(METAWORLD_PREFIX + name)(type(cls.__name__, (MetaWorld,), declared))
-
-
-_register_all()
+for _name, _cls in sawyer.CLASSES.items():
+    _declared = {
+        "__doc__": f"Meta-World's own {_name}.",
+        "__module__": __name__,
+        "env_name": _name,
+        "task_space": {"rand_vec": Placements(_name)},
+    }
+    register(METAWORLD_PREFIX + _name)(type(_cls.__name__, (MetaWorld,), _declared))

@@ -74,7 +74,7 @@ class Episode:
     """
 
     def __init__(self, scene: Scene, rand_vec: Floats, goal_visible: bool, horizon: int) -> None:
-        self.scene = scene
+        self.scene, self.rand_vec = scene, rand_vec
         scene.arrange(scene.as_loaded)
         self.env = env = _driven(scene.name)(scene.model)
         env.max_path_length = horizon

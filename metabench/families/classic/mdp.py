@@ -113,7 +113,7 @@ class TabularMdp(Family):
     def render(self, state: State, view: View) -> Array:
         """A row of mean rewards for each state, from the top down, with a dot at the current one."""
         picture = canvas.Canvas(view, (-1.7, 0.3 - STATES), (ACTIONS - 0.3, 0.7))
-        richness = ((state["rewards"] + 1) / 4).clip(0, 1) * view.show_goal  # Two deviations.
+        richness = ((state["rewards"] + 1) / 4).clip(0, 1) * view.show_goal  # ±2 std.
         for (row, action), share in np.ndenumerate(richness):
             colour = (1 - share) * np.array(canvas.GROUND) + share * np.array(canvas.GOAL)
             picture.box((action - 0.46, -row - 0.46), (action + 0.46, 0.46 - row), colour)

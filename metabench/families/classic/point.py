@@ -26,9 +26,7 @@ START = Uniform((-0.1, -0.1), (0.1, 0.1))
 class HalfCircle(Distribution):
     """Uniform on the upper half of the unit circle."""
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (2,)
+    shape = (2,)
 
     def quantile(self, u: Floats) -> Floats:
         angle = np.pi * u[:, 0]

@@ -28,10 +28,7 @@ class Disc(Distribution):
     """
 
     radius: float
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (2,)
+    shape = (2,)
 
     def quantile(self, u: Floats) -> Floats:
         x, y = 2 * u.T - 1
