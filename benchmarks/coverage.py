@@ -91,7 +91,7 @@ def coverage(model, seeds, measure, statistic=intervals.mean, experiments=1500):
 
 def learning_band(scores, families, is_rate):
     """A learning curve's band at one point, as a statistic for `coverage`."""
-    return scores.mean(), intervals.student_band(scores.mean(axis=1, keepdims=True), is_rate)[:, 0]
+    return scores.mean(), intervals.t_interval(scores.mean(axis=1, keepdims=True), is_rate)[:, 0]
 
 
 def main():

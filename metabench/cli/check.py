@@ -20,21 +20,14 @@ from metabench.cli.common import (
     table,
 )
 from metabench.cli.sampling import Threads
-from metabench.evaluation.checks import ABUSE_STEPS, FamilyCheck, Score, check_family
+from metabench.evaluation.checks import POLICIES, STRESS_STEPS, FamilyCheck, Score, check_family
 from metabench.tasks.registry import family_names, find_family, is_native
 
-POLICIES = {
-    "expert": "expert",
-    "expert_random_init": "expert, random_init",
-    "goal_blind": "goal-blind expert",
-    "zero": "do nothing",
-    "random": "random",
-}
 _LEGEND = f"""\
 Each cell: % success at any step / % success at the last step (mean return).
 goal-blind expert: the expert, told the mean training task in place of the true one.
 ahead: the episodes in which the expert's return is above that of doing nothing and of random.
-stable: no divergence, and no observation outside its space in {ABUSE_STEPS} steps of rough actions."""
+stable: no divergence, and no observation outside its space in {STRESS_STEPS} steps of rough actions."""
 
 
 def check(

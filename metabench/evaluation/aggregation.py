@@ -13,11 +13,11 @@ from metabench.errors import ConfigError
 from metabench.evaluation.intervals import interquartile_mean
 from metabench.evaluation.result import (
     HEADINGS,
-    MEASURES,
     Result,
     Scores,
     adapt_sees_tasks,
     caveats,
+    estimates,
     repeats,
     summarize,
 )
@@ -43,14 +43,11 @@ class Aggregate:
 
     def to_frame(self) -> display.DataFrame:
         """A pandas row for each `statistic` and defined `measure`, with `value`, `low` and `high`."""
-        rows = []
-        for statistic in ("mean", "interquartile_mean"):
-            scores = getattr(self, statistic)
-            for measure in MEASURES:
-                if (value := getattr(scores, measure)) is not None:
-                    low, high = getattr(scores, f"{measure}_interval")
-                    names = {"statistic": statistic, "measure": measure}
-                    rows.append({**names, "value": value, "low": low, "high": high})
+        rows = [
+            {"statistic": statistic, "measure": measure, "value": value, "low": low, "high": high}
+            for statistic in ("mean", "interquartile_mean")
+            for measure, (value, low, high) in estimates(getattr(self, statistic)).items()
+        ]
         return display.frame(rows)
 
     def _repr_html_(self) -> str:
@@ -120,9 +117,8 @@ def protocol_differences(runs: Sequence[Result]) -> list[str]:
     """The settings in which the protocols are known to differ in effect."""
     values: dict[str, set[str]] = {}
     for run in runs:
-        for name, value in (
-            run.protocol | {"hide_tasks": not adapt_sees_tasks(run.protocol)}
-        ).items():
+        effective = run.protocol | {"hide_tasks": not adapt_sees_tasks(run.protocol)}
+        for name, value in effective.items():
             values.setdefault(name, set()).add(json.dumps(value, sort_keys=True))
     return [name for name in values if len(values[name]) > 1]
 

@@ -1,11 +1,11 @@
-"""Whether a family is sound: it can be solved, not by accident, and rough handling cannot break it."""
+"""Whether a family is sound: it can be solved, not by accident, and it survives a stress test."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from metabench._util.arrays import Array, Floats
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.drawing import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
-from metabench.envs.vector import VectorEnv, make_vec
+from metabench.envs.vector import make_vec
 from metabench.errors import SimulationError
 from metabench.runtime.policies import ActionRules, Policy
 from metabench.runtime.scripted import RandomPolicy, ZeroPolicy, expert
@@ -26,21 +26,27 @@ from metabench.tasks.task_set import TaskSet, check_size
 
 SEEDS = 4
 """The fewest benchmark seeds that the tasks are spread over."""
-ABUSE_STEPS = 500
+STRESS_STEPS = 500
 _FLIP = 0.03
 """The chance in each step that a full-force action changes sign: it has time to hit something."""
 
+POLICIES = {
+    "expert": "expert",
+    "expert_random_init": "expert, random_init",
+    "goal_blind": "goal-blind expert",
+    "zero": "do nothing",
+    "random": "random",
+}
+"""The runs that are scored, by their field in `FamilyCheck`, with their headings."""
 EXPERT_SUCCESS, EXPERT_FINAL_SUCCESS, RANDOM_SUCCESS = 0.98, 0.95, 0.1
 
 
 @dataclass(frozen=True)
 class Score:
-    """A policy's means over the episodes. The shares are None without a notion of success."""
+    """A policy's means over the episodes, as in `Scores` but without intervals."""
 
     success: float | None
-    """At any step."""
     final_success: float | None
-    """At the last step."""
     mean_return: float
 
 
@@ -112,7 +118,7 @@ def check_family(
     threads: int | None = None,
     within: Benchmark | None = None,
 ) -> FamilyCheck:
-    """Run the expert, the goal-blind expert and two baselines on a family, and then abuse it.
+    """Run the expert, the goal-blind expert and two baselines on a family, and then a stress test.
 
     Each policy runs one episode on each of `tasks` test tasks, from several seeds of `mb.ML1`. The
     result is the same every time.
@@ -139,9 +145,9 @@ def check_family(
             scores[run], returns[run] = score_policy(policy, rules, chosen, threads)
         except SimulationError as error:
             faults.append(f"in the run {run!r}, {error}")
-    endless = varied.replace(horizon=ABUSE_STEPS)
+    endless = varied.replace(horizon=STRESS_STEPS)
     for kind, policy in (("random", RandomPolicy(endless)), ("full-force", _FullForce(endless))):
-        if fault := _abuse(policy, endless, chosen, threads):
+        if fault := _stress(policy, endless, chosen, threads):
             faults.append(f"under {kind} actions, {fault}")
 
     ahead = None
@@ -155,13 +161,9 @@ def check_family(
         has_expert=with_expert,
         has_success=family.has_success,
         has_random_init=varied.random_init,
-        expert=scores.get("expert"),
-        expert_random_init=scores.get("expert_random_init"),
-        goal_blind=scores.get("goal_blind"),
-        zero=scores.get("zero"),
-        random=scores.get("random"),
         expert_ahead=ahead,
         faults=tuple(faults),
+        **{run: scores.get(run) for run in POLICIES},
     )
 
 
@@ -196,41 +198,36 @@ def score_policy(
     """The score of one episode on each task, and the episodes' returns `(len(tasks),)`."""
     returns, running = np.zeros(len(tasks)), np.ones(len(tasks), bool)
     ever, last = np.zeros((2, len(tasks)), bool)
+    rng = np.random.default_rng(0)
     with make_vec(task_set, len(tasks), threads=threads) as envs:
-        for _, rewards, ended, info in itertools.islice(_play(policy, envs, tasks), 1, None):
+        obs, _ = envs.reset(seed=0, options={"task": tasks})
+        while running.any():
+            obs, rewards, terminated, truncated, info = envs.step(policy(obs, rng))
             returns += rewards * running
             if task_set.has_success:
                 last = np.where(running, info["success"], last)
                 ever |= last
-            running &= ~ended
-            if not running.any():
-                break
+            running &= ~(terminated | truncated)
     success, final = (float(np.mean(x)) if task_set.has_success else None for x in (ever, last))
     return Score(success, final, float(returns.mean())), returns
 
 
-def _abuse(
+def _stress(
     policy: Policy, task_set: TaskSet, tasks: Sequence[Task], threads: int | None
 ) -> str | None:
-    """What went wrong in `ABUSE_STEPS` steps, if anything did. Episodes that end begin again."""
+    """What went wrong in `STRESS_STEPS` steps, if anything did. Episodes that end begin again."""
+    rng = np.random.default_rng(0)
     with make_vec(task_set, len(tasks), threads=threads) as envs:
         try:
-            for step, (obs, *_) in zip(range(ABUSE_STEPS + 1), _play(policy, envs, tasks)):  # noqa: B905
+            obs, _ = envs.reset(seed=0, options={"task": tasks})
+            for step in range(STRESS_STEPS + 1):
+                if step:
+                    obs = envs.step(policy(obs, rng))[0]
                 if not envs.observation_space.contains(obs):
                     return f"an observation left the observation space at step {step}"
         except SimulationError as error:
             return str(error)
     return None
-
-
-def _play(policy: Policy, envs: VectorEnv, tasks: Sequence[Task]) -> Iterator[tuple[Any, ...]]:
-    """Observations, rewards, episode ends and info: of the reset, and then of step after step."""
-    rng = np.random.default_rng(0)
-    obs, info = envs.reset(seed=0, options={"task": tasks})
-    yield obs, None, None, info
-    while True:
-        obs, rewards, terminated, truncated, info = envs.step(policy(obs, rng))
-        yield obs, rewards, terminated | truncated, info
 
 
 class _FullForce:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import math
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from metabench._util import arguments, display
-from metabench._util.arrays import Floats, Ints
 from metabench.errors import ConfigError
 from metabench.evaluation import trials
 from metabench.evaluation.result import Measured, Result
@@ -21,7 +19,6 @@ from metabench.runtime.loop import Wrapper
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.workers.protocol import versions
-from metabench.tasks.keyed import derive, key_of
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.verification.verifying import verify
 from metabench.wrappers.episodic import EndOnSuccess
@@ -30,16 +27,9 @@ from metabench.wrappers.normalizers import frozen_copy
 
 LARGEST_META_BATCH = 500
 SIZE_LIMIT = 1_000_000
-SAMPLER_OPTIONS = (
-    "workers",
-    "threads",
-    "backend",
-    "address",
-    "timeout",
-    "max_restarts",
-    "wrappers",
-    "randomize",
-)
+PLACEMENT = ("workers", "threads", "backend", "address", "timeout", "max_restarts")
+"""The Sampler's options for where episodes run, which never changes them."""
+SAMPLER_OPTIONS = (*PLACEMENT, "wrappers", "randomize")
 
 
 def evaluate(
@@ -76,15 +66,14 @@ def evaluate(
         restore_memory: start each scored episode from the memory that adaptation left, so that
             none profits from another. Without `adapt`, each then ends a trial of its own.
         options: the Sampler's `workers`, `threads`, `backend`, `address`, `timeout`,
-            `max_restarts`, `wrappers` and `randomize`. Normalisers and lessons stay as they are.
+            `max_restarts`, `wrappers` and `randomize`. Normalisers and curricula are frozen.
     """
     count = len(runnable(tasks))
     arguments.flag("progress", progress)
     if meta_batch_size is None:
         meta_batch_size = math.ceil(count / math.ceil(count / LARGEST_META_BATCH))
-    arguments.flag("restore_memory", restore_memory)
+    restore_memory = arguments.flag("restore_memory", restore_memory)
     is_agent = hasattr(policy, "eval_action")
-    adaptation = "agent" if is_agent else "trial" if adapt is None else "function"
     if is_agent:
         _check_agent(policy, adaptation_steps, restore_memory)
     elif not (callable(policy) or isinstance(policy, list | tuple)):
@@ -99,10 +88,15 @@ def evaluate(
         arguments.integer("episodes", episodes),
         arguments.integer("seed", seed, minimum=0),
         arguments.flag("hide_tasks", hide_tasks),
-        bool(restore_memory) or not (adaptation_steps or is_agent),
+        restore_memory or not (adaptation_steps or is_agent),
         _frozen(options, tasks),
     )
-    _check_size(plan)
+    per_task = plan.adaptation_steps * plan.adaptation_episodes + plan.episodes
+    if max(per_task, plan.meta_batch_size) > SIZE_LIMIT:
+        raise ConfigError(
+            f"adaptation_steps × adaptation_episodes + episodes is {per_task:,}, and "
+            f"meta_batch_size is {plan.meta_batch_size:,}. The limit of each is {SIZE_LIMIT:,}."
+        )
     if isinstance(policy, Sequence) and hide_tasks:
         raise ConfigError(
             "a list with a policy for each task tells the tasks apart, so hide_tasks=True cannot "
@@ -118,24 +112,20 @@ def evaluate(
             f"own, got {adapt!r}"
         )
 
-    order = np.arange(count)
-    if hide_tasks:
-        order = derive(key_of("evaluation", "order", plan.seed), order).argsort()
-    with contextlib.ExitStack() as stack:
-        if is_agent:
-            runner: trials.Trials = trials.MetaWorldAgent(plan, stack)
-        elif adapt is None:
-            runner = trials.Remembering(plan, stack)
-        else:
-            runner = trials.Adapting(plan, stack, adapt)
-        points = _curves(runner, policy, order)
+    if is_agent:
+        adaptation, points = "agent", trials.run_agent(plan, policy)
+    elif adapt is None:
+        adaptation, points = "trial", trials.run_trials(plan, policy)
+    else:
+        adaptation, points = "function", trials.run_adapt(plan, policy, adapt)
+    with plan:
         if progress:
             total = math.ceil(count / plan.meta_batch_size) * (plan.adaptation_steps + 1)
             points = display.progress(points, "Evaluating", total)
         batches = np.reshape(list(points), (-1, plan.adaptation_steps + 1, 3, plan.meta_batch_size))
-        report = verify(runner.reports(), tasks)
+        report = verify([each.report() for each in plan.verified], tasks)
 
-    by_step = np.concatenate(list(batches), axis=2)[..., order.argsort()]
+    by_step = np.concatenate(list(batches), axis=2)[..., plan.order.argsort()]
     success, final_success, mean_return = by_step.swapaxes(0, 1)
     if not tasks.has_success:
         success = final_success = None
@@ -160,24 +150,6 @@ def evaluate(
 def evaluation_wrappers(trained: Sequence[Wrapper]) -> list[Wrapper]:
     """A training's wrappers without `end_on_success`, since evaluation scores whole episodes."""
     return [wrapper for wrapper in trained if not isinstance(wrapper, EndOnSuccess)]
-
-
-def _curves(runner: trials.Trials, policy: Any, order: Ints) -> Iterator[Floats]:
-    """The measures `(3, meta_batch_size)` after each adaptation step, for one batch after another."""
-    tasks, size = runner.plan.tasks, runner.plan.meta_batch_size
-    for first in range(0, len(tasks), size):
-        positions = order[np.arange(first, first + size) % len(tasks)].tolist()
-        starting = [policy[at] for at in positions] if isinstance(policy, Sequence) else policy
-        yield from runner.run(starting, [tasks[position] for position in positions])
-
-
-def _check_size(plan: trials.Plan) -> None:
-    episodes = plan.adaptation_steps * plan.adaptation_episodes + plan.episodes
-    if max(episodes, plan.meta_batch_size) > SIZE_LIMIT:
-        raise ConfigError(
-            f"adaptation_steps × adaptation_episodes + episodes is {episodes:,}, and "
-            f"meta_batch_size is {plan.meta_batch_size:,}. The limit of each is {SIZE_LIMIT:,}."
-        )
 
 
 def _check_agent(agent: Any, adaptation_steps: int, restore_memory: bool) -> None:

@@ -48,7 +48,7 @@ def interquartile_mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[f
     return centre, (centre - margin, centre + margin)
 
 
-def student_band(curves: Floats, is_rate: bool = False) -> Floats:
+def t_interval(curves: Floats, is_rate: bool = False) -> Floats:
     """The t-interval `(2, points)` of the mean of two or more `curves` `(seeds, points)`."""
     seeds, centre = len(curves), curves.mean(axis=0)
     margin = _t(seeds - 1) * curves.std(axis=0, ddof=1) / np.sqrt(seeds)
@@ -83,7 +83,7 @@ def _margin(scores: Floats, families: Ints) -> float:
     """
     seeds, tasks = scores.shape
     if tasks == 1:
-        return float(np.ptp(student_band(scores)) / 2) if seeds > 1 else np.inf
+        return float(np.ptp(t_interval(scores)) / 2) if seeds > 1 else np.inf
     if np.bincount(families).min() < 2:  # One task shows no variance within its family.
         families = np.zeros_like(families)
     sizes = np.bincount(families)

@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -54,15 +54,13 @@ class Scores:
 
     def cells(self) -> list[str]:
         """The three measures as text, such as "62.0% [50.0%, 74.0%]"."""
-        cells = []
-        for name in MEASURES:
-            if (value := getattr(self, name)) is None:
-                cells.append("not defined")
-            else:
-                form = _form(name, value)
-                low, high = getattr(self, f"{name}_interval")
-                cells.append(f"{value:{form}} [{low:{form}}, {high:{form}}]")
-        return cells
+        cells = dict.fromkeys(MEASURES, "not defined")
+        for name, (value, low, high) in estimates(self).items():
+            form = ".1%"
+            if name == "mean_return":
+                form = ".4g" if abs(value) < 1000 else ".0f"
+            cells[name] = f"{value:{form}} [{low:{form}}, {high:{form}}]"
+        return list(cells.values())
 
     def __str__(self) -> str:
         return ", ".join(map(" ".join, zip(MEASURES, self.cells(), strict=True)))
@@ -74,10 +72,13 @@ def plain(scores: Scores) -> dict[str, Any]:
     return dataclasses.asdict(scores) | ({"mean_return_interval": None} if unbounded else {})
 
 
-def _form(measure: str, value: float) -> str:
-    if measure != "mean_return":
-        return ".1%"
-    return ".4g" if abs(value) < 1000 else ".0f"
+def estimates(scores: Scores) -> dict[str, tuple[float, float, float]]:
+    """Each defined measure's value, and the low and high ends of its interval."""
+    return {
+        name: (getattr(scores, name), *getattr(scores, f"{name}_interval"))
+        for name in MEASURES
+        if getattr(scores, name) is not None
+    }
 
 
 def summarize(
@@ -128,11 +129,17 @@ def repeats(runs: Sequence[Result]) -> Iterator[str]:
             yield f"results {first} and {number} are the same, so that run counts twice"
 
 
+def _final_score(name: str) -> Any:
+    return property(lambda result: getattr(result.curve[-1], name), doc=f"`curve[-1].{name}`.")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """The scores after the last adaptation step, with their parts and their provenance.
 
     Attributes:
+        success, final_success, mean_return: as in `Scores`, with `success_interval` and so on. An
+            open-loop sweep can achieve `success`, so claims of adaptation rest on `final_success`.
         task_ids, families: each evaluated task's id and family, `(tasks,)`.
         measured: `success`, `final_success` and `mean_return`, each `(adaptation_steps + 1, tasks)`.
         fingerprint: the evaluated task set's.
@@ -152,6 +159,13 @@ class Result:
     seed: int
     versions: dict[str, str]
     report: dict[str, Any]
+
+    success: ClassVar[float | None] = _final_score("success")
+    success_interval: ClassVar[Interval | None] = _final_score("success_interval")
+    final_success: ClassVar[float | None] = _final_score("final_success")
+    final_success_interval: ClassVar[Interval | None] = _final_score("final_success_interval")
+    mean_return: ClassVar[float] = _final_score("mean_return")
+    mean_return_interval: ClassVar[Interval] = _final_score("mean_return_interval")
 
     def __post_init__(self) -> None:
         # Older results lack these keys. Without adaptation, their `restore_memory` is unknown.
@@ -185,36 +199,6 @@ class Result:
             | {name: None if values is None else float(values[-1, at]) for name, values in columns}
             for at, (task, family) in enumerate(zip(self.task_ids, self.families, strict=True))
         }
-
-    @property
-    def success(self) -> float | None:
-        """The share of episodes solved at any step, which a blind sweep can earn too."""
-        return self.curve[-1].success
-
-    @property
-    def success_interval(self) -> Interval | None:
-        """The 95% interval of `success` over tasks, `(low, high)`."""
-        return self.curve[-1].success_interval
-
-    @property
-    def final_success(self) -> float | None:
-        """The share of episodes solved at their last step. Claims about adaptation rest on this."""
-        return self.curve[-1].final_success
-
-    @property
-    def final_success_interval(self) -> Interval | None:
-        """The 95% interval of `final_success` over tasks, `(low, high)`."""
-        return self.curve[-1].final_success_interval
-
-    @property
-    def mean_return(self) -> float:
-        """The mean of the episodes' returns, never normalised."""
-        return self.curve[-1].mean_return
-
-    @property
-    def mean_return_interval(self) -> Interval:
-        """The 95% interval of `mean_return` over tasks, `(low, high)`."""
-        return self.curve[-1].mean_return_interval
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain data for JSON."""

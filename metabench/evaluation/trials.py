@@ -1,4 +1,7 @@
-"""The three ways in which a learner can adapt to one meta-batch and be scored on it."""
+"""The three ways in which a learner can adapt to meta-batches and be scored on them.
+
+Each yields, for one meta-batch after another, its measures `(3, tasks)` after 0, 1, ... steps.
+"""
 
 from __future__ import annotations
 
@@ -6,23 +9,21 @@ import contextlib
 import copy
 import dataclasses
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from metabench._util.arrays import Array, Bools, Floats
+from metabench._util.arrays import Array, Bools, Floats, Ints
 from metabench.envs.vector import make_vec
 from metabench.errors import ConfigError, ProtocolError
 from metabench.runtime.policies import pack
 from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
-from metabench.tasks.keyed import key_of
+from metabench.tasks.keyed import derive, key_of
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
-from metabench.verification.report import Report
 from metabench.verification.verifier import Verifier
 from metabench.wrappers.normalizers import NormalizeReward
 
@@ -75,9 +76,13 @@ def without_tasks(rollouts: Rollouts) -> Rollouts:
     return HiddenRollouts(**copy.deepcopy(fields))
 
 
-@dataclass(frozen=True)
-class Plan:
-    """An evaluation's checked settings."""
+@dataclass
+class Plan(contextlib.ExitStack):
+    """An evaluation's checked settings. On exit, it closes the Samplers or environments it opened.
+
+    Attributes:
+        verified: whatever has a verifier's `report()` on the episodes that were run.
+    """
 
     tasks: TaskSet
     meta_batch_size: int
@@ -89,75 +94,63 @@ class Plan:
     restore_memory: bool
     options: Mapping[str, Any]
 
+    def __post_init__(self) -> None:
+        super().__init__()
+        self.verified: list[Sampler | Verifier] = []
 
-class Trials(ABC):
-    """Runs meta-batches. What it opens is closed with `stack`."""
+    @property
+    def order(self) -> Ints:
+        """The tasks' positions, in the order in which they run."""
+        positions = np.arange(len(self.tasks))
+        if self.hide_tasks:
+            return derive(key_of("evaluation", "order", self.seed), positions).argsort()
+        return positions
 
-    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
-        self.plan = plan
-        self._stack = stack
-        self._samplers: list[Sampler] = []
+    def meta_batches(self, policy: Any) -> Iterator[tuple[Any, list[Task]]]:
+        """Each meta-batch's initial policy and its tasks. The last is filled up from the first."""
+        order, size = self.order, self.meta_batch_size
+        for first in range(0, len(order), size):
+            positions = order[np.arange(first, first + size) % len(order)].tolist()
+            initial = [policy[at] for at in positions] if isinstance(policy, Sequence) else policy
+            yield initial, [self.tasks[position] for position in positions]
 
-    @abstractmethod
-    def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
-        """After each number of adaptation steps, the three measures of each task, `(3, tasks)`."""
-
-    def reports(self) -> list[Report]:
-        return [sampler.report() for sampler in self._samplers]
-
-    def _sampler(self, purpose: str, envs_per_task: int) -> Sampler:
-        plan = self.plan
-        seed = key_of("evaluation", purpose, plan.seed)
+    def open_sampler(self, purpose: str, envs_per_task: int) -> Sampler:
+        seed = key_of("evaluation", purpose, self.seed)
         sampler = Sampler(
-            plan.tasks, plan.meta_batch_size, envs_per_task, seed=seed, **plan.options
+            self.tasks, self.meta_batch_size, envs_per_task, seed=seed, **self.options
         )
-        self._samplers.append(self._stack.enter_context(sampler))
+        self.verified.append(self.enter_context(sampler))
         return sampler
 
 
-class Adapting(Trials):
+def run_adapt(plan: Plan, initial: Any, adapt: Callable[[Any, Rollouts], Any]) -> Iterator[Floats]:
     """A function turns a policy and its rollouts into the next policy."""
-
-    def __init__(
-        self, plan: Plan, stack: contextlib.ExitStack, adapt: Callable[[Any, Rollouts], Any]
-    ) -> None:
-        super().__init__(plan, stack)
-        self._adapt = adapt
-        self._scoring = self._sampler("scoring", plan.episodes)
-        if plan.adaptation_steps:
-            self._exploring = self._sampler("adaptation", plan.adaptation_episodes)
-
-    def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
+    scoring = plan.open_sampler("scoring", plan.episodes)
+    if plan.adaptation_steps:
+        exploring = plan.open_sampler("adaptation", plan.adaptation_episodes)
+    for policy, tasks in plan.meta_batches(initial):
         policy = _copy(policy)
-        for _ in range(self.plan.adaptation_steps):
-            rollouts = self._exploring.collect(policy, tasks, training=False)
+        for _ in range(plan.adaptation_steps):
+            rollouts = exploring.collect(policy, tasks, training=False)
             yield _measures(rollouts).mean(axis=2)
-            policy = self._adapt(
-                policy, without_tasks(rollouts) if self.plan.hide_tasks else rollouts
-            )
+            policy = adapt(policy, without_tasks(rollouts) if plan.hide_tasks else rollouts)
             if policy is None:
                 raise ConfigError(
                     "adapt(policy, rollouts) must return the adapted policy, got None"
                 )
-        yield _measures(self._scoring.collect(policy, tasks, training=False)).mean(axis=2)
+        yield _measures(scoring.collect(policy, tasks, training=False)).mean(axis=2)
 
 
-class Remembering(Trials):
+def run_trials(plan: Plan, initial: Any) -> Iterator[Floats]:
     """A task's episodes are one trial in one environment, as recurrent policies need.
 
     A policy's memory is opaque, and its rows end their episodes at different steps, so no copy of
     it holds every row's adapted memory. To restore that, each scored episode ends its own trial.
     """
-
-    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
-        super().__init__(plan, stack)
-        self._trial = self._sampler("trial", 1)
-
-    def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
-        plan = self.plan
-        ends = plan.adaptation_episodes * np.arange(plan.adaptation_steps + 1)
-        trials, scored = (plan.episodes, 1) if plan.restore_memory else (1, plan.episodes)
-        collect = functools.partial(self._trial.collect, training=False)
+    collect = functools.partial(plan.open_sampler("trial", 1).collect, training=False)
+    ends = plan.adaptation_episodes * np.arange(plan.adaptation_steps + 1)
+    trials, scored = (plan.episodes, 1) if plan.restore_memory else (1, plan.episodes)
+    for policy, tasks in plan.meta_batches(initial):
         each = (collect(_copy(policy), tasks, int(ends[-1]) + scored) for _ in range(trials))
         measures = np.mean([_measures(rollouts) for rollouts in each], axis=0)
         # Only a step's first episode has not yet profited from that step.
@@ -185,61 +178,38 @@ class Timestep(_Fields):
     valid: Bools | None = None
 
 
-class MetaWorldAgent(Trials):
+def run_agent(plan: Plan, agent: Any) -> Iterator[Floats]:
     """Calls an agent as Meta-World does, with one environment for each task.
 
     Unlike there, episodes do not end at success, and a slot that has finished its episodes shows
     the agent only zeros until the others have too.
     """
-
-    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
-        super().__init__(plan, stack)
-        options = dict(plan.options)
-        if options.pop("backend", "local") != "local" or options.pop("address", None):
-            raise ConfigError("an agent for Meta-World's protocol runs here, so it cannot use Ray")
-        self._envs = stack.enter_context(
-            make_vec(plan.tasks, plan.meta_batch_size, autoreset_mode="same_step", **options)
+    options = dict(plan.options)
+    if options.pop("backend", "local") != "local" or options.pop("address", None):
+        raise ConfigError("an agent for Meta-World's protocol runs here, so it cannot use Ray")
+    envs = make_vec(plan.tasks, plan.meta_batch_size, autoreset_mode="same_step", **options)
+    plan.enter_context(envs)
+    if any(isinstance(wrapper, NormalizeReward) for wrapper in envs.wrappers):
+        raise ConfigError(
+            "with an agent for Meta-World's protocol, returns would be normalised too: leave "
+            "out normalize_reward, and rescale rewards in the agent's `step`"
         )
-        if any(isinstance(wrapper, NormalizeReward) for wrapper in self._envs.wrappers):
-            raise ConfigError(
-                "with an agent for Meta-World's protocol, returns would be normalised too: leave "
-                "out normalize_reward, and rescale rewards in the agent's `step`"
-            )
-        self._verifier = Verifier(plan.tasks)
-        self._batches = 0
+    verifier = Verifier(plan.tasks)
+    plan.verified.append(verifier)
 
-    def run(self, policy: Any, tasks: Sequence[Task]) -> Iterator[Floats]:
-        agent, plan = policy, self.plan
-        seed: int | None = key_of("evaluation", "agent", plan.seed, self._batches)
-        self._batches += 1
-        self._envs.set_task(tasks)
-        if hasattr(agent, "init"):
-            agent.init()
-        for _ in range(plan.adaptation_steps):
-            yield self._play(agent, tasks, plan.adaptation_episodes, seed, adapting=True)
-            agent.adapt()
-            seed = None
-        yield self._play(agent, tasks, plan.episodes, seed, adapting=False)
-
-    def reports(self) -> list[Report]:
-        return [self._verifier.report()]
-
-    def _play(
-        self, agent: Any, tasks: Sequence[Task], episodes: int, seed: int | None, adapting: bool
-    ) -> Floats:
-        count = len(tasks)
-        totals, current = np.zeros((2, 3, count))
-        finished = np.zeros(count, int)
-        obs, info = self._envs.reset(seed=seed)
-        self._verifier.update(info, tasks)
+    def play(tasks: list[Task], episodes: int, seed: int | None, adapting: bool) -> Floats:
+        totals, current = np.zeros((2, 3, len(tasks)))
+        finished = np.zeros(len(tasks), int)
+        obs, info = envs.reset(seed=seed)
+        verifier.update(info, tasks)
         if not adapting:
-            agent.reset(np.ones(count, bool))
+            agent.reset(np.ones(len(tasks), bool))
         while finished.min() < episodes:
             valid = finished < episodes
             obs = _padded(obs, valid)
             actions, extras = agent.adapt_action(obs) if adapting else (agent.eval_action(obs), {})
-            after, rewards, terminated, truncated, info = self._envs.step(actions)
-            self._verifier.update(info, tasks)
+            next_obs, rewards, terminated, truncated, info = envs.step(actions)
+            verifier.update(info, tasks)
             ended = (terminated | truncated) & valid
             if adapting:
                 outcome = _padded(rewards, valid), terminated & valid, truncated & valid
@@ -248,21 +218,31 @@ class MetaWorldAgent(Trials):
                 agent.step(timestep)
             else:
                 agent.reset(ended)
-            obs = after
+            obs = next_obs
             if "success" in info:
-                current[1] = np.where(
-                    ended, info.get("final_info", info)["success"], info["success"]
-                )
+                final_info = info.get("final_info", info)
+                current[1] = np.where(ended, final_info["success"], info["success"])
             current[0] = np.maximum(current[0], current[1])
             current[2] += rewards
             totals += current * ended
             current[:, ended] = 0
             finished += ended
         # Wrappers would carry a surplus episode's last step into the next observation.
-        self._envs.reset(options={"task": tasks, "reset_mask": ~valid})
-        if (report := self._verifier.report()).violations:
+        envs.reset(options={"task": tasks, "reset_mask": ~valid})
+        if (report := verifier.report()).violations:
             raise ProtocolError(str(report))
         return np.asarray(totals / episodes)
+
+    for number, (_, tasks) in enumerate(plan.meta_batches(agent)):
+        seed: int | None = key_of("evaluation", "agent", plan.seed, number)
+        envs.set_task(tasks)
+        if hasattr(agent, "init"):
+            agent.init()
+        for _ in range(plan.adaptation_steps):
+            yield play(tasks, plan.adaptation_episodes, seed, adapting=True)
+            agent.adapt()
+            seed = None
+        yield play(tasks, plan.episodes, seed, adapting=False)
 
 
 def _padded(values: Any, valid: Bools) -> Any:

@@ -15,7 +15,7 @@ from metabench._util.arrays import Floats
 from metabench.benchmarks import manifest
 from metabench.errors import ConfigError
 from metabench.evaluation.aggregation import comparable
-from metabench.evaluation.intervals import student_band
+from metabench.evaluation.intervals import t_interval
 from metabench.evaluation.result import MEASURES, Result, Scores, summarize
 from metabench.runs.folder import RunFolder
 from metabench.viz import drawing
@@ -50,7 +50,7 @@ def plot_learning(
     aligned = [(label, *_aligned(seeds, x, measure)) for label, seeds in groups]
     ax = drawing.axes(ax)
     for label, grid, curves in aligned:
-        band = student_band(curves, measure.endswith("success")) if len(curves) > 1 else None
+        band = t_interval(curves, measure.endswith("success")) if len(curves) > 1 else None
         drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
     drawing.name_axis(ax, "x", x)
     drawing.name_axis(ax, "y", measure)
