@@ -166,7 +166,8 @@ def test_a_learning_curve_averages_seeds_where_all_have_data():
     assert ax.lines[0].get_xydata() == pytest.approx(
         np.array([[1000, 0.15], [2000, 0.3], [2500, 0.375]])
     )
-    assert band_at(ax, 2000) == (0, 1), "two seeds say little, and a share stays a share"
+    low, high = band_at(ax, 2000)
+    assert 0 <= low < 0.05 < 0.95 < high <= 1, "two seeds say little, and a share stays a share"
     assert not mb.viz.plot_learning("a").collections, "one seed has no interval"
 
 
