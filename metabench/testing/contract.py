@@ -6,8 +6,6 @@ import copy
 import pickle
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -40,24 +38,11 @@ class ContractError(MetabenchError, AssertionError):
 
 
 class _Broken(Exception):
-    pass
+    """The family breaks a rule."""
 
 
 class _NotApplicable(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Subject:
-    family: BaseFamily
-
-    def benchmark(self) -> ML1:
-        return ML1(self.family.name, **self.family.options)
-
-    def tasks(self, **rules: Any) -> TaskSet:
-        if not self.family.has_random_init:
-            rules["random_init"] = False
-        return self.benchmark().train_tasks[:4].replace(**rules)
+    """A rule cannot be exercised on this family."""
 
 
 def check_contract(
@@ -76,13 +61,13 @@ def check_contract(
     skip = [skip] if isinstance(skip, str) else skip
     for name in skip:
         arguments.one_of("a rule to skip", name, RULES)
-    subject = _Subject(family_of(family, options))
+    definition = family_of(family, options)
     results, broken, cause = {}, {}, None
     for name, rule in RULES.items():
         try:
             if name in skip:
                 raise _NotApplicable("it was skipped")
-            rule(subject)
+            rule(definition)
             results[name] = PASSED
         except _NotApplicable as reason:
             results[name] = f"not checked: {reason}"
@@ -92,13 +77,14 @@ def check_contract(
             broken[name], cause = f"{type(error).__name__}: {error}", cause or error
     if broken:
         lines = "".join(f"\n  {name}: {reason}" for name, reason in broken.items())
-        raise ContractError(f"{subject.family.name} breaks the contract:{lines}", broken) from cause
+        raise ContractError(f"{definition.name} breaks the contract:{lines}", broken) from cause
     return results
 
 
-def _require(condition: object, otherwise: str) -> None:
-    if not condition:
-        raise _Broken(otherwise)
+def _few_tasks(family: BaseFamily, **rules: Any) -> TaskSet:
+    if not family.has_random_init:
+        rules["random_init"] = False
+    return ML1(family.name, **family.options).train_tasks[:4].replace(**rules)
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -116,39 +102,39 @@ def _play(env: Env, steps: int, seed: int = 0) -> Iterator[Any]:
             yield env.reset()
 
 
-def _collect(tasks: TaskSet, policy: Any = None, **settings: Any) -> Rollouts:
-    with Sampler(tasks, len(tasks), 2, threads=1, **settings) as sampler:
+def _collect(tasks: TaskSet, policy: Any = None, workers: int = 0) -> Rollouts:
+    with Sampler(tasks, len(tasks), 2, workers, threads=1, verify=False) as sampler:
         return sampler.collect(policy or RandomPolicy(tasks), tasks)
 
 
-def _tasks_are_fixed(subject: _Subject) -> None:
-    first, second = subject.benchmark(), subject.benchmark()
-    _require(
-        first == second and _same(first.train_tasks.goals, second.train_tasks.goals),
-        "the same seed gave other tasks or goals: `quantile` and `goal` must be pure functions",
-    )
+def _tasks_are_fixed(family: BaseFamily) -> None:
+    first, second = ML1(family.name, **family.options), ML1(family.name, **family.options)
+    if first != second or not _same(first.train_tasks.goals, second.train_tasks.goals):
+        raise _Broken(
+            "the same seed gave other tasks or goals: `quantile` and `goal` must be pure functions"
+        )
 
 
-def _gymnasium_accepts_it(subject: _Subject) -> None:
-    with warnings.catch_warnings(), closing(make(subject.tasks(random_init=True))) as env:
+def _gymnasium_accepts_it(family: BaseFamily) -> None:
+    with warnings.catch_warnings(), make(_few_tasks(family, random_init=True)) as env:
         warnings.simplefilter("error")
         # Gymnasium's own environments draw these two, and wrapped ones cannot help it.
         warnings.filterwarnings("ignore", ".*(infinity. This is probably|symmetric and normalized)")
         check_env(env, skip_render_check=True, skip_close_check=True)
 
 
-def _observations_stay_in_their_space(subject: _Subject) -> None:
-    tasks = subject.tasks(random_init=True, goal_visible=True)
+def _observations_stay_in_their_space(family: BaseFamily) -> None:
+    tasks = _few_tasks(family, random_init=True, goal_visible=True)
     policy, rng = RandomPolicy(tasks), np.random.default_rng(0)
     # Random actions cancel out, so two more slots keep pushing one way.
-    extremes = _extreme_actions(subject.family.action_space)
+    extremes = _extreme_actions(family.action_space)
     with make_vec(tasks, len(tasks) + len(extremes), threads=1) as envs:
         obs, _ = envs.reset(seed=0)
         for step in range(tasks.horizon + 1):
-            _require(
-                obs in envs.observation_space,
-                f"an observation at step {step} is outside observation_space: widen it or clip",
-            )
+            if obs not in envs.observation_space:
+                raise _Broken(
+                    f"an observation at step {step} is outside observation_space: widen it or clip"
+                )
             obs = envs.step(np.array([*policy(obs, rng)[: len(tasks)], *extremes]))[0]
 
 
@@ -160,11 +146,11 @@ def _extreme_actions(space: spaces.Space[Any]) -> list[Any]:
     return []
 
 
-def _tasks_differ(subject: _Subject) -> None:
-    tasks = subject.tasks(goal_visible=False)
+def _tasks_differ(family: BaseFamily) -> None:
+    tasks = _few_tasks(family, goal_visible=False)
     if len(tasks) == 1:
         raise _NotApplicable("the family has only one task")
-    policy = expert(tasks[0]) if subject.family.has_expert else RandomPolicy(tasks)
+    policy = expert(tasks[0]) if family.has_expert else RandomPolicy(tasks)
     rng = np.random.default_rng(0)
     with make_vec(tasks, len(tasks), threads=1) as envs:
         obs, _ = envs.reset(seed=[0] * len(tasks))
@@ -180,67 +166,65 @@ def _tasks_differ(subject: _Subject) -> None:
     )
 
 
-def _goal_is_hidden(subject: _Subject) -> None:
-    place = subject.family.observation_parts.get("goal")
+def _goal_is_hidden(family: BaseFamily) -> None:
+    place = family.observation_parts.get("goal")
     if place is None:
         raise _NotApplicable('observation_parts has no "goal", so ML and MT observe the same')
-    hidden, shown = (subject.tasks(goal_visible=visible, horizon=2) for visible in (False, True))
-    _require(not _collect(hidden, verify=False).obs[..., place].any(), "a hidden goal is not zero")
-    seen = _collect(shown, verify=False).obs[:, 0, 0, place]
-    _require(
-        seen.shape == shown.goals.shape and np.allclose(seen, shown.goals, atol=1e-5),
-        'the part "goal" of the observation does not show task.goal',
-    )
+    shown = _few_tasks(family, goal_visible=True, horizon=2)
+    if _collect(shown.replace(goal_visible=False)).obs[..., place].any():
+        raise _Broken("a hidden goal is not zero")
+    seen = _collect(shown).obs[:, 0, 0, place]
+    if seen.shape != shown.goals.shape or not np.allclose(seen, shown.goals, atol=1e-5):
+        raise _Broken('the part "goal" of the observation does not show task.goal')
 
 
-def _reset_keeps_the_start(subject: _Subject) -> None:
-    with closing(make(subject.tasks())) as env:
+def _reset_keeps_the_start(family: BaseFamily) -> None:
+    with make(_few_tasks(family)) as env:
         first = env.reset(seed=0)
         list(_play(env, _STEPS))
-        _require(
-            _same(first, env.reset(seed=1)),
-            "without random_init, two episodes of one task began differently",
-        )
+        if not _same(first, env.reset(seed=1)):
+            raise _Broken("without random_init, two episodes of one task began differently")
 
 
-def _info_tells_the_truth(subject: _Subject) -> None:
-    tasks = subject.tasks(random_init=True)
+def _info_tells_the_truth(family: BaseFamily) -> None:
+    tasks = _few_tasks(family, random_init=True)
     with Sampler(tasks, len(tasks), 2, threads=1, verify=False) as sampler:
         sampler.collect(RandomPolicy(tasks), tasks)
         violations = sampler.report().violations
-    _require(not violations, "; ".join(violation.message for violation in violations))
+    if violations:
+        raise _Broken("; ".join(violation.message for violation in violations))
 
 
-def _episodes_are_independent(subject: _Subject) -> None:
-    tasks = subject.tasks(random_init=True)
-    with closing(make(tasks)) as fresh, closing(make(tasks)) as used:
+def _episodes_are_independent(family: BaseFamily) -> None:
+    tasks = _few_tasks(family, random_init=True)
+    with make(tasks) as fresh, make(tasks) as used:
         used.reset(seed=7, options={"task": tasks[-1]})
         list(_play(used, _STEPS, seed=7))
         runs = [
             [env.reset(seed=0, options={"task": tasks[0]}), *_play(env, _STEPS)]
             for env in (fresh, used)
         ]
-    _require(
-        _same(*runs),
-        "the same task, seed and actions gave two different episodes: take random numbers from "
-        "`draws` alone, and keep nothing from an earlier episode",
-    )
+    if not _same(*runs):
+        raise _Broken(
+            "the same task, seed and actions gave two different episodes: take random numbers from "
+            "`draws` alone, and keep nothing from an earlier episode"
+        )
 
 
-def _copies_continue_exactly(subject: _Subject) -> None:
-    with closing(make(subject.tasks(random_init=True))) as env:
+def _copies_continue_exactly(family: BaseFamily) -> None:
+    with make(_few_tasks(family, random_init=True)) as env:
         env.reset(seed=0)
         list(_play(env, 3))
-        with closing(pickle.loads(pickle.dumps(env))) as twin:
+        with pickle.loads(pickle.dumps(env)) as twin:
             expected = list(_play(env, _STEPS, seed=1))
-            _require(
-                _same(expected, list(_play(twin, _STEPS, seed=1))),
-                "a copy made in mid-episode went another way: keep all that changes in the state",
-            )
+            if not _same(expected, list(_play(twin, _STEPS, seed=1))):
+                raise _Broken(
+                    "a copy made in mid-episode went another way: keep all that changes in the state"
+                )
 
 
-def _slots_do_not_interact(subject: _Subject) -> None:
-    tasks = subject.tasks(random_init=True)
+def _slots_do_not_interact(family: BaseFamily) -> None:
+    tasks = _few_tasks(family, random_init=True)
     with make_vec(tasks, len(tasks), autoreset_mode="same_step") as envs:
         envs.action_space.seed(0)
         actions = [envs.action_space.sample() for _ in range(_STEPS)]
@@ -248,39 +232,36 @@ def _slots_do_not_interact(subject: _Subject) -> None:
         together = [envs.step(each)[:2] for each in actions]
         observed = [list(iterate(envs.observation_space, obs)) for obs, _ in together]
     for slot, task in enumerate(tasks):
-        with closing(make(tasks)) as env:
+        with make(tasks) as env:
             env.reset(seed=slot, options={"task": task})
             for step, each in enumerate(actions):
                 obs, reward, terminated, truncated, _ = env.step(each[slot])
                 obs = env.reset()[0] if terminated or truncated else obs
-                _require(
-                    _same(obs, observed[step][slot]) and reward == together[step][1][slot],
-                    f"slot {slot} of a batch and a single environment differ at step {step + 1}: "
-                    "a row may depend neither on the other rows nor on their number",
-                )
+                if not _same(obs, observed[step][slot]) or reward != together[step][1][slot]:
+                    raise _Broken(
+                        f"slot {slot} of a batch and a single environment differ at step {step + 1}: "
+                        "a row may depend neither on the other rows nor on their number"
+                    )
 
 
-def _workers_give_the_same(subject: _Subject) -> None:
-    tasks = subject.tasks(random_init=True, horizon=_STEPS)
-    here, there = (_collect(tasks, workers=workers, verify=False) for workers in (0, 1))
-    _require(
-        _same(here.obs, there.obs) and _same(here.rewards, there.rewards),
-        "a worker process gave other rollouts than this process",
-    )
+def _workers_give_the_same(family: BaseFamily) -> None:
+    tasks = _few_tasks(family, random_init=True, horizon=_STEPS)
+    here, there = (_collect(tasks, workers=workers) for workers in (0, 1))
+    if not _same(here.obs, there.obs) or not _same(here.rewards, there.rewards):
+        raise _Broken("a worker process gave other rollouts than this process")
 
 
-def _expert_beats_chance(subject: _Subject) -> None:
-    if not subject.family.has_expert:
+def _expert_beats_chance(family: BaseFamily) -> None:
+    if not family.has_expert:
         raise _NotApplicable("the family has no expert")
-    tasks = subject.tasks()
-    good = _collect(tasks, expert(tasks), verify=False).returns.mean()
-    chance = _collect(tasks, verify=False).returns.mean()
-    _require(
-        good > chance, f"the expert's return is {good:.4g}, and a random policy's {chance:.4g}"
-    )
+    tasks = _few_tasks(family)
+    good = _collect(tasks, expert(tasks)).returns.mean()
+    chance = _collect(tasks).returns.mean()
+    if not good > chance:
+        raise _Broken(f"the expert's return is {good:.4g}, and a random policy's {chance:.4g}")
 
 
-RULES: dict[str, Callable[[_Subject], None]] = {
+RULES: dict[str, Callable[[BaseFamily], None]] = {
     "tasks": _tasks_are_fixed,
     "gymnasium": _gymnasium_accepts_it,
     "spaces": _observations_stay_in_their_space,

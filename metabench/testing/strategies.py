@@ -18,7 +18,15 @@ from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_same_spaces, common_horizon
 
+if TYPE_CHECKING:
+    from hypothesis.strategies import DrawFn, SearchStrategy
+
 FamilyLike: TypeAlias = str | type[BaseFamily]
+
+_EDGE = 1e-9
+"""How near to 0 and 1 a quantile gets: the ends of a range once rounded, yet finite for a gaussian."""
+_MOST_CHOSEN = 16
+"""Hypothesis chooses this many of a parameter's numbers. Any others come from a seed that it picks."""
 
 
 def family_of(family: FamilyLike, options: Mapping[str, Any]) -> BaseFamily:
@@ -31,15 +39,6 @@ def family_of(family: FamilyLike, options: Mapping[str, Any]) -> BaseFamily:
             f'{family.__name__} is not registered: put @mb.register("my-family") above the class'
         )
     return found
-
-
-if TYPE_CHECKING:
-    from hypothesis.strategies import DrawFn, SearchStrategy
-
-_EDGE = 1e-9
-"""How near to 0 and 1 a quantile gets: the ends of a range once rounded, yet finite for a gaussian."""
-_MOST_CHOSEN = 16
-"""Hypothesis chooses this many of a parameter's numbers. Any others come from a seed that it picks."""
 
 
 def tasks(family: FamilyLike, **options: Any) -> SearchStrategy[Task]:
