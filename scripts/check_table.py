@@ -14,9 +14,9 @@ import numpy as np
 
 import metabench as mb
 from metabench._util import files
+from metabench._util.display import progress
 from metabench.benchmarks.catalog import TABLETOP
-from metabench.cli.check import cell, label, rows
-from metabench.cli.common import progress
+from metabench.cli.catalog import cell, label, rows
 from metabench.evaluation.checks import FamilyCheck, check_family, pick_tasks, score_policy
 from metabench.sim.tabletop import robot
 from metabench.tasks.registry import family_names

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from metabench._util import __version__
-from metabench.cli import catalog, check, config, render, report, sampling, training, verify
+from metabench.cli import catalog, experiments, sampling, verify
 from metabench.errors import ActionError, ConfigError, DependencyError, MetabenchError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -27,13 +27,13 @@ app.command()(catalog.show)
 app.command()(catalog.export)
 app.command()(sampling.collect)
 app.command()(verify.verify)
-app.command()(check.check)
-app.command()(render.render)
+app.command()(catalog.check)
+app.command()(sampling.render)
 app.command()(sampling.bench)
-app.command()(training.train)
-app.command()(training.evaluate)
-app.command()(report.report)
-app.add_typer(config.config, name="config")
+app.command()(experiments.train)
+app.command()(experiments.evaluate)
+app.command()(experiments.report)
+app.add_typer(experiments.config, name="config")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,28 +1,28 @@
-"""The commands that describe families and benchmarks: list, show and export."""
+"""The commands that describe and check families and benchmarks: list, show, export and check."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from metabench._util import arguments, display
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.catalog import SUITES
-from metabench.cli.common import (
-    BenchmarkName,
-    JsonFlag,
-    Options,
-    Seed,
-    emit,
-    is_benchmark,
-    load_benchmark,
-    parse_options,
-    table,
-)
+from metabench.cli import common
+from metabench.cli.common import JsonFlag, Options, emit, table
+from metabench.evaluation.checks import POLICIES, STRESS_STEPS, FamilyCheck, Score, check_family
 from metabench.tasks.family import BaseFamily
-from metabench.tasks.registry import family_names, find_family, summary
+from metabench.tasks.registry import family_names, find_family, is_native, summary
+
+_LEGEND = f"""\
+Each cell: % success at any step / % success at the last step (mean return).
+goal-blind expert: the expert, told the mean training task in place of the true one.
+ahead: the episodes in which the expert's return is above that of doing nothing and of random.
+stable: no divergence, and no observation outside its space in {STRESS_STEPS} steps of rough actions."""
 
 
 def list_(as_json: JsonFlag = False) -> None:
@@ -32,43 +32,41 @@ def list_(as_json: JsonFlag = False) -> None:
         "MT1:FAMILY": "50 tasks of one family, goals shown",
     }
     for name, (train, test) in sorted(SUITES.items()):
-        sides = (
-            f"train and {len(test)} test families, goals hidden"
-            if test
-            else "families, goals shown"
-        )
-        benchmarks[name] = f"{len(train)} {sides}"
+        if test:
+            benchmarks[name] = f"{len(train)} train and {len(test)} test families, goals hidden"
+        else:
+            benchmarks[name] = f"{len(train)} families, goals shown"
     families = {name: summary(name) for name in family_names()}
     text = f"Benchmarks\n{_indented(benchmarks)}\n\nFamilies\n{_indented(families)}"
     emit({"benchmarks": benchmarks, "families": families}, text, as_json)
 
 
 def show(
-    name: Annotated[str, typer.Argument(help="A family, a benchmark or a manifest.")],
-    seed: Seed = None,
+    name: common.Subject,
+    seed: common.Seed = None,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Describe a family (its task space and parameters) or a benchmark."""
-    if is_benchmark(name):
-        benchmark = load_benchmark(name, seed, option)
+    if common.is_benchmark(name):
+        benchmark = common.load_benchmark(name, seed, option)
         data = _benchmark_facts(benchmark)
         if len(families := benchmark.train_tasks.definitions) == 1:
             data["family"] = _family_facts(families[0])
     else:
-        data = _family_facts(find_family(name, parse_options(option)))
+        data = _family_facts(find_family(name, common.parse_options(option)))
     emit(data, _as_text(data), as_json)
 
 
 def export(
-    benchmark: BenchmarkName,
+    benchmark: common.BenchmarkName,
     out: Annotated[Path, typer.Option(help="The JSON file to write.")],
-    seed: Seed = None,
+    seed: common.Seed = None,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a benchmark's manifest: its rules, every task and the fingerprint."""
-    loaded = load_benchmark(benchmark, seed, option)
+    loaded = common.load_benchmark(benchmark, seed, option)
     loaded.save(out)
     text = (
         f"Wrote {out}: {loaded.name}, {len(loaded.train_tasks)} train and "
@@ -77,32 +75,61 @@ def export(
     emit({"out": str(out), **_benchmark_facts(loaded)}, text, as_json)
 
 
+def check(
+    name: Annotated[
+        str | None,
+        typer.Argument(help="A family or a benchmark.  [default: all of metabench's families]"),
+    ] = None,
+    tasks: Annotated[
+        int, common.checked(arguments.integer, help="Tasks to run of each family.")
+    ] = 200,
+    threads: common.Threads = None,
+    option: Options = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure families with their expert, a goal-blind expert and two baselines, and stress them.
+
+    The exit status is 1 if a simulation diverged or an observation left its space. A weak expert
+    or an easy task gets a remark.
+    """
+    within = (
+        common.load_benchmark(name, None, option) if name and common.is_benchmark(name) else None
+    )
+    checks = [
+        check_family(family, options=options, tasks=tasks, threads=threads, within=within)
+        for family, options in display.progress(_subjects(name, option, within), "Checking")
+    ]
+    ok = all(each.ok for each in checks)
+    findings = [
+        f"{kind}: {label(each)}: {finding}"
+        for each in checks
+        for kind, found in (("FAULT", each.faults), ("remark", each.remarks))
+        for finding in found
+    ]
+    parts = [table(rows(checks)), _LEGEND, "\n".join(findings)]
+    data = {"ok": ok, "families": [each.to_dict() for each in checks]}
+    emit(data, "\n\n".join(filter(None, parts)), as_json, failed=not ok)
+
+
 def _benchmark_facts(benchmark: Benchmark) -> dict[str, Any]:
-    sides = {"train": benchmark.train_tasks, "test": benchmark.test_tasks}
-    return {
+    facts = {
         "name": benchmark.name,
         "seed": benchmark.seed,
         "fingerprint": benchmark.fingerprint,
         **benchmark.train_tasks.rules,
         "notes": list(benchmark.notes),
-        **{
-            split: {
-                "tasks": len(tasks),
-                "fingerprint": tasks.fingerprint,
-                "families": list(tasks.families),
-            }
-            for split, tasks in sides.items()
-        },
     }
+    for split, tasks in (("train", benchmark.train_tasks), ("test", benchmark.test_tasks)):
+        families = list(tasks.families)
+        facts[split] = {"tasks": len(tasks), "fingerprint": tasks.fingerprint, "families": families}
+    return facts
 
 
 def _family_facts(family: BaseFamily) -> dict[str, Any]:
     parameters = {}
     for name, each in family.parameters.items():
-        reach = (
-            f"{each.low:g} to {each.high:g}" if each.high < math.inf else f"{each.low:g} or more"
-        )
-        parameters[name] = f"{each.description} (default {each.default:g}; {reach})"
+        upper = f"to {each.high:g}" if each.high < math.inf else "or more"
+        parameters[name] = f"{each.description} (default {each.default:g}; {each.low:g} {upper})"
     parts = family.observation_parts
     return {
         "name": family.name,
@@ -137,3 +164,50 @@ def _as_text(data: dict[str, Any], indent: str = "") -> str:
 
 def _indented(descriptions: dict[str, str]) -> str:
     return table(("", name, text) for name, text in descriptions.items())
+
+
+def rows(checks: Sequence[FamilyCheck]) -> list[list[str]]:
+    """A table's heading, and a row for each family."""
+    lines = [["family", "tasks", *POLICIES.values(), "ahead", "stable"]]
+    for each in checks:
+        cells = [_lack(each, run) or cell(getattr(each, run)) for run in POLICIES]
+        ahead = "n/a" if each.expert_ahead is None else f"{_percent(each.expert_ahead)}%"
+        lines.append([label(each), str(each.tasks), *cells, ahead, "yes" if each.ok else "NO"])
+    return lines
+
+
+def label(checked: FamilyCheck) -> str:
+    """The family's shortest name."""
+    return checked.family.removesuffix("-v1")
+
+
+def cell(score: Score | None) -> str:
+    """A score as the legend explains it."""
+    if score is None:
+        return "diverged"
+    mean_return = f"{score.mean_return:.{0 if abs(score.mean_return) >= 10 else 1}f}"
+    if score.success is None or score.final_success is None:
+        return f"not defined ({mean_return})"
+    return f"{_percent(score.success)} / {_percent(score.final_success)} ({mean_return})"
+
+
+def _lack(checked: FamilyCheck, run: str) -> str | None:
+    if not checked.has_expert and run not in ("zero", "random"):
+        return "no expert"
+    return "not offered" if run == "expert_random_init" and not checked.has_random_init else None
+
+
+def _percent(share: float) -> str:
+    """Rounded to a tenth, but only 0 for none and only 100 for all."""
+    return f"{share * 100 if share in (0, 1) else min(max(round(share * 100, 1), 0.1), 99.9):g}"
+
+
+def _subjects(
+    name: str | None, option: Sequence[str] | None, within: Benchmark | None
+) -> list[tuple[str, dict[str, Any]]]:
+    """The families to check, each with its options."""
+    if within is not None:
+        families = (within.train_tasks + within.test_tasks).definitions
+        return [(family.name, dict(family.options)) for family in families]
+    names = [name] if name else [each for each in family_names() if is_native(find_family(each))]
+    return [(each, common.parse_options(option)) for each in names]

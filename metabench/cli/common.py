@@ -3,26 +3,41 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from metabench._util import arguments
-from metabench._util.display import progress as progress
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.suites import load
 from metabench.errors import ConfigError
 from metabench.tasks.registry import family_names, versioned
 from metabench.tasks.task_set import SPLITS, TaskSet
 
+
+def checked(check: Callable[..., Any], *limits: Any, help: str) -> Any:
+    """An option whose value, if it has one, must pass `check(flag, value, *limits)`."""
+
+    def callback(option: typer.CallbackParam, value: Any) -> Any:
+        return None if value is None else check(option.opts[0], value, *limits)
+
+    return typer.Option(help=help, callback=callback)
+
+
+Subject = Annotated[str, typer.Argument(help="A family, a benchmark or a manifest.")]
 BenchmarkName = Annotated[
     str, typer.Argument(metavar="BENCHMARK", help="Such as ML1:pick-place or ML10, or a manifest.")
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int | None, typer.Option(help="The seed that picks the tasks.  [default: 0]")]
-Split = Annotated[str, typer.Option(help="train, test or validation.")]
+Split = Annotated[str, checked(arguments.one_of, SPLITS, help="train, test or validation.")]
+Threads = Annotated[int | None, typer.Option(help="A cap on the threads of all workers together.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="NAME=VALUE", help="Settings to override, such as sampler.threads=2."),
+]
 Options = Annotated[
     list[str] | None,
     typer.Option(
@@ -34,9 +49,11 @@ Options = Annotated[
 ]
 
 
-def emit(data: Any, text: str, as_json: bool) -> None:
-    """Print a result for a program or for a person. Text is never read as markup."""
+def emit(data: Any, text: str, as_json: bool, failed: bool = False) -> None:
+    """Print a result for a program or a person, never as markup. If `failed`, exit with status 1."""
     print(json.dumps(data, indent=2) if as_json else text)
+    if failed:
+        raise typer.Exit(1)
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
@@ -44,11 +61,6 @@ def table(rows: Iterable[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def percent(share: float | None) -> str:
-    """A success rate; None stands for a family that has no notion of success."""
-    return "not defined" if share is None else f"{share:.1%}"
 
 
 def parse_options(options: Sequence[str] | None) -> dict[str, Any]:
@@ -75,7 +87,6 @@ def load_tasks(
     name: str, split: str, seed: int | None, options: Sequence[str] | None = None
 ) -> TaskSet:
     """One split of a named benchmark or of a manifest."""
-    arguments.one_of("--split", split, SPLITS)
     tasks: TaskSet = getattr(load_benchmark(name, seed, options), f"{split}_tasks")
     return tasks
 

@@ -1,4 +1,4 @@
-"""The commands that run a Sampler: collect and bench."""
+"""The commands that run a built-in policy: collect, bench and render."""
 
 from __future__ import annotations
 
@@ -11,39 +11,32 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from metabench._util import arguments, files
+from metabench._util import arguments, display, files, yaml_files
 from metabench._util.resources import check_fits, usable_cpus
 from metabench.benchmarks.manifest import YAML_SUFFIXES
-from metabench.cli.common import (
-    BenchmarkName,
-    JsonFlag,
-    Options,
-    Seed,
-    Split,
-    emit,
-    load_tasks,
-    percent,
-    progress,
-    table,
-)
-from metabench.cli.config import Overrides
+from metabench.cli import common
+from metabench.cli.common import JsonFlag, Options, emit, table
+from metabench.config.experiment import parse_config
+from metabench.envs.single import make
 from metabench.errors import ConfigError
 from metabench.runtime.policies import Policy
 from metabench.runtime.rollouts import FIELDS, Rollouts
 from metabench.runtime.scripted import RandomPolicy, ZeroPolicy, expert
 from metabench.samplers.sampler import Sampler
-from metabench.tasks.task_set import SPLITS, TaskSet
+from metabench.tasks.family import View
+from metabench.tasks.task_set import TaskSet
+from metabench.viz.filming import Episode, check_encoder
 from metabench.wrappers import NormalizeObservation
 from metabench.wrappers.names import as_wrappers
 
 _BLIND: dict[str, Callable[[TaskSet], Policy]] = {"random": RandomPolicy, "zero": ZeroPolicy}
 
-PolicyName = Annotated[str, typer.Option(help="expert, random or zero.")]
-Batches = Annotated[int, typer.Option(help="How many meta-batches to collect.")]
-MetaBatchSize = Annotated[int, typer.Option(help="Tasks in each meta-batch.")]
-EnvsPerTask = Annotated[int, typer.Option(help="Environments for each task.")]
-Workers = Annotated[int, typer.Option(help="Worker processes; 0 runs on threads.")]
-Threads = Annotated[int | None, typer.Option(help="A cap on the threads of all workers together.")]
+PolicyName = Annotated[
+    str, common.checked(arguments.one_of, ("expert", *_BLIND), help="expert, random or zero.")
+]
+Batches = Annotated[
+    int, common.checked(arguments.integer, help="How many meta-batches to collect.")
+]
 
 
 def _unless_in_file(text: str, default: int) -> Any:
@@ -58,9 +51,9 @@ def collect(
             help="A benchmark such as ML1:pick-place, a benchmark's file, or an experiment file.",
         ),
     ],
-    overrides: Overrides = None,
+    overrides: common.Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The .npz file for the rollouts.")] = None,
-    split: Split = "train",
+    split: common.Split = "train",
     policy: PolicyName = "expert",
     batches: Batches = 1,
     meta_batch_size: Annotated[int | None, _unless_in_file("Tasks in each meta-batch.", 20)] = None,
@@ -69,8 +62,8 @@ def collect(
     workers: Annotated[
         int | None, _unless_in_file("Worker processes; 0 runs on threads.", 0)
     ] = None,
-    threads: Threads = None,
-    seed: Seed = None,
+    threads: common.Threads = None,
+    seed: common.Seed = None,
     sampler_seed: Annotated[
         int | None, _unless_in_file("The seed of all but the tasks.", 0)
     ] = None,
@@ -78,9 +71,6 @@ def collect(
     as_json: JsonFlag = False,
 ) -> None:
     """Collect meta-batches with a built-in policy, verify them, and save them."""
-    arguments.one_of("--policy", policy, ("expert", *_BLIND))
-    arguments.one_of("--split", split, SPLITS)
-    arguments.integer("--batches", batches)
     if out is not None:
         files.check_writable(out)
     flags = {
@@ -102,7 +92,7 @@ def collect(
             "options such as --workers 2 or --option horizon=500."
         )
     else:
-        tasks = load_tasks(source, split, seed, option)
+        tasks = common.load_tasks(source, split, seed, option)
         options = {name.removeprefix("sampler."): value for name, value in given.items()}
     kept: list[Rollouts] = []
     scores: list[tuple[Any, Any, Any]] = []
@@ -110,7 +100,7 @@ def collect(
     options["verify"] = False  # A breach is told by the report and the exit status instead.
     with Sampler(tasks, **options) as sampler:
         began = time.perf_counter()
-        for _ in progress(range(batches), "Collecting"):
+        for _ in display.progress(range(batches), "Collecting"):
             rollouts = _collect_one(sampler, policy, episodes, training=split == "train")
             steps += int(rollouts.valid.sum())
             scores.append((rollouts.returns, rollouts.success, rollouts.final_success))
@@ -145,35 +135,31 @@ def collect(
         ("steps", f"{steps:,} in {seconds:.1f} s, {steps / seconds:,.0f} per second"),
         ("sampler seed", sampler.seed),
         ("mean return", f"{mean_return:.2f}"),
-        ("success at any step", percent(success)),
-        ("success at the last step", percent(final_success)),
+        ("success at any step", _percent(success)),
+        ("success at the last step", _percent(final_success)),
         *((f"lesson of {name}", lesson) for name, lesson in lessons.items()),
         *([("saved to", out)] if out else []),
     ]
-    emit(data, f"{table(rows)}\n\n{report}", as_json)
-    if not report.ok:
-        raise typer.Exit(1)
+    emit(data, f"{table(rows)}\n\n{report}", as_json, failed=not report.ok)
 
 
 def bench(
-    benchmark: BenchmarkName = "ML1:pick-place",
+    benchmark: common.BenchmarkName = "ML1:pick-place",
     policy: PolicyName = "random",
     batches: Batches = 10,
-    meta_batch_size: MetaBatchSize = 20,
-    envs_per_task: EnvsPerTask = 10,
-    workers: Workers = 0,
-    threads: Threads = None,
+    meta_batch_size: Annotated[int, typer.Option(help="Tasks in each meta-batch.")] = 20,
+    envs_per_task: Annotated[int, typer.Option(help="Environments for each task.")] = 10,
+    workers: Annotated[int, typer.Option(help="Worker processes; 0 runs on threads.")] = 0,
+    threads: common.Threads = None,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure this machine's sampling speed, with resets, storage and verification included."""
-    arguments.one_of("--policy", policy, ("expert", *_BLIND))
-    arguments.integer("--batches", batches)
-    tasks = load_tasks(benchmark, "train", None, option)
+    tasks = common.load_tasks(benchmark, "train", None, option)
     rates = []
     with Sampler(tasks, meta_batch_size, envs_per_task, workers, threads=threads) as sampler:
         _collect_one(sampler, policy, 1)  # Compiles the models.
-        for _ in progress(range(batches), "Measuring"):
+        for _ in display.progress(range(batches), "Measuring"):
             began = time.perf_counter()
             steps = _collect_one(sampler, policy, 1).valid.sum()
             rates.append(float(steps) / (time.perf_counter() - began))
@@ -194,13 +180,60 @@ def bench(
     emit(data, text, as_json)
 
 
+def render(
+    name: common.Subject,
+    out: Annotated[Path, typer.Option(help="The .png, .gif or .mp4 file to write.")],
+    task: Annotated[int, typer.Option(help="The task's position in its set.")] = 0,
+    split: common.Split = "train",
+    policy: PolicyName = "expert",
+    camera: Annotated[str | None, typer.Option(help="A camera's name, such as front.")] = None,
+    width: Annotated[int, typer.Option(help="A frame's width in pixels.")] = View.width,
+    height: Annotated[int, typer.Option(help="A frame's height in pixels.")] = View.height,
+    show_goal: Annotated[bool, typer.Option("--show-goal/--hide-goal", help="The marker.")] = True,
+    seed: common.Seed = None,
+    option: Options = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Film an episode of the expert. A PNG shows its start, middle and end side by side."""
+    kind = arguments.one_of("the ending of --out", out.suffix.lower(), (".png", ".gif", ".mp4"))
+    files.check_writable(out)
+    check_encoder(kind)
+    tasks = common.load_tasks(
+        name if common.is_benchmark(name) else f"ML1:{name}", split, seed, option
+    )
+    if not 0 <= task < len(tasks):
+        raise ConfigError(f"--task {task} is not a position in {tasks.describe()}; 0 is the first")
+    chosen, tasks = tasks[task], tasks[task : task + 1]
+    if policy == "expert" and not chosen.definition.has_expert:
+        raise ConfigError(f"{chosen.family} has no expert: pass --policy random or --policy zero")
+    view: dict[str, Any] = {"camera": camera, "width": width, "height": height}
+    with make(tasks, "rgb_array", show_goal=show_goal, **view) as env:
+        episode = Episode(env, expert(chosen) if policy == "expert" else _BLIND[policy](tasks))
+        content, text = episode.encode(kind), f"Wrote {out}: {episode.describe()}"
+    with files.atomic_write(out) as file:
+        file.write(content)
+
+    data = {
+        "out": str(out),
+        "family": chosen.family,
+        "task_id": chosen.id,
+        "steps": len(episode.actions),
+        "return": episode.total_reward,
+        "success": episode.solved_at is not None if tasks.has_success else None,
+    }
+    emit(data, text, as_json)
+
+
+def _percent(share: float | None) -> str:
+    """A success rate; None stands for a family that has no notion of success."""
+    return "not defined" if share is None else f"{share:.1%}"
+
+
 def _is_experiment(source: str) -> bool:
     """A custom benchmark is YAML too, but lists what it trains on."""
     if Path(source).suffix.lower() not in YAML_SUFFIXES:
         return False
-    from metabench._util.yaml_files import read
-
-    root = read(source, "file")
+    root = yaml_files.read(source, "file")
     return root.has("benchmark") or not root.has("train", "test")
 
 
@@ -208,8 +241,6 @@ def _from_experiment(
     path: str, overrides: Sequence[str], split: str, policy: str
 ) -> tuple[TaskSet, dict[str, Any]]:
     """The tasks of one split, and the Sampler's options."""
-    from metabench.config.experiment import parse_config
-
     experiment = parse_config(path, overrides)
     benchmark, options = experiment.benchmark, experiment.sampler_options
     wrappers = as_wrappers(options["wrappers"])

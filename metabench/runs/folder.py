@@ -1,31 +1,45 @@
-"""The folder of a training run: where its files are, and reading and writing its metrics."""
+"""The folder of a training run: reading its files, and checking that they belong together."""
 
 from __future__ import annotations
 
 import json
-import math
-import time
-from collections.abc import Container, Iterator, Mapping
-from typing import Any
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
 import pydantic
 
-from metabench._util import files, resources, yaml_files
+from metabench._util import files, yaml_files
+from metabench.benchmarks import manifest, suites
+from metabench.benchmarks.benchmark import Benchmark
 from metabench.config import reading, schema
-from metabench.errors import FormatError
+from metabench.config.checkpoint_header import ENTRY, Header
+from metabench.errors import ConfigError, DependencyError, FormatError
+from metabench.evaluation.evaluating import PLACEMENT
+from metabench.evaluation.result import Result
+from metabench.runtime.loop import WrapperStack
+from metabench.tasks.registry import find_family
+from metabench.verification import report
+from metabench.verification.verifier import Verifier
+from metabench.wrappers.names import as_wrappers
 
 METRICS_FORMAT = 1
-PLACEMENT = tuple(
-    f"sampler.{name}"
-    for name in ("workers", "threads", "backend", "address", "timeout", "max_restarts")
-)
-"""Where the episodes run, which never changes them."""
+NO_EFFECT = ("format", *(f"sampler.{name}" for name in PLACEMENT))
+"""The settings that never change a run's outcome."""
+# The manifest's fingerprint stands for `benchmark`. The rest picks the noise or the machines.
+_NOT_CONFIGURATION = (*NO_EFFECT, "benchmark", "seed", "evaluation.seed", "evaluation.workers")
 
 
 class _Row(pydantic.BaseModel):
     iteration: pydantic.NonNegativeInt
     steps: pydantic.NonNegativeInt
     seconds: pydantic.FiniteFloat
+
+
+class _TrainingReport(pydantic.BaseModel):
+    task_set: str
+    rules: dict[str, Literal["passed", "broken", "not checked"]] = pydantic.Field(min_length=6)
 
 
 class RunFolder:
@@ -76,6 +90,60 @@ class RunFolder:
         return rows
 
 
+@dataclass(frozen=True)
+class Run:
+    """A run's folder, or a bare result, which has none of the fields after `result`.
+
+    Attributes:
+        settings: by dotted name, those on which the outcome depends, without the seed.
+        training_rules: the state of each of the verifier's rules on the training.
+        notes: on what could not be checked of the folder.
+    """
+
+    path: Path
+    label: str | None
+    result: Result | None
+    benchmark: str | None = None
+    benchmark_fingerprint: str | None = None
+    settings: dict[str, Any] | None = None
+    seed: Any = None
+    metrics: Sequence[dict[str, Any]] = ()
+    training_rules: dict[str, str] | None = None
+    notes: Sequence[str] = ()
+
+
+def load_run(path: Path, label: str | None = None) -> Run:
+    """What a run's folder or a result's file holds. A mixed or edited folder is refused."""
+    if not path.is_dir():
+        return Run(path, label, Result.load(path))
+    folder = RunFolder(path)
+    settings, head = folder.read_settings(), manifest.read_plain(folder.manifest)
+    result = Result.load(folder.result) if folder.result.exists() else None
+    rules, gaps = {}, []
+    if (benchmark := _load_benchmark(folder, head)) is None:
+        gaps.append("its manifest needs a family that is not available here (see --import)")
+    if result is not None:
+        _check_result(folder, result, head, benchmark)
+    if folder.training_report.exists():
+        rules = _read_training_rules(folder, benchmark)
+    if not folder.checkpoint.exists():
+        gaps.append("it has no checkpoint")
+    else:
+        header = check_checkpoint(folder, benchmark)
+        if result is not None:
+            _check_finished(folder, header, result)
+        # A kill can leave the report behind the checkpoint, so a breach in either counts.
+        if benchmark is not None:
+            verifier = Verifier(benchmark.train_tasks)
+            verifier.load_state_dict(header.sampler.get("verifier", {}))
+            rules |= {violation.rule: report.BROKEN for violation in verifier.report().violations}
+    metrics = folder.read_metrics() if result is not None or folder.metrics.exists() else []
+    flat, seed = dict(flatten(settings, _NOT_CONFIGURATION)), settings.get("seed")
+    notes = [f"{path} could be checked only in part: {gap}." for gap in gaps]
+    name, fingerprint = head["name"], head["fingerprint"]
+    return Run(path, label, result, name, fingerprint, flat, seed, metrics, rules, notes)
+
+
 def flatten(
     settings: Mapping[str, Any], without: Container[str], prefix: str = ""
 ) -> Iterator[tuple[str, Any]]:
@@ -89,58 +157,85 @@ def flatten(
             yield name, value
 
 
-class MetricsLog:
-    """Continues a run's metrics after `iteration`, and drops the rows of later ones.
+def check_checkpoint(folder: RunFolder, benchmark: Benchmark | None) -> Header:
+    """Refuse a checkpoint that was not trained as the folder's config says, but for `total_steps`."""
+    with files.open_npz(folder.checkpoint) as npz:
+        arrays = {name: npz.read(name) for name in npz.names if name == ENTRY}
+    header, settings = Header.parse(arrays, folder.checkpoint), folder.read_settings()
+    state, options, sizes = header.sampler, settings["learner"], settings["sampler"]
+    layout = files.validated(dict[str, Any], state.get("settings"), f"{folder.checkpoint}")
+    pairs = {
+        "learner": (header.learner.lower(), options.get("name")),
+        "seed": (state.get("seed"), settings.get("seed")),
+        **{name: (layout.get(name), sizes[name]) for name in ("meta_batch_size", "envs_per_task")},
+        **{k: (v, options.get(k, v)) for k, v in header.options.items() if k != "total_steps"},
+    }
+    if benchmark is not None:
+        tasks = benchmark.train_tasks
+        _expect(folder.checkpoint, folder.manifest, tasks=(state.get("tasks"), tasks.fingerprint))
+        stack = WrapperStack(as_wrappers(settings.get("wrappers")), tasks, 0, online=False)
+        pairs["wrappers"] = (layout.get("wrappers"), list(map(repr, stack.wrappers)))
+    _expect(folder.checkpoint, folder.config, **pairs)
+    return header
 
-    Those are from after the last checkpoint of a run that was killed, and will be measured again.
 
-    Every write is synchronous, so that a failed one raises in the training loop.
+def _load_benchmark(folder: RunFolder, head: manifest.Manifest) -> Benchmark | None:
+    """The manifest's benchmark, or None if a family is not registered or lacks its package."""
+    try:
+        for entry in {each["family"]: each for each in head["train"] + head["test"]}.values():
+            find_family(entry["family"], entry.get("options"))
+    except (ConfigError, DependencyError):
+        return None
+    benchmark, named = suites.load(folder.manifest), folder.read_settings().get("benchmark", {})
+    # A suite draws the same tasks for good, whereas a file or another package may have changed.
+    kind = f"{named.get('name')}".partition(":")[0] if isinstance(named, dict) else None
+    if kind in suites.ONE_FAMILY | suites.MANY_FAMILIES and not benchmark.versions:
+        drawn = suites.load(**named).fingerprint
+        _expect(folder.config, folder.manifest, benchmark=(drawn, benchmark.fingerprint))
+    return benchmark
 
-    Attributes:
-        iteration: that of the last row.
-        seconds: the training time up to the last row.
-    """
 
-    def __init__(self, folder: RunFolder, iteration: int) -> None:
-        self._tensorboard = resources.require("tensorboardX", "learn")
-        stored = folder.read_metrics() if folder.metrics.exists() else []
-        kept = [row for row in stored if row["iteration"] <= iteration]
-        self.seconds: float = kept[-1]["seconds"] if kept else 0.0
-        self.iteration, self._path = iteration, folder.metrics
-        files.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
-        # Written afresh, since a killed run may also have lost events from before its checkpoint.
-        for events in folder.tensorboard.glob("events.out.tfevents.*"):
-            events.unlink()
-        folder.tensorboard.mkdir(exist_ok=True)
-        self._events = folder.tensorboard.resolve() / f"events.out.tfevents.{time.time():.6f}"
-        self._board = self._tensorboard.RecordWriter(f"{self._events}")
-        self._write_event(file_version="brain.Event:2")
-        for row in kept:
-            self._plot(row)
+def _read_training_rules(folder: RunFolder, benchmark: Benchmark | None) -> dict[str, str]:
+    document = files.read_document(path := folder.training_report, "report", report.FORMAT)
+    stored = files.validated(_TrainingReport, document, f"the report {path}")
+    if benchmark is not None and benchmark.train_tasks.fingerprint not in stored.task_set:
+        _expect(path, folder.manifest, tasks=(stored.task_set, benchmark.train_tasks.describe()))
+    return dict(stored.rules)
 
-    def add(self, metrics: dict[str, float], seconds: float) -> dict[str, Any]:
-        """Record an iteration that took `seconds`, and return its row."""
-        self.seconds += seconds
-        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        row = {"format": METRICS_FORMAT, **finite, "seconds": round(self.seconds, 3)}
-        with files.writing(self._path), self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row) + "\n")
-        self.iteration += 1
-        self._plot(row)
-        with files.writing(self._events):
-            self._board.flush()
-        return row
 
-    def close(self) -> None:
-        with files.writing(self._events):
-            self._board.close()
+def _check_result(
+    folder: RunFolder, result: Result, head: manifest.Manifest, benchmark: Benchmark | None
+) -> None:
+    tasks, own = head["test"] or head["train"], head["fingerprint"]
+    pairs = {
+        "benchmark": (result.benchmark_fingerprint or own, own),
+        "task_count": (len(result.task_ids), len(tasks)),
+        "task_ids": (list(result.task_ids), [task["id"] for task in tasks]),
+        "families": (list(result.families), [task["family"] for task in tasks]),
+        "rules": ({rule: result.protocol.get(rule) for rule in head["rules"]}, head["rules"]),
+    }
+    if benchmark is not None:
+        scored = benchmark.test_tasks or benchmark.train_tasks
+        pairs["fingerprint"] = (result.fingerprint, scored.fingerprint)
+    _expect(folder.result, folder.manifest, **pairs)
 
-    def _plot(self, row: dict[str, Any]) -> None:
-        tags = (name for name in row if name not in ("format", "iteration", "steps"))
-        values = [{"tag": tag, "simple_value": row[tag]} for tag in tags]
-        self._write_event(step=row["steps"], summary={"value": values})
 
-    def _write_event(self, **fields: Any) -> None:
-        event = self._tensorboard.proto.event_pb2.Event(wall_time=time.time(), **fields)
-        with files.writing(self._events):
-            self._board.write(event.SerializeToString())
+def _check_finished(folder: RunFolder, header: Header, result: Result) -> None:
+    settings = folder.read_settings()
+    steps = max((row["steps"] for row in folder.read_metrics()), default=0)
+    _expect(folder.metrics, folder.checkpoint, steps=(steps, header.sampler.get("steps")))
+    if steps < settings["learner"].get("total_steps", 0):
+        raise FormatError(f"{folder.result} is from another run: this one has not finished")
+    used = result.protocol | {"seed": result.seed}
+    for name in ("seed", "adaptation_steps", "episodes"):
+        _expect(folder.result, folder.config, **{name: (used[name], settings["evaluation"][name])})
+
+
+def _expect(path: Path, source: Path, /, **pairs: tuple[object, object]) -> None:
+    """Refuse `path` unless, in each pair, what it holds equals what `source` gives."""
+    for name, (found, expected) in pairs.items():
+        if found != expected:
+            raise FormatError(
+                f"{path} is from another run or has been edited: it has {name} {found!r:.120}, "
+                f"but {source.name} gives {expected!r:.120}"
+            )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import math
 import sys
 import time
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Generator, Sequence
+from typing import Any
 
 from metabench import learners
 from metabench._util import arguments, files, resources
@@ -18,11 +19,12 @@ from metabench.config.reading import Resolved, resolve
 from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.result import Result
 from metabench.learners.base import Learner
-from metabench.runs.checks import check_checkpoint
-from metabench.runs.folder import PLACEMENT, MetricsLog, RunFolder, flatten
+from metabench.runs.folder import METRICS_FORMAT, NO_EFFECT, RunFolder, check_checkpoint, flatten
 from metabench.runtime.loop import WrapperStack
 from metabench.tasks.task_set import TaskSet
 
+CHECKPOINT_INTERVAL = 30.0  # s
+_LOCK = ".lock"
 LEARNERS: dict[str, type[Learner[Any]]] = {
     name.lower(): getattr(learners, name) for name in learners.__all__
 }
@@ -48,8 +50,8 @@ def read_experiment(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
 def read_run(folder: RunFolder, overrides: Sequence[str] = ()) -> Resolved:
     """A run's experiment, on the tasks of its own manifest, so that the folder can be moved."""
     folder.check_exists()
-    manifest = json.dumps(str(folder.manifest.resolve()), ensure_ascii=False)
-    resolved = read_experiment(folder.config, [f"benchmark={manifest}", *overrides])
+    quoted = json.dumps(str(folder.manifest.resolve()), ensure_ascii=False)
+    resolved = read_experiment(folder.config, [f"benchmark={quoted}", *overrides])
     as_written = {"benchmark": folder.read_settings()["benchmark"]}
     return dataclasses.replace(resolved, settings=resolved.settings | as_written)
 
@@ -59,7 +61,7 @@ def new_learner(experiment: Experiment) -> Learner[Any]:
     return LEARNERS[options.pop("name")](experiment.sampler, **options)
 
 
-def continued(path: files.PathLike, overrides: Sequence[str], folder: RunFolder) -> Resolved:
+def _read_resumed(path: files.PathLike, overrides: Sequence[str], folder: RunFolder) -> Resolved:
     """An experiment file, if it describes the stored run. Under `seed: null` it takes that seed."""
     stored = read_run(folder)
     if files.location(path).resolve() == folder.config.resolve():
@@ -83,23 +85,77 @@ def continued(path: files.PathLike, overrides: Sequence[str], folder: RunFolder)
 
 def _identity(resolved: Resolved) -> dict[str, Any]:
     """The settings that a resumed run must share with its start, by their dotted names."""
-    free = (*PLACEMENT, "format", "evaluation", "learner.total_steps", "sampler.total_steps")
+    free = (*NO_EFFECT, "evaluation", "learner.total_steps", "sampler.total_steps")
     return dict(flatten(resolved.settings | {"benchmark": resolved.benchmark.fingerprint}, free))
 
 
-CHECKPOINT_INTERVAL = 30.0  # s
-_LOCK = ".lock"
+class MetricsLog:
+    """Continues a run's metrics after `iteration`, and drops the rows of later ones.
+
+    Those are from after the last checkpoint of a run that was killed, and will be measured again.
+
+    Every write is synchronous, so that a failed one raises in the training loop.
+
+    Attributes:
+        iteration: that of the last row.
+        seconds: the training time up to the last row.
+    """
+
+    def __init__(self, folder: RunFolder, iteration: int) -> None:
+        self._tensorboard = resources.require("tensorboardX", "learn")
+        stored = folder.read_metrics() if folder.metrics.exists() else []
+        kept = [row for row in stored if row["iteration"] <= iteration]
+        self.seconds: float = kept[-1]["seconds"] if kept else 0.0
+        self.iteration, self._path = iteration, folder.metrics
+        files.write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
+        # Written afresh, since a killed run may also have lost events from before its checkpoint.
+        for events in folder.tensorboard.glob("events.out.tfevents.*"):
+            events.unlink()
+        folder.tensorboard.mkdir(exist_ok=True)
+        self._events = folder.tensorboard.resolve() / f"events.out.tfevents.{time.time():.6f}"
+        self._board = self._tensorboard.RecordWriter(f"{self._events}")
+        self._write_event(file_version="brain.Event:2")
+        for row in kept:
+            self._plot(row)
+
+    def add(self, metrics: dict[str, float], seconds: float) -> dict[str, Any]:
+        """Record an iteration that took `seconds`, and return its row."""
+        self.seconds += seconds
+        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        row = {"format": METRICS_FORMAT, **finite, "seconds": round(self.seconds, 3)}
+        with files.writing(self._path), self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+        self.iteration += 1
+        self._plot(row)
+        with files.writing(self._events):
+            self._board.flush()
+        return row
+
+    def close(self) -> None:
+        with files.writing(self._events):
+            self._board.close()
+
+    def _plot(self, row: dict[str, Any]) -> None:
+        tags = (name for name in row if name not in ("format", "iteration", "steps"))
+        values = [{"tag": tag, "simple_value": row[tag]} for tag in tags]
+        self._write_event(step=row["steps"], summary={"value": values})
+
+    def _write_event(self, **fields: Any) -> None:
+        event = self._tensorboard.proto.event_pb2.Event(wall_time=time.time(), **fields)
+        with files.writing(self._events):
+            self._board.write(event.SerializeToString())
 
 
-class Training:
+class Training(contextlib.ExitStack):
     """A run that is open for training. Nothing is written until every setting has been accepted."""
 
     def __init__(
         self, path: files.PathLike, overrides: Sequence[str], out: files.PathLike, resume: bool
     ) -> None:
+        super().__init__()
         self.folder = folder = RunFolder(out)
         if resume:
-            resolved = continued(path, overrides, folder)
+            resolved = _read_resumed(path, overrides, folder)
         else:
             resolved = read_experiment(path, overrides)
             _check_unused(folder, resolved.benchmark.fingerprint)
@@ -123,7 +179,7 @@ class Training:
             self.save()
             self._log = MetricsLog(folder, self.learner.iteration)
             stack.callback(self._log.close)
-            self._stack = stack.pop_all()
+            self.push(stack.pop_all())
 
     def iterations(self) -> Generator[dict[str, Any], None, None]:
         """Train to the end, yielding each row of metrics. When that stops, the model is saved."""
@@ -153,7 +209,7 @@ class Training:
 
     def finish(self) -> Result:
         """Score the model, and store the result."""
-        result = _scored(self.experiment, self.learner)
+        result = _evaluate(self.experiment, self.learner)
         result.save(self.folder.result)
         return result
 
@@ -169,12 +225,6 @@ class Training:
             )
         if done < budget or before["evaluation"] != self.experiment.to_dict()["evaluation"]:
             self.folder.result.unlink(missing_ok=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()
 
 
 def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | None) -> Result:
@@ -194,7 +244,7 @@ def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | No
         header = check_checkpoint(folder, experiment.benchmark)
         learner.load(folder.checkpoint)
         # Hiding shuffles the tasks, which would change the noise in the score of a format-1 run.
-        return _scored(experiment, learner, split, hide_tasks=bool(header.options))
+        return _evaluate(experiment, learner, split, hide_tasks=bool(header.options))
 
 
 def _scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
@@ -204,7 +254,7 @@ def _scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
     return tasks if tasks or split else benchmark.train_tasks
 
 
-def _scored(
+def _evaluate(
     experiment: Experiment, learner: Learner[Any], split: str | None = None, **options: Any
 ) -> Result:
     tasks, options = _scored_tasks(experiment, split), options | (experiment.evaluation or {})
@@ -239,12 +289,10 @@ def _check_unused(folder: RunFolder, fingerprint: str) -> None:
         raise ConfigError(f"{folder.path} is not empty: choose a new or empty folder for --out")
 
 
-@contextlib.contextmanager
-def _locked(folder: RunFolder) -> Iterator[None]:
+def _locked(folder: RunFolder) -> Any:
+    """A context manager that holds the folder's lock."""
     filelock = resources.require("filelock", "learn")
     try:
-        held = filelock.FileLock(folder.path / _LOCK).acquire(blocking=False)
+        return filelock.FileLock(folder.path / _LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise ConfigError(f"another process is training in {folder.path}") from None
-    with held:
-        yield

@@ -1,4 +1,4 @@
-"""Reading runs, grouping each configuration's seeds, and the rows and notes of a report."""
+"""Grouping each configuration's seeds, and the rows and notes that compare the groups."""
 
 from __future__ import annotations
 
@@ -6,55 +6,23 @@ import functools
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from metabench._util import display, files
-from metabench.benchmarks import manifest
-from metabench.errors import ConfigError, FormatError
+from metabench._util import display
+from metabench.errors import ConfigError
 from metabench.evaluation.aggregation import comparable, protocol_differences
-from metabench.evaluation.intervals import interquartile_mean
+from metabench.evaluation.intervals import interquartile_mean, mean
 from metabench.evaluation.result import (
     HEADINGS,
     MEASURES,
     Result,
-    Scores,
     adapt_sees_tasks,
     caveats,
     plain,
     summarize,
 )
-from metabench.runs.checks import check_folder
-from metabench.runs.folder import PLACEMENT, RunFolder, flatten
+from metabench.runs.folder import Run
 from metabench.verification.report import BROKEN, PASSED, verdict
-
-# The manifest's fingerprint stands for `benchmark`. The rest picks the noise or the machines.
-_NOT_CONFIGURATION = {
-    *("format", "benchmark", "seed", "evaluation.seed", "evaluation.workers"),
-    *PLACEMENT,
-}
-
-
-@dataclass(frozen=True)
-class Run:
-    """A run's folder, or a bare result, which has none of the fields after `result`.
-
-    Attributes:
-        settings: by dotted name, those on which the outcome depends, without the seed.
-        training_rules: the state of each of the verifier's rules on the training.
-        notes: on what could not be checked of the folder.
-    """
-
-    path: Path
-    label: str | None
-    result: Result | None
-    benchmark: str | None = None
-    benchmark_fingerprint: str | None = None
-    settings: dict[str, Any] | None = None
-    seed: Any = None
-    metrics: Sequence[dict[str, Any]] = ()
-    training_rules: dict[str, str] | None = None
-    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +38,16 @@ class Group:
         results = [run.result for run in self.runs if run.result is not None]
         hidden = all(result.protocol.get("hide_tasks") for result in results)
         return [replace(each, protocol=each.protocol | {"hide_tasks": hidden}) for each in results]
+
+    @property
+    def task_set(self) -> str:
+        """Such as "ML1:reach test", or without a manifest "50 test tasks"."""
+        first = self.results[0]
+        phrase = f"{first.report.get('task_set')}"
+        split = [name for name in ("train", "test") if phrase.startswith(f"the {name} set")]
+        if (benchmark := self.runs[0].benchmark) is not None:
+            return " ".join([benchmark, *split])
+        return display.counted(len(first.task_ids), " ".join([*split, "task"]))
 
     @property
     def verdict(self) -> str:
@@ -94,22 +72,6 @@ class Group:
         limits = [f"{passed[0]} only"] if len(passed) < len(stages) else []
         limits += ["budget not checked"] if budgets != {PASSED} else []
         return f"OK ({', '.join(limits)})" if limits else "OK"
-
-
-def read_run(path: files.PathLike, label: str | None = None) -> Run:
-    """What a run's folder or a result's file holds."""
-    folder = RunFolder(path)
-    if not folder.path.exists():
-        raise FormatError(f"{path} does not exist: expected a run's folder or a result's file")
-    if not folder.path.is_dir():
-        return Run(folder.path, label, Result.load(folder.path))
-    settings, head = folder.read_settings(), manifest.read_plain(folder.manifest)
-    result = Result.load(folder.result) if folder.result.exists() else None
-    checked = check_folder(folder, result)
-    metrics = folder.read_metrics() if result is not None or folder.metrics.exists() else []
-    flat, seed = dict(flatten(settings, _NOT_CONFIGURATION)), settings.get("seed")
-    name, fingerprint = head["name"], head["fingerprint"]
-    return Run(folder.path, label, result, name, fingerprint, flat, seed, metrics, *checked)
 
 
 def grouped(runs: Iterable[Run]) -> list[Group]:
@@ -184,76 +146,49 @@ def _check_labels(groups: list[Group]) -> None:
 
 @dataclass(frozen=True)
 class Row:
-    """A group's scores, on all its tasks or on one family's."""
+    """A finished group's scores, on all its tasks or on one family's."""
 
     group: Group
-    scores: Scores
     family: str | None = None
-    interquartile_mean: Scores | None = None
 
     def cells(self) -> dict[str, str]:
         """The row for a reader."""
-        first = self.group.results[0]
+        group, first = self.group, self.group.results[0]
         return {
-            "run": self.group.label,
-            **({"family": self.family} if self.family else {"tasks": task_set_name(self.group)}),
-            "seeds": f"{len(self.group.runs)}",
-            **dict(zip(HEADINGS, self.scores.cells(), strict=True)),
+            "run": group.label,
+            **({"family": self.family} if self.family else {"tasks": group.task_set}),
+            "seeds": f"{len(group.runs)}",
+            **dict(
+                zip(HEADINGS, summarize(group.results, family=self.family).cells(), strict=True)
+            ),
             "adapt sees tasks": "yes" if adapt_sees_tasks(first.protocol) else "no",
             "fingerprint": first.fingerprint,
-            "verifier": self.group.verdict,
+            "verifier": group.verdict,
         }
 
+    @functools.cached_property
     def record(self) -> dict[str, Any]:
-        """The row for a program."""
-        first = self.group.results[0]
-        record: dict[str, Any] = {"run": self.group.label, "tasks": task_set_name(self.group)}
-        if self.family is not None:
+        """The row for a program. That of all tasks has their interquartile means too."""
+        group, first = self.group, self.group.results[0]
+        record: dict[str, Any] = {"run": group.label, "tasks": group.task_set}
+        if self.family:
             record["family"] = self.family
-        record["seeds"] = len(self.group.runs)
-        for suffix, scores in (("", self.scores), ("_iqm", self.interquartile_mean)):
-            for name in MEASURES if scores is not None else ():
-                low, high = (scores and plain(scores)[f"{name}_interval"]) or (None, None)
-                column = f"{name}{suffix}"
-                record |= {column: getattr(scores, name), f"{column}_low": low}
-                record[f"{column}_high"] = high
+        record["seeds"] = len(group.runs)
+        statistics = {"": mean} if self.family else {"": mean, "_iqm": interquartile_mean}
+        for suffix, statistic in statistics.items():
+            scores = plain(summarize(group.results, family=self.family, statistic=statistic))
+            for name in MEASURES:
+                column, (low, high) = name + suffix, scores[f"{name}_interval"] or (None, None)
+                record |= {column: scores[name], f"{column}_low": low, f"{column}_high": high}
         for name in ("adaptation_steps", "adaptation_episodes", "episodes"):
             record[name] = first.protocol[name]
         record["adapt_sees_tasks"] = adapt_sees_tasks(first.protocol)
-        return record | {"fingerprint": first.fingerprint, "verifier": self.group.verdict}
-
-
-def overall_rows(groups: Sequence[Group]) -> list[Row]:
-    """A row for each finished group, with those of one task set together."""
-    return [
-        Row(g, summarize(g.results), None, summarize(g.results, statistic=interquartile_mean))
-        for g in _by_task_set(groups)
-    ]
-
-
-def family_rows(groups: Sequence[Group]) -> list[Row]:
-    """A row for each family of each finished group whose task set has several."""
-    return [
-        Row(group, summarize(group.results, family=name), name)
-        for group in _by_task_set(groups)
-        if len(names := dict.fromkeys(group.results[0].families)) > 1
-        for name in names
-    ]
-
-
-def task_set_name(group: Group) -> str:
-    """Such as "ML1:reach test", or without a manifest "50 test tasks"."""
-    first = group.results[0]
-    phrase = f"{first.report.get('task_set')}"
-    split = [name for name in ("train", "test") if phrase.startswith(f"the {name} set")]
-    if (benchmark := group.runs[0].benchmark) is not None:
-        return " ".join([benchmark, *split])
-    return display.counted(len(first.task_ids), " ".join([*split, "task"]))
+        return record | {"fingerprint": first.fingerprint, "verifier": group.verdict}
 
 
 def notes(groups: Sequence[Group]) -> list[str]:
     """What a reader of the tables must know."""
-    finished = _by_task_set(groups)
+    finished = finished_groups(groups)
     lines = ["Means after adaptation, with 95% intervals over seeds and tasks."] if finished else []
     for caveat in dict.fromkeys(each for group in finished for each in caveats(group.results)):
         labels = dict.fromkeys(g.label for g in finished if caveat in caveats(g.results))
@@ -266,13 +201,13 @@ def notes(groups: Sequence[Group]) -> list[str]:
             if name not in ("adaptation", "hide_tasks"):
                 each = "; ".join(f"{g.label}: {g.results[0].protocol.get(name)}" for g in own)
                 lines.append(f"On {fingerprint}, the evaluations differ in {name} ({each}).")
-        remarks = (note for g in own for result in g.results for note in result.report["notes"])
-        lines += [f"On {fingerprint}: {note}" for note in dict.fromkeys(map(str, remarks))]
+        task_notes = (note for g in own for result in g.results for note in result.report["notes"])
+        lines += [f"On {fingerprint}: {note}" for note in dict.fromkeys(map(str, task_notes))]
     for group in groups:
         if not group.results:
             paths = ", ".join(f"{run.path}" for run in group.runs)
             lines.append(f"Unfinished, and so in no table: {paths}. Verifier: {group.verdict}.")
-    return lines
+    return lines + [note for group in groups for run in group.runs for note in run.notes]
 
 
 def task_sets(groups: Sequence[Group]) -> dict[str, list[Group]]:
@@ -284,5 +219,6 @@ def task_sets(groups: Sequence[Group]) -> dict[str, list[Group]]:
     return sets
 
 
-def _by_task_set(groups: Sequence[Group]) -> list[Group]:
+def finished_groups(groups: Sequence[Group]) -> list[Group]:
+    """The finished groups, with those of one task set together."""
     return [group for own in task_sets(groups).values() for group in own]

@@ -13,7 +13,6 @@ import numpy as np
 
 from metabench._util import arguments, display, files
 from metabench._util.arrays import Array
-from metabench._util.display import progress
 from metabench._util.resources import check_fits, require
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
@@ -149,7 +148,7 @@ class Episode:
         """What the camera sees `(height, width, 3)` after each of the rising numbers of steps."""
         self.env.reset(seed=self._seed)
         done = 0
-        for step in progress(steps, "Rendering"):
+        for step in display.progress(steps, "Rendering"):
             for action in self.actions[done:step]:
                 self.env.step(action)
             done = step

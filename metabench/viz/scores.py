@@ -16,12 +16,15 @@ from metabench.benchmarks import manifest
 from metabench.errors import ConfigError
 from metabench.evaluation.aggregation import comparable
 from metabench.evaluation.intervals import t_interval
-from metabench.evaluation.result import MEASURES, Result, Scores, summarize
+from metabench.evaluation.result import MEASURES, Result, estimates, summarize
 from metabench.runs.folder import RunFolder
 from metabench.viz import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Seeds: TypeAlias = Result | files.PathLike | Iterable[Result | files.PathLike]
+_Groups: TypeAlias = list[tuple[str | None, list[Result]]]
 
 
 class _History(NamedTuple):
@@ -35,7 +38,7 @@ def plot_learning(
 ) -> Axes:
     """Draw a measure on the training tasks against environment steps.
 
-    Several seeds give their mean and Student's 95% interval, over the stretch that all of them cover.
+    Several seeds give their mean and its 95% t-interval, over the stretch that all of them cover.
 
     Args:
         runs: a run's folder, or its rows of metrics as a list of dicts; a list of those for several
@@ -126,13 +129,6 @@ def _series(run: _History, x: str, measure: str) -> Floats:
     return series
 
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-Seeds: TypeAlias = Result | files.PathLike | Iterable[Result | files.PathLike]
-_Groups: TypeAlias = list[tuple[str | None, list[Result]]]
-
-
 def plot_adaptation(
     results: Seeds | Mapping[str, Seeds], measure: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
@@ -148,7 +144,7 @@ def plot_adaptation(
     ax = drawing.axes(ax)
     for label, runs in groups:
         steps = np.arange(len(runs[0].measured.mean_return))
-        points = _points([summarize(runs, step) for step in steps.tolist()], measure)
+        points = np.array([estimates(summarize(runs, step))[measure] for step in steps.tolist()]).T
         drawing.curve(ax, steps, points[0], points[1:], label, dots=True)
     ax.set_xlabel("adaptation steps")
     drawing.whole_ticks(ax.xaxis)
@@ -170,7 +166,9 @@ def plot_families(
     ink, thickness = ax.xaxis.label.get_color(), 0.8 / len(groups)
     for number, (label, runs) in enumerate(groups):
         own = list(dict.fromkeys(runs[0].families))
-        values, low, high = _points([summarize(runs, family=name) for name in own], measure)
+        values, low, high = np.transpose(
+            [estimates(summarize(runs, family=f))[measure] for f in own]
+        )
         places = np.array([families.index(name) for name in own]) - 0.4 + thickness * (number + 0.5)
         ax.barh(places, values, thickness, label=label)
         ax.hlines(places, low, high, color=ink, linewidth=1)
@@ -199,8 +197,3 @@ def _checked(results: Seeds | Mapping[str, Seeds], measure: str | None) -> tuple
     if arguments.one_of("measure", measure, MEASURES) != "mean_return" and not has_success:
         raise ConfigError(f"{measure} is not defined for these families: plot 'mean_return'")
     return groups, measure
-
-
-def _points(scores: list[Scores], measure: str) -> Floats:
-    """The values, and their intervals' low and high ends, `(3, len(scores))`."""
-    return np.array([(getattr(s, measure), *getattr(s, f"{measure}_interval")) for s in scores]).T

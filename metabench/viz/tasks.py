@@ -210,10 +210,6 @@ def _name_axes(ax: Axes, columns: list[int], name: str, is_place: bool) -> None:
         ax.set_aspect("equal", adjustable="datalim")
 
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
 def plot_task_counts(sampled: Any, tasks: TaskSet | None = None, *, ax: Axes | None = None) -> Axes:
     """Show how often each task was sampled, with those outside the set in red after its own.
 

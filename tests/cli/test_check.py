@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import metabench as mb
 from metabench.cli import app
-from metabench.cli import check as command
+from metabench.cli import catalog as command
 from metabench.tasks.registry import family_names
 
 OWN_FAMILY = """

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import metabench as mb
 from metabench.cli import app
-from metabench.viz import tables
+from metabench.viz.report import latex
 from tests.viz import made_up
 
 HOSTILE = [
@@ -156,7 +156,7 @@ def test_labels_stay_text_in_every_file():
 
 
 def test_latex_keeps_notes_in_comments_and_brackets_out_of_line_breaks():
-    lines = tables.latex(["a"], [["[1]"]], ["one\n\\bye"]).splitlines()
+    lines = latex(["a"], [["[1]"]], ["one\n\\bye"]).splitlines()
     assert (lines[1], lines[6]) == (r"% one\n\bye", r"{}[1] \\")
 
 

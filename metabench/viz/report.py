@@ -1,0 +1,211 @@
+"""The files of a report: tables as Markdown, CSV and LaTeX, and figures as PNG and PDF.
+
+Every cell and label stays text. The figures need no screen, and leave pyplot's state alone.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from metabench._util import display, files
+from metabench._util.display import printable
+from metabench._util.resources import require
+from metabench.errors import ConfigError
+from metabench.evaluation.result import MEASURES
+from metabench.viz import comparison, drawing
+from metabench.viz.comparison import Group, Row
+from metabench.viz.scores import families_height, has, plot_adaptation, plot_families, plot_learning
+
+# An underscore inside a word, or brackets that no "(" follows, mean nothing and are left readable.
+_MARKDOWN = re.compile(r"[\\`*<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[]|(?<=www)\.|:(?=//)")
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "×": r"$\times$",
+    }
+)
+_PANEL = (3.3, 2.7)  # inches
+_LINE = 0.2  # inches
+_LETTER = 0.075  # inches
+_STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "text.usetex": False,
+    "text.parse_math": True,
+}
+_METADATA: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}
+
+
+def write(out: Path, groups: Sequence[Group], rows: Sequence[Row], overwrite: bool) -> list[Path]:
+    """Write the tables and figures into the folder `out`, but only once all have been drawn."""
+    family_rows = [
+        Row(row.group, name)
+        for row in rows
+        if len(families := dict.fromkeys(row.group.results[0].families)) > 1
+        for name in families
+    ]
+    notes, figures = comparison.notes(groups), list(_figures(groups))
+    contents = _tables("scores", rows, notes) | _tables("families", family_rows, notes)
+    if not contents and not figures:
+        raise ConfigError("there is nothing to write: no run has finished an iteration yet")
+    if out.exists() and not out.is_dir():
+        raise ConfigError(f"--out must be a folder, but {out} is a file")
+    names = [*contents, *(f"{figure.name}.{kind}" for figure in figures for kind in _METADATA)]
+    taken = [name for name in names if (out / name).exists()]
+    if taken and not overwrite:
+        raise ConfigError(
+            f"{out} already holds {', '.join(taken)}. Choose another --out, or pass --overwrite."
+        )
+    for name in taken:
+        files.check_writable(out / name)
+    for figure in display.progress(figures, "Drawing"):
+        contents |= _draw(figure, groups)
+    out.mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        with files.atomic_write(out / name) as file:
+            file.write(content)
+    return [out / name for name in contents]
+
+
+def _tables(name: str, rows: Sequence[Row], notes: Sequence[str]) -> dict[str, bytes]:
+    if not rows:
+        return {}
+    header, cells = list(rows[0].cells()), [list(row.cells().values()) for row in rows]
+    return {
+        f"{name}.md": markdown(header, cells, notes).encode(),
+        f"{name}.csv": comma_separated([row.record for row in rows]).encode(),
+        f"{name}.tex": latex(header, cells, notes).encode(),
+    }
+
+
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
+    """A pipe table, and a list of notes."""
+    lines = [f"| {' | '.join(map(_markdown_text, row))} |" for row in (header, *rows)]
+    lines.insert(1, "|---" * len(header) + "|")
+    return "\n".join([*lines, "", *(f"- {_markdown_text(note)}" for note in notes)]) + "\n"
+
+
+def latex(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
+    """A `tabular` for the package booktabs, with the notes as comments."""
+    head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (header, *rows))
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        *(f"% {printable(note).replace('^^', '^ ^')}" for note in notes),
+        rf"\begin{{tabular}}{{{'l' * len(header)}}}",
+        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def comma_separated(records: Sequence[Mapping[str, Any]]) -> str:
+    """Records that have the same keys, with numbers at full precision and None as nothing."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(records[0])
+    writer.writerows(map(_spreadsheet_cell, record.values()) for record in records)
+    return text.getvalue()
+
+
+def _markdown_text(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+
+def _latex_text(text: str) -> str:
+    escaped = re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
+    # At the start of a row these would be read as arguments of the line break before it.
+    return f"{{}}{escaped}" if escaped.lstrip().startswith(("[", "*")) else escaped
+
+
+def _spreadsheet_cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A panel for each measure, with the groups of one task set or benchmark."""
+
+    name: str
+    title: str
+    plot: Callable[..., object]
+    data: list[tuple[Group, Any]]
+    measures: Sequence[str]
+    height: float = _PANEL[1]
+
+
+def _figures(groups: Sequence[Group]) -> Iterator[Figure]:
+    """The figures that these groups give data for."""
+    for fingerprint, own in comparison.task_sets(groups).items():
+        first = own[0].results[0]
+        measures = [name for name in MEASURES if getattr(first.measured, name) is not None]
+        title = f"{own[0].task_set}, fingerprint {fingerprint}"
+        data = [(group, group.results) for group in own]
+        yield Figure(f"adaptation-{fingerprint}", title, plot_adaptation, data, measures)
+        if (families := len(set(first.families))) > 1:
+            height = families_height(families, len(own))
+            yield Figure(f"families-{fingerprint}", title, plot_families, data, measures, height)
+
+    trained: dict[str | None, list[tuple[Group, Any]]] = {}
+    for group in groups:
+        if seeds := [run.metrics for run in group.runs if has(run.metrics, "mean_return")]:
+            trained.setdefault(group.runs[0].benchmark_fingerprint, []).append((group, seeds))
+    for benchmark, curves in trained.items():
+        histories = [rows for _, seeds in curves for rows in seeds]
+        measures = [name for name in MEASURES if all(has(rows, name) for rows in histories)]
+        title = f"{curves[0][0].runs[0].benchmark} in training, benchmark fingerprint {benchmark}"
+        yield Figure(f"learning-{benchmark}", title, plot_learning, curves, measures)
+
+
+def _draw(figure: Figure, groups: Sequence[Group]) -> dict[str, bytes]:
+    """The content of each of the figure's files. A label has one colour in all figures."""
+    labels = list(dict.fromkeys(group.label for group in groups))
+    numbers = [labels.index(group.label) for group, _ in figure.data]
+    names = [
+        drawing.plain(f"{g.label}: {display.counted(len(seeds), 'seed')}, verifier {g.verdict}")
+        for g, seeds in figure.data
+    ]
+    entry_width = _LETTER * max(map(len, names)) + 0.8
+    width = max(_PANEL[0] * len(figure.measures), 5.5, entry_width)
+    across = int(width / entry_width)
+    height = figure.height + _LINE * (1 + math.ceil(len(names) / across))
+
+    matplotlib = require("matplotlib", "viz")
+    palette = matplotlib.color_sequences["tab10"]
+    colours = [palette[number % len(palette)] for number in numbers]
+    dashes = [("-", "--", ":", "-.")[number // len(palette) % 4] for number in numbers]
+    with matplotlib.rc_context(_STYLE):
+        page = require("matplotlib.figure", "viz").Figure((width, height), layout="constrained")
+        by_family = figure.plot is plot_families
+        panels = page.subplots(1, len(figure.measures), sharey=by_family, squeeze=False)[0]
+        for ax, measure in zip(panels, figure.measures, strict=True):
+            ax.set_prop_cycle(color=colours, linestyle=dashes)
+            figure.plot({group.label: data for group, data in figure.data}, measure, ax=ax)
+            ax.get_legend().remove()
+        handles = panels[0].get_legend_handles_labels()[0]
+        page.legend(handles, names, loc="outside lower center", ncols=across, frameon=False)
+        lines = textwrap.wrap(figure.title, int(width / _LETTER))
+        page.suptitle("\n".join(map(drawing.plain, lines)), fontsize="medium")
+        contents = {}
+        for kind, metadata in _METADATA.items():
+            page.savefig(content := io.BytesIO(), format=kind, dpi=200, metadata=metadata)
+            contents[f"{figure.name}.{kind}"] = content.getvalue()
+    return contents
