@@ -236,9 +236,9 @@ def _host_class() -> type:
 
         def handle(self, *arguments: bytes) -> Any:
             if self.worker is None:
-                from metabench.runtime.workers import protocol
+                from metabench.runtime.workers import protocol, ray_actors
 
-                self.worker, self.answer = protocol.Worker(), answer
+                self.worker, self.answer = protocol.Worker(), ray_actors.answer
             return self.answer(self.worker, *arguments)
 
         def close(self) -> None:
