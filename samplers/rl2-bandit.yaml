@@ -16,4 +16,4 @@ learner:
   entropy_weight: 0.1
 evaluation:
   adaptation_steps: 0      # it adapts inside the one episode that is scored
-  episodes: 1              # a second would start with the memory of the first
+  episodes: 1              # of 10 pulls, as in the paper

@@ -83,6 +83,4 @@ def verify(
     if not report.ok and not report.violations:
         hint = " Give --tasks or --max-tasks." if report.max_tasks is None else ""
         raise ConfigError(f"no rule could be checked on {', '.join(files)}.{hint}\n{report}")
-    emit(report.to_dict(), str(report), as_json)
-    if report.violations:
-        raise typer.Exit(1)
+    emit(report.to_dict(), str(report), as_json, failed=bool(report.violations))

@@ -53,7 +53,8 @@ class Episodes:
         self._latest: dict[tuple[Hashable, ...], _Episode] = {}
         self._begun = self._changed = self._restarts = self._run_ons = 0
         self._numbered = self._counted = self._marked = self._sampled = False
-        self._changed_at_end = self._changed_oddly = self._stayed = False
+        self._changed_at_end = self._changed_oddly = self._stayed = self._began_late = False
+        self._first_counter = math.inf
         self._lowest: dict[object, tuple[int, str]] = {}  # Each task's lowest episode number.
 
     def follow(self, steps: Steps) -> Iterator[tuple[int, Record, Record]]:
@@ -94,6 +95,8 @@ class Episodes:
         bounded = sure or self._numbered or self._restarted
         if not ((self.followed or (sure and self._sampled)) and (bounded or self._marked)):
             return "the data does not show which steps belong to one episode"
+        if self._began_late and not (self.change or self.per_episode):
+            return "a column that tells slots apart changes inside what may be one episode"
         if self._changed_at_end and not self.change:
             return "tasks change in the last row of episodes, which an autoreset would explain"
         if self.change and not (sure or self._plain_change()):
@@ -125,6 +128,9 @@ class Episodes:
             self._restarts += counter < before.counter or counter == before.counter <= 1
             self._run_ons += counter > before.counter
             self._marked |= before.ended
+        else:
+            self._began_late |= counter > self._first_counter
+            self._first_counter = min(self._first_counter, counter)
         self._running.pop(key, None)
         self._running[key] = self._latest[key[1:]] = episode
         if len(self._running) > _MAX_RUNNING:

@@ -60,7 +60,7 @@ class Goal(NamedTuple):
         if self.slack == other.slack and max(self.slack, default=0) > _FINE_SLACK:
             return False
         a, p, b, q = np.array(columns).T
-        return bool(_through_float16(a, b, q) or _through_float16(b, a, p))
+        return _is_float16_of(a, b, q) or _is_float16_of(b, a, p)
 
     def __str__(self) -> str:
         more = " ..." if len(self.values) > 12 else ""
@@ -84,7 +84,8 @@ class GoalIndex:
         """For each of the goals `(n, size)`, a list of positions."""
         size, coarsest = abs(values).max(axis=1), slack.max(axis=1)
         radius = _tolerance(size, coarsest, coarsest)
-        radius += _through_float16(values, values, slack) * _FLOAT16_STEP * (size + 2.0**-14)
+        rounding = 0.5 * 10.0**-LEAST_DECIMALS * (coarsest < _FINE_SLACK)
+        radius += _through_float16(values, values, slack) * (_FLOAT16_STEP * size + rounding + 1e-7)
         return self._tree.query_ball_point(values, radius, p=np.inf)
 
 
@@ -105,6 +106,8 @@ def distinct(goals: Sequence[Goal]) -> tuple[list[int], int]:
     unsure = 0
     for row in np.lexsort((-digits, halved | ~fine)).tolist():  # The most exact come first.
         finer = [other for other in near[row] if other in kept and goals[row].matches(goals[other])]
+        if fine[row] and halved[row]:  # Two float16s are one goal only if they are equal.
+            finer = [o for o in finer if not halved[o] or np.allclose(values[o], values[row], 1e-5)]
         if not finer:
             kept.add(row)
         elif not fine[row] and digits[finer].max() - digits[row] < _TELLING_DIGITS - 0.5:
@@ -118,6 +121,13 @@ def _shortest(values: Sequence[float]) -> list[Decimal]:
 
 def _tolerance(size: Any, coarser: Any, finer: Any) -> Any:
     return coarser + finer * (coarser < _FINE_SLACK) + _FLOAT32_STEP * size + _NOISE
+
+
+def _is_float16_of(original: Floats, shown: Floats, slack: Floats) -> bool:
+    """A float16 in full has too many digits to show whether it was rounded first."""
+    in_full = 0 < slack.max() < _FINE_SLACK
+    stored = [original, *(original.round(digits) for digits in (2, 3, 4) if in_full)]
+    return bool(_through_float16(np.array(stored), shown, slack).any())
 
 
 def _through_float16(original: Floats, shown: Floats, slack: Floats) -> Bools:

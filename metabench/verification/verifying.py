@@ -114,6 +114,8 @@ def _settled(before: Verifier, paths: Files, reading: Reading) -> Report:
         except ConfigError:
             continue  # A reading that fails is not a reasonable one.
         ours, theirs = ({each.rule for each in r.violations} for r in (report, other))
+        if not (other.ok or theirs):
+            continue  # Nor is one under which nothing can be checked.
         if ours != theirs and not ours & theirs:
             raise FormatError(
                 f"{doubt.cause}. So it can be read in two ways, with different verdicts. Choose one "

@@ -223,6 +223,7 @@ def test_nested_json_with_settings_and_vector_steps(check):
         {"goal": TRAIN.goals[:5].round(3)},
         {"goal": TRAIN.goals[:5].round(3).astype("f4")},
         {"goal": TRAIN.goals[:5].astype("f2")},
+        {"goal": TRAIN.goals[:5].round(3).astype("f2")},
         {"goal": np.asfortranarray(TRAIN.goals[:5]), "obs": np.array([{}], object)},
         {"task_ids": TRAIN.ids[:5], "goals": np.repeat(TRAIN.goals[:5, None], 4, axis=1)},
         {"task_id": TRAIN.ids[:5].astype(float)},
@@ -271,6 +272,14 @@ def test_foreign_arrays(check, arrays):
         ("episode,task", "0,a 0,b 1,a 1,b", "not checked"),
         ("episode,task", "0,a 0,a 0,b 0,b 1,b 1,b", "not checked"),
         ("episode,task", "0,a 0,a 1,a 1,b 1,b 2,c", "broken"),
+        ("update,step,terminated,task", "0,0,0,a 0,1,0,a 1,0,0,a 1,1,0,b", "not checked"),
+        ("step,truncations,task", "0,0,a 1,1,a 2,0,b 0,1,b 1,0,c", "passed"),
+        # A column that would tell slots apart, but changes inside an episode.
+        (
+            "episode,step,phase,task",
+            "0,0,reach,a 0,1,reach,a 0,2,grasp,b 0,3,grasp,b",
+            "not checked",
+        ),
         # A row that was written twice, and a log of every tenth step.
         ("episode,step,task", "0,0,a 0,1,a 0,1,a 0,2,b 0,3,b", "broken"),
         ("episode,step,task", "0,0,a 0,10,a 1,0,a 1,10,b", "broken"),

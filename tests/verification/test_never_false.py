@@ -20,6 +20,7 @@ STORED = {
     "float16": lambda goal: goal.astype("f2").tolist(),
     "float16 in short": lambda goal: [float(str(value)) for value in goal.astype("f2")],
     "rounded": lambda goal: goal.round(3).tolist(),
+    "rounded float16": lambda goal: goal.round(3).astype("f2").tolist(),
     "rounded float32": lambda goal: goal.round(3).astype("f4").tolist(),
 }
 LAYOUTS = {

@@ -29,7 +29,11 @@ def lines(*rows):
         (lines("task_ids", '"[4, 5]"', "[5 6]", "\"tensor([6, 7], device='cuda:0')\""), 4),
         (lines("task_ids", '"(4, 5)"', '"{5, 6}"'), 3),
         (lines("tasks", "\"['left', 'far right']\"", "\"['left']\""), 2),
-        (lines("task_id", '"(0, 1)"', '"(1, 0)"', '"(0, 1)"'), 2),
+        (lines("task_id", '"(a, 1)"', '"(b, 0)"', '"(a, 1)"'), 2),
+        (lines("seed,task_id", *(f"{1000 + n},{n % 2}" for n in range(9))), 2),
+        (lines("task_id,reward", "0,1", "#resumed", "1,1"), 2),
+        (lines({"infos": [None, {"task_id": 2}]}, {"batches": [[{"task_id": 3}]]}), 2),
+        (json.dumps({f"ep{n}": {"task_id": n % 3} for n in range(4)}), 3),
         (
             lines(
                 "goals", '"[[0.25, 0.5], [0.75, 0.5]]"', '"[array([0.25, 0.5]), array([1.5, 2.])]"'
@@ -71,6 +75,10 @@ def test_the_count_is_exact(check, log, count):
         (lines("goal_vels", '"[0.25, 1.75, 0.75]"', '"[1.75, 0.25, 0.75]"'), 2, 3),
         (lines("task", '"[0, 1, 2]"', '"[2, 3, 0]"'), 2, 4),
         (lines("task_ids", "a|b", "c|d"), 2, 4),
+        (lines("task_id", "0 1 2", "2 3 4"), 2, 5),
+        (lines("task_id", '"(0, 1, 2)"', '"(2, 3, 4)"'), 2, 5),
+        (lines("task_id", '"[0, 1]"', '"[1, 0]"', '"[1, 1]"'), 2, 3),
+        (lines(*({"task_id": row} for row in np.eye(4).tolist())), 2, 4),
         (lines("task_id,valid", "5,true", "6,true", "7,false"), 2, 3),
         (lines("seed,task_id", "0,0", "0,1", "1,0", "1,1"), 2, 4),
         (lines("split,task_id", "train,0", "train,1", "eval,0"), 2, 3),
@@ -137,6 +145,9 @@ def test_hidden_goals_prove_nothing(check):
             lines({"task_id": 0}, {"task_id": 1}, {"trial": {"task_id": 2}}),
             "line 3.*'trial.task_id'",
         ),
+        (lines({"task_id": 0}, {"train_task_id": 1}), "line 2.*'train_task_id'"),
+        (lines("task_id,reward", "0,1", "avg,1"), "line 3: 'avg'"),
+        (lines("task,reward", "up,1", "mean,1", "std,0"), "line 4: 'std'"),
         (lines("task_id,eval/task_id", "0,", ",2"), "line 3.*'eval/task_id'"),
         (lines("task_id,reward", "up,1", "down,2", "Grand Total,3"), "line 4: 'Grand Total'"),
         (lines("task_ids", "[0 1 ... 8 9]"), "printed in part"),
@@ -219,8 +230,36 @@ def test_an_offered_option_stays_one_argument(check):
 
 def test_a_pipe_can_be_read_in_two_ways_too(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    writer = threading.Thread(target=pipe.write_text, args=[lines("seed,task", "0,0", "1,0")])
+    writer = threading.Thread(
+        target=pipe.write_text, args=[lines("seed,task", "0,0", "0,1", "1,0")]
+    )
     writer.start()
     with pytest.raises(mb.FormatError, match="seed,task gives BROKEN"):
-        mb.verify(pipe, max_tasks=1)
+        mb.verify(pipe, max_tasks=2)
     writer.join()
+
+
+def test_one_hot_arrays_are_not_two_tasks(check):
+    with pytest.raises(mb.FormatError, match="--labels exact gives BROKEN"):
+        check({"task_id": np.eye(4)}, max_tasks=3)
+
+
+def test_one_name_for_many_goals_may_be_the_familys(check):
+    log = json.dumps({"task": "maze", "episodes": [{"goal": [0.25, n]} for n in range(3)]})
+    with pytest.raises(mb.FormatError, match="--ignore-column task gives OK: 3"):
+        check(log, max_tasks=3)
+
+
+def test_where_reads_values_as_any_program_spells_them(check):
+    log = lines(
+        {"task_id": 0, "eval": False, "seed": 1.0}, {"task_id": 1, "eval": True, "seed": 2.0}
+    )
+    for where in ("eval!=true", "eval=False", "seed=1"):
+        assert check(log, max_tasks=1, where=where).ok
+    with pytest.raises(mb.FormatError, match="at line 3, has no column 'eval'"):
+        check(log + lines({"task_id": 2}), max_tasks=1, where="eval!=true")
+
+
+def test_neighbouring_float16_goals_stay_apart(check):
+    goals = np.unique(np.linspace(0.5, 0.6, 500).astype("f2"))
+    assert check({"goal": goals}, max_tasks=5).unique_tasks == len(goals)

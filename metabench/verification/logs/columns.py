@@ -32,6 +32,7 @@ GOAL = (
     *("target_position", "goal_vel", "goal_velocity", "target_vel", "target_velocity"),
 )
 ENVIRONMENT = ("env", "env_id", "environment")
+TIME_LIMITS = ("truncated", "truncation", "is_last")
 _FIRST_OF = {
     "start": ("start_id",),
     "sent": ("sent_task_id", "sent_task", "assigned_task_id", "assigned_task"),
@@ -49,8 +50,10 @@ _ALL_OF = {
         *("benchmark", "benchmark_seed", "dataset", "domain", "group", "scene", "parent_key"),
     ),
     "slot": _numbered("env", "slot", "worker", "rank", "actor", "process", "run", "seed")
-    + _numbered("iteration", "iter", "itr", "epoch", "batch", "meta_batch", "trial", "phase"),
-    "done": ("done", "terminated", "truncated", "terminal"),
+    + _numbered(
+        "iteration", "iter", "itr", "epoch", "batch", "meta_batch", "trial", "phase", "update"
+    ),
+    "done": ("done", "next_done", "terminated", "termination", "terminal", *TIME_LIMITS),
 }
 TIME = ("step", "episode", "slot", "done")
 SETTINGS = re.compile(r"(^|[./])_?(args|cfg|config|hparams|options|params|settings)[./]")
@@ -203,14 +206,12 @@ class _Header:
 
     def nested(self, taken: Columns) -> Columns:
         """Columns such as `rollout.task_id`, which may hold a task when the usual one does not."""
-        lasts = (re.split(r"[./]", name)[1:][-1:] for name in self.names)
-        found = [
-            c for c, last in enumerate(lasts) if last and plain_name(last[0]) in TASK_IDS + GOAL
-        ]
+        ids, goals = tuple(f"_{name}" for name in TASK_IDS), tuple(f".{name}" for name in GOAL)
         return tuple(
-            c
-            for c in found
-            if c not in taken and self.short[c] and not SETTINGS.search(self.names[c])
+            column
+            for column, (name, short) in enumerate(zip(self.names, self.short, strict=True))
+            if (short.endswith(ids) or (short and name.endswith(goals)))
+            and not (column in taken or SETTINGS.search(name))
         )
 
     def goal(self) -> Columns:

@@ -17,9 +17,10 @@ from metabench.verification.logs.vectors import EMPTY, KEYWORD, MISSING, NUMBER
 from metabench.verification.reference import Reference, is_id
 from metabench.verification.steps import Name, as_name
 
+_TOTALS = ("total", "totals", "grand total", "subtotal")
 SUMMARIES = frozenset(
     spell(word) + colon
-    for word in ("total", "totals", "grand total", "subtotal", "sum", "mean", "average", "overall")
+    for word in (*_TOTALS, "sum", "mean", "average", "avg", "median", "std", "overall", "all")
     for spell in (str.lower, str.upper, str.title, str.capitalize)
     for colon in ("", ":")
 )
@@ -28,6 +29,7 @@ _GROUPED = re.compile(r"(\d{1,3}(?:[,.' \u2019]\d{3}){3,})([.,]0{1,2})?")
 _WRAPPED = re.compile(r"(?:[A-Za-z_][\w.]*\(|[\[(]|'|=\")+([-+.\deE]+)[\])\"', ]*")
 _LIST = re.compile(r"(?:[A-Za-z_][\w.]*\()?\[(.*)\](?:[^\[\]]*\))?", re.DOTALL)
 _ITEM = re.compile(r"""'[^']*'|"[^"]*"|[\w.]*\((?:[^()]|\([^()]*\))*\)|\{[^{}]*\}|[^\s,;\[\]]+""")
+_MAX_VALUES = 20_000
 _EXACT_DIGITS = 12
 """With this many digits left, rounded ids still tell tasks apart."""
 
@@ -46,25 +48,38 @@ class Labels:
         self._types: set[type] = set()
         self._spellings: dict[Name, str] = {}
         self._scopes: dict[tuple[str, str], str] = {}
+        self._label_in: dict[tuple[str, str], str] = {}
+        self._repeating: set[str] = set()
+        self._grouping: set[str] = set()
         self._only_label: dict[str, Name | None] = {}
 
     def listed(self, text: str, plural: bool, source: Source) -> list[str]:
         """The labels of a cell, which may hold a whole meta-batch."""
-        if source.reading.labels == "exact":
-            return [text]
-        items = read_list(text)
-        if items is None and plural and re.search(r"[,;|]|\d \d", text):
+        items, chosen = read_list(text), source.reading.labels
+        loose = items is None and re.fullmatch(
+            r".*([,;|]|\d \d).*" if plural else r"[\d\s,;|()]+", text
+        )
+        if loose and not isinstance(self.read(text, source), int):
             items = read_list(f"[{text.strip('(){}').replace('|', ',')}]")
-            if text[0] not in "({":
-                _doubt_spelling(source, f"has {text[:60]!r}, which may be a list")
-        return [text] if items is None else items
+        if items is None or chosen == "exact":
+            return [text]
+        # A list may also be one label, such as a cell of a grid or a one-hot vector.
+        binary = len(items) > 2 and {item.partition(".")[0] for item in items} == {"0", "1"}
+        surely = (
+            (not loose or text[0] in "({") if plural else source.typed and not (loose or binary)
+        )
+        if chosen or surely or len(items) < 2 or is_id(as_name(items[0]), self._reference):
+            return items
+        taken, other = ("normalized", "exact") if plural else ("exact", "normalized")
+        source.doubt(
+            "lists", f"has {text[:60]!r}, which may be a list", {"labels": taken}, {"labels": other}
+        )
+        return items if plural else [text]
 
     def read(self, text: str, source: Source) -> Name | None:
         """A cell's label. `7.0` and `tensor(7)` are `7`, unless labels are to be exact."""
-        tidy, exact = (
-            " ".join(unicodedata.normalize("NFC", text).split()),
-            source.reading.labels == "exact",
-        )
+        tidy = " ".join(unicodedata.normalize("NFC", text).split())
+        exact = source.reading.labels == "exact"
         if tidy.lower() in (EMPTY if exact else MISSING):
             if tidy.lower() not in EMPTY and int not in self._types:
                 _doubt_spelling(source, f"has {tidy!r}, which may be a label")
@@ -89,37 +104,46 @@ class Labels:
             return ""
         if (first := self._spellings.setdefault(label, text)) != text:
             _doubt_spelling(source, f"has the label {text[:60]!r}, after {first[:60]!r}")
-        scopes = {
-            column: row[column].strip() for column in roles["possible group"] if row[column].strip()
-        }
+        scopes = {c: row[c].strip() for c in roles["possible group"] if row[c].strip()}
         families = [column for column, name in scopes.items() if self.names_family(name)]
         family = "".join(f"{row[column].strip()}/" for column in (*roles["family"], *families))
         prefix = family + "".join(f"{row[c].strip()}/" for c in roles["group"] if c not in families)
-        if family and self._only_label.setdefault(family, label) != label:
+        if self._only_label.setdefault(family, label) != label:
             self._only_label[family] = None
         for column, value in () if source.reading.task_column else scopes.items():
-            name, short = layout.names[column], layout.short[column]
-            again = self._scopes.setdefault((f"{prefix}{label}", short), value) != value
-            if again and not (short in ENVIRONMENT and value.isdigit()):
-                cause = f"has the label {text[:60]!r} again, with another {name!r}"
-                source.doubt(
-                    f"scope {short}", cause, {"task_column": task}, {"task_column": (name, task)}
-                )
+            if self._may_number(layout.short[column], value, f"{prefix}{label}"):
+                name = layout.names[column]
+                cause = f"has labels that come again with another {name!r}"
+                apart = {"task_column": (name, task)}
+                source.doubt(f"scope {layout.short[column]}", cause, {"task_column": task}, apart)
         return prefix
 
-    def check_family_index(self, column: str, has_goals: bool, source: Source) -> None:
+    def check_index(self, column: str, has_goals: bool, source: Source) -> None:
         """If each family has one label of its own, the labels may number families and not tasks."""
-        labels = list(self._only_label.values())
-        if labels == [0] or (None not in labels and len(set(labels)) == len(labels) > 1):
-            cause = (
-                f"numbers families in its column {column!r}, which then says nothing about tasks"
-            )
-            if not has_goals:
-                raise FormatError(
-                    f"{source.place} {cause}. Name the column of tasks with --task-column, or that of "
-                    "goals with --goal-column. If each family has only one task, name this one."
-                )
+        labels = [label for family, label in self._only_label.items() if family]
+        cause = f"may have families, and not tasks, in its column {column!r}"
+        numbered = labels == [0] or (None not in labels and len(set(labels)) == len(labels) > 1)
+        if has_goals and (numbered or isinstance(self._only_label.get(""), str)):
             source.doubt("index", cause, {"task_column": column}, {"ignore_column": column})
+        elif numbered:
+            raise FormatError(
+                f"{source.path} numbers families in its column {column!r}, which then says nothing "
+                "about tasks. Name the column of tasks with --task-column, or that of goals with "
+                "--goal-column. If each family has only one task, name this one."
+            )
+
+    def _may_number(self, column: str, value: str, label: str) -> bool:
+        """Whether each value of a column may have tasks of its own, numbered from the start."""
+        if self._scopes.setdefault((label, column), value) != value:
+            self._repeating.add(column)
+        # An episode's seed or key comes with one label, and numbers nothing.
+        if not column.startswith(("seed", "run", "parent")) or (
+            len(self._label_in) < _MAX_VALUES
+            and self._label_in.setdefault((column, value), label) != label
+        ):
+            self._grouping.add(column)
+        is_slot = column in ENVIRONMENT and value.isdigit()
+        return column in self._repeating and column in self._grouping and not is_slot
 
     def names_family(self, text: str) -> bool:
         """Whether a cell holds a name such as `reach-v3`."""
@@ -128,7 +152,8 @@ class Labels:
     def _check_summary(self, text: str, column: str, source: Source) -> None:
         count, leave_out = {"task_column": column}, {"where": f"{column}!={text}"}
         among_numbers = self._types == {int} and (text in SUMMARIES or " " in text)
-        if among_numbers or (text in SUMMARIES and "total" in text.lower()):
+        second = text in SUMMARIES and not (SUMMARIES - {text}).isdisjoint(source.doubts)
+        if among_numbers or second or text.lower().rstrip(":") in _TOTALS:
             raise CellError(
                 f"{text[:60]!r} seems to be a total or a remark, and would count as a task. Leave it "
                 f"out with {flags(leave_out)}, or count it with {flags(count)}"

@@ -14,7 +14,7 @@ from metabench.errors import FormatError
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import LEAST_DECIMALS, Goal, decimals
 from metabench.verification.logs import vectors
-from metabench.verification.logs.columns import TIME, Layout
+from metabench.verification.logs.columns import TIME, TIME_LIMITS, Layout
 from metabench.verification.logs.labels import Labels, read_list
 from metabench.verification.logs.readers import Chunk
 from metabench.verification.logs.readings import CellError, Source
@@ -57,7 +57,7 @@ class Log:
         source, columns = self.source, self.summary()["columns"]
         source.place = source.path
         if self._shown and "task" in columns and not source.reading.task_column:
-            self._labels.check_family_index(columns["task"][0], self.decimals is not None, source)
+            self._labels.check_index(columns["task"][0], self.decimals is not None, source)
         if not self._shown:
             left_out = ", ".join(+source.left_out) or "it has no rows of data"
             cause = f"is empty: no row has a task id or a goal to count ({left_out})"
@@ -121,7 +121,7 @@ class Log:
         marks = [_each(column, _TRUE.__contains__) for column in done]
         ends = map(any, zip(*marks, strict=True)) if marks else itertools.repeat(False)
         self.episodes.truncations = any(
-            layout.short[c] == "truncated" for c in layout.roles["done"]
+            layout.short[c] in TIME_LIMITS for c in layout.roles["done"]
         )
         return Steps(found, zip(numbers, slots, *slot, strict=False), counters, ends, where)
 
@@ -181,10 +181,9 @@ class Log:
                 return bool(numbers)
             labels = len(numbers) == 1 or (layout.is_plural(column) and len(parts) == 1)
             if not (labels or is_id(int(numbers[0]), None)):
-                taken, other = (
-                    {f"{role}_column": layout.names[column]} for role in ("goal", "task")
-                )
-                self.source.doubt("list", "has a goal, or else a list of tasks", taken, other)
+                name, cause = layout.names[column], "has a goal, or else a list of tasks"
+                listed = {"task_column": name, "labels": "normalized"}
+                self.source.doubt("list", cause, {"goal_column": name}, listed)
                 return True
         return False
 
@@ -194,7 +193,7 @@ class Log:
         source, roles = self.source, layout.roles
         for column, condition in zip(roles["where"], source.reading.where, strict=True):
             name, _, value = condition.partition("=")
-            if (row[column].strip() == value.strip()) == name.endswith("!"):
+            if (_comparable(row[column]) == _comparable(value)) == name.endswith("!"):
                 return f"not {condition}"
         label = self._labels.read(text, source)
         for column in roles["valid"]:
@@ -245,6 +244,12 @@ class Log:
         if self.decimals != LEAST_DECIMALS:
             self.decimals = min(LEAST_DECIMALS, max(self.decimals or 0, decimals(values)))
         return Goal.rounded(values, self._precision)
+
+
+def _comparable(text: str) -> str:
+    """JSON's `true` is Python's `True`, and a column with gaps has `1.0` for `1`."""
+    text = re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _filled(items: list[Any], missing: object, count: int) -> list[Any]:

@@ -32,6 +32,7 @@ MAX_CHARACTERS = 200_000_000
 """In a line, a cell or a JSON object."""
 MAX_BLANK_LINES = 2**20
 """In a row. A spreadsheet has no more rows than that."""
+_RECORD_KEYS = frozenset(columns.TASK_IDS + columns.GOAL)
 _HEADER_LINES = 50
 _BLOCK, _CHUNK = 1 << 16, 1000  # Characters, and rows.
 _REMARK = r"(?:##?(?: |(?=[\r\n]))|// |```)"
@@ -130,7 +131,8 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
                     source.left_out["a repeated header"] += 1
                     continue
                 summary = cells[0] in SUMMARIES and 0 not in layout.identity
-                if summary or re.match(_REMARK, delimiter.join(cells) + "\n"):
+                remark = len(cells) < width and cells[0].startswith("#")
+                if summary or remark or re.match(_REMARK, delimiter.join(cells) + "\n"):
                     source.left_out["a remark or a summary"] += 1
                     continue
                 where = f"{source.path}, line {skipped + reader.line_num}"
@@ -211,6 +213,7 @@ def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
         lambda names: find_layout(names, source.reading, source.path)
     )
     unusable: Layout | None = None
+    source.typed = True
 
     def rows_of(line: int, fields: dict[str, Any]) -> Iterator[tuple[Layout, int, list[str]]]:
         nonlocal unusable
@@ -221,6 +224,8 @@ def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
                 yield from rows_of(line, shared | child)
         elif layout.usable or layout.roles["nested task"]:
             yield layout, line, [_cell(fields, layout.names[column]) for column in layout.used]
+        elif layout.essential and len(layout.roles["where"]) < len(source.reading.where):
+            raise layout.complaint(f"{source.path}, at line {line},")
         else:
             source.left_out[NO_TASK] += 1
             unusable = max(unusable or layout, layout, key=lambda each: len(each.names))
@@ -277,6 +282,10 @@ def _skip(text: str, at: int) -> int:
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    if len(record) > 1 and all(
+        type(v) is dict and v.keys() & _RECORD_KEYS for v in record.values()
+    ):
+        return {f"{prefix}records": [{"parent key": k} | v for k, v in record.items()]}
     fields: dict[str, Any] = {}
     for key, value in record.items():
         if type(value) is dict:
@@ -288,8 +297,12 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _children(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for key, value in fields.items():
-        if type(value) is list and value and type(value[0]) is dict and not SETTINGS.search(key):
-            yield from ({"parent key": key} | _flat(each) for each in value if type(each) is dict)
+        if type(value) is list and value and type(value[0]) is not str and not SETTINGS.search(key):
+            for each in value:
+                if type(each) is dict:
+                    yield {"parent key": key} | _flat(each)
+                elif type(each) is list:
+                    yield from _children({key: each})
 
 
 def _cell(fields: dict[str, Any], key: str) -> str:
@@ -320,7 +333,8 @@ def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
         raise FormatError(f"the log {path} is empty: {listed}")
     shapes, vector = {column: array.shape for column, array in arrays.items()}, goal
     for column in task:
-        if layout.vague and arrays[column].dtype.kind == "f":
+        one_hot = arrays[column].dtype.kind in "iuf" and set(arrays[column].flat[:1000]) == {0, 1}
+        if (layout.vague and arrays[column].dtype.kind == "f") or (one_hot and not goal):
             vector = goal or task
         elif arrays[column].dtype == np.float16:
             raise FormatError(f"a float16 cannot hold the task ids of {path}: {listed}")

@@ -61,6 +61,7 @@ class Source:
     Attributes:
         doubts: the first of each kind in the whole job.
         left_out: how many rows, by reason.
+        typed: whether a list in it is known to be a list, as in JSON.
         place: that of the row being read.
     """
 
@@ -68,6 +69,7 @@ class Source:
     reading: Reading
     doubts: dict[str, Doubt]
     left_out: Counter[str] = dataclasses.field(default_factory=Counter)
+    typed: bool = False
     place: str = ""
 
     def doubt(self, kind: str, cause: str, taken: dict[str, Any], other: dict[str, Any]) -> None:
