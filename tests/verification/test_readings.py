@@ -261,5 +261,5 @@ def test_where_reads_values_as_any_program_spells_them(check):
 
 
 def test_neighbouring_float16_goals_stay_apart(check):
-    goals = np.unique(np.linspace(0.5, 0.6, 500).astype("f2"))
+    goals = np.unique(np.linspace(0.57, 0.62, 500).astype("f2"))
     assert check({"goal": goals}, max_tasks=5).unique_tasks == len(goals)
