@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from metabench._util import arguments
-from metabench.cli.common import JsonFlag, Options, Seed, emit, load_benchmark
+from metabench.cli.common import JsonFlag, Options, Seed, checked, emit, load_benchmark
 from metabench.errors import ConfigError
 from metabench.tasks.task_set import SPLITS, runnable
 from metabench.verification import verifying
@@ -16,34 +16,25 @@ from metabench.verification.reference import Reference
 
 def verify(
     files: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="FILE...", help="Rollouts, or logs as CSV, TSV, JSON or NPZ, of one job."
-        ),
+        list[str], typer.Argument(metavar="FILE...", help="One job's rollouts, or its logs.")
     ],
     tasks: Annotated[
         str | None,
         typer.Option(metavar="BENCHMARK", help="Such as ML1:pick-place or ML10, or a manifest."),
     ] = None,
     split: Annotated[
-        str | None, typer.Option(help="train, test or validation.  [default: train]")
+        str | None, checked(arguments.one_of, SPLITS, help="train (default), test or validation.")
     ] = None,
     seed: Seed = None,
     options: Options = None,
-    max_tasks: Annotated[
-        int | None, typer.Option(help="How many unique tasks are allowed.")
-    ] = None,
+    max_tasks: Annotated[int | None, checked(arguments.integer, help="The tasks allowed.")] = None,
     task_column: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The log's column of task ids, or several: suite,task."),
     ] = None,
     goal_column: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="The log's column of goals, the prefix of its goal columns, or their names "
-            "with commas between.",
-        ),
+        typer.Option(metavar="NAME", help="The log's column of goals, a prefix, or several: x,y."),
     ] = None,
     goal_size: Annotated[int | None, typer.Option(help="How many numbers a goal has.")] = None,
     labels: Annotated[
@@ -58,15 +49,12 @@ def verify(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check rollouts or another library's logs against the rules of a task set."""
-    if max_tasks is not None:
-        arguments.integer("--max-tasks", max_tasks)
+    """Check rollouts or logs (CSV, TSV, JSON or NPZ) against the rules of a task set."""
     reference = None
     if tasks is not None:
-        side = arguments.one_of("--split", "train" if split is None else split, SPLITS)
         benchmark = load_benchmark(tasks, seed, options)
-        other = benchmark.train_tasks if side == "test" else benchmark.test_tasks
-        reference = Reference(runnable(getattr(benchmark, f"{side}_tasks")), other)
+        other = benchmark.train_tasks if split == "test" else benchmark.test_tasks
+        reference = Reference(runnable(getattr(benchmark, f"{split or 'train'}_tasks")), other)
     elif split is not None or seed is not None or options:
         raise ConfigError("--split, --seed and --option describe a benchmark: name it with --tasks")
     report = verifying.verify(

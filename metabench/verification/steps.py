@@ -19,6 +19,7 @@ from metabench.verification.goals import Goal
 Name: TypeAlias = int | str
 """A task's id in metabench, or its label in another library."""
 NO_TASK = "no task id and no goal"
+_KEYS = ("task_id", "goal", "start_id", "step")
 
 
 class Record(NamedTuple):
@@ -102,18 +103,14 @@ def array_steps(
     chosen &= valid
     eventful = chosen[:, 1:, 1:].any(axis=2, keepdims=True)
     chosen[:, 1:, :1] &= new_start | eventful | ~valid[:, :-1, :1]
-    places = np.nonzero(chosen & bool(columns.keys() & {"task_id", "goal"}))
+    places = np.nonzero(chosen)
     rows, episodes, steps = (axis.tolist() for axis in places)
     ids, goals, starts = (
         columns[name][places].tolist() if name in columns else [None] * len(rows)
         for name in ("task_id", "goal", "start_id")
     )
-    records = [
-        Record(
-            task, None if goal is None else Goal(tuple(np.ravel(goal).tolist())), start, sent[row]
-        )
-        for task, goal, start, row in zip(ids, goals, starts, rows, strict=True)
-    ]
+    exact = [None if goal is None else Goal(tuple(np.ravel(goal).tolist())) for goal in goals]
+    records = list(map(Record, ids, exact, starts, (sent[row] for row in rows)))
 
     def where(at: int) -> str:
         step = f", step {steps[at] + 1}" if steps[at] else ""
@@ -123,29 +120,28 @@ def array_steps(
     return Steps(records, slots, itertools.repeat(math.nan), itertools.repeat(False), where)
 
 
-_KEYS = ("task_id", "goal", "start_id", "step")
-Row = tuple[int, Any, Any, Any, Any]
-"""A slot's number, and its value or None for each of `_KEYS`."""
-
-
 def info_steps(info: Any, sent: Sequence[int], source: str) -> Steps:
     """The steps of an info, or of a list with one per slot. `sent` has an id per group of slots."""
-    size, rows = _rows(info)
-    if sent and size % len(sent):
+    parts = info
+    if isinstance(info, Mapping):
+        parts = [info] if (size := _slot_count(info)) is None else _by_slot(info, size)
+    if sent and len(parts) % len(sent):
         raise ConfigError(
-            f"{len(sent)} tasks cannot have been sent to {size} slots: give one task, one "
+            f"{len(sent)} tasks cannot have been sent to {len(parts)} slots: give one task, one "
             "per slot, or one per equal group of slots"
         )
     slots, records, counters = [], [], []
-    for slot, task, goal, start, step in rows:
-        shown = _name(task), _numbers(goal), _name(start)
-        if shown[0] is not None or shown[1]:
-            slots.append((None, slot))
-            records.append(_record(*shown, sent[slot * len(sent) // size] if sent else None))
-            counters.append(step if isinstance(step, int) else math.nan)
+    for slot, part in enumerate(parts):
+        wanted = sent[slot * len(sent) // len(parts)] if sent else None
+        for each in filter(None, (part.get("final_info"), part)):  # An episode's end comes first.
+            task, goal, start, step = (_listed(each.get(key)) for key in _KEYS)
+            if (goal := _numbers(goal)) or task is not None:
+                slots.append((None, slot))
+                records.append(_record(_name(task), goal, _name(start), wanted))
+                counters.append(step if isinstance(step, int) else math.nan)
 
     def where(row: int) -> str:
-        return f"{source}, slot {slots[row][1]}" if size > 1 else source
+        return f"{source}, slot {slots[row][1]}" if len(parts) > 1 else source
 
     return Steps(records, slots, counters, itertools.repeat(False), where)
 
@@ -159,27 +155,8 @@ def names_under(key: str, info: Any) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _record(
-    task: Name | None, goal: tuple[float, ...], start: Name | None, sent: int | None
-) -> Record:
-    return Record(task, Goal.rounded(goal) if goal else None, start, sent)
-
-
-def _rows(info: Any) -> tuple[int, list[Row]]:
-    """The number of slots, and their rows. A finished episode's comes before its successor's."""
-    if not isinstance(info, Mapping):
-        return len(info), [row for slot, part in enumerate(info) for row in _single(slot, part)]
-    slots = _slot_count(info)
-    if slots is None:
-        return 1, _single(0, info)
-    final = info.get("final_info")
-    ended = info.get("_final_info", [True] * slots)
-    if isinstance(final, Mapping):
-        rows = [row for row in _vector(slots, final) if ended[row[0]]]
-    else:
-        parts = enumerate(() if final is None else final)
-        rows = [row for slot, part in parts if part and ended[slot] for row in _single(slot, part)]
-    return slots, rows + _vector(slots, info)
+def _record(task: Name | None, goal: tuple[float, ...], *rest: Any) -> Record:
+    return Record(task, Goal.rounded(goal) if goal else None, *rest)
 
 
 def _slot_count(info: Mapping[str, Any]) -> int | None:
@@ -193,23 +170,16 @@ def _slot_count(info: Mapping[str, Any]) -> int | None:
     return None
 
 
-def _single(slot: int, info: Mapping[str, Any]) -> list[Row]:
-    final = info.get("final_info")
-    task, goal, start, step = (_listed(info.get(key)) for key in _KEYS)
-    earlier = _single(slot, final) if isinstance(final, Mapping) else []
-    return [*earlier, (slot, task, goal, start, step)]
-
-
-def _vector(slots: int, info: Mapping[str, Any]) -> list[Row]:
-    columns = []
-    for key in _KEYS:
-        values = _listed(info.get(key, [None] * slots))
-        if not isinstance(values, Sequence) or len(values) != slots:
-            raise ConfigError(f"info[{key!r}] must have one entry for each of the {slots} slots")
-        if (mask := info.get(f"_{key}")) is not None and not np.all(mask):
-            values = [value if there else None for value, there in zip(values, mask, strict=True)]
-        columns.append(values)
-    return list(zip(range(slots), *columns, strict=True))
+def _by_slot(info: Mapping[str, Any], size: int) -> list[dict[str, Any]]:
+    """A vector environment's info as one for each slot, without what its masks leave out."""
+    parts: list[dict[str, Any]] = [{} for _ in range(size)]
+    for key in [key for key in (*_KEYS, "final_info") if info.get(key) is not None]:
+        values = _by_slot(info[key], size) if isinstance(info[key], Mapping) else _listed(info[key])
+        if not isinstance(values, Sequence) or len(values) != size:
+            raise ConfigError(f"info[{key!r}] must have one entry for each of the {size} slots")
+        for part, value, there in zip(parts, values, info.get(f"_{key}", [True] * size), strict=True):
+            part[key] = value if there else None
+    return parts
 
 
 def _listed(value: Any) -> Any:

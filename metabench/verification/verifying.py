@@ -78,14 +78,12 @@ def verify(
 
 
 def _rereadable(path: Path, stack: contextlib.ExitStack) -> Path:
-    with contextlib.suppress(OSError):  # Reading it will name the cause.
-        if not path.is_fifo():
-            return path
-        kept = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
-        with path.open("rb") as pipe, kept.open("wb") as file:
-            shutil.copyfileobj(pipe, file)
-        return kept
-    return path
+    if not (os.path.exists(path) and path.is_fifo()):  # noqa: PTH110
+        return path
+    kept = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+    with path.open("rb") as pipe, kept.open("wb") as file:
+        shutil.copyfileobj(pipe, file)
+    return kept
 
 
 def _settled(before: Verifier, paths: Files, reading: Reading) -> Report:

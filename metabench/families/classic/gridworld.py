@@ -19,7 +19,7 @@ MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 """Stay, up, right, down, left."""
 
 _CELLS = [(x, y) for y in range(SIDE) for x in range(SIDE)]
-_ONE_HOT = np.eye(len(_CELLS), dtype=np.float32)
+_ONE_HOT_CELLS = np.eye(len(_CELLS), dtype=np.float32)
 
 
 @register("gridworld-v1")
@@ -45,7 +45,7 @@ class Gridworld(Family):
 
     def observe(self, state: State) -> Array:
         x, y = state["cell"].T
-        return np.concatenate([_ONE_HOT[y * SIDE + x], state["goal"].round()], axis=1)
+        return np.concatenate([_ONE_HOT_CELLS[y * SIDE + x], state["goal"].round()], axis=1)
 
     def expert(self, obs: Array, task: Params) -> Array:
         cell = np.array(_CELLS)[obs[:, self.observation_parts["cell"]].argmax(axis=1)]
