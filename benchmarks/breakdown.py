@@ -14,13 +14,13 @@ import sys
 import time
 from unittest import mock
 
+from metabench.runtime.scripted import RandomPolicy
 from mujoco.batch import Batch
 
 import metabench as mb
 from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import ActionRules
 from metabench.runtime.recording import RolloutBuffer
-from metabench.runtime.scripted import RandomPolicy
 from metabench.runtime.slots import LocalSlots
 from metabench.samplers import sampler
 from metabench.sim.tabletop.buffer import StateBuffer

@@ -17,7 +17,7 @@ import psutil
 
 import metabench as mb
 from metabench._util.resources import usable_cpus
-from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.policies import RandomPolicy
 from metabench.runtime.workers.supervisor import Supervisor
 
 WORKERS = 2

@@ -23,7 +23,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 import metabench as mb
-from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.policies import RandomPolicy
 
 MEMORY_GROWTH = 0.05
 """What still counts as flat: allocators keep a little more or less from one collect to the next."""

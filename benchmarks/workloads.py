@@ -14,7 +14,7 @@ from mujoco.batch import Batch
 
 import metabench as mb
 from metabench._util.resources import usable_cpus
-from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.policies import RandomPolicy
 
 ROOT = Path(__file__).parents[1]
 PEERS = Path(os.environ.get("PEERS_VENV", ROOT / ".venv-peers"))

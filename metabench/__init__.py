@@ -32,7 +32,7 @@ _NAMES = {
     "evaluation.result": "Result",
     "families.adapters.gymnasium": "from_gymnasium",
     "runtime.rollouts": "Rollouts",
-    "runtime.scripted": "expert",
+    "runtime.policies": "expert",
     "samplers.sampler": "Sampler",
     "tasks.curricula": "CompletionCriteria Curriculum Lesson",
     "tasks.distributions": "Choice Constant Distribution Gaussian LogUniform MultiRangeUniform "
@@ -42,8 +42,7 @@ _NAMES = {
     "tasks.task": "Task",
     "tasks.task_set": "TaskSet",
     "verification.report": "Report",
-    "verification.verifier": "Verifier",
-    "verification.verifying": "verify",
+    "verification.verifier": "Verifier verify",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
@@ -79,8 +78,8 @@ if _typing.TYPE_CHECKING:
     from metabench.evaluation.evaluating import evaluate as evaluate
     from metabench.evaluation.result import Result as Result
     from metabench.families.adapters.gymnasium import from_gymnasium as from_gymnasium
+    from metabench.runtime.policies import expert as expert
     from metabench.runtime.rollouts import Rollouts as Rollouts
-    from metabench.runtime.scripted import expert as expert
     from metabench.samplers.sampler import Sampler as Sampler
     from metabench.tasks.curricula import CompletionCriteria as CompletionCriteria
     from metabench.tasks.curricula import Curriculum as Curriculum
@@ -101,7 +100,7 @@ if _typing.TYPE_CHECKING:
     from metabench.tasks.task_set import TaskSet as TaskSet
     from metabench.verification.report import Report as Report
     from metabench.verification.verifier import Verifier as Verifier
-    from metabench.verification.verifying import verify as verify
+    from metabench.verification.verifier import verify as verify
 else:  # Type checkers cannot evaluate this, and would take it for an empty list.
     __all__ = sorted([*_MODULES, *_PACKAGES])
 

@@ -10,8 +10,9 @@ import tempfile
 from pathlib import Path
 
 import metabench as mb
+from metabench._util import schemas
 from metabench.benchmarks import described, manifest
-from metabench.config import checkpoint_header, parameters, schema
+from metabench.config import parameters, schema
 from metabench.evaluation import result
 from metabench.runs.folder import METRICS_FORMAT, RunFolder
 from metabench.runtime import rollouts
@@ -89,7 +90,7 @@ def write_files(folder):
 
 def run_name(learner):
     """With the formats of the checkpoint and of the metrics."""
-    return f"run-{checkpoint_header.FORMAT}-{METRICS_FORMAT}-{learner}"
+    return f"run-{schemas.FORMAT}-{METRICS_FORMAT}-{learner}"
 
 
 def write_runs(folder):

@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 import metabench as mb
 from metabench import testing
 from metabench.families.classic.point import PointNav
-from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.policies import RandomPolicy
 from metabench.tasks.registry import family_names
 
 NAMES = st.sampled_from(family_names())

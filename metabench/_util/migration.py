@@ -14,12 +14,10 @@ from typing import Any
 _FORMERLY = {
     "benchmarks.suites": "benchmarks.loading",
     "families.adapters.gymnasium": "families.adapters.wrapped",
-    "learners.base": "learners.options",
     "runtime.loop": "episodes.wrapper episodes.loop",
-    "runtime.policies": "episodes.actions episodes.policies",
+    "runtime.policies": "episodes.actions episodes.policies episodes.expert episodes.baselines",
     "runtime.randomization": "episodes.randomization",
     "runtime.rollouts": "rollouts.archive rollouts.rollouts",
-    "runtime.scripted": "episodes.expert episodes.baselines",
     "runtime.slots": "episodes.frame episodes.slots episodes.local_slots",
     "runtime.workers.pool": "workers.pool",
     "runtime.workers.protocol": "workers.protocol",
@@ -38,8 +36,7 @@ _FORMERLY = {
     "tasks.family": "families.spaces families.base families.family",
     "tasks.keyed": "draws.keyed",
     "tasks.registry": "families.registry",
-    "verification.goals": "rollouts.goals",
-    "verification.reference": "rollouts.reference",
+    "verification.goals": "rollouts.goals rollouts.reference",
     "verification.report": "rollouts.report",
     "verification.rules": "rollouts.ledger",
     "verification.steps": "rollouts.infos",
@@ -100,9 +97,8 @@ class _FormerModules:
 
     def exec_module(self, module: ModuleType) -> None:
         def find(name: str) -> object:
-            if name == "verify" or f"{former}.{name}" in _REPLACED:
-                return _REPLACED.get(f"{former}.{name}") or sys.modules["metabench"].verify
-            return getattr(importlib.import_module(f"metabench.{_MOVED[former]}"), name)
+            replaced = _REPLACED.get(f"{former}.{name}")
+            return replaced or getattr(importlib.import_module(f"metabench.{_MOVED[former]}"), name)
 
         if (former := module.__name__.removeprefix("metabench.")) in _MOVED:
             vars(module)["__getattr__"] = find

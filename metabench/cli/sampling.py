@@ -19,9 +19,8 @@ from metabench.cli.common import JsonFlag, Options, emit, table
 from metabench.config.experiment import parse_config
 from metabench.envs.single import make
 from metabench.errors import ConfigError
-from metabench.runtime.policies import Policy
+from metabench.runtime.policies import Policy, RandomPolicy, ZeroPolicy, expert
 from metabench.runtime.rollouts import FIELDS, Rollouts
-from metabench.runtime.scripted import RandomPolicy, ZeroPolicy, expert
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.family import View
 from metabench.tasks.task_set import TaskSet

@@ -10,8 +10,8 @@ from metabench._util import arguments
 from metabench.cli.common import JsonFlag, Options, Seed, checked, emit, load_benchmark
 from metabench.errors import ConfigError
 from metabench.tasks.task_set import SPLITS, runnable
-from metabench.verification import verifying
-from metabench.verification.reference import Reference
+from metabench.verification import verifier
+from metabench.verification.goals import Reference
 
 
 def verify(
@@ -57,7 +57,7 @@ def verify(
         reference = Reference(runnable(getattr(benchmark, f"{split or 'train'}_tasks")), other)
     elif split is not None or seed is not None or options:
         raise ConfigError("--split, --seed and --option describe a benchmark: name it with --tasks")
-    report = verifying.verify(
+    report = verifier.verify(
         files,
         reference,
         max_tasks=max_tasks,

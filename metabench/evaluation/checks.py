@@ -18,8 +18,7 @@ from metabench.benchmarks.drawing import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
 from metabench.envs.vector import make_vec
 from metabench.errors import SimulationError
-from metabench.runtime.policies import ActionRules, Policy
-from metabench.runtime.scripted import RandomPolicy, ZeroPolicy, expert
+from metabench.runtime.policies import ActionRules, Policy, RandomPolicy, ZeroPolicy, expert
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_size

@@ -20,7 +20,7 @@ from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.workers.protocol import versions
 from metabench.tasks.task_set import TaskSet, runnable
-from metabench.verification.verifying import verify
+from metabench.verification.verifier import verify
 from metabench.wrappers.episodic import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
 from metabench.wrappers.normalizers import frozen_copy

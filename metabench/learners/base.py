@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field
 
 import metabench as mb
 from metabench._util import arguments, files
-from metabench.config.checkpoint_header import ENTRY, FORMAT, Header
+from metabench._util.schemas import ENTRY, FORMAT, Header
 from metabench.config.schema import Positive
 from metabench.evaluation.evaluating import evaluation_wrappers
 

@@ -11,10 +11,10 @@ from typing import Any, Literal
 import pydantic
 
 from metabench._util import files, yaml_files
+from metabench._util.schemas import ENTRY, Header
 from metabench.benchmarks import manifest, suites
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.config import reading, schema
-from metabench.config.checkpoint_header import ENTRY, Header
 from metabench.errors import ConfigError, DependencyError, FormatError
 from metabench.evaluation.evaluating import PLACEMENT
 from metabench.evaluation.result import Result

@@ -91,7 +91,7 @@ class Progress:
         files.check_format(state, source, KIND, FORMAT)
         if "stream" not in state:  # A manifest, say.
             raise FormatError(f"{source} is not a {KIND}, as `Sampler.save` writes it")
-        from metabench.samplers.schema import State
+        from metabench._util.schemas import State
 
         saved = files.validated(State, state, source)
         try:

@@ -18,8 +18,8 @@ from metabench.benchmarks.suites import ML1
 from metabench.envs.single import Env, make
 from metabench.envs.vector import make_vec
 from metabench.errors import MetabenchError
+from metabench.runtime.policies import RandomPolicy, expert
 from metabench.runtime.rollouts import Rollouts
-from metabench.runtime.scripted import RandomPolicy, expert
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.task_set import TaskSet

@@ -10,8 +10,7 @@ from typing import Any
 from metabench.errors import ConfigError
 from metabench.runtime.rollouts import unread_families
 from metabench.verification.episodes import Episodes
-from metabench.verification.goals import Goal, distinct
-from metabench.verification.reference import Reference, is_id, parameter_vectors
+from metabench.verification.goals import Goal, Reference, distinct, is_id, parameter_vectors
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES
 from metabench.verification.steps import NO_TASK, Name, Record, Steps
 

@@ -177,7 +177,9 @@ def _by_slot(info: Mapping[str, Any], size: int) -> list[dict[str, Any]]:
         values = _by_slot(info[key], size) if isinstance(info[key], Mapping) else _listed(info[key])
         if not isinstance(values, Sequence) or len(values) != size:
             raise ConfigError(f"info[{key!r}] must have one entry for each of the {size} slots")
-        for part, value, there in zip(parts, values, info.get(f"_{key}", [True] * size), strict=True):
+        for part, value, there in zip(
+            parts, values, info.get(f"_{key}", [True] * size), strict=True
+        ):
             part[key] = value if there else None
     return parts
 

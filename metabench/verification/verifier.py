@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
+import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from metabench._util import arguments, files
 from metabench._util.arrays import Array
+from metabench._util.files import open_npz
 from metabench.errors import ConfigError, FormatError
-from metabench.runtime.rollouts import Archive, Rollouts, unread_families
+from metabench.runtime.rollouts import HEADER, Archive, Rollouts, unread_families
 from metabench.tasks.registry import family_names, find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import as_tasks
 from metabench.verification.episodes import Episodes
-from metabench.verification.reference import Reference, as_reference
-from metabench.verification.report import NOT_CHECKED, PASSED, RULES, Report
+from metabench.verification.goals import LEAST_DECIMALS, Reference, as_reference
+from metabench.verification.logs import readers
+from metabench.verification.logs.cells import Labels
+from metabench.verification.logs.columns import Doubt, Reading, Source, flags
+from metabench.verification.logs.log import Log
+from metabench.verification.logs.readers import Chunk
+from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES, Report
 from metabench.verification.rules import UNREAD, Rules
 from metabench.verification.steps import NO_TASK, Record, array_steps, info_steps, names_under
-
-if TYPE_CHECKING:
-    from metabench.verification.logs.log import Log
-    from metabench.verification.logs.readers import Chunk
 
 STATE_FORMAT = 1
 _PARAMETERS = "parameters/"
@@ -245,4 +252,150 @@ class _Evidence:
 def _is_unread(name: str) -> bool:
     with contextlib.suppress(ConfigError):  # It needs options, so it is not from_gymnasium's.
         return name in family_names() and not find_family(name).reads_task
+    return False
+
+
+Files = list[tuple[str, Path]]
+"""Each file's name for messages, and where it can be read any number of times."""
+
+
+def verify(
+    data: Any,
+    tasks: Any = None,
+    *,
+    max_tasks: int | None = None,
+    task_column: str | Sequence[str] | None = None,
+    goal_column: str | Sequence[str] | None = None,
+    goal_size: int | None = None,
+    labels: str | None = None,
+    where: str | Sequence[str] | None = None,
+    ignore_column: str | Sequence[str] | None = None,
+) -> Report:
+    """Check data against every rule that it holds enough to check.
+
+    If a log can be read in two ways that give different verdicts, that is a `FormatError`, which
+    names the option that chooses.
+
+    Args:
+        data: `Rollouts`, an info dict, a `Report`, the path of a rollouts file or of a log (CSV,
+            TSV, JSON, JSON Lines or NPZ), or any number of these.
+        tasks: the task set that the data should come from. A benchmark means its train set.
+        max_tasks: how many distinct tasks are allowed; by default, as many as the set has.
+        task_column: a log's column of task ids, after any columns that they are numbered within.
+        goal_column: a log's column of goals, the prefix of its goal columns, or all their names.
+        goal_size: how many numbers a goal has. A cell with more holds several goals.
+        labels: "exact" takes each cell as one label; "normalized" reads `7.0` as `7`.
+        where: conditions such as "split=train" or "task!=Total" on the rows to read.
+        ignore_column: columns that do not mean what their names suggest.
+    """
+    verifier = Verifier(tasks, max_tasks=max_tasks)
+    reading = Reading().given(
+        task_column=task_column,
+        goal_column=goal_column,
+        goal_size=goal_size,
+        labels=labels,
+        where=where,
+        ignore_column=ignore_column,
+    )
+    single = isinstance(data, str | bytes | Mapping | Rollouts) or not isinstance(data, Iterable)
+    with contextlib.ExitStack() as stack:
+        paths: Files = []
+        for part in [data] if single else data:
+            if isinstance(part, str | os.PathLike):
+                paths.append((f"{part}", _rereadable(files.location(part), stack)))
+            else:
+                verifier.update(part)
+        return _settled(verifier, paths, reading)
+
+
+def _rereadable(path: Path, stack: contextlib.ExitStack) -> Path:
+    if not (os.path.exists(path) and path.is_fifo()):  # noqa: PTH110
+        return path
+    kept = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+    with path.open("rb") as pipe, kept.open("wb") as file:
+        shutil.copyfileobj(pipe, file)
+    return kept
+
+
+def _settled(before: Verifier, paths: Files, reading: Reading) -> Report:
+    """The report under `reading`, if no other reasonable one gives another verdict."""
+    precisions: dict[str, int | None] = {}
+
+    def read(options: Mapping[str, Any]) -> tuple[Report, dict[str, Doubt]]:
+        return _read(before, paths, reading.given(**options), precisions)
+
+    report, doubts = read({})
+    if (split := doubts.get("scope split")) and report.rules["goal"] == BROKEN:
+        apart = read(split.other)  # One label, another goal: does each split number its own tasks?
+        if apart[0].rules["goal"] != BROKEN:
+            (report, doubts), reading = apart, reading.given(**split.other)
+    scopes = [doubts.pop(kind) for kind in list(doubts) if kind.startswith("scope ")]
+    if report.rules["goal"] == PASSED:  # The goals show that a label is always one task.
+        scopes = []
+    if len(scopes) > 1:
+        names = [doubt.other["task_column"] for doubt in scopes]
+        together = (*(name for name, _ in names), names[0][1])
+        scopes.append(scopes[0]._replace(other={"task_column": together}))
+    notes = list(report.notes)
+    for doubt in [*doubts.values(), *scopes]:
+        try:
+            other, _ = read(doubt.other)
+        except ConfigError:
+            continue  # A reading that fails is not a reasonable one.
+        ours, theirs = ({each.rule for each in r.violations} for r in (report, other))
+        if not (other.ok or theirs):
+            continue  # Nor is one under which nothing can be checked.
+        if ours != theirs and not ours & theirs:
+            raise FormatError(
+                f"{doubt.cause}. So it can be read in two ways, with different verdicts. Choose one "
+                f"(in Python, by the argument of that name):\n"
+                f"  {flags(doubt.taken)} gives {report._headline()}\n"
+                f"  {flags(doubt.other)} gives {other._headline()}"
+            )
+        for rule in ours ^ theirs:
+            report.rules[rule], report.details[rule] = (
+                NOT_CHECKED,
+                "depends on the reading: see below",
+            )
+        if ours != theirs or other.unique_tasks != report.unique_tasks:
+            notes.append(f"{doubt.cause}. {flags(doubt.other)} gives {other._headline()}")
+    return dataclasses.replace(report, notes=tuple(notes))
+
+
+def _read(
+    before: Verifier, paths: Files, reading: Reading, precisions: dict[str, int | None]
+) -> tuple[Report, dict[str, Doubt]]:
+    """The report under one reading. A log that proves to have hidden or coarse goals is read again."""
+    verifier, reference, assumed = copy.copy(before), before._reference, dict(precisions)
+    labels, logs = Labels(reference), []
+    doubts: dict[str, Doubt] = {}
+    for name, path in paths:
+        source = Source(name, reading, doubts)
+        with contextlib.ExitStack() as stack:
+            npz = stack.enter_context(open_npz(path, name)) if _is_zip(path) else None
+            if npz and HEADER in npz.names:
+                verifier._check_archive(Archive(npz), name)
+                continue
+            chunks = readers.npz_chunks(npz, source) if npz else readers.text_chunks(path, source)
+            logs.append(log := Log(source, labels, reference, precisions.get(name, LEAST_DECIMALS)))
+            verifier._check_log(log, stack.enter_context(contextlib.closing(chunks)))
+        if log.hidden or (reference and log.decimals not in (None, LEAST_DECIMALS)):
+            precisions.setdefault(name, None if log.hidden else log.decimals)
+    if precisions != assumed:
+        return _read(before, paths, reading, precisions)
+    if any(reading) and not logs:
+        raise ConfigError("only the columns of a log file can be chosen, and this data has no log")
+    ignored = {name for log in logs for name in log.summary()["columns"].get("ignored", ())}
+    if len(ignored) < len(set(reading.ignore_column)):
+        raise ConfigError(
+            f"the logs lack a column to ignore, of {', '.join(reading.ignore_column)}"
+        )
+    if reading.goal_size and all(log.decimals is None for log in logs):
+        raise ConfigError("a goal size was given, but the logs have no goals")
+    return verifier.report(), doubts
+
+
+def _is_zip(path: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
     return False

@@ -16,8 +16,7 @@ from metabench._util.arrays import Array
 from metabench._util.resources import check_fits, require
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
-from metabench.runtime.policies import ActionRules, Actor, Policy
-from metabench.runtime.scripted import expert
+from metabench.runtime.policies import ActionRules, Actor, Policy, expert
 from metabench.tasks.family import dtype_of, from_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable

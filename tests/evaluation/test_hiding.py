@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.runtime.scripted import ZeroPolicy
+from metabench.runtime.policies import ZeroPolicy
 
 TASKS = mb.ML1("point-nav", horizon=12).test_tasks
 

@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import metabench as mb
 from metabench.evaluation.checks import check_family
-from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.policies import RandomPolicy
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.family import Tabletop
 from metabench.tasks.registry import family_names, find_family

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.policies import RandomPolicy
 from metabench.sim.locomotion.family import Locomotion
 from metabench.sim.physics import PHYSICS_PARAMETERS
 from metabench.sim.tabletop.family import Tabletop

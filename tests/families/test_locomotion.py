@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.families.locomotion.goals import Disc
+from metabench.families.locomotion.variations import Disc
 from metabench.tasks.keyed import Draws, derive
 
 PEERS = {

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import metabench as mb
-from metabench.runtime.scripted import RandomPolicy, ZeroPolicy
+from metabench.runtime.policies import RandomPolicy, ZeroPolicy
 from metabench.sim.locomotion.family import Locomotion
 from metabench.sim.tabletop.family import Tabletop
 from metabench.tasks.family import NOISE_PARAMETERS

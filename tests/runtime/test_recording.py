@@ -5,7 +5,7 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
 import metabench as mb
-from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.policies import RandomPolicy
 from metabench.runtime.slots import LocalSlots
 
 NOISY = {"mass": mb.Uniform(0.5, 2), "action_noise": 0.05, "observation_noise": 0.001}

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import metabench as mb
-from metabench.runtime.scripted import RandomPolicy
+from metabench.runtime.policies import RandomPolicy
 from tests.viz import made_up
 
 POINT = mb.ML1("point-nav", tasks_per_family=6, horizon=30)

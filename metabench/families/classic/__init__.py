@@ -1,5 +1,5 @@
 """The small tasks of the meta-RL literature, in pure NumPy."""
 
-from metabench.families.classic import bandit, gridworld, mdp, point
+from metabench.families.classic import mdp, point
 
-__all__ = ["bandit", "gridworld", "mdp", "point"]
+__all__ = ["mdp", "point"]

@@ -1,4 +1,6 @@
-"""The random tabular MDPs of the RL² paper (Duan et al., 2016)."""
+"""Tabular tasks: the RL² paper's bandits and random MDPs (Duan et al., 2016), and the VariBAD
+paper's gridworld (Zintgraf et al., 2020).
+"""
 
 from __future__ import annotations
 
@@ -7,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
+from metabench._util import arguments
 from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
 from metabench.families.classic import canvas
-from metabench.tasks.distributions import ROUNDING, Distribution, Gaussian
+from metabench.tasks.distributions import ROUNDING, Choice, Distribution, Gaussian, Uniform
 from metabench.tasks.family import (
     ArraySimulator,
     BaseFamily,
@@ -23,6 +26,54 @@ from metabench.tasks.family import (
 )
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import register
+
+MAX_ARMS = 100_000
+
+
+@register("bandit-v1")
+class Bandit(Family):
+    """Pull arms that pay 1 with unknown odds. A pull of the best arm is a success."""
+
+    render_modes = ("rgb_array",)
+
+    def __init__(self, arms: int = 5, pulls: int = 100) -> None:
+        arms = arguments.integer("arms", arms, minimum=2, maximum=MAX_ARMS)
+        self.horizon = arguments.integer("pulls", pulls)
+        self.task_space = {"odds": Uniform([0.0] * arms, [1.0] * arms)}
+        self.action_space = spaces.Discrete(arms)
+        self.observation_space = spaces.Box(0.0, 1.0, (arms,))
+        self.observation_parts = {"goal": slice(0, arms)}
+
+    def start(self, task: Params, draws: Draws | None) -> State:
+        count = len(task["odds"])  # The last pull is kept only for pictures.
+        return {"pulled": np.full(count, -1), "paid": np.zeros(count, bool)}
+
+    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+        odds = state["odds"][np.arange(len(actions)), actions]
+        paid = draws.uniform("payout") < odds
+        state["pulled"], state["paid"] = actions, paid
+        return Outcome(paid.astype(float), success=odds == state["odds"].max(axis=1))
+
+    def observe(self, state: State) -> Array:
+        return state["odds"]
+
+    def expert(self, obs: Array, task: Params) -> Array:
+        return np.asarray(task["odds"].argmax(axis=1))
+
+    def render(self, state: State, view: View) -> Array:
+        """A bar for each arm's odds, and a mark under the arm last pulled: blue if it paid."""
+        width = 1 / len(state["odds"])
+        picture = canvas.Canvas(view, (-0.05, -0.17), (1.05, 1.05))
+        for arm, odds in enumerate(state["odds"]):
+            left, right = (arm + 0.1) * width, (arm + 0.9) * width
+            picture.box((left, 0), (right, 1), canvas.GROUND)
+            if view.show_goal:
+                picture.box((left, 0), (right, odds), canvas.GOAL)
+            if arm == state["pulled"]:
+                colour = canvas.AGENT if state["paid"] else canvas.MARK
+                picture.box((left, -0.12), (right, -0.04), colour)
+        return picture.pixels
+
 
 STATES = 10
 ACTIONS = 5
@@ -140,3 +191,53 @@ class _MdpSimulator(ArraySimulator):
 
 def _normalised(weights: Floats) -> Floats:
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+SIDE = 5
+HOME = 2
+"""The side of the corner block that holds the start, and never a goal."""
+MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
+"""Stay, up, right, down, left."""
+
+_CELLS = [(x, y) for y in range(SIDE) for x in range(SIDE)]
+_ONE_HOT_CELLS = np.eye(len(_CELLS), dtype=np.float32)
+
+
+@register("gridworld-v1")
+class Gridworld(Family):
+    """Find the one cell of a 5 × 5 grid that pays, and stay on it, as in the VariBAD paper."""
+
+    horizon = 15
+    task_space = {"goal": Choice([cell for cell in _CELLS if max(cell) >= HOME])}
+    action_space = spaces.Discrete(len(MOVES))
+    observation_space = spaces.Box(0.0, np.array([1] * len(_CELLS) + [SIDE - 1] * 2, np.float32))
+    observation_parts = {"cell": slice(0, len(_CELLS)), "goal": slice(len(_CELLS), len(_CELLS) + 2)}
+    render_modes = ("rgb_array",)
+    render_fps = 4
+
+    def start(self, task: Params, draws: Draws | None) -> State:
+        corner = np.zeros(task["goal"].shape, np.int64)
+        return {"cell": corner if draws is None else draws.integers("cell", HOME, (2,))}
+
+    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+        state["cell"] = (state["cell"] + MOVES[actions]).clip(0, SIDE - 1)
+        found = (state["cell"] == state["goal"].round()).all(axis=1)
+        return Outcome(np.where(found, 1.0, -0.1), success=found)
+
+    def observe(self, state: State) -> Array:
+        x, y = state["cell"].T
+        return np.concatenate([_ONE_HOT_CELLS[y * SIDE + x], state["goal"].round()], axis=1)
+
+    def expert(self, obs: Array, task: Params) -> Array:
+        cell = np.array(_CELLS)[obs[:, self.observation_parts["cell"]].argmax(axis=1)]
+        distances = np.abs(cell[:, None] + MOVES - task["goal"][:, None]).sum(axis=2)
+        return np.asarray(distances.argmin(axis=1))
+
+    def render(self, state: State, view: View) -> Array:
+        picture = canvas.Canvas(view, (-0.6, -0.6), (SIDE - 0.4, SIDE - 0.4))
+        for cell in np.array(_CELLS):
+            picture.box(cell - 0.47, cell + 0.47, canvas.GROUND)
+        if view.show_goal:
+            picture.box(state["goal"] - 0.47, state["goal"] + 0.47, canvas.GOAL)
+        picture.disc(state["cell"], 0.3, canvas.AGENT)
+        return picture.pixels

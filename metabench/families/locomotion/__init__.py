@@ -1,5 +1,5 @@
 """The locomotion tasks of the MAML, PEARL and VariBAD papers, on Gymnasium's robots."""
 
-from metabench.families.locomotion import bodies, goals
+from metabench.families.locomotion import variations
 
-__all__ = ["bodies", "goals"]
+__all__ = ["variations"]

@@ -12,14 +12,19 @@ from typing import Any
 from metabench._util import arguments
 from metabench.errors import FormatError
 from metabench.verification.episodes import Episodes
-from metabench.verification.goals import LEAST_DECIMALS, Goal, decimals
-from metabench.verification.logs import vectors
-from metabench.verification.logs.columns import TIME, TIME_LIMITS, Layout
-from metabench.verification.logs.labels import Labels, read_list
+from metabench.verification.goals import LEAST_DECIMALS, Goal, Reference, decimals, is_id
+from metabench.verification.logs.cells import (
+    MISSING,
+    NUMBER,
+    Labels,
+    Vector,
+    goals_in_cell,
+    goals_in_columns,
+    read_list,
+    read_vectors,
+)
+from metabench.verification.logs.columns import TIME, TIME_LIMITS, CellError, Layout, Source
 from metabench.verification.logs.readers import Chunk
-from metabench.verification.logs.readings import CellError, Source
-from metabench.verification.logs.vectors import Vector
-from metabench.verification.reference import Reference, is_id
 from metabench.verification.steps import NO_TASK, Record, Steps
 
 _MAX_REMEMBERED = 20_000
@@ -155,13 +160,13 @@ class Log:
         )
         goals: list[Vector] = []
         if len(goal) > 1:
-            goals = vectors.goals_in_columns([row[column] for column in goal], source)
+            goals = goals_in_columns([row[column] for column in goal], source)
         elif goal:
             text, tasks = row[goal[0]], len(labels) * (labels != [""])
             several = "vel" in layout.short[goal[0]] or (
                 layout.is_plural(goal[0]) and not text.startswith("array")
             )
-            goals = vectors.goals_in_cell(text, tasks, several, source, self._reference)
+            goals = goals_in_cell(text, tasks, several, source, self._reference)
         count = max(len(labels), len(goals), 1)
         if len(labels) > 1 and len(goals) != count and any(goals):
             raise CellError(f"the {len(labels)} slots do not each have a goal")
@@ -176,7 +181,7 @@ class Log:
     def _is_goal(self, text: str, column: int, layout: Layout) -> bool:
         """Whether a cell of a column such as `task` holds a vector, and not one or more labels."""
         with contextlib.suppress(ValueError):
-            parts = vectors.read_vectors(text) if text.endswith(("]", ")", "}")) else []
+            parts = read_vectors(text) if text.endswith(("]", ")", "}")) else []
             if not (numbers := sum(parts, ())) or re.search(r"\d\.|\{", text):
                 return bool(numbers)
             labels = len(numbers) == 1 or (layout.is_plural(column) and len(parts) == 1)
@@ -213,7 +218,7 @@ class Log:
         goal = self._goal(values)
         if label is None and goal is None:
             for column in roles["nested task"]:
-                if row[column].strip().lower() not in vectors.MISSING:
+                if row[column].strip().lower() not in MISSING:
                     choose = "Choose what to read with --task-column or --goal-column"
                     raise CellError(f"its task is under {layout.names[column]!r}. {choose}")
             return NO_TASK
@@ -261,14 +266,14 @@ def _each(column: Sequence[str], read: Any) -> Iterable[Any]:
 
 
 def _episode_number(text: str) -> str | None:
-    return None if text in vectors.MISSING else text
+    return None if text in MISSING else text
 
 
 def _counters(column: Sequence[str]) -> Iterable[float]:
     with contextlib.suppress(ValueError):
         return list(map(float, column))
     numbers = (text.strip().replace(",", ".") for text in column)
-    return [float(text) if vectors.NUMBER.fullmatch(text) else math.nan for text in numbers]
+    return [float(text) if NUMBER.fullmatch(text) else math.nan for text in numbers]
 
 
 def _by_slot(text: str, count: int) -> list[str]:

@@ -22,10 +22,8 @@ from metabench._util import files
 from metabench._util.files import Npz
 from metabench.errors import FormatError
 from metabench.verification.logs import columns
-from metabench.verification.logs.columns import SETTINGS, Layout, find_layout
-from metabench.verification.logs.labels import SUMMARIES
-from metabench.verification.logs.readings import Source
-from metabench.verification.logs.vectors import unclosed
+from metabench.verification.logs.cells import SUMMARIES, unclosed
+from metabench.verification.logs.columns import SETTINGS, Layout, Source, find_layout
 from metabench.verification.steps import NO_TASK
 
 MAX_CHARACTERS = 200_000_000

@@ -1,15 +1,44 @@
-"""The JSON header of a learner's checkpoint. Reports read it too, and they do without JAX."""
+"""What a sampler's state and a checkpoint's header must hold. Reports read them too, without JAX."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic
+from pydantic import Field, FiniteFloat, NonNegativeInt
+from typing_extensions import TypedDict
 
 from metabench._util import files
 from metabench._util.arrays import Array
 from metabench.errors import FormatError
+
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Stream(TypedDict):
+    rounds: Count
+    uses: list[Count]
+
+
+class Standing(TypedDict):
+    lesson: Count
+    episodes: Count
+    recent: list[FiniteFloat]
+    smoothed: FiniteFloat | None
+
+
+class State(TypedDict):
+    tasks: str
+    settings: dict[str, Any]
+    seed: NonNegativeInt
+    collects: Count
+    steps: Count
+    stream: Stream
+    wrappers: list[dict[str, Any]]
+    lessons: dict[str, Standing]
+    verifier: dict[str, Any]
+
 
 FORMAT = 2
 ENTRY = "header"
