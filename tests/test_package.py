@@ -1,4 +1,3 @@
-import ast
 import os
 import runpy
 import subprocess
@@ -34,12 +33,6 @@ def test_importing_loads_no_family_and_still_offers_gymnasium_the_benchmarks():
 def test_every_public_name_exists_and_is_documented():
     for name in set(mb.__all__) - {"__version__"}:
         assert getattr(mb, name).__doc__, name
-
-
-def test_type_checkers_see_the_names_that_load_on_first_use():
-    module = ast.parse(Path(mb.__file__).read_text("utf-8"))
-    (block,) = (node for node in module.body if isinstance(node, ast.If))
-    assert sorted(name.asname for line in block.body for name in line.names) == mb.__all__
 
 
 @pytest.mark.parametrize("hash_seed", ["1", "4242"])

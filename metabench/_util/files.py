@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import glob
 import gzip
 import io
 import json
 import os
 import shutil
+import sys
 import tempfile
 import tokenize
 import zipfile
@@ -64,21 +64,30 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         # A live writer locks its draft before the first byte, and a killed one has lost that lock.
         with contextlib.suppress(OSError), old.open("r+b") as file:
             if old.stat().st_size:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _lock(file)
                 old.unlink()
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
         with writing(target), draft.open("xb") as file:
             with contextlib.suppress(OSError):  # Where there are no locks, no draft is removed.
-                fcntl.flock(file, fcntl.LOCK_EX)
+                _lock(file)
             yield file
             file.flush()
             os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
+            if sys.platform == "win32":  # It cannot rename an open file.
+                file.close()
             draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _lock(file: BinaryIO) -> None:
+    if sys.platform != "win32":  # There, an open file cannot be removed anyway.
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def drafts(folder: Path, pattern: str = "*") -> Iterator[Path]:

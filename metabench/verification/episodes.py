@@ -73,15 +73,12 @@ class Episodes:
             if not episode or episode.ended or counter < episode.counter or counter == 0:
                 episode = self._begin(key, record, counter)
             elif self._changes(episode, record, counter, ended, key[0] is not None):
-                self.change = self.change or (
-                    f"an episode that began with {episode.first} shows {record} at {steps.where(row)}"
-                )
+                shown = f"began with {episode.first} shows {record} at {steps.where(row)}"
+                self.change = self.change or f"an episode that {shown}"
             episode.last, episode.counter, episode.ended = record, counter, ended
             if isinstance(number := key[0], str) and len(self._lowest) < _MAX_RUNNING:
-                task, order = (
-                    record.goal if record.task is None else record.task,
-                    (len(number), number),
-                )
+                task = record.goal if record.task is None else record.task
+                order = len(number), number
                 self._lowest[task] = min(self._lowest.get(task, order), order)
             yield row, record, episode.first
 
@@ -146,15 +143,13 @@ class Episodes:
         self, episode: _Episode, record: Record, counter: float, ended: bool, numbered: bool
     ) -> bool:
         """Take a row that seems to continue `episode`. Says whether the task changes in it."""
-        other = record is not episode.last and (
-            record.differs(episode.last) or (not episode.changed and record.differs(episode.first))
-        )
+        earlier = [episode.last] if episode.changed else [episode.last, episode.first]
+        other = record is not episode.last and any(map(record.differs, earlier))
         if counter == episode.counter:  # A repeated row, or another environment's.
             self.mixed |= other
             return False
-        next_step = counter == episode.counter + 1 or (
-            math.isnan(counter) and not episode.overtaken
-        )
+        uncounted = math.isnan(counter) and not episode.overtaken
+        next_step = uncounted or counter == episode.counter + 1
         sampled = not next_step and numbered and not episode.overtaken
         self.followed |= next_step and episode.from_its_start
         self._sampled |= sampled

@@ -93,9 +93,8 @@ class Rules:
     def distrust(self, families: Iterable[str]) -> None:
         """Note that these families report the ids and goals that they were given, whatever they ran."""
         for family in families:
-            self.gaps |= dict.fromkeys(
-                ("budget", "membership", "goal", "episode"), f"{family} {UNREAD}"
-            )
+            for rule in ("budget", "membership", "goal", "episode"):
+                self.gaps[rule] = f"{family} {UNREAD}"
 
     def verdicts(self, running: Episodes | None) -> dict[str, Any]:
         """The report's `unique_tasks`, `lower_bound`, `rules` and `details`, if `running` ended."""
@@ -118,11 +117,10 @@ class Rules:
             label = next(iter(self._unplaced))
             breaches.setdefault("membership", self._outside(f"task {label}", self._tasks[label]))
         if self.reference and len(self._outsiders) > 1:
-            others, split = sum(self._outsiders.values()), self.reference.other_split
+            outside, others = len(self._outsiders), sum(self._outsiders.values())
+            split = self.reference.other_split
             share = f", and {others} of those in the {split} set" if others else ""
-            breaches["membership"] += (
-                f". In all, {len(self._outsiders)} tasks are outside it{share}"
-            )
+            breaches["membership"] += f". In all, {outside} tasks are outside it{share}"
         held = {
             "budget": f"{seen} seen, {self.limit} allowed",
             "membership": self._members(),

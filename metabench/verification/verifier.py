@@ -353,10 +353,7 @@ def _settled(before: Verifier, paths: Files, reading: Reading) -> Report:
                 f"  {flags(doubt.other)} gives {other._headline()}"
             )
         for rule in ours ^ theirs:
-            report.rules[rule], report.details[rule] = (
-                NOT_CHECKED,
-                "depends on the reading: see below",
-            )
+            report.rules[rule], report.details[rule] = NOT_CHECKED, "depends on the reading"
         if ours != theirs or other.unique_tasks != report.unique_tasks:
             notes.append(f"{doubt.cause}. {flags(doubt.other)} gives {other._headline()}")
     return dataclasses.replace(report, notes=tuple(notes))
@@ -386,10 +383,8 @@ def _read(
     if any(reading) and not logs:
         raise ConfigError("only the columns of a log file can be chosen, and this data has no log")
     ignored = {name for log in logs for name in log.summary()["columns"].get("ignored", ())}
-    if len(ignored) < len(set(reading.ignore_column)):
-        raise ConfigError(
-            f"the logs lack a column to ignore, of {', '.join(reading.ignore_column)}"
-        )
+    if len(ignored) < len(names := set(reading.ignore_column)):
+        raise ConfigError(f"the logs lack a column to ignore, of {', '.join(sorted(names))}")
     if reading.goal_size and all(log.decimals is None for log in logs):
         raise ConfigError("a goal size was given, but the logs have no goals")
     return verifier.report(), doubts

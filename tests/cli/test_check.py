@@ -9,8 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import metabench as mb
-from metabench.cli import app
-from metabench.cli import catalog as command
+from metabench.cli import app, catalog as command
 from metabench.tasks.registry import family_names
 
 OWN_FAMILY = """

@@ -66,7 +66,7 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(sources):
     with zipfile.ZipFile(WHEEL) as wheel:
         held = set(wheel.namelist())
     info = f"metabench-{__version__}.dist-info/"
-    assert {"metabench/py.typed", f"{info}licenses/LICENSE"} <= held
+    assert {"metabench/py.typed", "metabench/__init__.pyi", f"{info}licenses/LICENSE"} <= held
     package = {name for name in sources if name.startswith("metabench/")}
     assert {name for name in held if not name.startswith(info)} == package
 

@@ -4,8 +4,7 @@ import json
 
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import metabench as mb
 from metabench._util import yaml_files

@@ -15,8 +15,7 @@ import numpy as np
 
 from metabench.sim import physics
 from metabench.sim.rendering import GOAL_GROUP
-from metabench.sim.tabletop import robot
-from metabench.sim.tabletop import scene as shapes
+from metabench.sim.tabletop import robot, scene as shapes
 from metabench.sim.tabletop.scene import Geom, Hinge, Joint, Loose, Part, Scene, Vector, box
 
 FRICTION = 0.5

@@ -143,24 +143,21 @@ class Labels:
     def listed(self, text: str, plural: bool, source: Source) -> list[str]:
         """The labels of a cell, which may hold a whole meta-batch."""
         items, chosen = read_list(text), source.reading.labels
-        loose = items is None and re.fullmatch(
-            r".*([,;|]|\d \d).*" if plural else r"[\d\s,;|()]+", text
-        )
+        separated = r".*([,;|]|\d \d).*" if plural else r"[\d\s,;|()]+"
+        loose = items is None and re.fullmatch(separated, text)
         if loose and not isinstance(self.read(text, source), int):
             items = read_list(f"[{text.strip('(){}').replace('|', ',')}]")
         if items is None or chosen == "exact":
             return [text]
         # A list may also be one label, such as a cell of a grid or a one-hot vector.
         binary = len(items) > 2 and {item.partition(".")[0] for item in items} == {"0", "1"}
-        surely = (
-            (not loose or text[0] in "({") if plural else source.typed and not (loose or binary)
-        )
+        bracketed = not loose or text[0] in "({"
+        surely = bracketed if plural else source.typed and not (loose or binary)
         if chosen or surely or len(items) < 2 or is_id(as_name(items[0]), self._reference):
             return items
-        taken, other = ("normalized", "exact") if plural else ("exact", "normalized")
-        source.doubt(
-            "lists", f"has {text[:60]!r}, which may be a list", {"labels": taken}, {"labels": other}
-        )
+        ways = [{"labels": "exact"}, {"labels": "normalized"}]
+        cause = f"has {text[:60]!r}, which may be a list"
+        source.doubt("lists", cause, *(reversed(ways) if plural else ways))
         return items if plural else [text]
 
     def read(self, text: str, source: Source) -> Name | None:
@@ -277,9 +274,7 @@ def _whole_number(text: str, reference: Reference | None) -> int | None:
     if (value := Decimal(digits)) != value.to_integral_value():
         return None
     number, shown = int(value), len(value.as_tuple().digits)
-    cut = (
-        abs(number) >= 10**6 and shown <= value.adjusted() and (reference or shown < _EXACT_DIGITS)
-    )
+    cut = max(shown, 6) <= value.adjusted() and (reference or shown < _EXACT_DIGITS)
     # A real hash passes for a rounded one about once in a million.
     as_float32 = 2**44 <= number < 2**64 and int(np.float32(number)) == number
     rounded = is_id(number, None) and (number % 10**8 == 0 or as_float32)

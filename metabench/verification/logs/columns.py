@@ -123,9 +123,8 @@ _ALL_OF = {
         *("benchmark", "benchmark_seed", "dataset", "domain", "group", "scene", "parent_key"),
     ),
     "slot": _numbered("env", "slot", "worker", "rank", "actor", "process", "run", "seed")
-    + _numbered(
-        "iteration", "iter", "itr", "epoch", "batch", "meta_batch", "trial", "phase", "update"
-    ),
+    + _numbered("iteration", "iter", "itr", "epoch", "update")
+    + _numbered("batch", "meta_batch", "trial", "phase"),
     "done": ("done", "next_done", "terminated", "termination", "terminal", *TIME_LIMITS),
 }
 TIME = ("step", "episode", "slot", "done")
@@ -192,12 +191,11 @@ class Layout:
         )
 
 
-def find_layout(names: Sequence[str], reading: Reading, path: str) -> Layout:
+def find_layout(names: Sequence[str], source: Source) -> Layout:
     """The roles of the columns called `names`."""
+    path, reading = source.path, source.reading
     if len(names) > MAX_COLUMNS:
-        raise FormatError(
-            f"the log {path} has {len(names):,} columns, over the limit of {MAX_COLUMNS:,}"
-        )
+        raise FormatError(f"{path} has {len(names):,} columns, over the limit of {MAX_COLUMNS:,}")
     header = _Header(names, reading.ignore_column, path)
     chosen = header.chosen(reading.task_column)
     task = chosen[-1:] if reading.task_column else header.first(TASK_IDS + VAGUE_TASK, alone=True)
@@ -213,9 +211,8 @@ def find_layout(names: Sequence[str], reading: Reading, path: str) -> Layout:
     roles["valid"] = tuple(column for column in roles["valid"] if column not in roles["where"])
     roles["possible group"] = tuple(c for c in roles["possible group"] if c not in chosen)
     roles["ignored"] = header.ignored
-    roles["nested task"] = (
-        () if any(reading[:3]) or header.missing else header.nested(sum(roles.values(), ()))
-    )
+    unchosen = not (any(reading[:3]) or header.missing)
+    roles["nested task"] = header.nested(sum(roles.values(), ())) if unchosen else ()
     vague = bool(task) and not chosen and header.short[task[0]] in VAGUE_TASK
     return Layout(names, header.short, roles, vague, header.missing)
 

@@ -13,16 +13,8 @@ from metabench._util import arguments
 from metabench.errors import FormatError
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import LEAST_DECIMALS, Goal, Reference, decimals, is_id
-from metabench.verification.logs.cells import (
-    MISSING,
-    NUMBER,
-    Labels,
-    Vector,
-    goals_in_cell,
-    goals_in_columns,
-    read_list,
-    read_vectors,
-)
+from metabench.verification.logs import cells
+from metabench.verification.logs.cells import MISSING, NUMBER, Labels, Vector
 from metabench.verification.logs.columns import TIME, TIME_LIMITS, CellError, Layout, Source
 from metabench.verification.logs.readers import Chunk
 from metabench.verification.steps import NO_TASK, Record, Steps
@@ -69,9 +61,7 @@ class Log:
             if self._precision is None:
                 cause = "has no task ids, and every goal is zero, as a hidden goal is observed"
             elif self._names_families:
-                cause = (
-                    "names environments, not tasks. To count the names anyway, use --task-column"
-                )
+                cause = "names environments, not tasks. To count those, use --task-column"
             raise FormatError(f"the log {source.path} {cause}.")
 
     def summary(self) -> dict[str, Any]:
@@ -125,9 +115,7 @@ class Log:
         numbers = _each(episode[0], _episode_number) if episode else itertools.repeat(None)
         marks = [_each(column, _TRUE.__contains__) for column in done]
         ends = map(any, zip(*marks, strict=True)) if marks else itertools.repeat(False)
-        self.episodes.truncations = any(
-            layout.short[c] in TIME_LIMITS for c in layout.roles["done"]
-        )
+        self.episodes.truncations = not set(layout.short).isdisjoint(TIME_LIMITS)
         return Steps(found, zip(numbers, slots, *slot, strict=False), counters, ends, where)
 
     def _spread(self, found: list[Any], chunk: Chunk) -> tuple[Any, Any, list[int], list[Any]]:
@@ -155,25 +143,24 @@ class Log:
                 task, self._names_families = (), True
             elif not goal and self._is_goal(row[task[0]], task[0], layout):
                 task, goal = (), task
-        labels = (
-            self._labels.listed(row[task[0]], layout.is_plural(task[0]), source) if task else []
-        )
+        labels: list[str] = []
         goals: list[Vector] = []
+        if task:
+            labels = self._labels.listed(row[task[0]], layout.is_plural(task[0]), source)
         if len(goal) > 1:
-            goals = goals_in_columns([row[column] for column in goal], source)
+            goals = cells.goals_in_columns([row[column] for column in goal], source)
         elif goal:
             text, tasks = row[goal[0]], len(labels) * (labels != [""])
-            several = "vel" in layout.short[goal[0]] or (
-                layout.is_plural(goal[0]) and not text.startswith("array")
-            )
-            goals = goals_in_cell(text, tasks, several, source, self._reference)
+            plural = layout.is_plural(goal[0]) and not text.startswith("array")
+            several = plural or "vel" in layout.short[goal[0]]
+            goals = cells.goals_in_cell(text, tasks, several, source, self._reference)
         count = max(len(labels), len(goals), 1)
         if len(labels) > 1 and len(goals) != count and any(goals):
             raise CellError(f"the {len(labels)} slots do not each have a goal")
-        cells = {column: _by_slot(text, count) for column, text in row.items()}
+        by_slot = {column: _by_slot(text, count) for column, text in row.items()}
         slots = enumerate(zip(_filled(labels, "", count), _filled(goals, (), count), strict=True))
         records = [
-            self._record(layout, {column: texts[slot] for column, texts in cells.items()}, *shown)
+            self._record(layout, {c: texts[slot] for c, texts in by_slot.items()}, *shown)
             for slot, shown in slots
         ]
         return records[0] if count == 1 and isinstance(records[0], Record) else records
@@ -181,7 +168,7 @@ class Log:
     def _is_goal(self, text: str, column: int, layout: Layout) -> bool:
         """Whether a cell of a column such as `task` holds a vector, and not one or more labels."""
         with contextlib.suppress(ValueError):
-            parts = read_vectors(text) if text.endswith(("]", ")", "}")) else []
+            parts = cells.read_vectors(text) if text.endswith(("]", ")", "}")) else []
             if not (numbers := sum(parts, ())) or re.search(r"\d\.|\{", text):
                 return bool(numbers)
             labels = len(numbers) == 1 or (layout.is_plural(column) and len(parts) == 1)
@@ -209,9 +196,8 @@ class Log:
                 # Padding is zero or negative, or repeats a valid row.
                 if (any(values) or not (filler or values)) and shown not in self._valid:
                     cause = f"shows a new task, although its {name!r} is false"
-                    source.doubt(
-                        "valid", cause, {"where": f"{name}!={flag}"}, {"ignore_column": name}
-                    )
+                    taken = {"where": f"{name}!={flag}"}
+                    source.doubt("valid", cause, taken, {"ignore_column": name})
                 return f"{name} is false"
             if len(self._valid) < _MAX_REMEMBERED:
                 self._valid.add(shown)
@@ -237,13 +223,9 @@ class Log:
         if all(map(math.isnan, values)) or self._precision is None:
             return None
         if any(map(math.isnan, values)):
-            raise CellError(
-                f"the goal {Goal(values)} lacks a coordinate: it is not made of finite numbers"
-            )
+            raise CellError(f"{Goal(values)} lacks a coordinate: it is not made of finite numbers")
         self.hidden = (self.hidden or self.decimals is None) and not any(values)
-        if (
-            self.hidden and self._reference
-        ):  # Zero may be a task's goal, and -0 comes from rounding.
+        if self.hidden and self._reference:  # Zero may be a task's goal; -0 comes from rounding.
             rounded = any(math.copysign(1, value) < 0 for value in values)
             self.hidden = not self._reference.matching(Goal.rounded(values, 0 if rounded else 9))
         if self.decimals != LEAST_DECIMALS:
@@ -278,7 +260,7 @@ def _counters(column: Sequence[str]) -> Iterable[float]:
 
 def _by_slot(text: str, count: int) -> list[str]:
     """A cell's part for each of `count` slots: its items if it has that many, or else all of it."""
-    items = read_list(text) if text.endswith("]") and "..." not in text else None
+    items = cells.read_list(text) if text.endswith("]") and "..." not in text else None
     return items if items and len(items) == count else [text] * count
 
 

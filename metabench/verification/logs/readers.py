@@ -124,7 +124,7 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
                 names = [cell.strip() for cell in (cells[0].removeprefix("# "), *cells[1:])]
                 if set(layout.names) - {""} <= set(names):  # Logs were joined, in any column order.
                     yield _chunk(layout, rows, places)
-                    layout, rows, places = find_layout(names, source.reading, source.path), [], []
+                    layout, rows, places = find_layout(names, source), [], []
                     width, pick, unusual = _row_form(layout)
                     source.left_out["a repeated header"] += 1
                     continue
@@ -170,7 +170,7 @@ def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
         for delimiter in delimiters:
             with contextlib.suppress(csv.Error):
                 cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-                layout = find_layout([cell.strip() for cell in cells], reading, path)
+                layout = find_layout([cell.strip() for cell in cells], source)
                 words = sum(any(map(str.isalpha, name)) for name in layout.names)
                 merit = layout.usable, len(layout.used), delimiter != " ", words, -number
                 found.append((merit, number, delimiter, layout))
@@ -207,9 +207,7 @@ def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: b
 
 def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
     """A row for each object that shows a task, wherever lists of objects nest."""
-    layout_of = functools.lru_cache(256)(
-        lambda names: find_layout(names, source.reading, source.path)
-    )
+    layout_of = functools.lru_cache(256)(functools.partial(find_layout, source=source))
     unusable: Layout | None = None
     source.typed = True
 
@@ -280,9 +278,8 @@ def _skip(text: str, at: int) -> int:
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    if len(record) > 1 and all(
-        type(v) is dict and v.keys() & _RECORD_KEYS for v in record.values()
-    ):
+    keyed = (type(value) is dict and value.keys() & _RECORD_KEYS for value in record.values())
+    if len(record) > 1 and all(keyed):  # Records by name, as in {"episode 0": {"task_id": 4}, ...}.
         return {f"{prefix}records": [{"parent key": k} | v for k, v in record.items()]}
     fields: dict[str, Any] = {}
     for key, value in record.items():
@@ -317,10 +314,10 @@ def _cell(fields: dict[str, Any], key: str) -> str:
 
 def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
     """A row for each entry, in row-major order. A goal array's last axis holds the coordinates."""
-    path, reading = source.path, source.reading
+    path = source.path
     if not npz.names:
         raise FormatError(f"{path} is a workbook or zip file without arrays. Save the log as CSV.")
-    if not (layout := find_layout(npz.names, reading, path)).usable:
+    if not (layout := find_layout(npz.names, source)).usable:
         raise layout.complaint(path)
     task, goal = layout.roles["task"], layout.roles["goal"]
     arrays = {column: npz.mapped(npz.names[column]) for column in layout.used}
@@ -345,7 +342,7 @@ def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
         raise FormatError(f"the arrays of {path} do not have the same rows: {listed}")
     if unfit := [npz.names[column] for column in layout.used if column not in fitting]:
         names = ["" if name in unfit else name for name in npz.names]
-        layout = find_layout(names, reading, path)
+        layout = find_layout(names, source)
     widest = max(arrays[column].nbytes // max(math.prod(shapes[column]), 1) for column in fitting)
     size, total = max(1, 4 * _BLOCK // max(widest, 32)), math.prod(lead)
     del arrays
