@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-import pydantic
-from pydantic import Field, FiniteFloat, NonNegativeInt
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 from typing_extensions import TypedDict
 
 from metabench._util import files
 from metabench._util.arrays import Array
 from metabench.errors import FormatError
 
+FORMAT = 2
+"""A checkpoint's."""
+ENTRY = "header"
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -40,13 +42,9 @@ class State(TypedDict):
     verifier: dict[str, Any]
 
 
-FORMAT = 2
-ENTRY = "header"
-
-
-class Header(pydantic.BaseModel):
+class Header(BaseModel):
     learner: str
-    iteration: pydantic.NonNegativeInt
+    iteration: NonNegativeInt
     sampler: dict[str, Any]
     options: dict[str, Any] = {}  # Format 1 has none.
 

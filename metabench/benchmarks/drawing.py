@@ -1,4 +1,4 @@
-"""Drawing a benchmark's splits from lists of families, parts of task spaces and single tasks."""
+"""Drawing a benchmark's splits: from families, parts of task spaces, or as Meta-World does."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from metabench._util import arguments
+from metabench.benchmarks.catalog import SUITES, Suite
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import Distribution, as_distribution
 from metabench.tasks.drawing import SHIFTS, draw_splits, draw_validation, shared_note
@@ -153,8 +156,6 @@ def validation_tasks(
         taken[task.definition.identity].add(task.id)
     adapted = all(name.startswith(METAWORLD_PREFIX) for name in train.families)
     if adapted and len(train) == TASKS_PER_FAMILY * len(train.families):
-        from metabench.benchmarks.metaworld import draw_families
-
         # A seed of two numbers starts a stream that no benchmark of Meta-World's has.
         drawn = draw_families(train.definitions, [seed, 1])
         return [task for task in drawn if task.id not in taken[task.definition.identity]]
@@ -185,3 +186,68 @@ def versions_of(sides: Iterable[TaskSet]) -> dict[str, str]:
     if any(name.startswith(METAWORLD_PREFIX) for side in sides for name in side.families):
         return {"metaworld": importlib.metadata.version("metaworld")}
     return {}
+
+
+_MAX_SEED = 2**32 - 2
+"""NumPy's global generator takes 32 bits, and ML1 also uses the next seed."""
+
+
+def draw_metaworld(
+    kind: str, suite: Suite, options: Mapping[str, Any], seed: int, count: int, shift: str | None
+) -> Drawn:
+    """The tasks of Meta-World's class `kind`, such as "ML10", in its order."""
+    if count != TASKS_PER_FAMILY or shift is not None:
+        asked = f"shift={shift!r}" if shift is not None else f"tasks_per_family={count}"
+        raise ConfigError(
+            f"Meta-World cannot honour {asked}: it draws {TASKS_PER_FAMILY} tasks for each family, "
+            "from its whole range. Slice its task sets, or use metabench's own families."
+        )
+    if seed > _MAX_SEED:
+        raise ConfigError(f"Meta-World's seeds go up to {_MAX_SEED}, got {seed}")
+    if kind in SUITES:  # Meta-World's own lists, whose members and order differ from ours.
+        from metaworld import env_dict
+
+        members = getattr(env_dict, f"{kind}_V3")
+        sides = (members["train"], members["test"]) if suite.test else (members, ())
+        suite = Suite(*(tuple(METAWORLD_PREFIX + name for name in side) for side in sides))
+    train = draw_families([find_family(name, options) for name in suite.train], seed)
+    test_seed = seed + 1 if kind == "ML1" else seed
+    test = draw_families([find_family(name, options) for name in suite.test], test_seed)
+    notes = _overlaps(train, test)
+    if kind == "ML1":
+        notes.append(f"As in Meta-World, the test tasks are the training tasks of seed {seed + 1}.")
+    return Drawn(train, test, notes)
+
+
+def draw_families(families: Iterable[BaseFamily], seed: int | list[int]) -> list[Task]:
+    """Each family's tasks, as Meta-World draws them."""
+    from metabench.families.adapters import sawyer
+
+    # The stream that Meta-World gets by seeding NumPy's global generator. NumPy has frozen it.
+    stream = np.random.RandomState(seed)
+    tasks = []
+    for family in families:
+        name = family.name.removeprefix(METAWORLD_PREFIX)
+        # Meta-World keeps one task for each reset, and a reset draws twice.
+        drawn = [sawyer.draw(name, stream.uniform) for _ in range(2 * TASKS_PER_FAMILY)]
+        tasks += tasks_from_rows(family, family.pack({"rand_vec": np.array(drawn[1::2])}))
+        sawyer.layout(name)  # Needed later, and cheapest while the model is still loaded.
+    return tasks
+
+
+def _overlaps(train: list[Task], test: list[Task]) -> list[str]:
+    """What Meta-World's two sides have in common, although one would expect them not to."""
+    notes = []
+    if shared := set(train) & set(test):
+        notes.append(f"As in Meta-World, train and test share {len(shared)} tasks.")
+    trained = {task.family for task in train}
+    for family in dict.fromkeys(task.family for task in test if task.family in trained):
+        if len(trained) > 1:
+            notes.append(f"As in Meta-World, {family} is both a training and a test family.")
+        goals = np.array([task.goal for task in train + test if task.family == family])
+        if not np.ptp(goals, axis=0).any():
+            notes.append(
+                f"All train and test tasks of {family} have one goal: they differ only in where "
+                "the objects start."
+            )
+    return notes

@@ -10,7 +10,13 @@ from metabench._util import arguments, files
 from metabench.benchmarks import manifest
 from metabench.benchmarks.benchmark import Benchmark, paired
 from metabench.benchmarks.catalog import SUITES, TABLETOP, Suite
-from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Member, draw_benchmark, versions_of
+from metabench.benchmarks.drawing import (
+    TASKS_PER_FAMILY,
+    Member,
+    draw_benchmark,
+    draw_metaworld,
+    versions_of,
+)
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError, FormatError
 from metabench.tasks.registry import METAWORLD_PREFIX, family_names, find_family, versioned
@@ -38,8 +44,6 @@ class _Standard(Benchmark):
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
         if arguments.one_of("source", source, SOURCES) == "metaworld":
-            from metabench.benchmarks.metaworld import draw_metaworld
-
             drawn = draw_metaworld(kind, suite, options, seed, count, shift)
         else:
             train, test = ([Member(find_family(n, options), {}, count) for n in s] for s in suite)

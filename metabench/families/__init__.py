@@ -1,5 +1,6 @@
 """The families that ship with metabench. Importing a family's module registers it."""
 
-from metabench.families import classic, locomotion, tabletop
-
-__all__ = ["classic", "locomotion", "tabletop"]
+from metabench.families.classic import mdp, point
+from metabench.families.locomotion import variations
+from metabench.families.tabletop.manipulation import blocks, fitting, receptacles, tools
+from metabench.families.tabletop.mechanisms import buttons, sliding, turning
