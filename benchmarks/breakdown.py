@@ -14,12 +14,11 @@ import sys
 import time
 from unittest import mock
 
-from metabench.runtime.scripted import RandomPolicy
 from mujoco.batch import Batch
 
 import metabench as mb
 from metabench.runtime.loop import EpisodeLoop
-from metabench.runtime.policies import ActionRules
+from metabench.runtime.policies import ActionRules, RandomPolicy
 from metabench.runtime.recording import RolloutBuffer
 from metabench.runtime.slots import LocalSlots
 from metabench.samplers import sampler
