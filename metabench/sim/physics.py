@@ -15,13 +15,13 @@ from metabench.tasks.family import NOISE_PARAMETERS, Diverged, Parameter, Params
 GRAVITY = 9.81  # m/s²
 
 PHYSICS_PARAMETERS: Mapping[str, Parameter] = {
-    "mass": Parameter("multiplier of masses and inertias", 1.0, low=0.1, high=100.0),
-    "friction": Parameter("multiplier of every surface's friction", 1.0, low=0.1, high=5.0),
-    "damping": Parameter("multiplier of every joint's damping", 1.0, low=0.25, high=100.0),
-    "gravity": Parameter("downward acceleration in m/s²", GRAVITY, low=0.01, high=30.0),
+    "mass": Parameter("multiplier of masses and inertias", 1.0, low=0.01, high=100.0),
+    "friction": Parameter("multiplier of every surface's friction", 1.0, low=0.01, high=10.0),
+    "damping": Parameter("multiplier of every joint's damping", 1.0, low=0.0, high=100.0),
+    "gravity": Parameter("downward acceleration in m/s²", GRAVITY, low=0.01, high=50.0),
     **NOISE_PARAMETERS,
 }
-"""With the limits of the tabletop. Beyond them, objects sink into the table or are flung off it."""
+"""With the limits of the tabletop. With more friction, objects sink into what they rest on."""
 
 _FEEDS_CONSTANTS = frozenset({"body_mass", "body_inertia", "geom_size", "geom_pos"})
 """After one of these changes, MuJoCo must recompute what it derived from them, or it blows up."""

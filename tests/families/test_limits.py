@@ -10,6 +10,7 @@ import metabench as mb
 from metabench.runtime.policies import RandomPolicy
 from metabench.sim.locomotion.family import Locomotion
 from metabench.sim.physics import PHYSICS_PARAMETERS
+from metabench.sim.tabletop import family as tabletop
 from metabench.sim.tabletop.family import Tabletop
 from metabench.tasks.family import NOISE_PARAMETERS
 from metabench.tasks.registry import family_names, find_family
@@ -38,7 +39,7 @@ def check_table(name):
     tasks = mb.MT1(name, tasks_per_family=1).train_tasks
     expert, rng = mb.expert(tasks[0]), np.random.default_rng(0)
     with at_both_ends(tasks, 3) as envs:
-        obs, _ = envs.reset(seed=0)
+        obs, info = envs.reset(seed=0)
         (station,) = envs._loop.slots.simulators[0]._stations.values()
         physics, states = station.physics, []
         for step in range(120):
@@ -53,7 +54,8 @@ def check_table(name):
     (qpos, qvel), model = map(np.array, zip(*states, strict=True)), physics.model
     for joint in np.flatnonzero(model.jnt_type == 0):
         height = qpos[..., model.jnt_qposadr[joint] + 2] + tasks.definitions[0].scene.pit_depth
-        assert (height[-1, ::3] > 0.005).all(), "an untouched object sank"
+        clearance = 0.005 * np.minimum(info["parameters"]["scale"], 1)
+        assert (height[-1] > clearance)[::3].all(), "an untouched object sank"
         assert (height < 0).sum(axis=0).max() < 10, "an object stayed under the table"
         speed = np.linalg.norm(qvel[..., model.jnt_dofadr[joint] + np.arange(3)], axis=-1)
         assert speed[:, ::3].max() < 2, "an untouched object was flung"
@@ -72,17 +74,24 @@ def test_objects_stay_on_the_table(name):
     ("name", "wider", "fault"),
     [("soccer", {"high": 20.0}, "sank"), ("assembly", {"low": 0.0001}, "flung")],
 )
-def test_that_check_fails_with_wider_limits(name, wider, fault, monkeypatch):
+def test_the_table_check_fails_with_wider_friction(name, wider, fault, monkeypatch):
     friction = dataclasses.replace(PHYSICS_PARAMETERS["friction"], **wider)
     monkeypatch.setitem(PHYSICS_PARAMETERS, "friction", friction)
     with pytest.raises(AssertionError, match=fault):
         check_table(name)
 
 
-@pytest.mark.parametrize("name", of_kind(Locomotion))
-def test_robots_stay_on_the_floor(name):
+def test_the_table_check_fails_with_larger_objects(monkeypatch):
+    monkeypatch.setattr(tabletop, "_SCALE", dataclasses.replace(tabletop._SCALE, high=5.0))
+    with pytest.raises(AssertionError, match="flung"):
+        check_table("coffee-pull")
+
+
+def check_floor(name):
+    """A third of the slots stand still, and the others act at random."""
     tasks, rng = mb.ML1(name, random_init=True).train_tasks, np.random.default_rng(0)
-    with at_both_ends(tasks, 3) as envs:
+    copies = 24 if name.startswith("hopper") else 3  # Only its tasks of high friction sink.
+    with at_both_ends(tasks, copies) as envs:
         physics, policy = envs._loop.slots.simulators[0].physics, RandomPolicy(tasks)
         centres = physics.bind("geom_xpos")
         obs, _ = envs.reset(seed=0)
@@ -90,8 +99,32 @@ def test_robots_stay_on_the_floor(name):
             actions = policy(obs, rng)
             actions[::3] = 0
             obs = envs.step(actions)[0]
-            assert centres[:, 1:, 2].min() > -0.1
-            assert np.abs(physics.bind("qvel")).max() < 300
+            assert centres[:, 1:, 2].min() > -0.1, "a limb sank"
+            assert np.abs(physics.bind("qvel")).max() < 300, "a joint diverged"
+
+
+@pytest.mark.parametrize("name", of_kind(Locomotion))
+def test_robots_stay_on_the_floor(name):
+    check_floor(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "high", "fault"),
+    [
+        ("cheetah-vel", "friction", 12.0, "sank"),
+        ("ant-dir", "friction", 10.0, "sank"),
+        ("humanoid-dir", "friction", 6.0, "sank"),
+        ("humanoid-dir", "damping", 10.0, "diverged"),
+        ("walker-params", "friction", 10.0, "sank"),
+        ("hopper-params", "friction", 3.0, "sank"),
+        ("hopper-params", "gravity", 100.0, "sank"),
+    ],
+)
+def test_the_floor_check_fails_with_wider_limits(name, key, high, fault, monkeypatch):
+    parameters = find_family(name).parameters
+    monkeypatch.setitem(parameters, key, dataclasses.replace(parameters[key], high=high))
+    with pytest.raises((AssertionError, mb.SimulationError), match=fault):
+        check_floor(name)
 
 
 @pytest.mark.parametrize("name", sorted({*family_names()} - {*of_kind(Tabletop)} | {"push-v1"}))
@@ -115,10 +148,25 @@ def test_noise_beyond_either_end_is_refused(noise, value):
         mb.make(PUSH, randomize={noise: value})
 
 
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("push", "friction", 0.05),
+        ("push", "mass", 0.05),
+        ("reach", "friction", 10),
+        ("reach", "gravity", 40),
+        ("hopper-params", "friction", 1.3),
+    ],
+)
+def test_extreme_values_that_hold_are_accepted(name, key, value):
+    with mb.make(mb.ML1(name).train_tasks, randomize={key: value}) as env:
+        assert env.reset(seed=0)[1]["parameters"][key] == value
+
+
 def test_values_beyond_the_limits_are_refused_or_warned_of():
-    with pytest.raises(mb.ConfigError, match=r"'friction' .* between 0.1 and 5 in push-v1"):
+    with pytest.raises(mb.ConfigError, match=r"'friction' .* between 0.01 and 10 in push-v1"):
         mb.make(PUSH, randomize={"friction": 20})
-    with pytest.warns(RuntimeWarning, match=r"between 0.1 and 5, .*max_value=50.* clipped"):
+    with pytest.warns(RuntimeWarning, match=r"between 0.01 and 10, .*max_value=50.* clipped"):
         mb.Sampler(PUSH, randomize={"friction": mb.Uniform(1, 50)})
 
 
@@ -126,14 +174,14 @@ def test_what_was_stored_under_wider_limits_opens_or_says_what_to_change(monkeyp
     with monkeypatch.context() as patch:
         wider = dataclasses.replace(PHYSICS_PARAMETERS["friction"], high=100.0)
         patch.setitem(PHYSICS_PARAMETERS, "friction", wider)
-        env = mb.make(PUSH, randomize={"friction": 8})
+        env = mb.make(PUSH, randomize={"friction": 12})
         env.reset(seed=0)
-        stored, state = pickle.dumps(env), mb.Sampler(PUSH, randomize={"friction": 8}).state_dict()
+        stored, state = pickle.dumps(env), mb.Sampler(PUSH, randomize={"friction": 12}).state_dict()
     with pytest.warns(RuntimeWarning, match="clipped"):
         opened = pickle.loads(stored)
     np.testing.assert_equal(opened.step(np.ones(4)), env.step(np.ones(4)))
-    sampler = mb.Sampler(PUSH, randomize={"friction": 5})
-    with pytest.raises(mb.ConfigError, match=r'value=5.* in the state too, under "settings"'):
+    sampler = mb.Sampler(PUSH, randomize={"friction": 10})
+    with pytest.raises(mb.ConfigError, match=r'value=10.* in the state too, under "settings"'):
         sampler.load_state_dict(state)
-    state["settings"]["lessons"]["friction"] = ["Constant(value=5.0)"]
+    state["settings"]["lessons"]["friction"] = ["Constant(value=10.0)"]
     sampler.load_state_dict(state)

@@ -122,11 +122,11 @@ HOPPER = Robot(
 )
 
 LIMITS = {
-    CHEETAH.file: {"friction": (0.01, 4.0), "damping": (0.0, 100.0)},
-    ANT.file: {"friction": (0.01, 3.0), "damping": (0.0, 100.0)},
-    HUMANOID.file: {"friction": (0.01, 2.0), "damping": (0.0, 2.0)},
-    WALKER.file: {"friction": (0.01, 1.5), "damping": (0.0, 10.0)},
-    HOPPER.file: {"friction": (0.01, 1.2), "damping": (0.0, 10.0), "gravity": (0.01, 20.0)},
+    CHEETAH.file: {"friction": (0.01, 6.0)},
+    ANT.file: {"friction": (0.01, 4.0)},
+    HUMANOID.file: {"friction": (0.01, 3.0), "damping": (0.0, 4.0)},
+    WALKER.file: {"friction": (0.01, 2.0)},
+    HOPPER.file: {"friction": (0.01, 1.3), "gravity": (0.01, 30.0)},
 }
 """Friction softens contacts until the feet sink, and damping blows up an explicit integrator."""
 

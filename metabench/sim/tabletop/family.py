@@ -21,7 +21,7 @@ EXTENT = 3.0  # m; a pinched object can fly off, and is then observed at this bo
 _POSE = [EXTENT] * 3 + [1.0] * 4
 _HIGH = np.array([EXTENT] * 3 + [1.0] + _POSE * 2, np.float32)
 _LOW = np.where(np.arange(FRAME) == 3, 0, -_HIGH)
-_SCALE = Parameter("multiplier of the free objects' size", 1.0, low=0.5, high=2.0)
+_SCALE = Parameter("multiplier of the free objects' size", 1.0, low=0.1, high=3.0)
 
 
 class Tabletop(BaseFamily):
