@@ -1,6 +1,6 @@
 """Times `metabench verify` beside an earlier revision, and prints the table of docs/verifying.md.
 
-    python benchmarks/verifying.py [REVISION]     # by default the first release; about 5 minutes
+    python benchmarks/verifying.py [REVISION [ROUNDS]]    # the first release, 3 rounds; 10 minutes
 
 Run it in a git checkout, with nothing else running. The two sides take turns, each in a new process.
 """
@@ -19,14 +19,14 @@ import pandas as pd
 import metabench as mb
 
 ROOT = Path(__file__).parents[1]
-ROUNDS = 3
 TIMED = """
-import json, resource, sys, time
+import json, re, sys, time
 import metabench as mb, scipy.spatial
 verify, tasks = mb.verify, mb.ML1("reach") if sys.argv[2] == "tasks" else None
+status = lambda: open("/proc/self/status").read()
 began = time.perf_counter()
 report = verify(sys.argv[1], tasks, max_tasks=10**6)
-seconds, memory = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+seconds, memory = time.perf_counter() - began, int(re.search(r"VmHWM:\\s*(\\d+)", status())[1])
 print(json.dumps([seconds, memory / 1024, report.ok]))
 """
 
@@ -59,9 +59,8 @@ def timed(source, path, reference):
     return seconds, megabytes
 
 
-def main(revision="3f239c8"):
+def main(revision="3f239c8", rounds=3):
     cases = [
-        ("500,000 steps", write_steps, 500_000, "tasks"),
         ("5,000,000 steps", write_steps, 5_000_000, "tasks"),
         ("2,000 goals with two decimals", write_goals, 2_000, "none"),
         ("16,000 goals with two decimals", write_goals, 16_000, "none"),
@@ -72,7 +71,9 @@ def main(revision="3f239c8"):
         subprocess.run(["tar", "-x", "-C", peer], input=archive, check=True)
         for title, write, size, reference in cases:
             write(path := Path(peer, f"{size}.csv"), size)
-            runs = [[timed(side, path, reference) for side in (ROOT, peer)] for _ in range(ROUNDS)]
+            runs = [
+                [timed(side, path, reference) for side in (ROOT, peer)] for _ in range(int(rounds))
+            ]
             now, then = (statistics.median(run[side][0] for run in runs) for side in (0, 1))
             memory = max(run[0][1] for run in runs)
             row = f"{now:.2f} s | {then:.2f} s | **{then / now:.1f}×** | {memory:.0f} MB"

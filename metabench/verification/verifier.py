@@ -16,7 +16,6 @@ import numpy as np
 
 from metabench._util import arguments, files
 from metabench._util.arrays import Array
-from metabench._util.files import open_npz
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime.rollouts import HEADER, Archive, Rollouts, unread_families
 from metabench.tasks.registry import family_names, find_family
@@ -28,7 +27,6 @@ from metabench.verification.logs import readers
 from metabench.verification.logs.cells import Labels
 from metabench.verification.logs.columns import Doubt, Reading, Source, flags
 from metabench.verification.logs.log import Log
-from metabench.verification.logs.readers import Chunk
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES, Report
 from metabench.verification.rules import UNREAD, Rules
 from metabench.verification.steps import NO_TASK, Record, array_steps, info_steps, names_under
@@ -160,7 +158,7 @@ class Verifier:
         self._rules.limit = saved["limit"]
         self.load_state_dict(saved)
 
-    def _check_log(self, log: Log, chunks: Iterable[Chunk]) -> None:
+    def _check_log(self, log: Log, chunks: Iterable[readers.Chunk]) -> None:
         for steps in log.steps(chunks):
             self._rules.check(steps, log.episodes, self._fixed_start({}))
         self._rules.conclude(log.episodes)
@@ -369,7 +367,7 @@ def _read(
     for name, path in paths:
         source = Source(name, reading, doubts)
         with contextlib.ExitStack() as stack:
-            npz = stack.enter_context(open_npz(path, name)) if _is_zip(path) else None
+            npz = stack.enter_context(files.open_npz(path, name)) if _is_zip(path) else None
             if npz and HEADER in npz.names:
                 verifier._check_archive(Archive(npz), name)
                 continue

@@ -91,8 +91,8 @@ class Log:
             known.clear()
         keys = list(zip(*(columns[column] for column in layout.identity), strict=True))
         found: list[Any] = list(map(known.get, keys))
-        for row in [row for row, each in enumerate(found) if each is None]:
-            if (key := keys[row]) not in known:
+        for row, key in enumerate(() if all(found) else keys):
+            if key not in known:
                 self.source.place = f"{path}, {unit} {places[row]}"
                 try:
                     if open_end and row == len(keys) - 1:
@@ -158,10 +158,11 @@ class Log:
         if len(labels) > 1 and len(goals) != count and any(goals):
             raise CellError(f"the {len(labels)} slots do not each have a goal")
         by_slot = {column: _by_slot(text, count) for column, text in row.items()}
-        slots = enumerate(zip(_filled(labels, "", count), _filled(goals, (), count), strict=True))
+        labels = labels if len(labels) == count else (labels or [""]) * count
+        goals = goals if len(goals) == count else [goals[0] if goals else ()] * count
         records = [
             self._record(layout, {c: texts[slot] for c, texts in by_slot.items()}, *shown)
-            for slot, shown in slots
+            for slot, shown in enumerate(zip(labels, goals, strict=True))
         ]
         return records[0] if count == 1 and isinstance(records[0], Record) else records
 
@@ -237,10 +238,6 @@ def _comparable(text: str) -> str:
     """JSON's `true` is Python's `True`, and a column with gaps has `1.0` for `1`."""
     text = re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
     return text.lower() if text.lower() in ("true", "false") else text
-
-
-def _filled(items: list[Any], missing: object, count: int) -> list[Any]:
-    return items if len(items) == count else (items[:1] or [missing]) * count
 
 
 def _each(column: Sequence[str], read: Any) -> Iterable[Any]:

@@ -13,7 +13,7 @@ import math
 import operator
 import re
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,13 +26,13 @@ from metabench.verification.logs.cells import SUMMARIES, unclosed
 from metabench.verification.logs.columns import SETTINGS, Layout, Source, find_layout
 from metabench.verification.steps import NO_TASK
 
-MAX_CHARACTERS = 200_000_000
+MAX_CHARACTERS = 100_000_000
 """In a line, a cell or a JSON object."""
 MAX_BLANK_LINES = 2**20
 """In a row. A spreadsheet has no more rows than that."""
 _RECORD_KEYS = frozenset(columns.TASK_IDS + columns.GOAL)
 _HEADER_LINES = 50
-_BLOCK, _CHUNK = 1 << 16, 1000  # Characters, and rows.
+_BLOCK, _CHUNK = 1 << 16, 500  # Characters, and rows.
 _REMARK = r"(?:##?(?: |(?=[\r\n]))|// |```)"
 _BETWEEN_OBJECTS = re.compile(rf"(?:[\s,\[\]\ufeff\x1a]+|{_REMARK}[^\r\n]*)*+")
 
@@ -91,18 +91,21 @@ def _check_length(characters: int, path: str) -> None:
         )
 
 
-def _chunk(layout: Layout, rows: list[Any], places: list[int], open_end: bool = False) -> Chunk:
-    by_column = zip(*rows, strict=True) if rows else itertools.repeat(())
-    return Chunk(layout, dict(zip(layout.used, by_column, strict=False)), places, "line", open_end)
+def _chunk(layout: Layout, rows: list[Any], places: Sequence[int], cut: int | None) -> Chunk:
+    open_end = cut in places[-1:] and len(layout.names) - 1 in layout.essential
+    return Chunk(layout, dict(enumerate(zip(*rows, strict=True))), places, "line", open_end)
 
 
 def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
-    count, cut = 0, None  # `cut` is the number of a last line without a line end.
+    count, size, cut = 0, 1, None  # `cut` is the number of a last line without a line end.
 
     def lines_of(block: str) -> list[str]:
-        nonlocal count, cut
+        nonlocal count, size, cut
         lines = io.StringIO(block.replace("\ufeff", "").rstrip("\x1a"), newline="").readlines()
-        count += len(lines)
+        count, size = (
+            count + len(lines),
+            min(len(lines) + 1, _CHUNK),
+        )  # Long rows come few at a time.
         cut = count if lines and lines[-1][-1] not in "\r\n" else None
         return lines
 
@@ -111,45 +114,47 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
     top = list(itertools.islice(lines, _HEADER_LINES))
     skipped, delimiter, layout = _find_header(top, source)
     source.left_out["above the header"] += sum(bool(line.strip()) for line in top[: skipped - 1])
-    lines = itertools.chain(top[skipped:], lines)
+    lines, line = itertools.chain(top[skipped:], lines), skipped
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: list[Any] = []
-    places: list[int] = []
-    width, pick, unusual = _row_form(layout)
     try:
-        for cells in reader:
-            if len(cells) != width or cells[0] in unusual or cells[0][0] in "#/`":
+        while rows := list(itertools.islice(reader, size)):
+            span = range(line + 1, skipped + reader.line_num + 1)
+            if len(span) == len(rows) and _are_plain(rows, layout):
+                line = span[-1]
+                yield _chunk(layout, rows, span, cut)
+                continue
+            kept, places = list[list[str]](), list[int]()
+            for cells in rows:
+                text = delimiter.join(cells)
+                line += len(re.split(r"\r\n?|\n", text)) if cells else 1
                 if not "".join(cells).strip():
                     continue
                 names = [cell.strip() for cell in (cells[0].removeprefix("# "), *cells[1:])]
-                if set(layout.names) - {""} <= set(names):  # Logs were joined, in any column order.
-                    yield _chunk(layout, rows, places)
-                    layout, rows, places = find_layout(names, source), [], []
-                    width, pick, unusual = _row_form(layout)
-                    source.left_out["a repeated header"] += 1
-                    continue
                 summary = cells[0] in SUMMARIES and 0 not in layout.identity
-                remark = len(cells) < width and cells[0].startswith("#")
-                if summary or remark or re.match(_REMARK, delimiter.join(cells) + "\n"):
+                remark = len(cells) < len(layout.names) and text.startswith("#")
+                if set(layout.names) - {""} <= set(names):  # Logs were joined, in any column order.
+                    yield _chunk(layout, kept, places, None)
+                    layout, kept, places = find_layout(names, source), [], []
+                    source.left_out["a repeated header"] += 1
+                elif summary or remark or re.match(_REMARK, text + "\n"):
                     source.left_out["a remark or a summary"] += 1
-                    continue
-                where = f"{source.path}, line {skipped + reader.line_num}"
-                cells = _fitted(cells, layout, delimiter, where, skipped + reader.line_num == cut)
-            if len(rows) == _CHUNK:
-                yield _chunk(layout, rows, places)
-                rows, places = [], []
-            rows.append(pick(cells))
-            places.append(skipped + reader.line_num)
+                else:
+                    where = f"{source.path}, line {line}"
+                    kept.append(_fitted(cells, layout, delimiter, where, line == cut))
+                    places.append(line)
+            yield _chunk(layout, kept, places, cut)
     except csv.Error as error:
         where = f"{source.path}, line {skipped + reader.line_num}"
         raise FormatError(f"{where}: the log is cut off or has a stray quote ({error})") from None
-    yield _chunk(layout, rows, places, width - 1 in layout.essential and places[-1:] == [cut])
 
 
-def _row_form(layout: Layout) -> tuple[int, Callable[[list[str]], Any], frozenset[str]]:
-    """A row's width, what picks its used cells, and the first cells that call for a closer look."""
-    unusual = SUMMARIES | {"", *layout.names, *(f"{name} " for name in layout.names)}
-    return len(layout.names), operator.itemgetter(*layout.used, layout.used[0]), unusual
+def _are_plain(rows: list[list[str]], layout: Layout) -> bool:
+    """Whether all have the header's width, and none can be blank, a header, a remark or a summary."""
+    if {*map(len, rows)} != {len(layout.names)}:
+        return False
+    firsts = {*map(operator.itemgetter(0), rows)}
+    unusual = {*map(str.strip, firsts)} & {"", *SUMMARIES, *layout.names}
+    return not unusual and not any(first[0] in "#/`" for first in firsts)
 
 
 def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
@@ -188,11 +193,11 @@ def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: b
     pieces: list[list[str]] = []
     depth = 0
     for cell in cells:  # A list that was printed without quotes falls apart at its commas.
-        if depth <= 0 or len(cells) <= width:
+        if depth <= 0:
             pieces.append([])
             depth = 0
         pieces[-1].append(cell)
-        depth += unclosed(cell)
+        depth += unclosed(cell) if len(cells) > width else 0
     joined = [f"{delimiter} ".join(piece) for piece in pieces]
     if "".join(joined[width:]).strip():
         raise FormatError(
@@ -236,7 +241,8 @@ def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
     for layout, alike in itertools.groupby(rows, operator.itemgetter(0)):
         while part := list(itertools.islice(alike, _CHUNK)):
             found = True
-            yield _chunk(layout, [row[2] for row in part], [row[1] for row in part])
+            _, lines, cells = zip(*part, strict=True)
+            yield Chunk(layout, dict(zip(layout.used, zip(*cells), strict=True)), lines)  # noqa: B905
     if unusable and not found:
         raise unusable.complaint(source.path)
 
