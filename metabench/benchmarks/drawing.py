@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from metabench._util import arguments
+from metabench._util import arguments, resources
 from metabench.benchmarks.catalog import SUITES, Suite
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import Distribution, as_distribution
@@ -205,8 +205,7 @@ def draw_metaworld(
     if seed > _MAX_SEED:
         raise ConfigError(f"Meta-World's seeds go up to {_MAX_SEED}, got {seed}")
     if kind in SUITES:  # Meta-World's own lists, whose members and order differ from ours.
-        from metaworld import env_dict
-
+        env_dict = resources.require("metaworld.env_dict", "metaworld")
         members = getattr(env_dict, f"{kind}_V3")
         sides = (members["train"], members["test"]) if suite.test else (members, ())
         suite = Suite(*(tuple(METAWORLD_PREFIX + name for name in side) for side in sides))
