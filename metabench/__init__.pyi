@@ -35,6 +35,7 @@ from .families.adapters.gymnasium import from_gymnasium as from_gymnasium
 from .runtime.policies import expert as expert
 from .runtime.rollouts import Rollouts as Rollouts
 from .samplers.sampler import Sampler as Sampler
+from .tasks.array_family import Family as Family
 from .tasks.curricula import (
     CompletionCriteria as CompletionCriteria,
     Curriculum as Curriculum,
@@ -50,7 +51,7 @@ from .tasks.distributions import (
     Uniform as Uniform,
     register_distribution as register_distribution,
 )
-from .tasks.family import Family as Family, Outcome as Outcome, Parameter as Parameter
+from .tasks.family import Outcome as Outcome, Parameter as Parameter
 from .tasks.registry import register as register
 from .tasks.task import Task as Task
 from .tasks.task_set import TaskSet as TaskSet

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import importlib
 import inspect
@@ -99,7 +100,7 @@ def is_native(family: BaseFamily | type[BaseFamily]) -> bool:
     return family.__module__.startswith("metabench.") and not hasattr(family, "made_by_user")
 
 
-def reduce_family(family: BaseFamily) -> tuple[Any, ...]:
+def _reduce(family: BaseFamily) -> tuple[Any, ...]:
     """How a family is pickled. A user's class goes along, since the receiver may not have it."""
     if is_native(family):
         return find_family, (family.name, dict(family.options))
@@ -154,6 +155,7 @@ def _plain(cls: type[BaseFamily], option: str, value: Any, default: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def _instance(cls: type[BaseFamily], /, **values: Any) -> BaseFamily:
+    copyreg.pickle(cls, _reduce)
     family = cls(**values)
     family.options = MappingProxyType(values)
     for attribute in ("horizon", "task_space", "observation_space", "action_space"):

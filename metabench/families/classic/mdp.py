@@ -12,18 +12,9 @@ from gymnasium import spaces
 from metabench._util import arguments
 from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
 from metabench.families.classic import canvas
+from metabench.tasks.array_family import ArraySimulator, Family, State
 from metabench.tasks.distributions import ROUNDING, Choice, Distribution, Gaussian, Uniform
-from metabench.tasks.family import (
-    ArraySimulator,
-    BaseFamily,
-    Family,
-    Outcome,
-    Params,
-    Settings,
-    Simulator,
-    State,
-    View,
-)
+from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import register
 

@@ -9,8 +9,9 @@ from gymnasium import spaces
 
 from metabench._util.arrays import Array, Bools, Floats
 from metabench.families.classic import canvas
+from metabench.tasks.array_family import Family, State
 from metabench.tasks.distributions import ROUNDING, Distribution, Uniform
-from metabench.tasks.family import Family, Outcome, Params, State, View
+from metabench.tasks.family import Outcome, Params, View
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import register
 
