@@ -14,7 +14,7 @@ import numpy as np
 
 import metabench as mb
 from metabench._util import files
-from metabench._util.display import progress
+from metabench._util.progress import track
 from metabench.benchmarks.catalog import TABLETOP
 from metabench.cli.catalog import cell, label, rows
 from metabench.evaluation.checks import FamilyCheck, check_family, pick_tasks, score_policy
@@ -87,7 +87,7 @@ def main() -> None:
     threads = parser.parse_args().threads
     checks = {
         name.removesuffix("-v1"): check_family(name, tasks=TASKS, threads=threads)
-        for name in progress(family_names(), "Checking")
+        for name in track(family_names(), "Checking")
     }
     tabletop = [checks[name] for name in TABLETOP]
     sections = {

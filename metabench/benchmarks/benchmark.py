@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from metabench._util import arguments, display, files
+from metabench._util import arguments, files, frames
+from metabench._util.notebook import HasCard
 from metabench._util.resources import require
 from metabench.benchmarks import drawing, manifest
 from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn, Member
@@ -32,7 +31,7 @@ _NAMED_OVERLAPS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Benchmark:
+class Benchmark(HasCard):
     """Fixed train and test tasks. Make one with a suite, `mb.load`, `from_families` or `from_tasks`.
 
     Attributes:
@@ -183,22 +182,10 @@ class Benchmark:
         }
         manifest.write(path, head, self.train_tasks, self.test_tasks)
 
-    def to_frame(self) -> display.DataFrame:
+    def to_frame(self) -> frames.DataFrame:
         """A pandas row for each training task, then for each test task, as in `TaskSet.to_frame`."""
         sides = [side.to_frame() for side in (self.train_tasks, self.test_tasks) if side]
         return require("pandas", "viz").concat(sides, ignore_index=True)
-
-    def _repr_html_(self) -> str:
-        sides = (self.train_tasks, self.test_tasks)
-        train, test = (Counter(task.family for task in side) for side in sides)
-        alike = itertools.groupby(train | test, lambda name: (train[name], test[name]))
-        rows = [(", ".join(names), *counts) for counts, names in alike]
-        title = f"Benchmark {self.name}: {len(sides[0]):,} train and {len(sides[1]):,} test tasks"
-        facts = {"seed": self.seed, "shift": self.shift, **self.train_tasks.rules}
-        table = display.table(("families", "train tasks each", "test tasks each"), rows, len(rows))
-        return display.card(
-            title, facts | {"fingerprint": self.fingerprint}, table, notes=self.notes
-        )
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Benchmark):

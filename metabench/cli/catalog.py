@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from metabench._util import arguments, display
+from metabench._util import arguments
+from metabench._util.progress import track
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.catalog import SUITES
 from metabench.cli import common
@@ -97,7 +98,7 @@ def check(
     )
     checks = [
         check_family(family, options=options, tasks=tasks, threads=threads, within=within)
-        for family, options in display.progress(_subjects(name, option, within), "Checking")
+        for family, options in track(_subjects(name, option, within), "Checking")
     ]
     ok = all(each.ok for each in checks)
     findings = [

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from metabench._util import arguments, display, files, yaml_files
+from metabench._util import arguments, files, yaml_files
+from metabench._util.text import printable
 from metabench.cli import common
 from metabench.cli.common import JsonFlag, emit, table
 from metabench.config import parameters
@@ -122,9 +123,9 @@ def report(
 
     lines = []
     if rows:
-        cells = [[*map(display.printable, row.cells().values())] for row in rows]
+        cells = [[*map(printable, row.cells().values())] for row in rows]
         lines += [table([list(rows[0].cells()), *cells]), ""]
-    lines += map(display.printable, notes)
+    lines += map(printable, notes)
     if written:
         lines.append(f"Wrote to {out}: {', '.join(path.name for path in written)}")
     data = {

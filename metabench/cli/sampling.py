@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from metabench._util import arguments, display, files, yaml_files
+from metabench._util import arguments, files, yaml_files
+from metabench._util.progress import track
 from metabench._util.resources import check_fits, usable_cpus
 from metabench.benchmarks.manifest import YAML_SUFFIXES
 from metabench.cli import common
@@ -99,7 +100,7 @@ def collect(
     options["verify"] = False  # A breach is told by the report and the exit status instead.
     with Sampler(tasks, **options) as sampler:
         began = time.perf_counter()
-        for _ in display.progress(range(batches), "Collecting"):
+        for _ in track(range(batches), "Collecting"):
             rollouts = _collect_one(sampler, policy, episodes, training=split == "train")
             steps += int(rollouts.valid.sum())
             scores.append((rollouts.returns, rollouts.success, rollouts.final_success))
@@ -158,7 +159,7 @@ def bench(
     rates = []
     with Sampler(tasks, meta_batch_size, envs_per_task, workers, threads=threads) as sampler:
         _collect_one(sampler, policy, 1)  # Compiles the models.
-        for _ in display.progress(range(batches), "Measuring"):
+        for _ in track(range(batches), "Measuring"):
             began = time.perf_counter()
             steps = _collect_one(sampler, policy, 1).valid.sum()
             rates.append(float(steps) / (time.perf_counter() - began))

@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from metabench._util import arguments, display, files
+from metabench._util import arguments, files, frames
+from metabench._util.notebook import HasCard
 from metabench.errors import ConfigError
 from metabench.evaluation.intervals import interquartile_mean
 from metabench.evaluation.result import (
-    HEADINGS,
     Result,
     Scores,
     adapt_sees_tasks,
@@ -24,7 +24,7 @@ from metabench.evaluation.result import (
 
 
 @dataclass(frozen=True)
-class Aggregate:
+class Aggregate(HasCard):
     """Statistics of all runs' task scores, with 95% intervals over runs and tasks.
 
     Attributes:
@@ -41,25 +41,14 @@ class Aggregate:
     interquartile_mean: Scores
     caveats: tuple[str, ...] = ()
 
-    def to_frame(self) -> display.DataFrame:
+    def to_frame(self) -> frames.DataFrame:
         """A pandas row for each `statistic` and defined `measure`, with `value`, `low` and `high`."""
         rows = [
             {"statistic": statistic, "measure": measure, "value": value, "low": low, "high": high}
             for statistic in ("mean", "interquartile_mean")
             for measure, (value, low, high) in estimates(getattr(self, statistic)).items()
         ]
-        return display.frame(rows)
-
-    def _repr_html_(self) -> str:
-        rows = [
-            ("mean", *self.mean.cells()),
-            ("interquartile mean", *self.interquartile_mean.cells()),
-        ]
-        facts = {"intervals": "95%", "fingerprint": self.fingerprint}
-        title = f"Aggregate of {display.counted(self.runs, 'run')}"
-        return display.card(
-            title, facts, display.table(("statistic", *HEADINGS), rows), notes=self.caveats
-        )
+        return frames.frame(rows)
 
     def __str__(self) -> str:
         return (

@@ -11,7 +11,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metabench._util import arguments, display
+from metabench._util import arguments
+from metabench._util.progress import track
 from metabench.errors import ConfigError
 from metabench.evaluation import trials
 from metabench.evaluation.result import Measured, Result
@@ -121,7 +122,7 @@ def evaluate(
     with plan:
         if progress:
             total = math.ceil(count / plan.meta_batch_size) * (plan.adaptation_steps + 1)
-            points = display.progress(points, "Evaluating", total)
+            points = track(points, "Evaluating", total)
         batches = np.reshape(list(points), (-1, plan.adaptation_steps + 1, 3, plan.meta_batch_size))
         report = verify([each.report() for each in plan.verified], tasks)
 

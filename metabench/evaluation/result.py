@@ -12,11 +12,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from metabench._util import display, files
+from metabench._util import files, frames
 from metabench._util.arrays import Floats, Ints
+from metabench._util.notebook import HasCard
 from metabench.errors import FormatError
 from metabench.evaluation.intervals import Interval, mean
-from metabench.verification.report import verdict, verdict_colour
 
 FORMAT = 1
 MEASURES = ("success", "final_success", "mean_return")
@@ -134,7 +134,7 @@ def _final_score(name: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(HasCard):
     """The scores after the last adaptation step, with their parts and their provenance.
 
     Attributes:
@@ -214,7 +214,7 @@ class Result:
             "measured": {name: None if rows is None else rows.tolist() for name, rows in measured},
         }
 
-    def to_frame(self, *, all_steps: bool = False) -> display.DataFrame:
+    def to_frame(self, *, all_steps: bool = False) -> frames.DataFrame:
         """A pandas row for each task: `adaptation_step`, `task_id`, `family` and the three scores.
 
         Args:
@@ -228,7 +228,7 @@ class Result:
         }
         measured = self.measured._asdict().items()
         scores = {name: np.nan if x is None else x[steps].ravel() for name, x in measured}
-        return display.frame(columns | scores)
+        return frames.frame(columns | scores)
 
     def save(self, path: files.PathLike) -> None:
         """Write `to_dict()` as JSON, atomically."""
@@ -254,21 +254,3 @@ class Result:
     def __repr__(self) -> str:
         text = "; ".join([f"{self.curve[-1]}", *caveats([self])])
         return f"<Result on {len(self.task_ids)} tasks ({self.fingerprint}): {text}>"
-
-    def _repr_html_(self) -> str:
-        steps = [(step, *scores.cells()) for step, scores in enumerate(self.curve)]
-        few = steps if len(steps) <= display.MOST_ROWS else [steps[0], steps[-1]]
-        tables = [display.table(("adaptation steps", *HEADINGS), few)]
-        if len(names := dict.fromkeys(self.families)) > 1:
-            rows = ((name, *summarize([self], family=name).cells()) for name in names)
-            tables.append(display.table(("family", *HEADINGS), rows, len(names)))
-        facts = {
-            "verifier": verdict(self.report["rules"]),
-            "scored episodes per task": self.protocol["episodes"],
-            "intervals": "95%",
-            "fingerprint": self.fingerprint,
-        }
-        title = f"Result on {display.counted(len(self.task_ids), 'task')}"
-        colour = verdict_colour(self.report["rules"])
-        notes = [*caveats([self]), *self.report["notes"]]
-        return display.card(title, facts, *tables, notes=notes, colour=colour)

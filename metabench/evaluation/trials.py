@@ -64,9 +64,6 @@ class HiddenRollouts(Rollouts):
     def save(self, path: object) -> NoReturn:
         raise HiddenError("the list of tasks, which a file of rollouts needs,")
 
-    def _repr_html_(self) -> str:
-        return f"{self._title()}, with their tasks hidden"
-
 
 def without_tasks(rollouts: Rollouts) -> Rollouts:
     """A copy with only what the policy experienced. No array is a view of the original's."""

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from metabench._util import display
+from metabench._util import frames
 from metabench._util.arrays import Array, Bools, Floats
 from metabench._util.files import Npz, PathLike, atomic_write, check_format, open_npz
+from metabench._util.notebook import HasCard
 from metabench.errors import ConfigError, FormatError
 from metabench.tasks.task import Task
 
@@ -25,7 +26,7 @@ FIELDS = (*STEP_FIELDS, "last_obs", "returns", *INFO_FIELDS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Rollouts:
+class Rollouts(HasCard):
     """Whole episodes for each task of a meta-batch.
 
     `rollouts[i]` is one task's part, whose arrays lack the task axis. A slice keeps that axis.
@@ -89,7 +90,7 @@ class Rollouts:
             stored = Archive(npz)
             return cls(tasks=stored.tasks(), rules=stored.rules, **stored.read(stored.fields))
 
-    def to_frame(self) -> display.DataFrame:
+    def to_frame(self) -> frames.DataFrame:
         """A pandas row for each of the `tasks × episodes` episodes.
 
         The columns are `row` and `episode` (the first two axes), `task_id`, `family` and `goal_0`,
@@ -110,22 +111,8 @@ class Rollouts:
         columns = {"row": row, "episode": episode}
         for name in (*reported, *scores, *drawn):
             if (values := (first | scores)[name]) is not None:
-                columns |= display.spread(name, values.reshape(len(row), *values.shape[axes:]))
-        return display.frame(columns)
-
-    def _repr_html_(self) -> str:
-        scores = {"mean return": (self.returns, ".4g")}
-        if self.success is not None and self.final_success is not None:
-            scores["success"] = (self.success.astype(float), ".0%")
-            scores["final success"] = (self.final_success.astype(float), ".0%")
-        rows = (
-            [row, task.family, task.id]
-            + [f"{np.atleast_2d(values)[row].mean():{form}}" for values, form in scores.values()]
-            for row, task in enumerate(self.tasks[:5])
-        )
-        means = {name: f"{x.mean():{form}}" for name, (x, form) in scores.items() if x.size}
-        table = display.table(("row", "family", "task id", *scores), rows, len(self))
-        return display.card(self._title(), means, table)
+                columns |= frames.spread(name, values.reshape(len(row), *values.shape[axes:]))
+        return frames.frame(columns)
 
     def _title(self) -> str:
         episodes, horizon = self.valid.shape[-2:]

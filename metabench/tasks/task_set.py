@@ -12,8 +12,10 @@ from typing import Any, NoReturn, overload
 
 import numpy as np
 
-from metabench._util import arguments, display
+from metabench._util import arguments, frames
 from metabench._util.arrays import Array, Floats, Ints, group_by
+from metabench._util.notebook import HasCard
+from metabench._util.text import counted
 from metabench.errors import ConfigError, ForeignTaskError
 from metabench.tasks.drawing import TaskStream, is_shared
 from metabench.tasks.family import BaseFamily
@@ -28,7 +30,7 @@ _OTHER_SPLIT: dict[str | None, str] = {"train": "test", "test": "train"}
 _DERIVED_NOTE = re.compile(r"The \w+ set of [\d,]+ tasks? includes |Not the standard rules: ")
 
 
-class TaskSet(Sequence[Task]):
+class TaskSet(HasCard, Sequence[Task]):
     """An ordered, immutable set of tasks. Slices and `a + b` are task sets too.
 
     Args:
@@ -201,7 +203,7 @@ class TaskSet(Sequence[Task]):
             changes.setdefault("benchmark_fingerprint", None)
         return TaskSet(self._tasks if tasks is None else tasks, **{**self._settings(), **changes})
 
-    def to_frame(self) -> display.DataFrame:
+    def to_frame(self) -> frames.DataFrame:
         """A pandas row for each task: `task_id`, `family`, `split`, `goal_0`, ... and `params/...`.
 
         A parameter of several numbers takes several columns. What a family lacks is NaN.
@@ -209,28 +211,14 @@ class TaskSet(Sequence[Task]):
         columns: dict[str, Array] = {}
         groups = [(self.definitions[n], rows) for n, rows in group_by(self.family_indices)]
         for family, rows in groups:
-            parts = display.spread("goal", self.goals[rows, : family.goal_size])
+            parts = frames.spread("goal", self.goals[rows, : family.goal_size])
             for name, values in self.params_at(rows).items():
-                parts |= display.spread(f"params/{name}", values)
+                parts |= frames.spread(f"params/{name}", values)
             for name, values in parts.items():
                 columns.setdefault(name, np.full(len(self), np.nan))[rows] = values
         splits = [self.split or task.split for task in self]
         names = {"family": [task.family for task in self], "split": splits}
-        return display.frame({"task_id": self.ids, **names, **columns})
-
-    def _repr_html_(self) -> str:
-        if len(self.families) == 1:
-            rows = [
-                (n, task.id, display.vector(task.goal)) for n, task in enumerate(self._tasks[:5])
-            ]
-            table = display.table(("position", "id", "goal"), rows, len(self))
-        else:
-            counts = Counter(task.family for task in self)
-            table = display.table(("family", "tasks"), counts.items(), len(counts))
-        kind = self.families[0] if len(self.families) == 1 else f"{len(self.families)} families"
-        title = f"TaskSet of {display.counted(len(self), 'task')} from {kind}"
-        facts = {"split": self.split, **self.rules, "fingerprint": self.fingerprint}
-        return display.card(title, facts, table, notes=self.notes)
+        return frames.frame({"task_id": self.ids, **names, **columns})
 
     def _derive_notes(self) -> Iterator[str]:
         if self and (changed := changed_rules(self)):
@@ -238,9 +226,9 @@ class TaskSet(Sequence[Task]):
         origins = Counter(task.split for task in self)
         for origin, word in (("train", "training"), ("validation", "validation"), ("test", "test")):
             if origins[origin] and origin != (self.split or "train"):
-                foreign = display.counted(origins[origin], f"{word} task")
+                foreign = counted(origins[origin], f"{word} task")
                 yield (
-                    f"The {self.split or 'task'} set of {display.counted(len(self), 'task')} "
+                    f"The {self.split or 'task'} set of {counted(len(self), 'task')} "
                     f"includes {foreign}, by the split that they came from."
                 )
 

@@ -6,12 +6,13 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from metabench._util import arguments, display
+from metabench._util import arguments, frames
+from metabench._util.notebook import HasCard
+from metabench._util.text import counted, printable
 
 FORMAT = 1
 RULES = ("budget", "membership", "assignment", "goal", "episode", "start")
 PASSED, BROKEN, NOT_CHECKED = "passed", "broken", "not checked"
-_COLOURS = {PASSED: display.GOOD, BROKEN: display.BAD, NOT_CHECKED: display.NEUTRAL}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Violation:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Report:
+class Report(HasCard):
     """The state of every rule. `mb.verify` merges a list of reports into one.
 
     Attributes:
@@ -82,22 +83,11 @@ class Report:
             "logs": list(self.logs),
         }
 
-    def to_frame(self) -> display.DataFrame:
+    def to_frame(self) -> frames.DataFrame:
         """A pandas row for each of the six rules: `rule`, `status` and `details`."""
-        return display.frame(
+        return frames.frame(
             [{"rule": r, "status": self.rules[r], "details": self.details[r]} for r in RULES]
         )
-
-    def _repr_html_(self) -> str:
-        rows = [
-            (rule, display.Badge(self.rules[rule], _COLOURS[self.rules[rule]]), self.details[rule])
-            for rule in RULES
-        ]
-        facts = {"checked against": self.task_set, "randomized": ", ".join(self.randomized) or None}
-        table = display.table(("rule", "status", "details"), rows)
-        colour = verdict_colour(self.rules)
-        notes = [*map(_what_was_read, self.logs), *self.notes]
-        return display.card(self._headline(), facts, table, notes=notes, colour=colour)
 
     def _headline(self) -> str:
         count = f"{self.unique_tasks} unique task{'' if self.unique_tasks == 1 else 's'}"
@@ -110,10 +100,10 @@ class Report:
         lines += [f"  {rule:<11} {self.rules[rule]:<12} {self.details[rule]}" for rule in RULES]
         if self.randomized:
             lines.append(f"Randomized: {', '.join(self.randomized)}")
-        lines += map(_what_was_read, self.logs)
+        lines += map(describe_log, self.logs)
         lines += [f"Note: {note}" for note in self.notes]
         # Names come from users' files, and must not act as terminal escape codes.
-        return "\n".join(map(display.printable, lines))
+        return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:
         return f"<Report {self._headline()}>"
@@ -123,9 +113,10 @@ class Report:
         return self.ok
 
 
-def _what_was_read(log: Mapping[str, Any]) -> str:
+def describe_log(log: Mapping[str, Any]) -> str:
+    """A line that says which rows and columns of a log were read."""
     columns = (f"{role} from {arguments.quoted(names)}" for role, names in log["columns"].items())
-    return f"Read {display.counted(log['rows_read'], 'row')} of {log['path']}: {'; '.join(columns)}"
+    return f"Read {counted(log['rows_read'], 'row')} of {log['path']}: {'; '.join(columns)}"
 
 
 def verdict(rules: Mapping[str, str]) -> str:
@@ -135,9 +126,3 @@ def verdict(rules: Mapping[str, str]) -> str:
     if PASSED not in rules.values():
         return "NOTHING CHECKED"
     return "OK (budget not checked)" if rules.get("budget") == NOT_CHECKED else "OK"
-
-
-def verdict_colour(rules: Mapping[str, str]) -> str:
-    """The colour of a card that shows that verdict."""
-    states = rules.values()
-    return _COLOURS[BROKEN if BROKEN in states else PASSED if PASSED in states else NOT_CHECKED]

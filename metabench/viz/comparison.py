@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from metabench._util import display
+from metabench._util.text import counted
 from metabench.errors import ConfigError
 from metabench.evaluation.aggregation import comparable, protocol_differences
 from metabench.evaluation.intervals import interquartile_mean, mean
@@ -47,7 +47,7 @@ class Group:
         split = [name for name in ("train", "test") if phrase.startswith(f"the {name} set")]
         if (benchmark := self.runs[0].benchmark) is not None:
             return " ".join([benchmark, *split])
-        return display.counted(len(first.task_ids), " ".join([*split, "task"]))
+        return counted(len(first.task_ids), " ".join([*split, "task"]))
 
     @property
     def verdict(self) -> str:

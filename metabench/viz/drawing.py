@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from metabench._util import display
 from metabench._util.arrays import Array
 from metabench._util.resources import require
+from metabench._util.text import printable
 from metabench.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
 
 def plain(text: object) -> str:
     """A label that Matplotlib neither reads as mathematics nor leaves out of a legend."""
-    label = display.printable(text).replace("$", r"\$")
+    label = printable(text).replace("$", r"\$")
     return f"\N{ZERO WIDTH SPACE}{label}" if label.startswith("_") else label
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -11,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from metabench._util import arguments, display, files
+from metabench._util import arguments, files
 from metabench._util.arrays import Array
+from metabench._util.notebook import HasCard
+from metabench._util.progress import track
 from metabench._util.resources import check_fits, require
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
@@ -27,7 +28,7 @@ _MOST_FRAMES_PER_SECOND = {".gif": 25, ".mp4": 50}
 
 
 @dataclass(frozen=True, repr=False)
-class Video:
+class Video(HasCard):
     """A film that a notebook plays.
 
     Attributes:
@@ -43,11 +44,6 @@ class Video:
         arguments.one_of("the ending of the path", files.location(path).suffix.lower(), [".mp4"])
         with files.atomic_write(path) as file:
             file.write(self.mp4)
-
-    def _repr_html_(self) -> str:
-        source = f"data:video/mp4;base64,{base64.b64encode(self.mp4).decode()}"
-        player = f'<video controls autoplay loop muted playsinline src="{source}"></video>'
-        return f"{player}<div>{display.escape(self.caption)}</div>"
 
     def __repr__(self) -> str:
         return f"<Video of {self.caption}>"
@@ -147,7 +143,7 @@ class Episode:
         """What the camera sees `(height, width, 3)` after each of the rising numbers of steps."""
         self.env.reset(seed=self._seed)
         done = 0
-        for step in display.progress(steps, "Rendering"):
+        for step in track(steps, "Rendering"):
             for action in self.actions[done:step]:
                 self.env.step(action)
             done = step

@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from metabench._util import display, files
-from metabench._util.display import printable
+from metabench._util import files
+from metabench._util.progress import track
 from metabench._util.resources import require
+from metabench._util.text import counted, printable
 from metabench.errors import ConfigError
 from metabench.evaluation.result import MEASURES
 from metabench.viz import comparison, drawing
@@ -74,7 +75,7 @@ def write(out: Path, groups: Sequence[Group], rows: Sequence[Row], overwrite: bo
         )
     for name in taken:
         files.check_writable(out / name)
-    for figure in display.progress(figures, "Drawing"):
+    for figure in track(figures, "Drawing"):
         contents |= _draw(figure, groups)
     out.mkdir(parents=True, exist_ok=True)
     for name, content in contents.items():
@@ -180,7 +181,7 @@ def _draw(figure: Figure, groups: Sequence[Group]) -> dict[str, bytes]:
     labels = list(dict.fromkeys(group.label for group in groups))
     numbers = [labels.index(group.label) for group, _ in figure.data]
     names = [
-        drawing.plain(f"{g.label}: {display.counted(len(seeds), 'seed')}, verifier {g.verdict}")
+        drawing.plain(f"{g.label}: {counted(len(seeds), 'seed')}, verifier {g.verdict}")
         for g, seeds in figure.data
     ]
     entry_width = _LETTER * max(map(len, names)) + 0.8

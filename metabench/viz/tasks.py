@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
-from metabench._util import arguments, display
+from metabench._util import arguments
 from metabench._util.arrays import Floats
+from metabench._util.text import counted
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.errors import ConfigError
 from metabench.runtime.rollouts import Rollouts
@@ -20,6 +21,7 @@ from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 from metabench.viz import drawing
+from metabench.viz.cards import BAD
 from metabench.wrappers.names import WrapperLike, as_wrappers
 from metabench.wrappers.normalizers import NormalizeObservation
 
@@ -229,10 +231,10 @@ def plot_task_counts(sampled: Any, tasks: TaskSet | None = None, *, ax: Axes | N
     inside = [] if tasks is None else [counts.pop(task.id, 0) for task in tasks]
     others = sorted(counts.values(), reverse=True)
     if tasks is None:
-        _bars(ax, 0, others, "C0", f"{display.counted(len(others), 'task')} seen")
+        _bars(ax, 0, others, "C0", f"{counted(len(others), 'task')} seen")
     else:
         _bars(ax, 0, inside, "C0", f"{np.count_nonzero(inside):,} of the set's {len(tasks):,}")
-        _bars(ax, len(inside), others, display.BAD, f"{len(others):,} outside the set")
+        _bars(ax, len(inside), others, BAD, f"{len(others):,} outside the set")
     ax.set(xlabel="task", ylabel="times sampled")
     drawing.whole_ticks(ax.xaxis)
     drawing.whole_ticks(ax.yaxis)

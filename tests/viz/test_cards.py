@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import pickle
+import subprocess
 import sys
 from html.parser import HTMLParser
 
@@ -127,10 +129,20 @@ def test_frames_of_a_report_and_an_aggregate(rollouts, result):
     assert tuple(row.T["mean", "mean_return"]) == (result.mean_return, *result.mean_return_interval)
 
 
-def test_without_pandas_cards_work_and_frames_name_the_extra(everything, monkeypatch):
+def test_cards_load_on_first_display_and_need_no_extra(everything):
+    extras = ["filelock", "imageio", "jax", "matplotlib", "pandas", "ray", "tensorboardX"]
+    program = (
+        f"import pickle, sys; sys.modules.update(dict.fromkeys({extras}));"
+        "things = pickle.load(sys.stdin.buffer); assert 'metabench.viz' not in sys.modules;"
+        "pickle.dump([thing._repr_html_() for thing in things], sys.stdout.buffer)"
+    )
+    cards = subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(everything))
+    assert pickle.loads(cards) == [thing._repr_html_() for thing in everything]
+
+
+def test_without_pandas_frames_name_the_extra(everything, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     for thing in everything:
-        assert "table" in Page(thing).tags
         with pytest.raises(mb.DependencyError, match=r"pandas.*\[viz\]"):
             thing.to_frame()
 
