@@ -25,7 +25,7 @@ test-interop: .venv-interop/installed
 
 # What needs no extra, less the slow checks of every family and of every fault.
 CORE_TESTS = $(addprefix tests/,benchmarks config envs samplers tasks testing util wrappers \
-	cli/test_commands.py evaluation/test_evaluate.py families/test_tabletop.py \
+	cli/test_commands.py evaluation/test_evaluate.py sim/test_tabletop.py \
 	runtime/test_randomization.py runtime/test_recording.py runtime/test_rollouts.py \
 	runtime/workers/test_processes.py verification/test_rules.py verification/test_verifier.py \
 	test_guarantees.py test_package.py test_pickles.py test_samples.py)

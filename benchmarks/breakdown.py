@@ -14,6 +14,7 @@ import sys
 import time
 from unittest import mock
 
+from metabench.sim.tabletop.buffer import StateBuffer
 from mujoco.batch import Batch
 
 import metabench as mb
@@ -22,7 +23,6 @@ from metabench.runtime.policies import ActionRules, RandomPolicy
 from metabench.runtime.recording import RolloutBuffer
 from metabench.runtime.slots import LocalSlots
 from metabench.samplers import sampler
-from metabench.sim.tabletop.buffer import StateBuffer
 from metabench.sim.tabletop.simulator import LateScorer, TabletopSimulator
 
 ROUNDS = 15

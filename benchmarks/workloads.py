@@ -81,12 +81,12 @@ def bare_physics(tasks, count=200):
     """Nothing but `Batch.step`, fed the start states and controls of real random episodes."""
     with mb.make_vec(tasks, count) as envs:
         envs.reset(seed=0)
-        (station,) = envs._loop.slots.simulators[0]._stations.values()
-        start, controls = station.physics.state.copy(), []
+        scene = envs._loop.slots.simulators[0].batch_of[0]
+        start, controls = scene.physics.state.copy(), []
         for _ in range(tasks.horizon):
             envs.step(envs.action_space.sample())
-            controls.append(station.physics.bind("ctrl").copy())
-    batch = Batch(station.physics.model, count, usable_cpus())
+            controls.append(scene.physics.bind("ctrl").copy())
+    batch = Batch(scene.physics.model, count, usable_cpus())
     ctrl = batch.bind("ctrl")
 
     def work():

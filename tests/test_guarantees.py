@@ -152,8 +152,8 @@ def test_6_info_reports_the_simulators_goal_and_the_slots_task(task, shift):
     other = mb.ML1("pick-place").train_tasks[0]
     env = mb.make(mb.TaskSet([task, other]))
     env.reset()
-    (station,) = env._loop.slots.simulators[0]._stations.values()
-    station.physics.bind("mocap_pos")[0, 0, 0] += shift
+    scene = env._loop.slots.simulators[0].batch_of[0]
+    scene.physics.bind("mocap_pos")[0, 0, 0] += shift
     env._loop.task_indices[0] = 1  # The parent's belief changes, but the slot is not told.
     info = env.step(np.zeros(4))[4]
     assert np.array_equal(info["goal"], task.goal + np.array([shift, 0, 0]))

@@ -12,8 +12,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def kernel(signature: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Compile a function for one Numba `signature`, in which `f8[:, :]` takes any strides.
+def kernel(
+    *signatures: str,
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Compile a function for these Numba `signatures`, in which `f8[:, :]` takes any strides.
 
     There is no fast math, so a slot's results are the same bits in any batch. A kernel checks no
     index, and can call no other kernel.
@@ -26,7 +28,7 @@ def kernel(signature: str) -> Callable[[Callable[Arguments, Result]], Callable[A
         def call(*arguments: Any) -> Any:
             nonlocal compiled
             if compiled is None:
-                compiled = _compile(function, signature)
+                compiled = _compile(function, list(signatures))
             return compiled(*arguments)
 
         return call  # type: ignore[return-value]
@@ -34,11 +36,11 @@ def kernel(signature: str) -> Callable[[Callable[Arguments, Result]], Callable[A
     return decorate
 
 
-def _compile(function: Callable[..., Any], signature: str) -> Any:
+def _compile(function: Callable[..., Any], signatures: list[str]) -> Any:
     import numba
 
     try:
-        return numba.njit(signature, cache=True, error_model="numpy")(function)
+        return numba.njit(signatures, cache=True, error_model="numpy")(function)
     except RuntimeError as error:  # As in a read-only container.
         warn(f"every process compiles anew: set NUMBA_CACHE_DIR to a writable folder ({error})")
-        return numba.njit(signature, error_model="numpy")(function)
+        return numba.njit(signatures, error_model="numpy")(function)

@@ -54,6 +54,8 @@ class BoundToTasks:
         self._randomization = randomization
         self._display = display
         self.render_mode, self.metadata = display.mode, dict(display.metadata)
+        if "render_fps" in self.metadata and slots.stepping.action_repeat > 1:
+            self.metadata["render_fps"] /= slots.stepping.action_repeat
         self._open = True
         try:
             resample = arguments.flag("resample", resample)
@@ -77,8 +79,8 @@ class BoundToTasks:
 
     @property
     def max_path_length(self) -> int:
-        """The horizon, under Meta-World's name for it."""
-        return self.tasks.horizon
+        """The horizon, under Meta-World's name for it. It counts decisions under `action_repeat`."""
+        return self._live_loop.slots.horizon
 
     @max_path_length.setter
     def max_path_length(self, steps: int) -> None:

@@ -12,7 +12,7 @@ from metabench._util.arrays import ALL, Array
 from metabench.envs.common import BoundToTasks, locked, reset_options, slot_seeds
 from metabench.envs.display import Display
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.slots import LocalSlots
+from metabench.runtime.slots import LocalSlots, Stepping
 from metabench.tasks.family import View, for_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable
@@ -26,6 +26,7 @@ def make(
     resample: bool = False,
     randomize: Randomize | None = None,
     wrappers: Sequence[WrapperLike] | None = None,
+    action_repeat: int = 1,
     camera: str | None = None,
     width: int = View.width,
     height: int = View.height,
@@ -38,12 +39,13 @@ def make(
         resample: draw a task at every reset that does not follow `set_task`.
         randomize: parameters to draw at every episode start, such as `{"mass": mb.Uniform(1, 2)}`.
         wrappers: a list from `mb.wrappers`, or their names.
+        action_repeat: hold each action for this many steps, sum their rewards, and observe once.
         camera, width, height, show_goal: how to render.
     """
     randomization = Randomization(randomize, runnable(tasks))
     display = Display(tasks, render_mode, camera, width, height, show_goal)
     chosen = as_wrappers(wrappers)
-    slots = LocalSlots(tasks, 1, tuple(randomization.curricula), threads=1)
+    slots = LocalSlots(tasks, 1, Stepping(tuple(randomization.curricula), action_repeat), threads=1)
     return Env(slots, randomization, chosen, resample, display)
 
 

@@ -22,7 +22,7 @@ from metabench.envs.common import (
 from metabench.envs.display import Display
 from metabench.errors import ConfigError
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.slots import info_names
+from metabench.runtime.slots import Stepping, info_names
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.tasks.family import View, for_user
@@ -41,6 +41,7 @@ def make_vec(
     resample: bool = False,
     randomize: Randomize | None = None,
     wrappers: Sequence[WrapperLike] | None = None,
+    action_repeat: int = 1,
     timeout: float | None = DEFAULT_TIMEOUT,
     max_restarts: int = DEFAULT_RESTARTS,
     render_mode: str | None = None,
@@ -68,7 +69,7 @@ def make_vec(
         tasks,
         num_envs,
         1,
-        tuple(randomization.curricula),
+        Stepping(tuple(randomization.curricula), action_repeat),
         workers=workers,
         threads=threads,
         limits=Limits(timeout, max_restarts),

@@ -5,12 +5,22 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from gymnasium import Space
 
-from metabench._util.arrays import Array, Bools, Floats, Ints, Keys, Rows, row_numbers
+from metabench._util.arrays import (
+    ALL,
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    Keys,
+    Rows,
+    row_numbers,
+    rows_where,
+)
 from metabench.errors import ResetNeeded
 from metabench.runtime.policies import ActionRules
 from metabench.runtime.randomization import Varied
@@ -110,6 +120,9 @@ class WrapperStack:
             self.online,
         )
         for wrapper, memory in zip(self.wrappers, self.memories, strict=True):
+            if slots is ALL:
+                wrapper.apply(transition, memory)
+                continue
             rows = {name: values[slots] for name, values in memory.items()}
             wrapper.apply(transition, rows)
             for name, values in rows.items():
@@ -118,6 +131,22 @@ class WrapperStack:
         out.obs[slots] = transition.obs
         out.reward[slots] = transition.reward
         out.terminated[slots] = transition.terminated
+
+
+class Player(Protocol):
+    """Acts in the episodes of `EpisodeLoop.play`, and reads what it needs from the loop's `frame`."""
+
+    def begin(self, starting: Bools, active: Rows) -> None:
+        """The `active` slots will step until one ends. Those in the mask `starting` were just reset."""
+
+    def act(self, active: Rows) -> Array:
+        """Actions, with a row for every slot up to the last active one."""
+
+    def observe(self, active: Rows) -> None:
+        """These slots have stepped."""
+
+    def end(self, ended: Ints) -> None:
+        """These slots have finished an episode, and still show its last step."""
 
 
 class EpisodeLoop:
@@ -194,6 +223,27 @@ class EpisodeLoop:
             raise
         self.ended[slots] = ended = self.frame.terminated[slots] | self.frame.truncated[slots]
         self.running[slots] = ~ended
+
+    def play(self, player: Player, episodes: Ints, varied: tuple[Varied, ...]) -> None:
+        """Run `episodes` `(size,)` whole episodes in each slot, and then let it wait for the rest.
+
+        Even a slot that has none to run is reset, so that no worker depends on earlier calls.
+        """
+        left = episodes.copy()
+        self.reset(ALL, varied)
+        self.running[:] = starting = left > 0
+        while self.running.any():
+            active = rows_where(self.running)
+            player.begin(starting, active)
+            while not np.count_nonzero(self.ended):
+                self.step(active, player.act(active))
+                player.observe(active)
+            player.end(np.flatnonzero(self.ended))
+            left -= self.ended
+            starting = self.ended & (left > 0)
+            self.ended[:] = False
+            if starting.any():
+                self.reset(rows_where(starting), varied)
 
     def name(self, slot: int) -> str:
         """How messages call a slot."""

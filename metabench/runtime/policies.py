@@ -87,7 +87,10 @@ def _bounds(space: Space[Any]) -> tuple[Any, Any]:
 
 
 Policy: TypeAlias = Callable[[Any, np.random.Generator], Any]
-"""`policy(obs, rng)` returns actions, or `(actions, extras)` with a dict of arrays."""
+"""`policy(obs, rng)` returns actions, or `(actions, extras)` with a dict of arrays.
+
+It may have the methods `reset()`, called before each collect, and `on_episode_start(mask)`.
+"""
 
 Extras: TypeAlias = dict[str, Array]
 
@@ -124,6 +127,13 @@ class Actor:
         for policy in policies:
             if callable(reset := getattr(policy, "reset", None)):
                 reset()
+
+    def begin(self, starting: Bools) -> None:
+        """Tell the policies that ask for it which of their slots have just begun an episode."""
+        shares = starting.reshape(len(self._policies), *self._leading)
+        for (policy, _), share in zip(self._policies, shares, strict=True):
+            if share.any() and callable(notify := getattr(policy, "on_episode_start", None)):
+                notify(share.copy())
 
     def __call__(self, obs: Array, wanted: Bools | None) -> Extras:
         """Overwrite `actions`, and return the extras `(slots, ...)`. `wanted` may spare some."""

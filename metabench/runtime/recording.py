@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from metabench._util.arrays import ALL, Array, Ints, Keys, Rows, rows_where
+from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows
 from metabench._util.resources import check_fits
 from metabench.runtime.loop import EpisodeLoop, Memory, Wrapper
 from metabench.runtime.policies import Actor, Extras, PackedPolicy, Policy, check_same_extras
 from metabench.runtime.randomization import Varied
 from metabench.runtime.rollouts import Rollouts
-from metabench.runtime.slots import CONSTANT_FACTS, Facts, Slots, info_names
+from metabench.runtime.slots import Slots, info_names
 from metabench.tasks.family import dtype_of, for_user
 from metabench.tasks.task import Task
 
-Place: TypeAlias = tuple[Rows, Ints | int]
-"""Where some slots' next steps are stored: their rows, and a column for each or one for all."""
+_CONSTANT_FACTS = ("task_id", "task_index", "start_id", "parameters", "goal")
+"""Those that stay the same through an episode."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """Everything that a collect depends on. Arrays have a row for each slot."""
+    """Everything that a collect depends on. Arrays have a row for each slot that it uses."""
 
     task_indices: Ints
     seeds: Keys
@@ -49,22 +48,22 @@ class Request:
 
     def run(self, slots: Slots) -> Recording:
         """Run the episodes, with the policies in this process."""
-        leading: tuple[int, ...] = (slots.size // self.envs_per_task, self.envs_per_task)
+        used = np.arange(len(self.task_indices))
+        leading: tuple[int, ...] = (len(used) // self.envs_per_task, self.envs_per_task)
         if isinstance(self.policy, list):
             policies, leading = [each.unpack() for each in self.policy], (self.envs_per_task,)
         else:
             policies = [self.policy]
         loop = EpisodeLoop(slots, self.wrappers, online=False)
-        actor = Actor(policies, self.keys, leading, loop.actions)
-        buffer = RolloutBuffer(loop, actor, self.episodes)
-        loop.set_task(ALL, self.task_indices)
-        loop.seed(ALL, self.seeds)
-        # Only wrappers read a reward before the collect is over.
-        play = _whole_episodes if slots.scores_late and not self.wrappers else _step_by_step
-        facts = play(loop, self, buffer)
-        return Recording(
-            buffer.obs, buffer.actions, facts, buffer.extras, buffer.last_obs, loop.stack.memories
+        loop.set_task(ALL, np.resize(self.task_indices, slots.size))
+        loop.seed(ALL, np.resize(self.seeds, slots.size))
+        buffer = RolloutBuffer(
+            loop, Actor(policies, self.keys, leading, loop.actions), self.episodes
         )
+        episodes = np.zeros(slots.size, int)
+        episodes[used] = self.episodes
+        loop.play(buffer, episodes, self.varied)
+        return buffer.recording()
 
 
 class Recording(NamedTuple):
@@ -72,7 +71,8 @@ class Recording(NamedTuple):
 
     obs: Array
     actions: Array
-    facts: Facts
+    facts: dict[str, Array]
+    """The fields of `Frame.facts`."""
     extras: Extras
     last_obs: Array
     """`(slots, episodes, ...)`."""
@@ -80,36 +80,72 @@ class Recording(NamedTuple):
 
 
 class RolloutBuffer:
-    """What a loop's slots saw and did, in the arrays of a `Recording`."""
+    """The `Player` of a collect: asks the actor, and stores what its slots saw and did."""
 
     def __init__(self, loop: EpisodeLoop, actor: Actor, episodes: int) -> None:
         self._loop, self._actor = loop, actor
-        self.length = length = episodes * loop.tasks.horizon
+        self._size = size = len(actor.actions)
+        self._length = length = episodes * loop.slots.horizon
+        self._live_obs = loop.frame.obs[:size]
         # The actor's own array, unless the actions are discrete: it holds those as floats.
         self._action = actor.actions.astype(loop.actions.dtype, copy=False)
-        self._obs, self._actions = _History(loop.frame.obs, length), _History(self._action, length)
-        self.obs, self.actions = self._obs.kept, self._actions.kept
-        self.last_obs = _zeros(loop.frame.obs, episodes)
-        self.extras: Extras = {}
+        self._obs, self._actions, self._facts = (
+            _History(live, length)
+            for live in (self._live_obs, self._action, loop.frame.packed[:size])
+        )
+        self._last_obs = _zeros(self._live_obs, episodes)
+        self._extras: Extras = {}
+        self._cursors = np.zeros(size, np.intp)
+        """The column in which each slot's next step will be stored."""
+        self._rows: Rows = ALL
+        self._columns: Any = 0
 
-    def ask(self, active: Rows, at: Place) -> Array:
-        """The actions of all slots, unchecked. Stores what the `active` ones see, and their extras."""
-        loop = self._loop
+    def begin(self, starting: Bools, active: Rows) -> None:
+        # While all slots are at the same column, storing needs no fancy indexing.
+        cursors = self._cursors[active]
+        if len(cursors) == self._size and (cursors == cursors[0]).all():
+            self._rows, self._columns = ALL, int(cursors[0])
+        else:
+            self._rows, self._columns = np.flatnonzero(self._loop.running), cursors.copy()
+        self._actor.begin(starting[: self._size])
+
+    def act(self, active: Rows) -> Array:
+        loop, rows, columns = self._loop, self._rows, self._columns
         if loop.slots.interrupted:
             raise CancelledError
-        extras = self._actor(loop.frame.obs, None if active is ALL else loop.running)
-        self._obs.store(active, at)
+        extras = self._actor(self._live_obs, None if rows is ALL else loop.running[: self._size])
+        self._obs.store(rows, columns)
         for name, values in extras.items():
-            if name not in self.extras:
-                self.extras[name] = _zeros(values, self.length)
-            self.extras[name][at] = values[active]
+            if name not in self._extras:
+                self._extras[name] = _zeros(values, self._length)
+            self._extras[name][rows, columns] = values[rows]
         return self._actor.actions
 
-    def accept(self, active: Rows, at: Place) -> None:
-        """Store the actions that `ask` returned, now that they have been checked."""
-        if self._action is not self._actor.actions:
-            self._action[active] = self._actor.actions[active]
-        self._actions.store(active, at)
+    def observe(self, active: Rows) -> None:
+        rows, columns = self._rows, self._columns
+        if self._action is not self._actor.actions:  # Only now are they known to be whole numbers.
+            self._action[rows] = self._actor.actions[rows]
+        self._actions.store(rows, columns)
+        self._facts.store(rows, columns)
+        self._columns = columns + 1
+
+    def end(self, ended: Ints) -> None:
+        horizon = self._loop.slots.horizon
+        self._cursors[self._rows] = self._columns
+        episode = (self._cursors[ended] - 1) // horizon
+        self._last_obs[ended, episode] = self._live_obs[ended]
+        self._cursors[ended] = (episode + 1) * horizon
+
+    def recording(self) -> Recording:
+        """All that has been stored, and the wrappers' memories."""
+        stored = self._facts.kept.view(self._loop.frame.facts.dtype)[..., 0]
+        facts = {name: stored[name].copy() for name in stored.dtype.names or ()}
+        memories = [
+            {name: values[: self._size] for name, values in memory.items()}
+            for memory in self._loop.stack.memories
+        ]
+        obs, actions = self._obs.kept, self._actions.kept
+        return Recording(obs, actions, facts, self._extras, self._last_obs, memories)
 
 
 class _History:
@@ -122,61 +158,13 @@ class _History:
         self._live: Array = np.ndarray(len(live), item, live.data)
         self._kept: Array = np.ndarray((len(live), length), item, self.kept.data)
 
-    def store(self, active: Rows, at: Place) -> None:
-        self._kept[at] = self._live[active]
+    def store(self, rows: Rows, columns: Ints | int) -> None:
+        self._kept[rows, columns] = self._live[rows]
 
 
 def _zeros(like: Array, length: int) -> Array:
     """Zeros for `length` of each row of `like`."""
     return np.zeros((len(like), length, *like.shape[1:]), like.dtype)
-
-
-def _step_by_step(loop: EpisodeLoop, request: Request, buffer: RolloutBuffer) -> Facts:
-    frame, horizon = loop.frame, loop.tasks.horizon
-    packed = _History(frame.packed, buffer.length)
-    cursors = np.zeros(loop.size, np.intp)
-    loop.reset(ALL, request.varied)
-    while loop.running.any():
-        active = rows_where(loop.running)
-        # While all slots are at the same column, storing needs no fancy indexing.
-        in_step = active is ALL and (cursors == cursors[0]).all()
-        rows = ALL if in_step else np.flatnonzero(loop.running)
-        column = int(cursors[0]) if in_step else cursors[rows]
-        while not np.count_nonzero(loop.ended):
-            at = (rows, column)
-            loop.step(active, buffer.ask(active, at))
-            buffer.accept(active, at)
-            packed.store(active, at)
-            column += 1
-        cursors[active] = column
-
-        ended = np.flatnonzero(loop.ended)
-        finished = -(-cursors[ended] // horizon)
-        buffer.last_obs[ended, finished - 1] = frame.obs[ended]
-        cursors[ended] = finished * horizon
-        loop.ended[ended] = False
-        if len(again := ended[finished < request.episodes]):
-            loop.reset(again, request.varied)
-    facts = packed.kept.view(frame.facts.dtype)[..., 0]
-    return {name: facts[name].copy() for name in facts.dtype.names or ()}
-
-
-def _whole_episodes(loop: EpisodeLoop, request: Request, buffer: RolloutBuffer) -> Facts:
-    """Gives what `_step_by_step` would, with less work between the steps of the physics."""
-    columns = itertools.count()
-
-    def act() -> Array:
-        at = (ALL, next(columns))
-        actions = loop.actions.prepare(buffer.ask(ALL, at), ALL, loop.name)
-        buffer.accept(ALL, at)
-        return actions
-
-    played: list[Facts] = []
-    for episode in range(request.episodes):
-        loop.reset(ALL, request.varied)
-        played.append(loop.slots.play(act))
-        buffer.last_obs[:, episode] = loop.frame.obs
-    return played[0] if len(played) == 1 else _joined(played, axis=1)
 
 
 def join(parts: Sequence[Recording]) -> Recording:
@@ -187,13 +175,13 @@ def join(parts: Sequence[Recording]) -> Recording:
     return Recording(*(_joined(field) for field in zip(*parts, strict=True)))
 
 
-def _joined(parts: Sequence[Any], axis: int = 0) -> Any:
+def _joined(parts: Sequence[Any]) -> Any:
     """Concatenate arrays, or those inside dicts and lists of the same form."""
     if isinstance(parts[0], dict):
-        return {name: _joined([part[name] for part in parts], axis) for name in parts[0]}
+        return {name: _joined([part[name] for part in parts]) for name in parts[0]}
     if isinstance(parts[0], list):
-        return [_joined(each, axis) for each in zip(*parts, strict=True)]
-    return np.concatenate(parts, axis)
+        return [_joined(each) for each in zip(*parts, strict=True)]
+    return np.concatenate(parts)
 
 
 def check_room(slots: Slots, obs: np.dtype[Any], episodes: int) -> None:
@@ -202,8 +190,8 @@ def check_room(slots: Slots, obs: np.dtype[Any], episodes: int) -> None:
     action = dtype_of(tasks.definitions[0].action_space)
     step_bytes = obs.itemsize + action.itemsize + 2 * slots.frame.facts.itemsize
     check_fits(
-        slots.size * episodes * tasks.horizon * step_bytes,
-        f"{slots.size:,} environments × {episodes:,} episodes × {tasks.horizon:,} steps",
+        slots.size * episodes * slots.horizon * step_bytes,
+        f"{slots.size:,} environments × {episodes:,} episodes × {slots.horizon:,} steps",
         "Collect fewer episodes or environments at a time.",
     )
 
@@ -211,7 +199,7 @@ def check_room(slots: Slots, obs: np.dtype[Any], episodes: int) -> None:
 def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollouts:
     """Shape a recording as `(tasks, episodes, horizon, ...)`."""
     tasks = slots.tasks
-    shape = (len(sent), math.prod(recording.last_obs.shape[:2]) // len(sent), tasks.horizon)
+    shape = (len(sent), math.prod(recording.last_obs.shape[:2]) // len(sent), slots.horizon)
 
     def shaped(array: Array) -> Array:
         return array.reshape(*shape, *array.shape[2:])
@@ -221,7 +209,7 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
     last = (*np.indices(shape[:2]), np.count_nonzero(valid, axis=2) - 1)
     if not valid.all():
         # Repeated through the padding, so that `np.unique` finds no task or goal that never ran.
-        for name in (*CONSTANT_FACTS, "goal"):
+        for name in _CONSTANT_FACTS:
             values = facts[name]
             values[~valid] = np.broadcast_to(values[last][:, :, None], values.shape)[~valid]
     env_info = {name: facts[name] for name in info_names(tasks)}

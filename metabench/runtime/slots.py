@@ -5,24 +5,19 @@ from __future__ import annotations
 import collections
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from metabench._util import arguments
 from metabench._util.arrays import ALL, Array, Ints, Keys, Rows, group_by, row_numbers
 from metabench.errors import ConfigError, SimulationError
 from metabench.runtime.randomization import Varied
-from metabench.tasks.family import Diverged, LateScoring, Settings, Simulator, View, dtype_of
+from metabench.tasks.family import Diverged, Settings, Simulator, View, dtype_of
 from metabench.tasks.keyed import Draws, hash_rows
 from metabench.tasks.task_set import TaskSet
-
-Facts: TypeAlias = dict[str, Array]
-"""The fields of `Frame.facts` over many steps, each an array `(slots, steps, ...)` of its own."""
-
-CONSTANT_FACTS = ("task_id", "task_index", "start_id", "parameters")
-"""Those that are set when an episode starts."""
 
 
 def _facts_dtype(tasks: TaskSet, parameters: Sequence[str]) -> np.dtype[np.void]:
@@ -95,20 +90,34 @@ class Starts:
     varied: tuple[Varied, ...] = ()
 
 
+class Stepping(NamedTuple):
+    """How slots step, beyond the rules of their tasks."""
+
+    randomized: tuple[str, ...] = ()
+    """The names of the randomized parameters."""
+    action_repeat: int = 1
+
+
 class Slots(ABC):
     """Slots bound to one task set. `reset` and `step` leave their results in `frame`.
 
     Args:
-        parameters: the names of the randomized parameters.
         first: the number by which the user knows slot 0, for messages.
+
+    Attributes:
+        horizon: the most calls of `step` in an episode.
+        parameters: the names of the columns of `frame.parameters`.
     """
 
-    def __init__(
-        self, tasks: TaskSet, size: int, parameters: tuple[str, ...], first: int = 0
-    ) -> None:
+    def __init__(self, tasks: TaskSet, size: int, stepping: Stepping, first: int = 0) -> None:
         self.tasks = tasks
         self.size = size
-        self.parameters = parameters
+        self.stepping = stepping
+        repeat = arguments.integer("action_repeat", stepping.action_repeat)
+        if repeat > tasks.horizon:
+            raise ConfigError(f"action_repeat={repeat} is longer than the horizon, {tasks.horizon}")
+        self.horizon = math.ceil(tasks.horizon / repeat)
+        self.parameters = parameters = stepping.randomized
         self.first = first
         obs = dtype_of(tasks.definitions[0].observation_space)
         self.frame = Frame(size, obs, _facts_dtype(tasks, parameters))
@@ -118,18 +127,6 @@ class Slots(ABC):
     def worker_pids(self) -> list[int | None]:
         """The process id of each worker that runs these slots; None while one is down."""
         return []
-
-    @property
-    def scores_late(self) -> bool:
-        """Whether `play` can be used."""
-        return False
-
-    def play(self, act: Callable[[], Array]) -> Facts:
-        """Run all slots from their reset to the horizon, and return the facts of every step.
-
-        `act` gives the next checked actions. Of `frame`, it may read only the observations.
-        """
-        raise NotImplementedError
 
     def record(self, request: Any) -> Any:
         """The `Recording` of a collect's `Request`."""
@@ -157,13 +154,13 @@ class Slots(ABC):
 
 
 class LocalSlots(Slots):
-    """Drives the simulators, and adds what all families share: time limits, hidden goals, noise,
-    randomized parameters, and each slot's own account of its task."""
+    """Drives the simulators, and adds what all families share: time limits, action repeat, hidden
+    goals, noise, randomized parameters, and each slot's own account of its task."""
 
     def __init__(
-        self, tasks: TaskSet, size: int, parameters: tuple[str, ...], threads: int, first: int = 0
+        self, tasks: TaskSet, size: int, stepping: Stepping, threads: int, first: int = 0
     ) -> None:
-        super().__init__(tasks, size, parameters, first)
+        super().__init__(tasks, size, stepping, first)
         keys = [family.simulator_key for family in tasks.definitions]
         sharing = collections.Counter(keys)
         # Simulators take turns, but an idle thread pool spins for a while, so they split the threads.
@@ -175,6 +172,7 @@ class LocalSlots(Slots):
             )
             for family, count in zip(self._leaders, sharing.values(), strict=True)
         ]
+        self._goal_places = [family.observation_parts.get("goal") for family in self._leaders]
         self._simulator_of_family = [list(sharing).index(key) for key in keys]
         self._simulator_of_slot = np.zeros(size, np.intp)
         self._keys = np.zeros(size, np.uint64)
@@ -205,41 +203,35 @@ class LocalSlots(Slots):
         for which, within in group_by(self._simulator_of_slot[slots]):
             self._step(which, ALL if len(within) == self.size else numbers[within], actions[within])
 
-    @property
-    def scores_late(self) -> bool:
-        return len(self.simulators) == 1 and isinstance(self.simulators[0], LateScoring)
-
-    def play(self, act: Callable[[], Array]) -> Facts:
-        (simulator,) = self.simulators
-        assert isinstance(simulator, LateScoring)
-        frame, horizon = self.frame, self.tasks.horizon
-        goals = np.zeros((horizon, *frame.goal.shape[::-1]))
-        for step in range(horizon):
-            actions = act()
-            frame.step[:] = step + 1
-            try:
-                simulator.advance(self._noisy_actions(0, ALL, actions))
-            except Diverged as error:
-                raise self._diverged(error.slots, error.reason) from None
-            self._observe(0, ALL)
-            goals[step] = simulator.goal(ALL).T
-        rewards, successes = simulator.late_scores()
-        steps = np.tile(np.arange(1, horizon + 1, dtype=frame.step.dtype), (self.size, 1))
-        return {
-            **{name: frame.facts[name][:, None].repeat(horizon, 1) for name in CONSTANT_FACTS},
-            "reward": rewards.T.copy(),
-            "earned": rewards.cumsum(axis=0).T,
-            "success": successes.T.copy(),
-            "goal": goals.transpose(2, 0, 1).copy(),
-            "step": steps,
-            "terminated": np.zeros(steps.shape, bool),
-            "truncated": steps == horizon,
-        }
-
     def _step(self, which: int, slots: Rows, actions: Array) -> None:
-        frame = self.frame
-        frame.step[slots] = step = frame.step[slots] + 1
-        actions, draws = self._noisy_actions(which, slots, actions), Draws(self._keys[slots], step)
+        self.frame.step[slots] = step = self.frame.step[slots] + 1
+        if (repeat := self.stepping.action_repeat) == 1:
+            self._advance(which, slots, actions, step)
+        else:
+            self._hold(which, slots, actions, (step - 1) * repeat)
+        self._report(which, slots)
+
+    def _hold(self, which: int, slots: Rows, actions: Array, elapsed: Ints) -> None:
+        """Repeat the actions, each until its episode ends at the latest, and sum the rewards."""
+        frame, moving, total = self.frame, slots, np.zeros(self.size)
+        for _ in range(self.stepping.action_repeat):
+            elapsed = elapsed + 1
+            self._advance(which, moving, actions.copy(), elapsed)  # A family may overwrite them.
+            total[moving] += frame.reward[moving]
+            going_on = ~(frame.terminated[moving] | frame.truncated[moving])
+            if (count := np.count_nonzero(going_on)) == 0:
+                break
+            if count < len(going_on):
+                moving = row_numbers(moving, self.size)[going_on]
+                actions, elapsed = actions[going_on], elapsed[going_on]
+        frame.reward[slots] = total[slots]
+
+    def _advance(self, which: int, slots: Rows, actions: Array, elapsed: Ints) -> None:
+        """Take the simulator's step number `elapsed`, counted from 1, of each slot's episode."""
+        frame, draws = self.frame, Draws(self._keys[slots], elapsed)
+        if "action_noise" in self.parameters:
+            space = self._leaders[which].action_space
+            actions = self._noisy(actions, "action_noise", slots, draws, space)
         try:
             outcome = self.simulators[which].step(slots, actions, draws)
         except Diverged as error:
@@ -248,8 +240,10 @@ class LocalSlots(Slots):
         frame.earned[slots] += outcome.reward
         frame.success[slots] = outcome.success
         frame.terminated[slots] = outcome.terminated
-        frame.truncated[slots] = (step >= self.tasks.horizon) | outcome.truncated
-        self._report(which, slots)
+        timed_out = elapsed >= self.tasks.horizon
+        frame.truncated[slots] = (
+            timed_out if outcome.truncated is False else timed_out | outcome.truncated
+        )
 
     def _report(self, which: int, slots: Rows) -> None:
         self._observe(which, slots)
@@ -264,10 +258,10 @@ class LocalSlots(Slots):
                 f"{family.name} gave observations shaped {obs.shape} for {count} slots, but its "
                 f"observation space has the shape {family.observation_space.shape}"
             )
-        place = family.observation_parts.get("goal")
+        place = self._goal_places[which]
         if "observation_noise" in self.parameters:
-            exact = obs
-            obs = self._noisy(obs, "observation_noise", slots, family.observation_space)
+            exact, draws = obs, Draws(self._keys[slots], frame.step[slots])
+            obs = self._noisy(obs, "observation_noise", slots, draws, family.observation_space)
             if place:
                 obs[:, place] = exact[:, place]
         frame.obs[slots] = obs
@@ -276,13 +270,7 @@ class LocalSlots(Slots):
         if not simulator.reports_divergence:
             self._check_finite(slots, obs)
 
-    def _noisy_actions(self, which: int, slots: Rows, actions: Array) -> Array:
-        if "action_noise" not in self.parameters:
-            return actions
-        return self._noisy(actions, "action_noise", slots, self._leaders[which].action_space)
-
-    def _noisy(self, values: Array, name: str, slots: Rows, space: Any) -> Array:
-        draws = Draws(self._keys[slots], self.frame.step[slots])
+    def _noisy(self, values: Array, name: str, slots: Rows, draws: Draws, space: Any) -> Array:
         std = self.frame.parameters[slots, self.parameters.index(name)]
         if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
             random = space.start + draws.integers(name, space.n)

@@ -135,8 +135,9 @@ class Progress:
                 f"{source} belongs to another task set, with the fingerprint {state['tasks']}; this "
                 f"Sampler has {self.tasks.describe()}"
             )
+        theirs = {"action_repeat": 1, **state["settings"]}  # Older states have none.
         for name, mine in self._settings().items():
-            if (saved := state["settings"][name]) != mine:
+            if (saved := theirs[name]) != mine:
                 raise ConfigError(
                     f"{source} was saved with {name}={saved}, but this Sampler has {name}={mine}, "
                     f"so it would not continue the same run. If the change is meant, make it in the "

@@ -18,6 +18,7 @@ from metabench.runtime.policies import PackedPolicy, Policy, pack
 from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.recording import Request, assemble, check_room
 from metabench.runtime.rollouts import Rollouts
+from metabench.runtime.slots import Stepping
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.samplers.calls import CallQueue
@@ -46,6 +47,8 @@ class Sampler:
         verify: whether a broken rule raises `ProtocolError`. `report` tells either way.
         wrappers: a list from `mb.wrappers`, or their names.
         randomize: parameters to draw at every episode start, or their curricula.
+        action_repeat: hold each action for this many steps, sum their rewards, and observe once.
+            Rollouts and `steps` then count these decisions.
         total_steps: this Sampler's step budget, for curricula that advance by progress.
         timeout: the seconds after which a silent worker is replaced; None waits for ever. It
             covers one step or, with a policy for each task, a worker's whole share of a collect.
@@ -71,6 +74,7 @@ class Sampler:
         verify: bool = True,
         wrappers: Sequence[WrapperLike] | None = None,
         randomize: Randomize | None = None,
+        action_repeat: int = 1,
         total_steps: int | None = None,
         timeout: float | None = DEFAULT_TIMEOUT,
         max_restarts: int = DEFAULT_RESTARTS,
@@ -87,6 +91,7 @@ class Sampler:
         arguments.integer("meta_batch_size × world_size", whole, maximum=MAX_TASKS)
         if rank >= world_size:
             raise ConfigError(f"rank must be below world_size={world_size}, got {rank}")
+        self.action_repeat = arguments.integer("action_repeat", action_repeat)
         self._verify = arguments.flag("verify", verify)
         self.wrappers = as_wrappers(wrappers)
         stack = WrapperStack(self.wrappers, tasks)
@@ -99,6 +104,7 @@ class Sampler:
             "envs_per_task": self.envs_per_task,
             "rank": self._rank,
             "world_size": self._world_size,
+            "action_repeat": self.action_repeat,
         }
         randomization = Randomization(randomize, tasks)
         seed = arguments.seed_or_entropy(seed)
@@ -108,7 +114,7 @@ class Sampler:
             tasks,
             self.meta_batch_size,
             self.envs_per_task,
-            tuple(randomization.curricula),
+            Stepping(tuple(randomization.curricula), self.action_repeat),
             workers=workers,
             threads=threads,
             limits=Limits(timeout, max_restarts),
@@ -157,13 +163,14 @@ class Sampler:
             policy: `policy(obs, rng)` for observations `(tasks, envs_per_task, ...)`, run here. Or
                 a list with one for each task, for observations `(envs_per_task, ...)`, of which
                 copies run in the workers.
-            tasks: `meta_batch_size` tasks of the set; by default, `sample_tasks()`.
+            tasks: up to `meta_batch_size` tasks of the set; by default, `sample_tasks()`.
             training: if False, normalisers, lessons and `steps` stay as they are.
         """
         self._refuse_from_policy("collect")
         with self._calls.turn(draws=tasks is None) as call:
-            policies = self._checked(policy, episodes, training)
-            return self._collect(policies, self._given(tasks) or call, episodes, training)
+            given = self._given(tasks)
+            policies = self._checked(policy, given, episodes, training)
+            return self._collect(policies, given or call, episodes, training)
 
     def submit(
         self,
@@ -179,10 +186,10 @@ class Sampler:
         """
         self._refuse_from_policy("submit")
         self._calls.check_usable()
-        policies = self._checked(policy, episodes, training, later=True)
+        given = self._given(tasks)
+        policies = self._checked(policy, given, episodes, training, later=True)
         if not isinstance(policies, list):
             policies = pack(policies, "the policy", travels=False, later=True).unpack()
-        given = self._given(tasks)
         return self._calls.submit(
             lambda call: self._collect(policies, given or call, episodes, training), tasks is None
         )
@@ -245,7 +252,12 @@ class Sampler:
             raise ConfigError(f"a Sampler cannot {action} from inside one of its own collects")
 
     def _checked(
-        self, policy: Policy | Sequence[Policy], episodes: int, training: bool, later: bool = False
+        self,
+        policy: Policy | Sequence[Policy],
+        tasks: Sequence[Task] | None,
+        episodes: int,
+        training: bool,
+        later: bool = False,
     ) -> Policy | list[PackedPolicy]:
         """The one policy, or snapshots of all. Whatever can be refused early is refused here."""
         if self._slots.interrupted:
@@ -258,10 +270,9 @@ class Sampler:
             raise ConfigError(
                 f"a policy is a function policy(obs, rng), or a list of those, got {policy!r:.200}"
             )
-        if len(policy) != self.meta_batch_size:
+        if len(policy) != (count := len(tasks) if tasks else self.meta_batch_size):
             raise ConfigError(
-                f"a list of policies needs one for each of the {self.meta_batch_size} tasks, "
-                f"got {len(policy)}"
+                f"a list of policies needs one for each of the {count} tasks, got {len(policy)}"
             )
         travels = bool(self.worker_pids)
         packed: dict[int, PackedPolicy] = {}
@@ -280,9 +291,9 @@ class Sampler:
         given = as_tasks(tasks)
         for task in given:
             self.tasks.position(task)
-        if len(given) != self.meta_batch_size:
+        if not 1 <= len(given) <= self.meta_batch_size:
             raise ConfigError(
-                f"this Sampler runs meta_batch_size={self.meta_batch_size} tasks at a time, "
+                f"this Sampler runs 1 to meta_batch_size={self.meta_batch_size} tasks at a time, "
                 f"but was given {len(given)}"
             )
         return given
@@ -302,9 +313,10 @@ class Sampler:
             keys = [key_of("task policy", *run, first + row) for row in range(len(policy))]
         else:
             keys = [key_of("policy", *run, self._rank)]
+        indices = np.repeat([self.tasks.position(task) for task in tasks], self.envs_per_task)
         request = Request(
-            np.repeat([self.tasks.position(task) for task in tasks], self.envs_per_task),
-            derive(key_of("slots", *run), self._rank * slots.size + np.arange(slots.size)),
+            indices,
+            derive(key_of("slots", *run), self._rank * slots.size + np.arange(len(indices))),
             self.envs_per_task,
             episodes,
             self.wrappers,

@@ -76,10 +76,6 @@ class Physics:
         values: Floats = self._batch.bind(field)
         return values
 
-    def column(self, field: str) -> int:
-        """Where a state field such as `qpos` begins in a row of `state`."""
-        return int(self.bind(field).ctypes.data - self.state.ctypes.data) // self.state.itemsize
-
     def reset(self, slots: Ints) -> None:
         """Return `slots` to the model's defaults, mocap bodies included, computing nothing."""
         self._batch.reset(slots, stage=0)
@@ -113,18 +109,25 @@ class Physics:
             kind = load_mujoco().mjtWarning(int(counts.any(axis=0).argmax()))
             raise Diverged(slots[counts.any(axis=1)], f"MuJoCo reported {kind.name}")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
+        """Every simulation's state and changed model fields."""
         scaled = {field: values.copy() for field, values in self.scaled.items()}
-        return {"recipe": self._recipe, "state": self.state.copy(), "scaled": scaled}
+        return {"state": self.state.copy(), "scaled": scaled}
 
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        Physics.__init__(self, *saved["recipe"])
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         for field, values in saved["scaled"].items():
             self.scaled[field] = self._batch.expand(field)
             self.scaled[field][...] = values
         if not _FEEDS_CONSTANTS.isdisjoint(self.scaled):
             self._batch.set_const()
         self.state[...] = saved["state"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"recipe": self._recipe, **self.state_dict()}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        Physics.__init__(self, *saved["recipe"])
+        self.load_state_dict(saved)
 
 
 def randomized_factors(parameters: Params, heavy: Bools) -> dict[str, Floats]:

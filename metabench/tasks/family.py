@@ -168,21 +168,6 @@ class Simulator(ABC):
         """Release whatever the garbage collector would not."""
 
 
-class LateScoring(Simulator):
-    """A simulator whose episodes end only at the horizon, and which can score many steps at once.
-
-    That is much cheaper than scoring each, and serves when nothing reads a reward before the end.
-    """
-
-    @abstractmethod
-    def advance(self, actions: Array) -> None:
-        """Like `step` for all slots, but leave the outcome to `late_scores`."""
-
-    @abstractmethod
-    def late_scores(self) -> tuple[Floats, Bools]:
-        """The rewards and successes `(steps, n)` that `step` would have given since `start`."""
-
-
 class BaseFamily(ABC):
     """A family's declaration. It holds options but no episode state, and is cheap to make.
 
@@ -231,6 +216,9 @@ class BaseFamily(ABC):
     def expert(self, obs: Array, task: Params) -> Array:
         """Actions `(n, ...)` that solve each task, from observations `(n, ...)`."""
         raise ConfigError(f"the family {self.name} has no expert: it defines no `expert` method")
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse a declaration that could not run as it reads. The registry calls this once."""
 
     @abstractmethod
     def simulator(self, settings: Settings) -> Simulator:

@@ -168,6 +168,7 @@ def _instance(cls: type[BaseFamily], /, **values: Any) -> BaseFamily:
         name: as_distribution(f"the task parameter {name!r} of {cls.name}", values)
         for name, values in family.task_space.items()
     }
+    family.check()
     return family
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from metabench._util.arrays import Floats
+from metabench._util.kernels import kernel
 from metabench.errors import ConfigError
 from metabench.runtime.loop import Memory, Transition, Wrapper
 from metabench.tasks.registry import versioned
@@ -31,10 +32,6 @@ class _Appending(Wrapper):
     def _bounds(self, tasks: TaskSet) -> dict[str, spaces.Box]:
         """The space of each appended part."""
 
-    @abstractmethod
-    def _values(self, transition: Transition, memory: Memory) -> list[Floats]:
-        """The appended parts, each `(n, size)`."""
-
     def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
         boxes = [flat_box(space, self), *self._bounds(tasks).values()]
         return spaces.Box(
@@ -48,10 +45,6 @@ class _Appending(Wrapper):
             start, end = end, end + box.shape[0]
             parts[name] = slice(start, end)
         return parts
-
-    def apply(self, transition: Transition, memory: Memory) -> None:
-        parts = [transition.obs, *self._values(transition, memory)]
-        transition.obs = np.concatenate(parts, axis=1, dtype=np.float32)
 
 
 class OneHotFamily(_Appending):
@@ -79,11 +72,12 @@ class OneHotFamily(_Appending):
             )
         return {"family": spaces.Box(0.0, 1.0, (len(names),))}
 
-    def _values(self, transition: Transition, memory: Memory) -> list[Floats]:
+    def apply(self, transition: Transition, memory: Memory) -> None:
         tasks = transition.tasks
         names = self.families or tasks.families
         places = np.array([names.index(family.name) for family in tasks.definitions])
-        return [np.eye(len(names))[places[tasks.family_indices[transition.task_index]]]]
+        codes = np.eye(len(names))[places[tasks.family_indices[transition.task_index]]]
+        transition.obs = np.concatenate([transition.obs, codes], axis=1, dtype=np.float32)
 
     def __repr__(self) -> str:
         return f"OneHotFamily(families={self.families})"
@@ -112,23 +106,39 @@ class RL2Observation(_Appending):
             "previous_done": spaces.Box(0.0, 1.0, (1,)),
         }
 
-    def _values(self, transition: Transition, memory: Memory) -> list[Floats]:
+    def apply(self, transition: Transition, memory: Memory) -> None:
         actions, space = transition.actions, transition.tasks.definitions[0].action_space
+        previous = memory["previous_action"], memory["previous_reward"], memory["previous_done"]
         if actions is None:  # A reset in mid-episode ends that episode too.
             memory["previous_done"][:] = memory["stepped"]
         else:
             if isinstance(space, spaces.Discrete):
                 actions = actions[:, None] == space.start + np.arange(space.n)
-            elif isinstance(space, spaces.Box):
+            elif (
+                isinstance(space, spaces.Box) and not transition.tasks.definitions[0].clips_actions
+            ):
                 actions = actions.clip(space.low, space.high)
-            memory["stepped"][:] = 1
-            memory["previous_action"][:] = actions.reshape(len(actions), -1)
-            memory["previous_reward"][:, 0] = transition.reward
-            memory["previous_done"][:, 0] = transition.terminated | transition.truncated
-        return [memory["previous_action"], memory["previous_reward"], memory["previous_done"]]
+            memory["stepped"].fill(1)
+            previous[0][:] = actions.reshape(len(actions), -1)
+            previous[1][:, 0] = transition.reward
+            previous[2][:, 0] = transition.terminated | transition.truncated
+        obs = np.ascontiguousarray(transition.obs, np.float32)
+        transition.obs = np.empty((len(obs), obs.shape[1] + previous[0].shape[1] + 2), np.float32)
+        _append(obs, *previous, transition.obs)
 
     def __repr__(self) -> str:
         return "RL2Observation()"
+
+
+@kernel("void(f4[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f4[:, ::1])")
+def _append(obs: Floats, action: Floats, reward: Floats, done: Floats, out: Floats) -> None:
+    width = obs.shape[1]
+    for slot in range(len(obs)):
+        for i in range(width):
+            out[slot, i] = obs[slot, i]
+        for i in range(action.shape[1]):
+            out[slot, width + i] = action[slot, i]
+        out[slot, -2], out[slot, -1] = reward[slot, 0], done[slot, 0]
 
 
 class EndOnSuccess(Wrapper):

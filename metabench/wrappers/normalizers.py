@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from metabench._util import arguments, files
 from metabench._util.arrays import Floats
+from metabench._util.kernels import kernel
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime.loop import Memory, Transition, Wrapper
 from metabench.tasks.task_set import TaskSet
@@ -44,14 +45,12 @@ class _Normalizer(Wrapper):
         self.variance: Floats = np.ones(())
 
     def _accumulate(self, values: Floats, memory: Memory, online: bool) -> None:
-        if self.frozen:
-            return
-        offsets = values - self.mean  # Sums of offsets keep their precision far from zero.
-        memory["count"] += 1
-        memory["sum"] += offsets
-        memory["squares"] += offsets * offsets
-        if online:
-            self.learn(memory)
+        """Add `values` `(n, size)` to each slot's sums."""
+        if not self.frozen:
+            sums = (memory[name].reshape(values.shape) for name in ("sum", "squares"))
+            _add_to_sums(values, _row(self.mean, values), memory["count"], *sums)
+            if online:
+                self.learn(memory)
 
     def learn(self, memory: Memory) -> None:
         added = float(memory["count"].sum())
@@ -150,10 +149,12 @@ class NormalizeObservation(_Normalizer):
         return np.asarray(own * self._std() + self.mean)
 
     def apply(self, transition: Transition, memory: Memory) -> None:
-        obs = transition.obs.astype(float)
+        obs = transition.obs
+        obs = np.ascontiguousarray(obs, np.float32 if obs.dtype == np.float32 else float)
         self._accumulate(obs, memory, transition.online)
-        scaled = (obs - self.mean) / self._std()
-        transition.obs = scaled.clip(-self.clip, self.clip).astype(np.float32)
+        transition.obs = np.empty(obs.shape, np.float32)
+        mean, variance = _row(self.mean, obs), _row(self.variance, obs)
+        _standardize(obs, mean, variance, self.min_std, self.clip, transition.obs)
 
     def __repr__(self) -> str:
         return f"NormalizeObservation(clip={self.clip}, min_std={self.min_std})"
@@ -179,10 +180,43 @@ class NormalizeReward(_Normalizer):
         if transition.actions is None:
             memory["return"][:] = 0
             return
-        memory["return"][:] = self.gamma * memory["return"] + transition.reward
-        self._accumulate(memory["return"], memory, transition.online)
+        returns = memory["return"]
+        returns *= self.gamma
+        returns += transition.reward
+        self._accumulate(returns.reshape(-1, 1), memory, transition.online)
         scaled = transition.reward / np.sqrt(self.variance + _EPSILON)
-        transition.reward = scaled.clip(-self.clip, self.clip)
+        transition.reward = np.minimum(np.maximum(scaled, -self.clip), self.clip)
 
     def __repr__(self) -> str:
         return f"NormalizeReward(gamma={self.gamma}, clip={self.clip})"
+
+
+def _row(statistic: Floats, values: Floats) -> Floats:
+    """A statistic for each column of `values`. Until anything has been seen, it is one number."""
+    row = np.ascontiguousarray(statistic, float)
+    return row if len(row) == values.shape[1] else np.full(values.shape[1], row)
+
+
+@kernel(*(f"void({x}[:, ::1], f8[::1], f8[::1], f8[:, ::1], f8[:, ::1])" for x in ("f4", "f8")))
+def _add_to_sums(
+    values: Floats, mean: Floats, counts: Floats, sums: Floats, squares: Floats
+) -> None:
+    for slot in range(len(values)):
+        counts[slot] += 1
+        for i in range(len(mean)):
+            offset = (
+                values[slot, i] - mean[i]
+            )  # Sums of offsets keep their precision far from zero.
+            sums[slot, i] += offset
+            squares[slot, i] += offset * offset
+
+
+@kernel(*(f"void({x}[:, ::1], f8[::1], f8[::1], f8, f8, f4[:, ::1])" for x in ("f4", "f8")))
+def _standardize(
+    obs: Floats, mean: Floats, variance: Floats, min_std: float, clip: float, out: Floats
+) -> None:
+    std = np.maximum(np.sqrt(variance), min_std)
+    for slot in range(len(obs)):
+        for i in range(len(mean)):
+            scaled = (obs[slot, i] - mean[i]) / std[i]
+            out[slot, i] = -clip if scaled < -clip else clip if scaled > clip else scaled

@@ -116,8 +116,8 @@ def test_under_full_force_nothing_ends_up_through_a_wall_or_the_table(name):
     tasks = mb.ML1(name, random_init=True, horizon=600).train_tasks[:count]
     envs, expert = mb.make_vec(tasks, count, threads=1), mb.expert(tasks)
     obs, _ = envs.reset(seed=0)
-    (station,) = envs._loop.slots.simulators[0]._stations.values()
-    model, qpos = station.physics.model, station.physics.bind("qpos")
+    scene = envs._loop.slots.simulators[0].batch_of[0]
+    model, qpos = scene.physics.model, scene.physics.bind("qpos")
     loose = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
 
     paths, force = [], rng.choice([-1.0, 1.0], (count, 4))
@@ -131,16 +131,14 @@ def test_under_full_force_nothing_ends_up_through_a_wall_or_the_table(name):
         paths.append([*fingers, *(qpos[:, at : at + 3].copy() for at in loose)])
     paths = np.array(paths)  # (steps, points, slots, 3)
 
-    assert paths[-1, ..., 2].min() > -station.family.scene.pit_depth
+    assert paths[-1, ..., 2].min() > -scene.family.scene.pit_depth
     for geom in map(model.geom, range(model.ngeom)):
         mocap = model.body_mocapid[geom.bodyid[0]]
         if mocap < 0 or geom.type != mujoco.mjtGeom.mjGEOM_BOX:
             continue
         turn = np.zeros(9)
         mujoco.mju_quat2Mat(turn, model.body_quat[geom.bodyid[0]])
-        local = (paths - station.physics.bind("mocap_pos")[:, mocap]) @ turn.reshape(
-            3, 3
-        ) - geom.pos
+        local = (paths - scene.physics.bind("mocap_pos")[:, mocap]) @ turn.reshape(3, 3) - geom.pos
         thin = geom.size.argmin()
         within = np.delete(np.abs(local) < geom.size - 0.005, thin, axis=-1).all(axis=-1)
         # Going through means entering the slab on one face and leaving on the other, all within it.

@@ -40,8 +40,8 @@ def check_table(name):
     expert, rng = mb.expert(tasks[0]), np.random.default_rng(0)
     with at_both_ends(tasks, 3) as envs:
         obs, info = envs.reset(seed=0)
-        (station,) = envs._loop.slots.simulators[0]._stations.values()
-        physics, states = station.physics, []
+        scene = envs._loop.slots.simulators[0].batch_of[0]
+        physics, states = scene.physics, []
         for step in range(120):
             actions = expert(obs)
             actions[::3] = 0

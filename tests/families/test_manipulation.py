@@ -22,12 +22,13 @@ from metabench.families.tabletop.skills import (
     push,
     shove,
 )
-from metabench.sim.tabletop import robot, state
+from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.mjcf import compile_scene
-from metabench.sim.tabletop.state import Seen, State, distance
+from metabench.sim.tabletop.state import State, distance
 from metabench.tasks.family import Settings
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import family_names, find_family
+from tests.families.states import seen, state
 
 FAMILIES = [
     name.removesuffix("-v1")
@@ -45,7 +46,7 @@ ON_ITS_SIDE = (0.5**0.5, 0.0, 0.5**0.5, 0.0)
 class Episodes(NamedTuple):
     """Arrays shaped `(steps, SLOTS, ...)`."""
 
-    rows: np.ndarray
+    obs: np.ndarray
     reward: np.ndarray
     success: np.ndarray
 
@@ -61,19 +62,15 @@ def start(name, task=None, random_init=True):
     return simulator, task, draws
 
 
-def state_rows(simulator):
-    return simulator._numbers[: state.STATE_SIZE].T
-
-
 def play(name, policy=None, steps=200):
     """Episodes under `random_init`, by default the expert's."""
     simulator, task, draws = start(name)
     kept = []
     for _ in range(steps):
-        seen = simulator.observe(ALL)
-        actions = policy(Seen(seen)) if policy else find_family(name).expert(seen, task)
+        obs = simulator.observe(ALL)
+        actions = policy(seen(obs)) if policy else find_family(name).expert(obs, task)
         outcome = simulator.step(ALL, actions.clip(-1, 1), draws)
-        kept.append((state_rows(simulator).copy(), outcome.reward, outcome.success))
+        kept.append((simulator.observe(ALL).copy(), outcome.reward, outcome.success))
     return Episodes(*map(np.array, zip(*kept, strict=True)))
 
 
@@ -92,7 +89,7 @@ def corners(family):
 
 def posed(name, at, quaternion=LEVEL):
     """A solved state of the expert's, with the object moved to `at` from the goal, and held."""
-    s = State(expert_episodes(name).rows[-1, :1].copy())
+    s = state(name, expert_episodes(name).obs[-1, :1])
     s.object[:] = s.goal + at
     s.object_quaternion[:] = quaternion
     s.hand[:] = s.object
@@ -126,9 +123,9 @@ def test_nothing_starts_inside_anything_or_solved(name, random_init):
     repeats = -(-64 // len(task[min(task)])) if random_init else 1
     task = {key: np.tile(values, (repeats, 1)) for key, values in task.items()}
     simulator, _, _ = start(name, task, random_init)
-    assert not family.success(State(state_rows(simulator))).any()
+    assert not family.success(State(simulator.state)).any()
 
-    physics, model = simulator._station_of[0].physics, compile_scene(family.scene)
+    physics, model = simulator.batch_of[0].physics, compile_scene(family.scene)
     data = mujoco.MjData(model)
     for qpos, mocap in zip(physics.bind("qpos"), physics.bind("mocap_pos"), strict=True):
         data.qpos[:], data.mocap_pos[:] = qpos, mocap
@@ -138,8 +135,8 @@ def test_nothing_starts_inside_anything_or_solved(name, random_init):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_objects_stay_where_they_start_until_touched(name):
-    rows = play(name, lambda s: np.zeros((SLOTS, 4)), steps=60).rows
-    assert distance(State(rows[-1]).object, State(rows[-1]).start.object).max() < 0.005
+    obs = play(name, lambda s: np.zeros((SLOTS, 4)), steps=60).obs
+    assert distance(seen(obs[-1]).object, seen(obs[0]).previous.object).max() < 0.005
 
 
 @pytest.mark.parametrize(
@@ -172,7 +169,7 @@ def test_the_wall_is_in_the_straight_path_of_every_task(name, mover, half):
     ],
 )
 def test_the_wall_stops_what_heads_straight_at_it(name, straight):
-    last = State(play(name, straight, steps=100).rows[-1])
+    last = seen(play(name, straight, steps=100).obs[-1])
     mover = last.hand if name == "reach-wall" else last.object
     assert np.median(last.second[:, 1] - mover[:, 1]) == pytest.approx(0.035, abs=0.015)
 
@@ -226,17 +223,17 @@ def test_the_way_the_object_faces_matters(name, solved, quaternion):
     "name", ["hand-insert", "disassemble", "peg-unplug-side", "hammer", "stick-push", "stick-pull"]
 )
 def test_letting_go_is_no_success(name):
-    success, solved = find_family(name).success, expert_episodes(name).rows[-1]
-    opened, away = State(solved.copy()), State(solved.copy())
+    success, solved = find_family(name).success, expert_episodes(name).obs[-1]
+    opened, away = state(name, solved), state(name, solved)
     opened.opening[:] = 1.0
     away.hand[:] += 0.05 * UP
-    assert success(State(solved)).all()
+    assert success(state(name, solved)).all()
     assert not (success(opened) | success(away)).any()
 
 
 @pytest.mark.parametrize("name", ["hammer", "stick-push", "stick-pull"])
 def test_a_tool_held_elsewhere_is_no_success(name):
-    s = State(expert_episodes(name).rows[-1].copy())
+    s = state(name, expert_episodes(name).obs[-1])
     s.hand[:] += 0.1 * UP
     s.object[:] += 0.1 * UP
     assert not find_family(name).success(s).any()
@@ -248,7 +245,7 @@ def test_a_finger_cannot_drive_the_nail_home():
         ram = move_to(s, s.second - 0.2 * RIGHT, CLOSE)
         return first((behind_nail, ram), otherwise=descend_on(s, s.second + 0.12 * RIGHT, CLOSE))
 
-    last = State(play("hammer", poke, steps=120).rows[-1])
+    last = seen(play("hammer", poke, steps=120).obs[-1])
     assert (distance(last.second, last.start.second) > 0.015).all()
     assert (distance(last.second, last.goal) > last.tolerance).all()
 
@@ -262,7 +259,7 @@ def test_a_canister_moved_by_hand_is_no_success():
         return first(wait, drive, otherwise=move_to(s, contact - 0.02 * direction(way), CLOSE))
 
     episodes = play("stick-push", by_hand)
-    last = State(episodes.rows[-1])
+    last = seen(episodes.obs[-1])
     assert (distance(last.second, last.goal) < last.tolerance).mean() > 0.5
     assert not episodes.success.any()
     assert episodes.reward.max() < 2
@@ -296,15 +293,14 @@ def test_the_reward_leads_around_an_obstacle(name, leaning, way_out):
     ],
 )
 def test_the_reward_leads_around_a_wall(name, leaning, way_out):
-    rows = np.repeat(expert_episodes(name).rows[:1], 12, axis=0)
-    s = State(rows.reshape(-1, state.STATE_SIZE))
+    s = state(name, np.tile(expert_episodes(name).obs[0], (12, 1)))
     along = np.linspace(0.01, 0.99, 12).repeat(SLOTS)[:, None]
     s.hand[:] = s.object[:] = s.second + leaning + along * way_out
     assert (np.diff(find_family(name).reward(s).reshape(12, SLOTS), axis=0) > 0).all()
 
 
 def test_the_tip_turns_with_its_object():
-    s = Seen(np.random.default_rng(0).normal(size=(20, 39)))
+    s = seen(np.random.default_rng(0).normal(size=(20, 39)))
     s.object_quaternion[:] /= np.linalg.norm(s.object_quaternion, axis=1, keepdims=True)
     expected = np.empty((20, 3))
     for row, quaternion in zip(expected, s.object_quaternion, strict=True):
@@ -314,18 +310,18 @@ def test_the_tip_turns_with_its_object():
 
 def test_a_rolling_ball_comes_to_rest():
     simulator, _, draws = start("soccer")
-    qvel = simulator._station_of[0].physics.bind("qvel")
+    qvel = simulator.batch_of[0].physics.bind("qvel")
     qvel[:, 5] = 0.5  # m/s along x
     for _ in range(120):
         simulator.step(ALL, np.zeros((SLOTS, 4)), draws)
-    s = State(state_rows(simulator))
+    s = State(simulator.state)
     assert (distance(s.object, s.start.object) > 0.03).all()
     assert np.abs(qvel[:, 5]).max() < 0.005
 
 
 def test_a_block_swept_too_far_falls_off_the_table():
     episodes = play("sweep", lambda s: push(s, s.goal + 0.12 * RIGHT, 0.022))
-    assert (State(episodes.rows[-1]).object[:, 2] < -0.03).all()
+    assert (seen(episodes.obs[-1]).object[:, 2] < -0.03).all()
     assert not episodes.success[-1].any()
 
 
@@ -359,8 +355,8 @@ def test_lifting_the_block_a_little_pays_more_than_dragging_it_all_the_way():
 
     def last_rewards(place):
         def policy(obs, rng):
-            seen = Seen(obs[:, 0].astype(float))
-            return carry(seen, place(seen))[:, None]
+            s = seen(obs[:, 0])
+            return carry(s, place(s))[:, None]
 
         with mb.Sampler(tasks, len(high), 1, threads=1) as sampler:
             return sampler.collect(policy, high).rewards[:, 0, -1]

@@ -14,10 +14,10 @@ from metabench.families.tabletop.mechanisms.turning import MARK
 from metabench.sim.tabletop.family import Tabletop
 from metabench.sim.tabletop.mjcf import compile_scene
 from metabench.sim.tabletop.scene import Loose
-from metabench.sim.tabletop.state import STATE_SIZE, Seen, State
 from metabench.tasks.family import Settings
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import family_names, find_family
+from tests.families import states
 
 TABLETOP = [name for name in family_names() if isinstance(find_family(name), Tabletop)]
 MECHANISMS = [name for name in TABLETOP if isinstance(find_family(name), Mechanism)]
@@ -42,11 +42,11 @@ def play(name, policy=None, steps=200):
     simulator = family.simulator(Settings(SLOTS, 1, 1, steps, random_init=True, goal_visible=True))
     draws = Draws(np.arange(SLOTS, dtype=np.uint64))
     simulator.start(family, np.arange(SLOTS), task, draws, {})
-    physics = simulator._station_of[0].physics
+    physics = simulator.batch_of[0].physics
     rows = []
     for step in range(steps):
         seen, qpos = simulator.observe(ALL).copy(), physics.bind("qpos").copy()
-        actions = policy(Seen(seen), step) if policy else family.expert(seen, task)
+        actions = policy(states.seen(seen), step) if policy else family.expert(seen, task)
         outcome = simulator.step(ALL, actions.clip(-1, 1), draws)
         rows.append((seen, qpos, outcome.reward, outcome.success))
     return Episodes(*map(np.array, zip(*rows, strict=True)), physics.bind("mocap_pos").copy())
@@ -101,14 +101,14 @@ def test_the_goal_is_where_the_handle_is_with_the_joint_at_its_solved_value(name
     mujoco.mj_kinematics(model, data)
     body = data.body(joint.bodyid[0])
     handle = body.xpos + body.xmat.reshape(3, 3) @ family.scene.parts[0].moving.handle
-    np.testing.assert_allclose(Seen(episodes.seen[0]).goal[0], handle, atol=1e-6)
+    np.testing.assert_allclose(states.seen(episodes.seen[0]).goal[0], handle, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", MECHANISMS)
 def test_episodes_start_apart_from_everything_and_far_from_solved(name):
     family, episodes = find_family(name), expert_episodes(name)
     assert len(set(episodes.qpos[0, :, -1])) == SLOTS
-    start = Seen(episodes.seen[0])
+    start = states.seen(episodes.seen[0])
     assert (np.linalg.norm(start.object - start.goal, axis=1) > 2.5 * family.tolerance).all()
     hands = family.hand_start.quantile((np.arange(27)[:, None] // 3 ** np.arange(3)) % 3 / 2)
     for slot in range(SLOTS):
@@ -133,7 +133,9 @@ def test_the_expert_does_without_the_goal(name):
     family, seen = find_family(name), expert_episodes(name).seen.reshape(-1, 39)
     misled = seen.copy()
     misled[:, 36:38] = (0.3, 0.4)
-    np.testing.assert_array_equal(family.solve(Seen(misled)), family.solve(Seen(seen)))
+    np.testing.assert_array_equal(
+        family.solve(states.seen(misled)), family.solve(states.seen(seen))
+    )
 
 
 @pytest.mark.parametrize("name", MECHANISMS)
@@ -148,17 +150,17 @@ def test_a_mechanism_that_is_let_go_stays_solved(name):
 def test_the_wall_stops_the_expert_of_the_family_without_it(plain):
     episodes = play(f"{plain}-wall", lambda s, _: find_family(plain).solve(s))
     assert not episodes.success.any()
-    last = Seen(episodes.seen[-1])
+    last = states.seen(episodes.seen[-1])
     assert (last.hand[:, 1] < last.second[:, 1]).all()
 
 
 def test_the_reward_leads_up_and_over_the_wall():
-    row = np.zeros((20, STATE_SIZE))
-    s = State(row)
+    s = states.seen(np.zeros((20, 39)))
+    s.whole_way = 0.04
     s.second[:] = WALL.landmark
-    s.object[:] = s.start.object[:] = (0.0, 0.1, 0.085)
+    s.object[:] = (0.0, 0.1, 0.085)
     s.goal[:] = (0.0, 0.14, 0.085)
-    s.hand[:, 1], s.hand[:, 2] = -0.024, np.linspace(0.02, WALL.landmark[2] + 0.02, len(row))
+    s.hand[:, 1], s.hand[:, 2] = -0.024, np.linspace(0.02, WALL.landmark[2] + 0.02, 20)
     assert (np.diff(wall_reward(s)) > 0).all()
 
 

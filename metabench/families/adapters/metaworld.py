@@ -14,7 +14,7 @@ from metabench._util.arrays import Array, Bools, Floats, Ints, Rows, row_numbers
 from metabench.errors import ConfigError
 from metabench.families.adapters import sawyer
 from metabench.sim import rendering
-from metabench.sim.tabletop.state import OBSERVATION_PARTS
+from metabench.sim.tabletop.state import shared_layout
 from metabench.tasks.distributions import Distribution, Uniform
 from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws, key_of
@@ -68,7 +68,7 @@ class MetaWorld(BaseFamily):
     goal_size = 3
     action_space = spaces.Box(-1.0, 1.0, (4,))
     observation_space = spaces.Box(-np.inf, np.inf, (39,))
-    observation_parts = OBSERVATION_PARTS
+    observation_parts = shared_layout(2, ()).parts
     render_modes = ("rgb_array",)
     cameras = ("corner", "corner2", "corner3", "corner4", "topview", "behindGripper", "gripperPOV")
     render_fps = 80

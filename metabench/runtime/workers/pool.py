@@ -16,7 +16,7 @@ from metabench._util.arrays import ALL, Array, Ints, Rows
 from metabench._util.resources import check_fits, usable_cpus
 from metabench.errors import ConfigError
 from metabench.runtime.recording import Recording, Request, join
-from metabench.runtime.slots import LocalSlots, Slots, Starts
+from metabench.runtime.slots import LocalSlots, Slots, Starts, Stepping
 from metabench.runtime.workers.processes import Processes
 from metabench.runtime.workers.protocol import Build, Command, Render, Save, Step, Transport
 from metabench.runtime.workers.supervisor import Handle, Limits, Supervisor
@@ -37,13 +37,13 @@ class WorkerPool(Slots):
         self,
         tasks: TaskSet,
         edges: list[int],
-        parameters: tuple[str, ...],
+        stepping: Stepping,
         threads: int,
         connect: Callable[[int], Transport],
         limits: Limits,
         replay: bool,
     ) -> None:
-        super().__init__(tasks, edges[-1], parameters)
+        super().__init__(tasks, edges[-1], stepping)
         try:
             pickled = cloudpickle.dumps(tasks)
         except Exception as error:
@@ -52,7 +52,7 @@ class WorkerPool(Slots):
                 f"cannot be pickled ({type(error).__name__}: {error})"
             ) from error
         builds = [
-            Build(pickled, end - first, first, parameters, threads, replay)
+            Build(pickled, end - first, first, stepping, threads, replay)
             for first, end in itertools.pairwise(edges)
         ]
         self._terms = (tasks.fingerprint, limits, replay)
@@ -80,7 +80,8 @@ class WorkerPool(Slots):
     def record(self, request: Request) -> Recording:
         """With a policy for each task, each worker runs whole episodes of its own tasks."""
         if isinstance(request.policy, list):
-            shares = {worker: request.share(worker.span) for worker in self.supervisor.workers}
+            busy = [w for w in self.supervisor.workers if w.span.start < len(request.task_indices)]
+            shares = {worker: request.share(worker.span) for worker in busy}
             for worker, share in shares.items():
                 self._note_tasks(worker, share.task_indices)
             recording = join(list(self.supervisor.exchange(shares).values()))
@@ -141,7 +142,7 @@ def open_slots(
     tasks: TaskSet,
     groups: int,
     group_size: int,
-    parameters: tuple[str, ...],
+    stepping: Stepping,
     *,
     workers: int,
     threads: int | None,
@@ -178,7 +179,7 @@ def open_slots(
     else:
         threads = min(threads or usable_cpus(), usable_cpus())
         if not workers:
-            return LocalSlots(tasks, size, parameters, threads)
+            return LocalSlots(tasks, size, stepping, threads)
         check_fits(workers * _WORKER_BYTES, f"workers={workers}", "Use fewer.")
     edges = [groups * number // workers * group_size for number in range(workers + 1)]
-    return WorkerPool(tasks, edges, parameters, max(threads // workers, 1), connect, limits, replay)
+    return WorkerPool(tasks, edges, stepping, max(threads // workers, 1), connect, limits, replay)

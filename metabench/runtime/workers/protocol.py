@@ -24,7 +24,7 @@ from metabench._util import __version__
 from metabench._util.arrays import ALL, Array, Rows
 from metabench.errors import WorkerError
 from metabench.runtime.recording import Recording, Request
-from metabench.runtime.slots import LocalSlots, Starts
+from metabench.runtime.slots import LocalSlots, Starts, Stepping
 from metabench.tasks.family import View
 
 
@@ -36,7 +36,7 @@ class Build:
     """The pickled task set: pickled once, however many workers there are."""
     size: int
     first: int
-    parameters: tuple[str, ...]
+    stepping: Stepping
     threads: int
     checksums: bool
     snapshot: bytes | None = None
@@ -168,9 +168,9 @@ class Worker:
                 return self._slots.render(slot, view)
             case Save():
                 return bytes(cloudpickle.dumps(self._slots))
-            case Build(tasks, size, first, parameters, threads, checksums, snapshot):
+            case Build(tasks, size, first, stepping, threads, checksums, snapshot):
                 if snapshot is None:
-                    self._slots = LocalSlots(pickle.loads(tasks), size, parameters, threads, first)
+                    self._slots = LocalSlots(pickle.loads(tasks), size, stepping, threads, first)
                 else:
                     self._slots = pickle.loads(snapshot)
                 self._checksums = checksums

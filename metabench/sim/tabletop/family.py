@@ -2,78 +2,196 @@
 
 from __future__ import annotations
 
+import functools
 from abc import abstractmethod
+from collections import UserDict
 from collections.abc import Hashable, Mapping
+from types import MappingProxyType
 
 import numpy as np
 from gymnasium import spaces
 
+from metabench._util import arguments
 from metabench._util.arrays import Array, Bools, Floats
+from metabench.errors import ConfigError
 from metabench.sim.physics import PHYSICS_PARAMETERS
 from metabench.sim.tabletop import mjcf, robot
 from metabench.sim.tabletop.scene import Scene, region
-from metabench.sim.tabletop.state import FRAME, OBSERVATION_PARTS, Fit, Seen, State
+from metabench.sim.tabletop.simulator import TabletopSimulator
+from metabench.sim.tabletop.state import Fit, Layout, Seen, State, shared_layout
 from metabench.tasks.distributions import Uniform
 from metabench.tasks.family import BaseFamily, Parameter, Params, Settings, Simulator
+from metabench.tasks.keyed import Draws
 
-EXTENT = 3.0  # m; a pinched object can fly off, and is then observed at this bound
-
-_POSE = [EXTENT] * 3 + [1.0] * 4
-_HIGH = np.array([EXTENT] * 3 + [1.0] + _POSE * 2, np.float32)
-_LOW = np.where(np.arange(FRAME) == 3, 0, -_HIGH)
 _SCALE = Parameter("multiplier of the free objects' size", 1.0, low=0.1, high=3.0)
 
 
 class Tabletop(BaseFamily):
-    """A gripper, a `scene`, and something to achieve in it.
+    """A gripper, a scene, and something to achieve in it.
 
-    `reward` and `success` are static, so that a mixed batch calls each function once, for all the
-    families that share it.
+    Declare `scene` and `task_space`, and write `reward`. Every method works on `n` slots at once.
+    A mixed batch calls a static `reward` or `success` only once for all the families that share it.
+
+    Attributes:
+        scene: what stands on the table.
+        tolerance: how near to the goal counts as there, in metres.
+        hand_start: the hand starts in the middle of this region or, under `random_init`, anywhere
+            in it.
+        substeps: the physics steps of 12.5 ms that one action lasts.
+        signals: the arrays of the family's own state that are observed too, with the size of each.
+            Their values lie between -1 and 1.
+        min_objects: the observation has room for at least this many objects, so that families with
+            fewer can share a benchmark with others.
     """
 
     scene: Scene
-    tolerance: float = 0.05  # m
+    tolerance: float = 0.05
     fit: Fit = Fit()
     hand_start: Uniform = region(x=(-0.05, 0.05), y=(0.55, 0.65), z=(0.17, 0.23))
-    """The hand starts in the middle of this region or, under `random_init`, anywhere in it."""
+    substeps: int = 1
+    signals: Mapping[str, int] = MappingProxyType({})
+    min_objects: int = 2
 
     horizon = 200
     action_space = spaces.Box(-1.0, 1.0, (4,))
-    observation_space = spaces.Box(
-        np.concatenate([_LOW, _LOW, _LOW[:3]]), np.concatenate([_HIGH, _HIGH, _HIGH[:3]])
-    )
-    observation_parts = OBSERVATION_PARTS
     render_modes = ("rgb_array", "depth_array")
     cameras = mjcf.CAMERAS
-    render_fps = 1 / robot.TIMESTEP
-
-    @property
-    def parameters(self) -> Mapping[str, Parameter]:  # type: ignore[override]
-        return {**PHYSICS_PARAMETERS, "scale": _SCALE} if self.scene.loose else PHYSICS_PARAMETERS
 
     @staticmethod
     @abstractmethod
     def reward(s: State) -> Floats:
-        """How near each slot is to success, from 0 to 1."""
+        """How near each slot is to success, from 0 to 1, `(n,)`.
+
+        A step earns 8 times this, or 10 if it is a success.
+        """
 
     @staticmethod
     def success(s: State) -> Bools:
-        """Whether each slot is solved. By default: the object is at the goal."""
+        """Whether each slot is solved, `(n,)`. By default: the first object is at the goal."""
         return s.way_left < s.tolerance
 
-    @abstractmethod
+    def start(self, task: Params, draws: Draws | None) -> Mapping[str, Array]:
+        """The family's own state at an episode's start, as arrays `(n, ...)`; by default none.
+
+        Each becomes an attribute of `State`. `draws` is None unless `random_init`.
+        """
+        return {}
+
+    def update(self, s: State) -> Mapping[str, Array]:
+        """New values `(n, ...)` for some of the family's own state, after each physics step."""
+        return {}
+
     def solve(self, s: Seen) -> Floats:
-        """The expert's actions `(n, 4)`."""
+        """The expert's actions `(n, 4)`. A family need not have one."""
+        raise ConfigError(f"the family {self.name} has no expert: it defines no `solve` method")
 
     def expert(self, obs: Array, task: Params) -> Array:
-        row = np.concatenate([obs[:, : 2 * FRAME], self.goal(task)], axis=1, dtype=float)
-        return self.solve(Seen(row)).clip(-1.0, 1.0)
+        """What `solve` makes of observations `(n, obs_dim)`, within the action space."""
+        seen = Seen(self.layout.views(obs.astype(float)) | {"goal": self.goal(task)})
+        vars(seen)["task"] = task
+        return self.solve(seen).clip(-1.0, 1.0)
+
+    @property
+    def has_expert(self) -> bool:
+        """Whether `solve` or `expert` is defined."""
+        return (type(self).solve, type(self).expert) != (Tabletop.solve, Tabletop.expert)
+
+    @property
+    def has_update(self) -> bool:
+        return type(self).update is not Tabletop.update
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        if not isinstance(scene := getattr(self, "scene", None), Scene):
+            raise ConfigError(f"the family {self.name} must declare `scene = Scene(...)`")
+        if not isinstance(self.signals, Mapping):
+            raise ConfigError(f"the signals of {self.name} must map names to sizes")
+        signals = tuple(
+            (name, arguments.integer(f"the size of the signal {name!r} of {self.name}", size))
+            for name, size in self.signals.items()
+        )
+        least = arguments.integer(f"min_objects of {self.name}", self.min_objects, minimum=2)
+        return shared_layout(max(len(scene.observed), least), signals)
+
+    @property
+    def observation_space(self) -> spaces.Box:  # type: ignore[override]
+        """The hand, the objects, both as they were one step ago, the goal, and the signals."""
+        return self.layout.space
+
+    @property
+    def observation_parts(self) -> Mapping[str, slice]:  # type: ignore[override]
+        """Where each of those lies."""
+        return self.layout.parts
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:  # type: ignore[override]
+        """What `randomize=` and `physics=` may vary."""
+        return {**PHYSICS_PARAMETERS, "scale": _SCALE} if self.scene.loose else PHYSICS_PARAMETERS
+
+    @property
+    def render_fps(self) -> float:  # type: ignore[override]
+        """The actions in a second."""
+        return 1 / (robot.TIMESTEP * self.substeps)
 
     @property
     def simulator_key(self) -> Hashable:
-        return Tabletop
+        return (self.layout, self.substeps)
 
     def simulator(self, settings: Settings) -> Simulator:
-        from metabench.sim.tabletop.simulator import TabletopSimulator
+        return TabletopSimulator(self.layout, self.substeps, settings)
 
-        return TabletopSimulator(settings)
+    def check(self) -> None:
+        arguments.integer(f"the substeps of {self.name}", self.substeps)
+        task = _ReadLog(
+            (name, values.quantile(np.full((2, *values.shape), 0.5)))
+            for name, values in self.task_space.items()
+        )
+        for place in (part.at for part in self.scene.parts if part.at is not None):
+            if place not in task or task[place].shape != (2, 3):
+                raise ConfigError(
+                    f"a part of {self.name} stands at={place!r}, so its task_space needs that "
+                    "name, with a region(...)"
+                )
+        if np.shape(self.goal(task)) != (2, 3):
+            raise ConfigError(
+                f'the goal of {self.name} must be a point: give it a task parameter "goal" that is '
+                "a region(...), or a method goal(task) that returns (n, 3)"
+            )
+        self._check_own_state(self.start(task, None))
+        if unused := [name for name in task if name not in {*task.read, *self.parameters}]:
+            raise ConfigError(
+                f"nothing in {self.name} uses the task parameter {arguments.quoted(unused)}. Place a "
+                "part there with at=, read it in `goal` or `start`, or name it like a physical "
+                f"parameter: {arguments.quoted(self.parameters)}."
+            )
+
+    def _check_own_state(self, own: object) -> None:
+        if not isinstance(own, Mapping):
+            raise ConfigError(f"{self.name}: `start` must return a dict of arrays, got {own!r}")
+        taken = {*Seen.__annotations__, *State.__annotations__, *shared_layout(2, ()).parts}
+        for name, values in own.items():
+            if name in taken:
+                raise ConfigError(f"{self.name}: State has a {name!r} already. Rename your own.")
+            if not isinstance(values, np.ndarray) or values.shape[:1] != (2,):
+                raise ConfigError(
+                    f"{self.name}: `start` must return arrays with one row for each slot, but for "
+                    f"2 slots {name!r} has the shape {np.shape(values)}"
+                )
+        for name, size in self.signals.items():
+            if name not in own or own[name].size != 2 * size:
+                raise ConfigError(
+                    f"{self.name} observes the signal {name!r}, so `start` must return it, with "
+                    f"{size} number(s) for each slot"
+                )
+
+
+class _ReadLog(UserDict[str, Floats]):
+    """A task that remembers which of its parameters were read."""
+
+    def __init__(self, values: object) -> None:
+        super().__init__(values)  # type: ignore[call-overload]
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Floats:
+        self.read.add(name)
+        return super().__getitem__(name)

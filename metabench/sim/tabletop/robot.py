@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from metabench._util.arrays import Floats, Ints
+from metabench._util.kernels import kernel
 from metabench.sim.tabletop.scene import box
 
-TIMESTEP = 0.0125  # s; one physics step for each action
-STRIDE = 0.01  # m that an action of 1 moves the hand's target
+JOINTS = 5
+"""Three for the hand, then two fingers. They come first in `qpos` and `ctrl`."""
+
+TIMESTEP = 0.0125  # s; one physics step
+STRIDE = 0.01  # m that an action of 1 moves the hand's target in a physics step
 LEAD = 0.03  # m that the target may be ahead of the hand; any further, it pushes through walls
 GRIP_STRIDE = 0.004  # m that an action of 1 closes each finger's target
 FINGER_TRAVEL = 0.045  # m from closed to open, for each finger
@@ -31,3 +36,20 @@ PALM = box((0.065, 0.016, 0.012), (0.0, 0.0, FINGER_CENTRE + FINGER_HALF[2] + 0.
 WORKSPACE_LOW = (-0.5, 0.35, FINGERTIP + 0.002)
 """The fingertips stop just above the table, so they need no contacts with it."""
 WORKSPACE_HIGH = (0.5, 1.1, 0.5)
+
+
+@kernel("void(intp[::1], f4[:, :], intp[::1], f8, f8[:, :], f8[:, :])")
+def move_servos(
+    rows: Ints, actions: Floats, positions: Ints, pit_depth: float, qpos: Floats, ctrl: Floats
+) -> None:
+    """Move the targets `ctrl[rows]` by `actions[positions]`, within the lead and the workspace."""
+    for i in range(len(rows)):
+        row, position = rows[i], positions[i]
+        for axis in range(3):
+            target = ctrl[row, axis] + actions[position, axis] * STRIDE
+            target = max(min(target, qpos[row, axis] + LEAD), qpos[row, axis] - LEAD)
+            lowest = WORKSPACE_LOW[axis] - (pit_depth if axis == 2 else 0.0)
+            ctrl[row, axis] = max(min(target, WORKSPACE_HIGH[axis]), lowest)
+        for finger in range(3, JOINTS):
+            target = ctrl[row, finger] - actions[position, 3] * GRIP_STRIDE
+            ctrl[row, finger] = max(min(target, FINGER_TRAVEL), -FINGER_SQUEEZE)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+from metabench.errors import ConfigError
 from metabench.tasks.distributions import Uniform
 
 Vector: TypeAlias = tuple[float, float, float]
@@ -197,9 +198,16 @@ Part: TypeAlias = Loose | Fixture
 
 
 class Scene:
-    """The parts on the table. The first two that can be observed are the observation's objects."""
+    """The parts on the table.
+
+    Its objects, which are observed in this order, are the loose parts and the fixtures that have a
+    moving part or a landmark.
+    """
 
     def __init__(self, *parts: Part) -> None:
+        for part in parts:
+            if not isinstance(part, Part):
+                raise ConfigError(f"a Scene's parts are each a Loose or a Fixture, got {part!r}")
         self.parts = parts
         self.loose = tuple(part for part in parts if isinstance(part, Loose))
         self.fixtures = tuple(part for part in parts if isinstance(part, Fixture))
@@ -208,4 +216,4 @@ class Scene:
             number
             for number, part in enumerate(parts)
             if isinstance(part, Loose) or part.moving or part.landmark
-        )[:2]
+        )

@@ -1,298 +1,328 @@
-"""Steps and scores any mix of tabletop families.
-
-Only the physics runs per family. Actions, observations and rewards are computed once over all slots.
-"""
+"""Steps and scores any mix of tabletop families that share an observation and a control rate."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from metabench._util.arrays import (
-    ALL,
-    Array,
-    Bools,
-    Floats,
-    Ints,
-    Rows,
-    compact,
-    group_by,
-    row_numbers,
-)
+from metabench._util import arguments
+from metabench._util.arrays import ALL, Array, Floats, Ints, Rows, compact, group_by, row_numbers
 from metabench._util.resources import after_fork
-from metabench.sim.tabletop import state
-from metabench.sim.tabletop.buffer import CARRIED, HEIGHT, StateBuffer, at_start
-from metabench.sim.tabletop.family import Tabletop
-from metabench.sim.tabletop.state import State
-from metabench.sim.tabletop.station import Station
-from metabench.tasks.family import (
-    BaseFamily,
-    Diverged,
-    LateScoring,
-    Outcome,
-    Params,
-    Settings,
-    View,
-)
+from metabench.errors import ConfigError
+from metabench.sim.tabletop.batch import SceneBatch
+from metabench.sim.tabletop.state import Arrays, Fit, Layout, State, family_constants
+from metabench.tasks.family import BaseFamily, Diverged, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
+from metabench.tasks.registry import is_native
+
+if TYPE_CHECKING:
+    from metabench.sim.tabletop.family import Tabletop
 
 SOLVED_REWARD = 10.0
 SHAPED_REWARD = 8.0
 """The most that an unsolved step can earn, so that finishing always pays."""
 
-_BLOCK_ROWS = 4000
-"""How many states a `LateScorer` scores at once: enough to hide NumPy's overhead, and still in cache."""
-_BLOCK_STEPS = 25
 _SLOTS_PER_LANE = 16
 """With fewer, handing a lane to a Python thread costs more than it saves."""
 
-_Groups: TypeAlias = list[tuple[Callable[[State], Array], Rows]]
 
+class _Job(NamedTuple):
+    """The `rows` of one batch that a step moves, and their `positions` among the stepped slots."""
 
-class Scorer:
-    """Calls each distinct reward and success test once, on all the rows whose families have it."""
-
-    def __init__(self, members: list[tuple[Tabletop, Ints]]) -> None:
-        self.members = members
-        self._rewards = _grouped([(family.reward, rows) for family, rows in members])
-        self._successes = _grouped([(family.success, rows) for family, rows in members])
-
-    def __call__(self, rows: Floats) -> tuple[Floats, Bools]:
-        """The rewards and successes `(n,)` of state rows `(n, STATE_SIZE)`."""
-        now = State(rows)
-        success = _apply(self._successes, now, bool)
-        reward = _apply(self._rewards, now, float) * SHAPED_REWARD
-        np.putmask(reward, success, SOLVED_REWARD)
-        return reward, success
-
-
-class LateScorer:
-    """Stores the state after each step, and scores the states a block at a time."""
-
-    def __init__(self, scorer: Scorer, buffer: StateBuffer) -> None:
-        live = buffer.state.T
-        self._size = size = live.shape[1]
-        steps = min(max(_BLOCK_ROWS // size, 1), _BLOCK_STEPS)
-        starts = size * np.arange(steps)[:, None]
-        self._scorer = Scorer(
-            [(family, (starts + rows).ravel()) for family, rows in scorer.members]
-        )
-        block = live[:, None].repeat(steps, axis=1)
-        self._rows = block.reshape(len(block), -1).T
-        self._copies = [
-            [(block[part, step], live[part]) for part in buffer.changing] for step in range(steps)
-        ]
-        self._steps = 0
-        self._scored: list[tuple[Floats, Bools]] = []
-
-    def store(self) -> None:
-        place = self._steps % len(self._copies)
-        for kept, live in self._copies[place]:
-            kept[...] = live
-        self._steps += 1
-        if place == len(self._copies) - 1:
-            self._scored.append(self._scorer(self._rows))
-
-    def scores(self) -> tuple[Floats, Bools]:
-        """The rewards and successes of all stored steps, `(steps, n)`."""
-        unfinished = [self._scorer(self._rows)] if self._steps % len(self._copies) else []
-        reward, success = (
-            np.concatenate(blocks).reshape(-1, self._size)[: self._steps]
-            for blocks in zip(*self._scored, *unfinished, strict=True)
-        )
-        return reward, success
-
-
-def _grouped(uses: list[tuple[Callable[[State], Array], Ints]]) -> _Groups:
-    parts: dict[Callable[[State], Array], list[Ints]] = {}
-    for function, rows in uses:
-        parts.setdefault(function, []).append(rows)
-    return [(function, compact(np.sort(np.concatenate(rows)))) for function, rows in parts.items()]
-
-
-def _apply(groups: _Groups, now: State, dtype: type) -> Array:
-    if len(groups) == 1:
-        return groups[0][0](now)
-    results: Array = np.empty(len(now.row), dtype)
-    for function, rows in groups:
-        part = now.row[rows] if isinstance(rows, slice) else now.row.T.take(rows, 1).T
-        results[rows] = function(State(part))
-    return results
-
-
-@dataclass(frozen=True)
-class _Job:
-    """The `rows` that one station steps, which are the `positions` of a plan's buffer.
-
-    `readings` `(numbers, rows)` index the station's flattened state. They are in range, so NumPy
-    need not check.
-    """
-
-    station: Station
-    positions: Rows
-    rows: Rows
+    batch: SceneBatch
+    rows: Ints
+    positions: Ints
     ids: Rows
     """`rows` again, in the form that MuJoCo takes with the least work."""
-    first_slot: int
-    readings: Ints
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """How to step a choice of slots. Unless that is `ALL`, the buffer is a copy of their numbers."""
+class _Call:
+    """A function of `State`, and the stepped slots of all the families that have it."""
 
-    buffer: StateBuffer
+    def __init__(
+        self, function: Callable[[State], Any], arrays: Arrays, slots: Ints, positions: Ints
+    ) -> None:
+        self.function, self.slots, self.positions = function, compact(slots), compact(positions)
+        self._arrays = arrays
+        # Slices give views, which stay up to date. Other rows are copies, taken at each step.
+        self._views = State(arrays, self.slots) if isinstance(self.slots, slice) else None
+
+    def __call__(self) -> Any:
+        return self.function(self._views or State(self._arrays, self.slots))
+
+
+class _Plan(NamedTuple):
+    """How to step a choice of slots. It holds until one of them starts another episode."""
+
+    size: int
     jobs: list[_Job]
-    scorer: Scorer
+    updates: list[tuple[Tabletop, _Call]]
+    rewards: list[_Call]
+    successes: list[_Call]
 
 
-class TabletopSimulator(LateScoring):
-    """Holds a station for each family that has been started, so that any slot can switch to it.
+class TabletopSimulator(Simulator):
+    """Holds a batch for each family that has been started, so that any slot can switch to it.
 
     One family runs on MuJoCo's thread pool. Several such pools would spin against each other, so a
-    mix is cut into lanes of slots, whose single-threaded stations a Python pool shares out.
+    mix is cut into lanes of slots, whose single-threaded batches a Python pool shares out.
+
+    Attributes:
+        state: the arrays `(size, ...)` of `State`. Those that are observed are views of one array.
+        own: each family's own arrays `(size, ...)`, by the family's identity.
+        batch_of: the batch that simulates each slot.
     """
 
     reports_divergence = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, layout: Layout, substeps: int, settings: Settings) -> None:
         size = settings.size
-        self.settings = settings
+        self.layout, self.substeps, self.settings = layout, substeps, settings
+        self._obs = np.zeros((size, layout.size))
+        self._now, self._previous = self._obs[:, layout.now], self._obs[:, layout.previous]
+        self._start = np.zeros(self._now.shape)
+        self.state: dict[str, Any] = {
+            **layout.views(self._obs),
+            "start": layout.moment(self._start),
+            "joints": np.zeros((size, layout.objects)),
+            **{name: np.zeros(size) for name in ("reach", "way_left", "whole_way", "closing")},
+            **{name: np.array([v] * size) for name, v in family_constants(0, Fit()).items()},
+        }
+        self.own: dict[bytes, dict[str, Array]] = {}
+        self.batch_of: list[SceneBatch | None] = [None] * size
+
         self._lanes = 1
         if settings.families > 1:
             self._lanes = max(min(settings.threads, size // _SLOTS_PER_LANE), 1)
-        self._lane_size = -(-size // self._lanes)
-        self._stations: dict[tuple[bytes, int], Station] = {}
-        self._station_of: list[Station | None] = [None] * size
-        self._numbers = np.zeros((HEIGHT, size))
+        self._lane_size = math.ceil(size / self._lanes)
+        self._batches: dict[tuple[bytes, int], SceneBatch] = {}
         self._last_plan: tuple[bytes, _Plan] | None = None
-        self._backlog: LateScorer | None = None
 
     def start(
         self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
     ) -> Floats:
-        assert isinstance(family, Tabletop)
+        family = cast("Tabletop", family)
+        random = draws if self.settings.random_init else None
         start_states = []
-        for lane, within in group_by(slots // self._lane_size):
-            if (key := (family.identity, lane)) not in self._stations:
-                threads = self.settings.threads if self.settings.families == 1 else 1
-                self._stations[key] = Station(family, self._lane_size, threads)
-            station, chosen = self._stations[key], slots[within]
-            rows = chosen - lane * self._lane_size
-            formula, readings, start_state = station.start(
-                rows,
-                {name: values[within] for name, values in task.items()},
-                draws[within] if self.settings.random_init else None,
-                {name: values[within] for name, values in parameters.items()},
+        for batch, within in self._assign(family, slots):
+            rows = slots[within] - batch.first
+            start_states.append(
+                batch.start(
+                    rows,
+                    {name: values[within] for name, values in task.items()},
+                    None if random is None else random[within],
+                    {name: values[within] for name, values in parameters.items()},
+                )
             )
-            start_states.append(start_state)
-            self._numbers[:, chosen] = at_start(family, formula, readings)
-            for slot in chosen.tolist():
-                self._station_of[slot] = station
-        self._last_plan = self._backlog = None
+            batch.read(rows)
+        self._previous[slots] = self._start[slots] = self._now[slots]
+        self.state["whole_way"][slots] = self.state["way_left"][slots]
+        own = family.start(task, random)
+        for name, values in own.items():
+            if name not in (arrays := self.own[family.identity]):
+                arrays[name] = np.zeros((self.settings.size, *values.shape[1:]), values.dtype)
+        self._store_own(family, slots, own)
         return np.concatenate(start_states)
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
-        plan = self._plan(slots)
-        self._move(plan, actions)
-        if slots is not ALL:
-            self._numbers[CARRIED, slots] = plan.buffer.numbers[CARRIED]
-        return Outcome(*plan.scorer(plan.buffer.state))
-
-    def advance(self, actions: Array) -> None:
-        plan = self._plan(ALL)
-        self._move(plan, actions)
-        if self._backlog is None:
-            self._backlog = LateScorer(plan.scorer, plan.buffer)
-        self._backlog.store()
-
-    def late_scores(self) -> tuple[Floats, Bools]:
-        assert self._backlog is not None
-        backlog, self._backlog = self._backlog, None
-        return backlog.scores()
+        plan, actions = self._plan(slots), np.asarray(actions, np.float32)
+        self._previous[slots] = self._now[slots]
+        for _ in range(self.substeps):
+            for batch, rows, positions, _ in plan.jobs:
+                batch.drive(rows, actions, positions)
+            if self._lanes == 1:
+                _simulate(plan.jobs)
+            else:
+                self._simulate_on_threads(plan.jobs)
+            for job in plan.jobs:
+                job.batch.read(job.rows)
+            for family, update in plan.updates:
+                self._store_own(family, update.slots, update())
+        success = _combine(plan.successes, plan.size, bool)
+        shaping = _combine(plan.rewards, plan.size, float)
+        return Outcome(np.where(success, SOLVED_REWARD, shaping * SHAPED_REWARD), success)
 
     def observe(self, slots: Rows) -> Array:
-        return self._numbers[: state.GOAL.stop, slots].T
+        return self._obs[slots]
 
     def goal(self, slots: Rows) -> Floats:
-        return self._numbers[state.GOAL, slots].T
+        goal: Floats = self.state["goal"][slots]
+        return goal
 
     def render(self, slot: int, view: View) -> Array:
-        station = self._station_of[slot]
-        assert station is not None
-        return station.render(slot % self._lane_size, view)
+        batch = self.batch_of[slot]
+        assert batch is not None
+        return batch.render(slot - batch.first, view)
 
     def close(self) -> None:
         if pool := vars(self).pop("_pool", None):
             pool.shutdown()
 
-    def _move(self, plan: _Plan, actions: Array) -> None:
-        plan.buffer.apply_actions(actions)
-        if self._lanes == 1:
-            _work(plan.jobs, plan.buffer)
-        else:
-            self._share_out(plan)
-        plan.buffer.update_state()
+    def _assign(self, family: Tabletop, slots: Ints) -> list[tuple[SceneBatch, Ints]]:
+        """Give `slots` to the family's batches. Returns those, each with its positions in `slots`."""
+        self._last_plan = None
+        self.own.setdefault(family.identity, {})
+        for name, value in family_constants(family.tolerance, family.fit).items():
+            self.state[name][slots] = value
+        shares = []
+        for lane, within in group_by(slots // self._lane_size):
+            if (key := (family.identity, lane)) not in self._batches:
+                threads = self.settings.threads if self.settings.families == 1 else 1
+                first = lane * self._lane_size
+                self._batches[key] = SceneBatch(family, self.state, first, self._lane_size, threads)
+            for slot in slots[within].tolist():
+                self.batch_of[slot] = self._batches[key]
+            shares.append((self._batches[key], within))
+        return shares
 
-    def _share_out(self, plan: _Plan) -> None:
-        queue = iter(plan.jobs)
-        helpers = [self._pool.submit(_work, queue, plan.buffer) for _ in plan.jobs[1 : self._lanes]]
+    def _store_own(self, family: Tabletop, slots: Rows, changes: Mapping[str, Array]) -> None:
+        """Write a family's own state, and show its signals."""
+        own = self.own[family.identity]
+        if not isinstance(changes, Mapping):
+            raise ConfigError(f"{family.name}: `update` must return a dict, got {changes!r:.100}")
+        # They are copied first, since one may be a view of another that is about to change.
+        for name, values in [(name, np.array(values)) for name, values in changes.items()]:
+            if name not in own:
+                raise ConfigError(
+                    f"{family.name}: `update` may change only what `start` returned "
+                    f"({arguments.quoted(own) or 'nothing'}), not {name!r}"
+                )
+            shape, dtype = own[name][slots].shape, own[name].dtype
+            if values.shape != shape or not np.can_cast(values.dtype, dtype, "same_kind"):
+                raise ConfigError(
+                    f"{family.name}: {name!r} began as {dtype} values shaped {shape}, so it cannot "
+                    f"take {values.dtype} values shaped {values.shape}"
+                )
+            own[name][slots] = values
+            if name in family.signals:
+                self.state[name][slots] = values.reshape(len(values), -1)
+
+    def _simulate_on_threads(self, jobs: list[_Job]) -> None:
+        queue = iter(jobs)
+        helpers = [self._pool.submit(_simulate, queue) for _ in jobs[1 : self._lanes]]
         try:
-            _work(queue, plan.buffer)
+            _simulate(queue)
         finally:
             failures = [helper.exception() for helper in helpers if not helper.cancel()]
         for failure in failures:
             if failure:
                 raise failure
 
-    def _plan(self, slots: Rows) -> _Plan:
-        key = b"" if isinstance(slots, slice) else slots.tobytes()
-        if self._last_plan is None or self._last_plan[0] != key:
-            self._last_plan = (key, self._make_plan(slots))
-        return self._last_plan[1]
-
-    def _make_plan(self, choice: Rows) -> _Plan:
-        slots = row_numbers(choice, self.settings.size)
-        planned = StateBuffer(np.ascontiguousarray(self._numbers[:, choice]))
-        members: dict[Any, list[int]] = {}
-        for position, slot in enumerate(slots.tolist()):
-            members.setdefault(self._station_of[slot], []).append(position)
-        jobs = []
-        for station, positions in members.items():
-            chosen = slots[positions]
-            first_slot = int(chosen[0] - chosen[0] % self._lane_size)
-            rows = chosen - first_slot
-            columns = station.reading_columns[: len(planned.readings), None]
-            ids = ALL if len(rows) == station.physics.size else rows.astype(np.int32)
-            readings = rows * station.physics.state.shape[1] + columns
-            place = compact(np.array(positions))
-            jobs.append(_Job(station, place, compact(rows), ids, first_slot, readings))
-        scorer = Scorer([(station.family, np.array(rows)) for station, rows in members.items()])
-        return _Plan(planned, jobs, scorer)
-
     @functools.cached_property
     def _pool(self) -> ThreadPoolExecutor:
         after_fork(self, lambda own: vars(own).pop("_pool", None))  # Threads stay in the parent.
         return ThreadPoolExecutor(self._lanes - 1, thread_name_prefix="metabench")
 
-    def __getstate__(self) -> dict[str, Any]:
-        in_use = set(self._station_of)
-        saved = {name: value for name, value in vars(self).items() if name != "_pool"}
-        saved["_stations"] = {key: s for key, s in self._stations.items() if s in in_use}
-        return {**saved, "_last_plan": None, "_backlog": None}
+    def _plan(self, slots: Rows) -> _Plan:
+        key = b"" if isinstance(slots, slice) else slots.tobytes()
+        if self._last_plan is None or self._last_plan[0] != key:
+            self._last_plan = (key, self._make_plan(row_numbers(slots, self.settings.size)))
+        return self._last_plan[1]
+
+    def _make_plan(self, slots: Ints) -> _Plan:
+        members: dict[Any, list[int]] = {}
+        for position, slot in enumerate(slots.tolist()):
+            members.setdefault(self.batch_of[slot], []).append(position)
+        jobs = []
+        for batch, positions in members.items():
+            rows = slots[positions] - batch.first
+            ids = ALL if len(rows) == batch.physics.size else rows.astype(np.int32)
+            jobs.append(_Job(batch, rows, np.array(positions), ids))
+
+        def calls(method: str, among: list[_Job]) -> list[tuple[Tabletop, _Call]]:
+            """Families share a call if they have the same function, and no state of their own."""
+            groups: dict[Any, list[_Job]] = {}
+            for job in among:
+                family = job.batch.family
+                alone = self.own[family.identity] or not is_native(family)
+                key = (getattr(family, method), family.identity if alone else None)
+                groups.setdefault(key, []).append(job)
+            made = []
+            for (function, _), group in groups.items():
+                family = group[0].batch.family
+                if method != "update" and not is_native(family):
+                    function = functools.partial(_checked, family, method)
+                positions = np.sort(np.concatenate([job.positions for job in group]))
+                arrays = self.state | self.own[family.identity]
+                made.append((family, _Call(function, arrays, slots[positions], positions)))
+            return made
+
+        updates = calls("update", [job for job in jobs if job.batch.family.has_update])
+        rewards, successes = ([c for _, c in calls(name, jobs)] for name in ("reward", "success"))
+        return _Plan(len(slots), jobs, updates, rewards, successes)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the running episodes need, as plain data and their families."""
+        members: dict[SceneBatch, list[int]] = {}
+        for slot, batch in enumerate(self.batch_of):
+            if batch is not None:
+                members.setdefault(batch, []).append(slot)
+        return {
+            "observations": self._obs.copy(),
+            "start": self._start.copy(),
+            "whole_way": self.state["whole_way"].copy(),
+            "batches": [
+                {
+                    "family": batch.family,
+                    "slots": np.array(slots),
+                    "physics": batch.physics.state_dict(),
+                    "own": {name: v.copy() for name, v in self.own[batch.family.identity].items()},
+                }
+                for batch, slots in members.items()
+            ],
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Continue from `state_dict`, in a new simulator with the same settings."""
+        self._obs[:], self._start[:] = saved["observations"], saved["start"]
+        self.state["whole_way"][:] = saved["whole_way"]
+        for each in saved["batches"]:
+            ((batch, _),) = self._assign(each["family"], each["slots"])
+            batch.physics.load_state_dict(each["physics"])
+            batch.read(each["slots"] - batch.first)
+            self.own[batch.family.identity] = {name: v.copy() for name, v in each["own"].items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        layout = self.layout
+        signals = tuple((n, layout.parts[n].stop - layout.parts[n].start) for n in layout.signals)
+        return _rebuilt, (layout.objects, signals, self.substeps, self.settings, self.state_dict())
 
 
-def _work(jobs: Iterable[_Job], buffer: StateBuffer) -> None:
+def _rebuilt(objects: int, signals: Any, substeps: int, settings: Settings, saved: Any) -> Any:
+    simulator = TabletopSimulator(Layout(objects, signals), substeps, settings)
+    simulator.load_state_dict(saved)
+    return simulator
+
+
+def _simulate(jobs: Iterable[_Job]) -> None:
     for job in jobs:
-        physics = job.station.physics
-        physics.state[job.rows, job.station.control_columns] = buffer.targets[:, job.positions].T
         try:
-            physics.step(job.ids)
+            job.batch.physics.step(job.ids)
         except Diverged as error:
-            raise Diverged(error.slots + job.first_slot, error.reason) from None
-        buffer.readings[:, job.positions] = physics.state.take(job.readings, mode="clip")
+            raise Diverged(error.slots + job.batch.first, error.reason) from None
+
+
+def _combine(calls: list[_Call], size: int, dtype: type) -> Array:
+    if len(calls) == 1:
+        return cast(Array, calls[0]())
+    results: Array = np.empty(size, dtype)
+    for call in calls:
+        results[call.positions] = call()
+    return results
+
+
+def _checked(family: Tabletop, method: str, s: State) -> Array:
+    """A user's rewards or successes, if there is a proper one for each slot."""
+    values, count = np.asarray(getattr(family, method)(s)), len(s.opening)
+    wanted, kinds = ("a bool", "b") if method == "success" else ("a finite number", "fiub")
+    if values.shape != (count,) or values.dtype.kind not in kinds or not np.isfinite(values).all():
+        raise ConfigError(
+            f"{family.name}: `{method}` must return {wanted} for each slot, shaped ({count},), "
+            f"but gave {values.dtype} values shaped {values.shape}: {values}"
+        )
+    return values if method == "success" else values.astype(float)

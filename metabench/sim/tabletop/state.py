@@ -1,15 +1,25 @@
-"""The tabletop observation, and the view of it that rewards and experts read."""
+"""The tabletop's named state, which experts and rewards read, and its place in the observation."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from gymnasium import spaces
 
-from metabench._util.arrays import Bools, Floats
+from metabench._util import arguments
+from metabench._util.arrays import ALL, Bools, Floats, Rows
 from metabench.sim.tabletop.scene import ORIGIN, Vector
+
+EXTENT = 3.0  # m; a pinched object can fly off, and is then observed at this bound
+POSE = 7
+"""A position and a quaternion."""
+
+Arrays: TypeAlias = Mapping[str, Any]
+"""Arrays `(slots, ...)` by name. "previous" and "start" hold such mappings themselves."""
 
 
 def length(vectors: Floats) -> Floats:
@@ -22,56 +32,89 @@ def length(vectors: Floats) -> Floats:
 
 
 def distance(a: Floats, b: Floats) -> Floats:
+    """The distances `(n,)` between points `(n, 3)`."""
     return length(a - b)
 
 
-FRAME = 18
-"""The numbers that describe one moment: the hand, its opening and two objects."""
-GOAL = slice(2 * FRAME, 2 * FRAME + 3)
-
-_FRAME_PARTS = {
-    "hand": (0, 4),
-    "hand.position": (0, 3),
-    "hand.opening": (3, 4),
-    "object": (4, 11),
-    "object.position": (4, 7),
-    "object.quaternion": (7, 11),
-    "second_object": (11, 18),
-    "second_object.position": (11, 14),
-    "second_object.quaternion": (14, 18),
-}
-OBSERVATION_PARTS = {
-    **{name: slice(a, b) for name, (a, b) in _FRAME_PARTS.items()},
-    "previous": slice(FRAME, 2 * FRAME),
-    **{f"previous.{name}": slice(FRAME + a, FRAME + b) for name, (a, b) in _FRAME_PARTS.items()},
-    "goal": GOAL,
-}
-
-
-def _columns(index: int | slice) -> Floats:
-    """Declares a property that is a view of these columns of `row`."""
-    return cast(Floats, property(lambda self: self.row[:, index]))
-
-
-@dataclass(frozen=True)
 class Seen:
-    """What an expert may know: the observation and the goal. Points are `(n, 3)`, in metres."""
+    """What an expert knows about `n` slots: the observation, the goal and the task.
 
-    row: Floats
+    Lengths are in metres. A family's signals are attributes too.
 
-    hand = _columns(OBSERVATION_PARTS["hand.position"])
-    opening = _columns(OBSERVATION_PARTS["hand.opening"].start)
-    """From 0, closed, to 1, fully open; `(n,)`."""
-    object = _columns(OBSERVATION_PARTS["object.position"])
-    object_quaternion = _columns(OBSERVATION_PARTS["object.quaternion"])
-    second = _columns(OBSERVATION_PARTS["second_object.position"])
-    """The second object."""
-    goal = _columns(GOAL)
+    Attributes:
+        hand: the point between the finger pads, `(n, 3)`.
+        opening: from 0, closed, to 1, fully open, `(n,)`.
+        objects: where the scene's objects are, `(n, objects, 3)`.
+        quaternions: how they are turned, `(n, objects, 4)`, with w first.
+        object, object_quaternion, second: the first object's two entries, and the second's place.
+        goal: `(n, 3)`, even where the observation hides it.
+        previous: the hand and the objects one step ago.
+        task: the task's parameters by name, each `(n, ...)`. Only an expert has it.
+    """
 
-    @property
-    def previous(self) -> Seen:
-        """The hand and the objects one step ago."""
-        return Seen(self.row[:, FRAME : 2 * FRAME])
+    hand: Floats
+    opening: Floats
+    objects: Floats
+    quaternions: Floats
+    object: Floats
+    object_quaternion: Floats
+    second: Floats
+    goal: Floats
+    previous: Seen
+    task: Mapping[str, Floats]
+
+    def __init__(self, arrays: Arrays, rows: Rows = ALL) -> None:
+        vars(self).update(_arrays=arrays, _rows=rows)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"the state is read-only: return a new {name!r} from `update`")
+
+    def _select(self, name: str) -> Any:
+        """Take an array's rows when it is first read, since a reward reads few of them."""
+        if name not in vars(self).get("_arrays", ()):
+            known = arguments.quoted(vars(self).get("_arrays", ()))
+            raise AttributeError(f"there is no {name!r} in this state. It has {known}.")
+        values = self._arrays[name]
+        if isinstance(values, dict):
+            values = Seen(values, self._rows)
+        else:
+            values = values[self._rows]
+            values.setflags(write=False)
+        vars(self)[name] = values
+        return values
+
+    _arrays: Arrays
+    _rows: Rows
+    if not TYPE_CHECKING:  # A type checker should still catch a misspelled name.
+        __getattr__ = _select
+
+
+class State(Seen):
+    """What a reward, a success test or `update` may read: `Seen`, the family's own state, and:
+
+    Attributes:
+        reach: from the hand to the first object, `(n,)`.
+        way_left: from the first object to the goal, `(n,)`.
+        whole_way: `way_left` when the episode began.
+        start: the hand and the objects when the episode began.
+        closing: how hard the fingers are told to close, from 0, fully open, to 1, `(n,)`.
+        joints: each object's first slide or hinge, in metres or radians, or 0; `(n, objects)`.
+        tolerance: that of each slot's family, `(n,)`.
+    """
+
+    reach: Floats
+    way_left: Floats
+    whole_way: Floats
+    start: Seen
+    closing: Floats
+    joints: Floats
+    tolerance: Floats
+    # These are the family's `Fit`.
+    slack: Floats
+    approach: Floats
+    tip_length: Floats
+    may_tilt: Bools
+    may_let_go: Bools
 
 
 @dataclass(frozen=True)
@@ -87,57 +130,77 @@ class Fit:
     upright: bool = False
     held: bool = False
 
-    @property
-    def row(self) -> tuple[float, ...]:
-        """The numbers that `State` holds."""
-        return (*self.slack, *self.approach, self.tip, self.upright, self.held)
+
+def family_constants(tolerance: float, fit: Fit) -> dict[str, Any]:
+    """What `State` tells about a slot's family, so that one function can score several families."""
+    return {
+        "tolerance": float(tolerance),
+        "slack": np.array(fit.slack, float),
+        "approach": np.array(fit.approach, float),
+        "tip_length": np.array([fit.tip], float),
+        "may_tilt": not fit.upright,
+        "may_let_go": not fit.held,
+    }
 
 
-CLOSING = GOAL.stop
-START = slice(CLOSING + 1, CLOSING + 1 + FRAME)
-WHOLE_WAY = START.stop
-TOLERANCE = WHOLE_WAY + 1
-FIT = slice(TOLERANCE + 1, TOLERANCE + 1 + len(Fit().row))
-STATE_SIZE = FIT.stop
+class Layout:
+    """The observation: the hand and `objects` poses, the same one step ago, the goal, the signals.
+
+    Attributes:
+        now, previous: where those two moments lie.
+        parts: where each named part lies.
+    """
+
+    def __init__(self, objects: int, signals: tuple[tuple[str, int], ...]) -> None:
+        self.objects, self.signals = objects, tuple(name for name, _ in signals)
+        moment = {"hand": (0, 4), "hand.position": (0, 3), "hand.opening": (3, 4)}
+        for number in range(objects):
+            name = ("object", "second_object")[number] if number < 2 else f"object_{number + 1}"
+            first = 4 + POSE * number
+            moment[name] = (first, first + POSE)
+            moment[f"{name}.position"] = (first, first + 3)
+            moment[f"{name}.quaternion"] = (first + 3, first + POSE)
+        width = 4 + POSE * objects
+        self.now, self.previous = slice(0, width), slice(width, 2 * width)
+        self.parts = {
+            **{name: slice(a, b) for name, (a, b) in moment.items()},
+            "previous": self.previous,
+            **{f"previous.{name}": slice(width + a, width + b) for name, (a, b) in moment.items()},
+        }
+        self.size = 2 * width
+        for name, size in (("goal", 3), *signals):
+            self.parts[name] = slice(self.size, self.size + size)
+            self.size += size
+
+        high = np.ones(self.size, np.float32)
+        for name, part in self.parts.items():
+            if name == "goal" or name.endswith(".position"):
+                high[part] = EXTENT
+        low = -high
+        low[self.parts["hand.opening"]] = low[self.parts["previous.hand.opening"]] = 0
+        self.space = spaces.Box(low, high)
+
+    def views(self, obs: Floats) -> dict[str, Any]:
+        """Observations `(n, size)` as the arrays of a `Seen`."""
+        return {
+            **self.moment(obs[:, self.now]),
+            "previous": self.moment(obs[:, self.previous]),
+            **{name: obs[:, self.parts[name]] for name in ("goal", *self.signals)},
+        }
+
+    def moment(self, numbers: Floats) -> dict[str, Floats]:
+        """Views of the hand and the objects in `numbers`, which are laid out as `now` is."""
+        poses = numbers[:, self.parts["hand"].stop :].reshape(len(numbers), self.objects, POSE)
+        return {
+            "hand": numbers[:, self.parts["hand.position"]],
+            "opening": numbers[:, self.parts["hand.opening"].start],
+            "objects": poses[:, :, :3],
+            "quaternions": poses[:, :, 3:],
+            "object": poses[:, 0, :3],
+            "object_quaternion": poses[:, 0, 3:],
+            "second": poses[:, 1, :3],
+        }
 
 
-class State(Seen):
-    """What a reward or a success test may know, at one moment."""
-
-    whole_way = _columns(WHOLE_WAY)
-    """`way_left` when the episode began."""
-    closing = _columns(CLOSING)
-    """How hard the fingers are told to close, from 0, fully open, to 1; `(n,)`."""
-    tolerance = _columns(TOLERANCE)
-    """The `tolerance` of each slot's family, `(n,)`. The next three are from its `fit`."""
-    slack = _columns(slice(FIT.start, FIT.start + 3))
-    approach = _columns(slice(FIT.start + 3, FIT.start + 6))
-    tip_length = _columns(slice(FIT.start + 6, FIT.start + 7))
-    """`(n, 1)`."""
-
-    @property
-    def previous(self) -> Seen:
-        raise AttributeError("rewards and success tests may not look at the step before")
-
-    @functools.cached_property
-    def reach(self) -> Floats:
-        """From the hand to the object, `(n,)`."""
-        return distance(self.hand, self.object)
-
-    @functools.cached_property
-    def way_left(self) -> Floats:
-        """From the object to the goal, `(n,)`."""
-        return distance(self.object, self.goal)
-
-    @property
-    def start(self) -> Seen:
-        """The hand and the objects when the episode began."""
-        return Seen(self.row[:, START])
-
-    @property
-    def may_tilt(self) -> Bools:
-        return self.row[:, FIT.start + 7] < 0.5
-
-    @property
-    def may_let_go(self) -> Bools:
-        return self.row[:, FIT.start + 8] < 0.5
+shared_layout = functools.cache(Layout)
+"""Families with equal layouts then share one space, and one simulator."""

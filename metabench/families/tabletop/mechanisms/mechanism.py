@@ -19,9 +19,10 @@ from metabench.families.tabletop.skills import (
     first,
     move_to,
 )
-from metabench.sim.tabletop import robot, station
+from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.family import Tabletop
-from metabench.sim.tabletop.scene import Fixture, Hinge, Scene
+from metabench.sim.tabletop.poses import PoseTerms, pose_terms
+from metabench.sim.tabletop.scene import Fixture, Hinge
 from metabench.sim.tabletop.state import Seen, length
 from metabench.tasks.family import Params
 
@@ -66,7 +67,7 @@ class Mechanism(Tabletop):
         moving = self.scene.fixtures[0].moving
         assert moving is not None
         (joint,) = moving.joints
-        centre, slope, cosine, sine = self._formula[:, 0, : station.POSE]
+        centre, cosine, sine, (slope, *_) = self._terms
         if not isinstance(joint, Hinge):
             lean = STEP_AHEAD if self.solved_at > joint.start else -STEP_AHEAD
             return np.tile(slope[:3] * lean, (len(s.object), 1))
@@ -79,15 +80,19 @@ class Mechanism(Tabletop):
         return move
 
     @functools.cached_property
-    def _formula(self) -> station.PoseFormula:
+    def _terms(self) -> PoseTerms:
+        """Relative to the task parameter."""
         fixture = self.scene.fixtures[0]
-        return station.pose_formula(Scene(fixture), [np.array([fixture.offset])], 1)
+        terms = pose_terms(fixture)
+        terms.rest[:3] += fixture.offset
+        return terms
 
     @functools.cached_property
     def _solved_handle(self) -> Floats:
         """Relative to the task parameter. Rounded, as machines' sines differ in the last bit."""
-        q = np.full((1, 2 * station.POSE), self.solved_at)
-        return station.evaluate(self._formula, q, np.array([0]))[0, :3].round(6)
+        (rest, cosine, sine, (slope, *_)), q = self._terms, self.solved_at
+        pose: Floats = rest + slope * q + (cosine * np.cos(q) + sine * np.sin(q))
+        return pose[:3].round(6)
 
 
 def _dot(a: Floats, b: Floats) -> Floats:

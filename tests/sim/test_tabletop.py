@@ -40,8 +40,8 @@ def test_a_simulation_that_blows_up_names_its_slot_and_task(families, tmp_path, 
     monkeypatch.chdir(tmp_path)  # MuJoCo writes a log.
     envs = mb.make_vec(mb.Benchmark.from_families(train=families, test=families).train_tasks, 40)
     envs.reset()
-    simulator = envs._loop.slots.simulators[0]
-    simulator._station_of[33].physics.bind("qvel")[33 % simulator._lane_size] = 1e30
+    batch = envs._loop.slots.simulators[0].batch_of[33]
+    batch.physics.bind("qvel")[33 - batch.first] = 1e30
     with pytest.raises(mb.SimulationError, match=f"slot 33 .* task {envs.task[33].id}"):
         envs.step(np.zeros((40, 4)))
     with pytest.raises(mb.ResetNeeded):

@@ -1,0 +1,223 @@
+"""One family's scene in MuJoCo: placing it, driving its robot, and reading its state."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from metabench._util.arrays import Array, Floats, Ints
+from metabench._util.kernels import kernel
+from metabench.sim import rendering
+from metabench.sim.physics import Physics, randomized_factors
+from metabench.sim.tabletop import robot
+from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene
+from metabench.sim.tabletop.poses import pose_terms
+from metabench.sim.tabletop.scene import Fixture, Hinge, Loose
+from metabench.sim.tabletop.state import EXTENT, POSE, Arrays
+from metabench.tasks.distributions import Uniform
+from metabench.tasks.family import Params, View
+from metabench.tasks.keyed import Draws
+
+if TYPE_CHECKING:
+    from metabench.sim.tabletop.family import Tabletop
+
+_READ = (
+    *("hand", "opening", "closing", "objects", "quaternions", "joints"),
+    *("goal", "reach", "way_left"),
+)
+"""The state that `_read` writes, in the order of its arguments."""
+_GOAL_MOCAP = 0
+_ABSENT, _FREE, _SLIDES, _HINGE = range(4)
+
+
+class SceneBatch:
+    """`size` simulations of a family's scene. Row `r` is slot `first + r` of the simulator.
+
+    Args:
+        state: the simulator's arrays, into which `read` writes.
+    """
+
+    def __init__(
+        self, family: Tabletop, state: Arrays, first: int, size: int, threads: int
+    ) -> None:
+        self.family, self.first = family, first
+        self.physics = Physics(functools.partial(compile_scene, family.scene), size, threads)
+        self._qpos, self._ctrl, self._mocap = map(self.physics.bind, ("qpos", "ctrl", "mocap_pos"))
+        written = [state[name][first : first + size] for name in _READ]
+        self._reading: tuple[Array, ...] = (
+            self._qpos,
+            self._ctrl,
+            self._mocap,
+            *self._objects(),
+            *written,
+        )
+
+    def drive(self, rows: Ints, actions: Floats, positions: Ints) -> None:
+        """Move the servos' targets of `rows` by the `actions` at `positions`."""
+        depth = self.family.scene.pit_depth
+        robot.move_servos(rows, actions, positions, depth, self._qpos, self._ctrl)
+
+    def read(self, rows: Ints) -> None:
+        """Bring the named state of `rows` up to date with the physics."""
+        _read(rows, *self._reading)
+
+    def start(self, rows: Ints, task: Params, draws: Draws | None, parameters: Params) -> Floats:
+        """Put the robot and every part in its place, and return the start states `(n, any)`.
+
+        `draws` is None unless `random_init`.
+        """
+        family, physics, model = self.family, self.physics, self.physics.model
+        qpos = np.tile(model.qpos0, (len(rows), 1))
+        mocap = np.zeros((len(rows), model.nmocap, 3))
+        mocap[:, _GOAL_MOCAP] = family.goal(task)
+        shares = np.full((len(rows), 3), 0.5) if draws is None else draws.uniform("hand", (3,))
+        qpos[:, :3] = family.hand_start.quantile(shares)
+        qpos[:, 3 : robot.JOINTS] = robot.FINGER_TRAVEL
+
+        for number, part in enumerate(family.scene.parts):
+            name = f"part{number}"
+            if isinstance(part, Loose):
+                place = self._loose_start(part, name, task, draws)
+                qpos[:, self._address(number) + np.arange(3)] = place
+            else:
+                place = task[part.at] if part.at else np.zeros((len(rows), 3))
+                mocap[:, model.body(name).mocapid[0]] = place + part.offset
+                self._start_joints(part, number, qpos, draws)
+        start_state = np.concatenate([qpos, mocap[:, 1:].reshape(len(rows), -1)], axis=1)
+
+        if parameters:
+            self._randomize(rows, parameters, qpos)
+        physics.reset(rows)
+        self._qpos[rows], self._ctrl[rows], self._mocap[rows] = qpos, qpos[:, : robot.JOINTS], mocap
+        return start_state
+
+    def render(self, row: int, view: View) -> Array:
+        """Pose the visual model as simulation `row` stands, and draw it."""
+        physics, visual = self.physics, compile_scene(self.family.scene, visual=True)
+        state = {field: physics.bind(field)[row] for field in ("qpos", "mocap_pos")}
+        changes = {}
+        if (sizes := physics.scaled.get("geom_size")) is not None:
+            # The two models have the same bodies but other geoms, so the scale goes across by body.
+            scale = np.ones((visual.nbody, 1))
+            scale[physics.model.geom_bodyid, 0] = sizes[row, :, 0] / physics.model.geom_size[:, 0]
+            by_geom = scale[visual.geom_bodyid]
+            changes = {name: getattr(visual, name) * by_geom for name in ("geom_size", "geom_pos")}
+        return rendering.draw(visual, state, view, view.camera or CAMERAS[0], changes)
+
+    def _loose_start(self, part: Loose, name: str, task: Params, draws: Draws | None) -> Floats:
+        place: Floats = task[part.at]
+        if draws is not None and part.jitter is None:
+            place = self.family.task_space[part.at].sample(draws, part.at)
+        elif draws is not None:
+            place = place + (2 * draws.uniform(name, (3,)) - 1) * np.asarray(part.jitter)
+        return place + part.offset
+
+    def _start_joints(self, part: Fixture, number: int, qpos: Floats, draws: Draws | None) -> None:
+        for j, joint in enumerate(part.moving.joints if part.moving else ()):
+            column = self._address(number, j)
+            qpos[:, column] = joint.start
+            if draws is not None and joint.random_start:
+                qpos[:, column] = Uniform(*joint.random_start).sample(draws, f"part{number}/{j}")
+
+    def _randomize(self, rows: Ints, parameters: Params, qpos: Floats) -> None:
+        model = self.physics.model
+        on_robot = model.body_rootid == model.body("hand").id
+        factors = randomized_factors(parameters, heavy=~on_robot)
+        if "gravity" in parameters:  # The robot goes on lifting its weight as it is on Earth.
+            factors["body_gravcomp"] = np.where(on_robot, 1 / factors["opt.gravity"], 1.0)
+        if "scale" in parameters:
+            scale = parameters["scale"]
+            loose = model.body_dofnum == 6
+            by_body = np.where(loose, scale[:, None], 1.0)[:, :, None]
+            factors["geom_size"] = factors["geom_pos"] = by_body[:, model.geom_bodyid]
+            factors["body_inertia"] = factors.get("body_inertia", 1.0) * by_body**2
+            for number, part in enumerate(self.family.scene.parts):
+                if isinstance(part, Loose):  # It grows from its underside, not into its support.
+                    below = max(geom.half[2] - geom.at[2] for geom in part.geoms if geom.solid)
+                    qpos[:, self._address(number) + 2] += (scale - 1) * below
+        self.physics.scale(rows, factors)
+
+    def _address(self, part: int, joint: int = 0) -> int:
+        return int(self.physics.model.joint(f"part{part}/{joint}").qposadr[0])
+
+    def _objects(self) -> tuple[Ints, Floats]:
+        """What `_read` needs to know about each observed object."""
+        scene, count = self.family.scene, self.family.layout.objects
+        kinds, terms = np.zeros((count, 4), np.intp), np.zeros((count, 6, POSE))
+        for place, number in enumerate(scene.observed):
+            part = scene.parts[number]
+            if isinstance(part, Loose):
+                kinds[place] = (_FREE, self._address(number), 0, 0)
+                continue
+            joints = part.moving.joints if part.moving else ()
+            kind = _HINGE if joints and isinstance(joints[0], Hinge) else _SLIDES
+            mount = self.physics.model.body(f"part{number}").mocapid[0]
+            kinds[place] = (kind, self._address(number) if joints else 0, len(joints), mount)
+            terms[place] = np.vstack(pose_terms(part))
+        return kinds, terms
+
+
+@kernel(
+    "void(intp[::1], f8[:, :], f8[:, :], f8[:, :, :], intp[:, ::1], f8[:, :, ::1], f8[:, :], f8[:], "
+    "f8[:], f8[:, :, :], f8[:, :, :], f8[:, :], f8[:, :], f8[:], f8[:])"
+)
+def _read(
+    rows: Ints,
+    qpos: Floats,
+    ctrl: Floats,
+    mocap: Floats,
+    kinds: Ints,
+    terms: Floats,
+    hand: Floats,
+    opening: Floats,
+    closing: Floats,
+    objects: Floats,
+    quaternions: Floats,
+    joints: Floats,
+    goal: Floats,
+    reach: Floats,
+    way_left: Floats,
+) -> None:
+    """Fill the arrays from `hand` on. What is observed stays inside the observation space."""
+    pose = np.empty(POSE)
+    for row in rows:
+        for place in range(len(kinds)):
+            kind, address, count, mount = kinds[place]
+            if kind == _ABSENT:
+                pose[:] = 0.0
+            elif kind == _FREE:
+                for i in range(POSE):
+                    pose[i] = qpos[row, address + i]
+            else:  # See `PoseTerms`, whose fields are the rows of `terms[place]`.
+                for i in range(POSE):
+                    pose[i] = terms[place, 0, i] + (mocap[row, mount, i] if i < 3 else 0.0)
+                if kind == _HINGE:
+                    angle = qpos[row, address]
+                    for first, end, a in ((0, 3, angle), (3, POSE, 0.5 * angle)):
+                        cos, sin = math.cos(a), math.sin(a)
+                        for i in range(first, end):
+                            pose[i] += terms[place, 1, i] * cos + terms[place, 2, i] * sin
+                else:
+                    for slide in range(count):
+                        for i in range(3):
+                            pose[i] += terms[place, 3 + slide, i] * qpos[row, address + slide]
+            joints[row, place] = qpos[row, address] if count else 0.0
+            for i in range(3):
+                objects[row, place, i] = min(max(pose[i], -EXTENT), EXTENT)
+            for i in range(4):
+                quaternions[row, place, i] = min(max(pose[3 + i], -1.0), 1.0)
+
+        to_object = to_goal = 0.0
+        for i in range(3):
+            hand[row, i] = min(max(qpos[row, i], -EXTENT), EXTENT)
+            goal[row, i] = mocap[row, _GOAL_MOCAP, i]
+            to_object += (hand[row, i] - objects[row, 0, i]) ** 2
+            to_goal += (objects[row, 0, i] - goal[row, i]) ** 2
+        reach[row], way_left[row] = math.sqrt(to_object), math.sqrt(to_goal)
+        gap = (qpos[row, 3] + qpos[row, 4]) * (0.5 / robot.FINGER_TRAVEL)
+        opening[row] = min(max(gap, 0.0), 1.0)
+        squeeze = robot.FINGER_TRAVEL - ctrl[row, 3]
+        closing[row] = squeeze / (robot.FINGER_TRAVEL + robot.FINGER_SQUEEZE)
