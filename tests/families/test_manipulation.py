@@ -93,7 +93,7 @@ def posed(name, at, quaternion=LEVEL):
     s.object[:] = s.goal + at
     s.object_quaternion[:] = quaternion
     s.hand[:] = s.object
-    s.opening[:] = 0.4
+    s.opening[:], s.closing = 0.4, 1.0
     return s
 
 
@@ -245,8 +245,8 @@ def test_a_finger_cannot_drive_the_nail_home():
         ram = move_to(s, s.second - 0.2 * RIGHT, CLOSE)
         return first((behind_nail, ram), otherwise=descend_on(s, s.second + 0.12 * RIGHT, CLOSE))
 
-    last = seen(play("hammer", poke, steps=120).obs[-1])
-    assert (distance(last.second, last.start.second) > 0.015).all()
+    at_first, last = map(seen, play("hammer", poke, steps=120).obs[[0, -1]])
+    assert (distance(last.second, at_first.second) > 0.015).all()
     assert (distance(last.second, last.goal) > last.tolerance).all()
 
 
