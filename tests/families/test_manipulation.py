@@ -247,7 +247,7 @@ def test_a_finger_cannot_drive_the_nail_home():
 
     at_first, last = map(seen, play("hammer", poke, steps=120).obs[[0, -1]])
     assert (distance(last.second, at_first.second) > 0.015).all()
-    assert (distance(last.second, last.goal) > last.tolerance).all()
+    assert (distance(last.second, last.goal) > find_family("hammer").tolerance).all()
 
 
 def test_a_canister_moved_by_hand_is_no_success():
@@ -260,7 +260,7 @@ def test_a_canister_moved_by_hand_is_no_success():
 
     episodes = play("stick-push", by_hand)
     last = seen(episodes.obs[-1])
-    assert (distance(last.second, last.goal) < last.tolerance).mean() > 0.5
+    assert (distance(last.second, last.goal) < find_family("stick-push").tolerance).mean() > 0.5
     assert not episodes.success.any()
     assert episodes.reward.max() < 2
 
