@@ -1,46 +1,62 @@
-"""Compiled loops. Numba is imported when the first of them runs, and keeps its machine code on disk."""
+"""Compiled loops. Numba is imported when the first of them runs, and keeps its machine code on disk.
+
+There is no fast math, so a slot's results are the same bits in any batch. Compiled code checks no
+index, and cannot call other functions of ours.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
+from metabench._util.arrays import Array
 from metabench.errors import warn
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(
-    *signatures: str,
-) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Compile a function for these Numba `signatures`, in which `f8[:, :]` takes any strides.
+def kernel(*signatures: str) -> Callable[[Function], Function]:
+    """Compile a function for these Numba `signatures`, in which `f8[:, :]` takes any strides."""
 
-    There is no fast math, so a slot's results are the same bits in any batch. A kernel checks no
-    index, and can call no other kernel.
+    def build(function: Function, cache: bool) -> Any:
+        import numba
+
+        return numba.njit(list(signatures), cache=cache, error_model="numpy")(function)
+
+    return lambda function: cast(Function, _lazily(function, build))
+
+
+def ufunc(layout: str, returns: str = "f8") -> Callable[[Function], Callable[..., Array]]:
+    """Make a function of one slot's floats, which writes to its last argument, into a NumPy ufunc.
+
+    Args:
+        layout: the shapes of the arguments and the result, such as "(k),()->()".
     """
+    shapes = layout.partition("->")[0].split(",")
+    types = ["f8" if shape == "()" else "f8[:]" for shape in shapes]
+    signature = f"void({', '.join(types)}, {returns}[:])"
 
-    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        compiled = None
+    def build(function: Function, cache: bool) -> Any:
+        import numba
 
-        @functools.wraps(function)
-        def call(*arguments: Any) -> Any:
-            nonlocal compiled
-            if compiled is None:
-                compiled = _compile(function, list(signatures))
-            return compiled(*arguments)
+        return numba.guvectorize([signature], layout, cache=cache)(function).ufunc
 
-        return call  # type: ignore[return-value]
-
-    return decorate
+    return lambda function: _lazily(function, build)
 
 
-def _compile(function: Callable[..., Any], signatures: list[str]) -> Any:
-    import numba
+def _lazily(function: Function, build: Callable[[Function, bool], Any]) -> Callable[..., Any]:
+    compiled = None
 
-    try:
-        return numba.njit(signatures, cache=True, error_model="numpy")(function)
-    except RuntimeError as error:  # As in a read-only container.
-        warn(f"every process compiles anew: set NUMBA_CACHE_DIR to a writable folder ({error})")
-        return numba.njit(signatures, error_model="numpy")(function)
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        if compiled is None:
+            try:
+                compiled = build(function, True)
+            except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
+                warn("every process compiles metabench anew: set NUMBA_CACHE_DIR to a folder")
+                compiled = build(function, False)
+        return compiled(*arguments)
+
+    return call

@@ -44,14 +44,6 @@ class _Normalizer(Wrapper):
         self.mean: Floats = np.zeros(())
         self.variance: Floats = np.ones(())
 
-    def _accumulate(self, values: Floats, memory: Memory, online: bool) -> None:
-        """Add `values` `(n, size)` to each slot's sums."""
-        if not self.frozen:
-            sums = (memory[name].reshape(values.shape) for name in ("sum", "squares"))
-            _add_to_sums(values, _row(self.mean, values), memory["count"], *sums)
-            if online:
-                self.learn(memory)
-
     def learn(self, memory: Memory) -> None:
         added = float(memory["count"].sum())
         if added and not self.frozen:
@@ -151,7 +143,10 @@ class NormalizeObservation(_Normalizer):
     def apply(self, transition: Transition, memory: Memory) -> None:
         obs = transition.obs
         obs = np.ascontiguousarray(obs, np.float32 if obs.dtype == np.float32 else float)
-        self._accumulate(obs, memory, transition.online)
+        if not self.frozen:
+            _add_obs(obs, _row(self.mean, obs), memory["count"], memory["sum"], memory["squares"])
+            if transition.online:
+                self.learn(memory)
         transition.obs = np.empty(obs.shape, np.float32)
         mean, variance = _row(self.mean, obs), _row(self.variance, obs)
         _standardize(obs, mean, variance, self.min_std, self.clip, transition.obs)
@@ -180,12 +175,13 @@ class NormalizeReward(_Normalizer):
         if transition.actions is None:
             memory["return"][:] = 0
             return
-        returns = memory["return"]
-        returns *= self.gamma
-        returns += transition.reward
-        self._accumulate(returns.reshape(-1, 1), memory, transition.online)
-        scaled = transition.reward / np.sqrt(self.variance + _EPSILON)
-        transition.reward = np.minimum(np.maximum(scaled, -self.clip), self.clip)
+        reward = np.asarray(transition.reward, float)
+        sums = memory["count"], memory["sum"], memory["squares"]
+        _add_returns(reward, self.gamma, float(self.mean), self.frozen, memory["return"], *sums)
+        if transition.online and not self.frozen:
+            self.learn(memory)
+        transition.reward = np.empty(len(reward))
+        _scale(reward, float(self.variance), self.clip, transition.reward)
 
     def __repr__(self) -> str:
         return f"NormalizeReward(gamma={self.gamma}, clip={self.clip})"
@@ -198,9 +194,7 @@ def _row(statistic: Floats, values: Floats) -> Floats:
 
 
 @kernel(*(f"void({x}[:, ::1], f8[::1], f8[::1], f8[:, ::1], f8[:, ::1])" for x in ("f4", "f8")))
-def _add_to_sums(
-    values: Floats, mean: Floats, counts: Floats, sums: Floats, squares: Floats
-) -> None:
+def _add_obs(values: Floats, mean: Floats, counts: Floats, sums: Floats, squares: Floats) -> None:
     for slot in range(len(values)):
         counts[slot] += 1
         for i in range(len(mean)):
@@ -220,3 +214,30 @@ def _standardize(
         for i in range(len(mean)):
             scaled = (obs[slot, i] - mean[i]) / std[i]
             out[slot, i] = -clip if scaled < -clip else clip if scaled > clip else scaled
+
+
+@kernel("void(f8[:], f8, f8, b1, f8[::1], f8[::1], f8[::1], f8[::1])")
+def _add_returns(
+    rewards: Floats,
+    gamma: float,
+    mean: float,
+    frozen: bool,
+    returns: Floats,
+    counts: Floats,
+    sums: Floats,
+    squares: Floats,
+) -> None:
+    for slot in range(len(returns)):
+        returns[slot] = gamma * returns[slot] + rewards[slot]
+        if not frozen:
+            offset = returns[slot] - mean
+            counts[slot] += 1
+            sums[slot] += offset
+            squares[slot] += offset * offset
+
+
+@kernel("void(f8[:], f8, f8, f8[::1])")
+def _scale(rewards: Floats, variance: float, clip: float, out: Floats) -> None:
+    std = np.sqrt(variance + _EPSILON)
+    for slot in range(len(rewards)):
+        out[slot] = min(max(rewards[slot] / std, -clip), clip)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,6 +13,7 @@ from gymnasium import spaces
 
 from metabench._util import arguments
 from metabench._util.arrays import ALL, Bools, Floats, Rows
+from metabench._util.kernels import ufunc
 from metabench.sim.tabletop.scene import ORIGIN, Vector
 
 EXTENT = 3.0  # m; a pinched object can fly off, and is then observed at this bound
@@ -24,16 +26,20 @@ Arrays: TypeAlias = Mapping[str, Any]
 
 def length(vectors: Floats) -> Floats:
     """The lengths `(n,)` of vectors `(n, 2)` or `(n, 3)`."""
-    squares = (vectors * vectors).T
-    total: Floats = squares[0] + squares[1]
-    if len(squares) == 3:
-        total = total + squares[2]
-    return np.sqrt(total)
+    return _length(vectors)
 
 
 def distance(a: Floats, b: Floats) -> Floats:
     """The distances `(n,)` between points `(n, 3)`."""
-    return length(a - b)
+    return _length(a - b)
+
+
+@ufunc("(k)->()")
+def _length(vector: Floats, out: Floats) -> None:
+    total = 0.0
+    for x in vector:
+        total += x * x
+    out[0] = math.sqrt(total)
 
 
 class Seen:
@@ -137,7 +143,7 @@ def family_constants(tolerance: float, fit: Fit) -> dict[str, Any]:
         "tolerance": float(tolerance),
         "slack": np.array(fit.slack, float),
         "approach": np.array(fit.approach, float),
-        "tip_length": np.array([fit.tip], float),
+        "tip_length": float(fit.tip),
         "may_tilt": not fit.upright,
         "may_let_go": not fit.held,
     }

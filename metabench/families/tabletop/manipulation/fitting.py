@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Bools, Floats
+from metabench._util.kernels import ufunc
 from metabench.families.tabletop.props import GRIP_HALF
 from metabench.families.tabletop.rewards import grasp, near, progress, staged
 from metabench.families.tabletop.skills import (
@@ -41,24 +42,32 @@ from metabench.tasks.registry import register
 FUNNEL = 0.04  # m beside the way in, from which the route leads to its entrance instead
 LEVEL = 0.1  # the sine of half the tilt, 11 degrees, up to which an object is upright
 
-# A quaternion's y axis is (0, 1, 0) + 2 (xy - wz, -xx - zz, yz + wx).
-_LEFT, _RIGHT = np.array([1, 1, 2, 0, 3, 0]), np.array([2, 1, 3, 3, 3, 1])
-_SIGNS = np.array([2.0, -2.0, 2.0, -2.0, -2.0, 2.0])
-_AHEAD = np.array([0.0, 1.0, 0.0])
-
 
 def tip(s: Seen, along: Floats | float) -> Floats:
     """The point of the object that lies `along` its own y axis."""
-    q = s.object_quaternion
-    terms = q.take(_LEFT, axis=1) * q.take(_RIGHT, axis=1) * _SIGNS
-    axis: Floats = terms[:, :3] + terms[:, 3:] + _AHEAD
-    return s.object + axis * along
+    return _tip(s.object, s.object_quaternion, along)
+
+
+@ufunc("(k),(q),()->(k)")
+def _tip(origin: Floats, quaternion: Floats, along: float, out: Floats) -> None:
+    w, x, y, z = quaternion
+    out[0] = origin[0] + 2 * (x * y - w * z) * along
+    out[1] = origin[1] + (1 - 2 * (x * x + z * z)) * along
+    out[2] = origin[2] + 2 * (y * z + w * x) * along
 
 
 def astray(offset: Floats, approach: Floats) -> Floats:
     """How far a point at `offset` from its target is from the way in."""
-    low, high = np.minimum(approach, 0.0), np.maximum(approach, 0.0)
-    return distance(offset, np.minimum(np.maximum(offset, low), high))
+    return _astray(offset, approach)
+
+
+@ufunc("(k),(k)->()")
+def _astray(offset: Floats, approach: Floats, out: Floats) -> None:
+    total = 0.0
+    for axis in range(len(offset)):
+        x, end = offset[axis], approach[axis]
+        total += (x - min(max(x, min(end, 0.0)), max(end, 0.0))) ** 2
+    out[0] = np.sqrt(total)
 
 
 def route_length(offset: Floats, approach: Floats) -> Floats:
@@ -72,12 +81,19 @@ def route_length(offset: Floats, approach: Floats) -> Floats:
 
 def inside(point: Floats, centre: Floats, half: Floats) -> Bools:
     """Whether each point is in the box that reaches `half` from `centre` along each axis."""
-    return np.asarray((np.abs(point - centre) < half).all(axis=1))
+    return _inside(point, centre, half)
 
 
-def gripped(s: Seen) -> Bools:
+@ufunc("(k),(k),(k)->()", returns="b1")
+def _inside(point: Floats, centre: Floats, half: Floats, out: Bools) -> None:
+    out[0] = True
+    for axis in range(len(point)):
+        out[0] &= abs(point[axis] - centre[axis]) < half[axis]
+
+
+def gripped(s: State) -> Bools:
     """Whether the object's origin is between the fingers, and they have closed on it."""
-    return (distance(s.hand, s.object) < 0.03) & (s.opening > 0.1) & (s.opening < 0.7)
+    return (s.reach < 0.03) & (s.opening > 0.1) & (s.opening < 0.7)
 
 
 def fitted(s: State) -> Bools:
