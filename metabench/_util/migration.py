@@ -14,7 +14,8 @@ from typing import Any
 _FORMERLY = {
     "benchmarks.suites": "benchmarks.loading",
     "families.adapters.gymnasium": "families.adapters.wrapped",
-    "runtime.loop": "episodes.wrapper episodes.loop",
+    "runtime.loop": "episodes.loop",
+    "runtime.wrapping": "episodes.wrapper",
     "runtime.policies": "episodes.actions episodes.policies episodes.expert episodes.baselines",
     "runtime.randomization": "episodes.randomization",
     "runtime.rollouts": "rollouts.archive rollouts.rollouts",

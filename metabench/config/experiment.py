@@ -20,7 +20,7 @@ from metabench.envs.single import Env, make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
 from metabench.evaluation.evaluating import evaluation_wrappers
-from metabench.runtime.loop import WrapperStack
+from metabench.runtime.wrapping import WrapperStack
 from metabench.samplers.sampler import Sampler
 from metabench.wrappers import NormalizeReward
 from metabench.wrappers.names import as_wrappers

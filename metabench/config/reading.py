@@ -14,8 +14,8 @@ from metabench.config import parameters
 from metabench.config.parameters import CURRENT, Entry
 from metabench.config.schema import FORMAT, Document, Learner, validated
 from metabench.errors import ConfigError
-from metabench.runtime.loop import WrapperStack
 from metabench.runtime.randomization import Randomization
+from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.curricula import Curriculum
 from metabench.tasks.task_set import TaskSet
 from metabench.wrappers import EndOnSuccess

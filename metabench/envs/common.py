@@ -16,9 +16,10 @@ from metabench._util.arrays import ALL, Keys, Rows
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
 from metabench.errors import ConfigError, WorkerError
-from metabench.runtime.loop import EpisodeLoop, Wrapper
+from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.slots import Slots
+from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.curricula import Lesson
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet

@@ -16,10 +16,10 @@ from metabench._util.progress import track
 from metabench.errors import ConfigError
 from metabench.evaluation import trials
 from metabench.evaluation.result import Measured, Result
-from metabench.runtime.loop import Wrapper
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.workers.protocol import versions
+from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.verification.verifier import verify
 from metabench.wrappers.episodic import EndOnSuccess

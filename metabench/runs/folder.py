@@ -18,7 +18,7 @@ from metabench.config import reading, schema
 from metabench.errors import ConfigError, DependencyError, FormatError
 from metabench.evaluation.evaluating import PLACEMENT
 from metabench.evaluation.result import Result
-from metabench.runtime.loop import WrapperStack
+from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.registry import find_family
 from metabench.verification import report
 from metabench.verification.verifier import Verifier

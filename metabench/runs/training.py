@@ -20,7 +20,7 @@ from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.result import Result
 from metabench.learners.base import Learner
 from metabench.runs.folder import METRICS_FORMAT, NO_EFFECT, RunFolder, check_checkpoint, flatten
-from metabench.runtime.loop import WrapperStack
+from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.task_set import TaskSet
 
 CHECKPOINT_INTERVAL = 30.0  # s

@@ -12,11 +12,12 @@ import numpy as np
 
 from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows
 from metabench._util.resources import check_fits
-from metabench.runtime.loop import EpisodeLoop, Memory, Wrapper
+from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import Actor, Extras, PackedPolicy, Policy, check_same_extras
 from metabench.runtime.randomization import Varied
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.slots import Slots, info_names
+from metabench.runtime.wrapping import Memory, Wrapper
 from metabench.tasks.family import dtype_of, for_user
 from metabench.tasks.task import Task
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from metabench._util import arguments, files
 from metabench.errors import ConfigError, FormatError
-from metabench.runtime.loop import Memory, Wrapper, WrapperStack
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
+from metabench.runtime.wrapping import Memory, Wrapper, WrapperStack
 from metabench.samplers.calls import TaskScheduler
 from metabench.tasks.curricula import Standing
 from metabench.tasks.drawing import TaskStream

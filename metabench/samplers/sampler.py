@@ -13,7 +13,6 @@ import numpy as np
 
 from metabench._util import arguments, files
 from metabench.errors import ConfigError, ProtocolError
-from metabench.runtime.loop import WrapperStack
 from metabench.runtime.policies import PackedPolicy, Policy, pack
 from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.recording import Request, assemble, check_room
@@ -21,6 +20,7 @@ from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.slots import Stepping
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
+from metabench.runtime.wrapping import WrapperStack
 from metabench.samplers.calls import CallQueue
 from metabench.samplers.progress import FORMAT, KIND, Progress
 from metabench.tasks.curricula import Lesson

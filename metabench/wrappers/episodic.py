@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from metabench._util.arrays import Floats
 from metabench._util.kernels import kernel
 from metabench.errors import ConfigError
-from metabench.runtime.loop import Memory, Transition, Wrapper
+from metabench.runtime.wrapping import Memory, Transition, Wrapper
 from metabench.tasks.registry import versioned
 from metabench.tasks.task_set import TaskSet
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from metabench._util import arguments
 from metabench.errors import ConfigError
-from metabench.runtime.loop import Wrapper
+from metabench.runtime.wrapping import Wrapper
 from metabench.wrappers.episodic import EndOnSuccess, OneHotFamily, RL2Observation
 from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
 

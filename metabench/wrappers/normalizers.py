@@ -15,7 +15,7 @@ from metabench._util import arguments, files
 from metabench._util.arrays import Floats
 from metabench._util.kernels import kernel
 from metabench.errors import ConfigError, FormatError
-from metabench.runtime.loop import Memory, Transition, Wrapper
+from metabench.runtime.wrapping import Memory, Transition, Wrapper
 from metabench.tasks.task_set import TaskSet
 from metabench.wrappers.episodic import flat_box
 
