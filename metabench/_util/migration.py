@@ -34,7 +34,6 @@ _FORMERLY = {
     "tasks.array_family": "families.family",
     "tasks.curricula": "draws.curricula",
     "tasks.distributions": "draws.distributions draws.named",
-    "tasks.drawing": "tasks.meta_batch",
     "tasks.family": "families.spaces families.base",
     "tasks.keyed": "draws.keyed",
     "tasks.registry": "families.registry",

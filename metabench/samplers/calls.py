@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import copy
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -12,7 +11,7 @@ from typing import Any
 
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.errors import WorkerError
-from metabench.tasks.drawing import TaskStream
+from metabench.tasks.meta_batches import TaskStream
 
 
 class CallQueue:
@@ -122,15 +121,16 @@ class CallQueue:
 
 
 class TaskScheduler:
-    """Gives each claim `size` positions from `stream`, as if those that fail had not been made.
+    """Gives each claim a meta-batch from `stream`, as if those that fail had not been made.
 
     A claim is the future of a call that draws its tasks, or None for a meta-batch handed out at once.
     """
 
-    def __init__(self, stream: TaskStream, size: int) -> None:
+    def __init__(self, stream: TaskStream) -> None:
         self._stream = stream
         self._claims: list[Future[Any] | None] = []
-        self._size = size
+        self._settled = 0
+        """How many of the stream's meta-batches went to claims that are no longer listed."""
         self._make_lock()
         after_fork(self, TaskScheduler._make_lock)
 
@@ -140,33 +140,38 @@ class TaskScheduler:
 
     def restart(self, stream: TaskStream) -> None:
         with self._lock:
-            self.settle()
-            self._stream = stream
+            self._settle()
+            self._stream, self._settled = stream, 0
 
     def positions(self, claim: Future[Any] | None) -> list[int]:
         """The positions of `claim`, supposing that the unfinished claims before it succeed."""
         with self._lock:
-            stream = copy.deepcopy(self.settle())
-            for _ in range(self._claims.index(claim) if claim else len(self._claims)):
-                stream.draw(self._size)
+            self._settle()
+            before = self._claims.index(claim) if claim else len(self._claims)
+            positions = self._stream.batch(self._settled + before)
             if claim is None:
                 self._claims.append(None)
-        return stream.draw(self._size)
+            return positions
 
-    def settle(self) -> TaskStream:
-        """Forget the claims that failed, and move the stream up to the first unfinished one."""
+    def state_dict(self) -> dict[str, Any]:
+        """The stream's state before the first unfinished claim."""
         with self._lock:
-            stream, unsettled = copy.deepcopy(self._stream), list[Future[Any] | None]()
-            for claim in self._claims:
-                done = claim is None or claim.done()
-                if claim and done and (claim.cancelled() or claim.exception() is not None):
-                    continue
-                if unsettled or not done:
-                    unsettled.append(claim)
-                else:
-                    stream.draw(self._size)
-            self._stream, self._claims = stream, unsettled
-            return stream
+            self._settle()
+            return self._stream.state_dict(self._settled)
+
+    def _settle(self) -> None:
+        """Forget the claims that failed, and count those before the first unfinished one."""
+        settled, unsettled = self._settled, list[Future[Any] | None]()
+        for claim in self._claims:
+            done = claim is None or claim.done()
+            if claim and done and (claim.cancelled() or claim.exception() is not None):
+                continue
+            if unsettled or not done:
+                unsettled.append(claim)
+            else:
+                settled += 1
+        self._settled, self._claims = settled, unsettled
+        self._stream.forget(settled)
 
     def _make_lock(self) -> None:
         self._lock = threading.RLock()

@@ -14,8 +14,8 @@ from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.wrapping import Memory, Wrapper, WrapperStack
 from metabench.samplers.calls import TaskScheduler
 from metabench.tasks.curricula import Standing
-from metabench.tasks.drawing import TaskStream
 from metabench.tasks.keyed import key_of
+from metabench.tasks.meta_batches import TaskStream
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.verifier import Verifier
 
@@ -41,8 +41,8 @@ class Progress:
     steps: int = 0
 
     def __post_init__(self) -> None:
-        tasks, size = self.tasks, self.layout["meta_batch_size"] * self.layout["world_size"]
-        self.scheduler = TaskScheduler(_stream(tasks, self.seed), size)
+        tasks = self.tasks
+        self.scheduler = TaskScheduler(self._open_stream(self.seed))
         self.verifier = Verifier(tasks)
         if self.total_steps is not None:
             self.total_steps = arguments.integer("total_steps", self.total_steps)
@@ -80,7 +80,7 @@ class Progress:
             "seed": self.seed,
             "collects": self.collects,
             "steps": self.steps,
-            "stream": self.scheduler.settle().state_dict(),
+            "stream": self.scheduler.state_dict(),
             "wrappers": [wrapper.state_dict() for wrapper in self.wrappers],
             "lessons": {name: standing.state_dict() for name, standing in standings.items()},
             "verifier": self.verifier.state_dict(),
@@ -96,7 +96,7 @@ class Progress:
         saved = files.validated(State, state, source)
         try:
             self._check_same_run(state, source)
-            stream, verifier = _stream(self.tasks, saved["seed"]), Verifier(self.tasks)
+            stream, verifier = self._open_stream(saved["seed"]), Verifier(self.tasks)
             stream.load_state_dict(state["stream"])
             verifier.load_state_dict(state["verifier"])
             standings = {}
@@ -117,6 +117,10 @@ class Progress:
         self.scheduler.restart(stream)
         for wrapper, statistics in zip(self.wrappers, state["wrappers"], strict=True):
             wrapper.load_state_dict(statistics)
+
+    def _open_stream(self, seed: int) -> TaskStream:
+        size = self.layout["meta_batch_size"] * self.layout["world_size"]
+        return TaskStream(self.tasks.family_indices, key_of("meta-batches", seed), size)
 
     def _settings(self) -> dict[str, Any]:
         curricula = self.randomization.curricula
@@ -148,7 +152,3 @@ class Progress:
 def _described(value: object) -> str:
     """Its repr, unless that is the default one, whose address differs between runs."""
     return type(value).__name__ if " at 0x" in (text := repr(value)) else text
-
-
-def _stream(tasks: TaskSet, seed: int) -> TaskStream:
-    return TaskStream(tasks.family_indices, key_of("meta-batches", seed))

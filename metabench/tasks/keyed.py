@@ -18,12 +18,12 @@ ID_BITS = 48
 """Ids of this size survive JSON, CSV and float64."""
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014).
-_GAMMA = np.uint64(0x9E3779B97F4A7C15)
-_FIRST = np.uint64(0xBF58476D1CE4E5B9)
-_SECOND = np.uint64(0x94D049BB133111EB)
+GAMMA = np.uint64(0x9E3779B97F4A7C15)
+FIRST = np.uint64(0xBF58476D1CE4E5B9)
+SECOND = np.uint64(0x94D049BB133111EB)
 _SHIFTS = (np.uint64(30), np.uint64(27), np.uint64(31))
 _ONE = np.uint64(1)
-_STEP_STRIDE = np.uint64((int(_GAMMA) << 32) % 2**64)
+_STEP_STRIDE = np.uint64((int(GAMMA) << 32) % 2**64)
 """Steps lie 2**32 places apart in a stream."""
 _RADIANS = 2.0 * math.pi * 2.0**-32
 _PHASES = np.array([0.0, math.pi / 2], np.float32)[:, None, None]
@@ -39,7 +39,7 @@ def key_of(*parts: int | str) -> int:
 def derive(keys: Keys | int, counters: Ints | int) -> Keys:
     """The `counters`-th child of each key. The arguments broadcast, and the result has an axis."""
     steps = np.array(counters, np.uint64, ndmin=1) + _ONE
-    return _mix(_mix(np.array(keys, np.uint64, ndmin=1)) + steps * _GAMMA)
+    return _mix(_mix(np.array(keys, np.uint64, ndmin=1)) + steps * GAMMA)
 
 
 def hash_rows(values: Floats) -> Ints:
@@ -117,13 +117,13 @@ def _purpose_key(purpose: str) -> np.uint64:
 
 @functools.cache
 def _places(count: int) -> Keys:
-    return np.arange(count, dtype=np.uint64)[:, None] * _GAMMA
+    return np.arange(count, dtype=np.uint64)[:, None] * GAMMA
 
 
 def _mix(x: Keys) -> Keys:
     x = x ^ (x >> _SHIFTS[0])
-    x *= _FIRST
+    x *= FIRST
     x ^= x >> _SHIFTS[1]
-    x *= _SECOND
+    x *= SECOND
     x ^= x >> _SHIFTS[2]
     return x

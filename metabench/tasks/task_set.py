@@ -17,9 +17,10 @@ from metabench._util.arrays import Array, Floats, Ints, group_by
 from metabench._util.notebook import HasCard
 from metabench._util.text import counted
 from metabench.errors import ConfigError, ForeignTaskError
-from metabench.tasks.drawing import TaskStream, is_shared
+from metabench.tasks.drawing import is_shared
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import key_of
+from metabench.tasks.meta_batches import Deck
 from metabench.tasks.task import Task, task_rows, with_split
 
 MAX_TASKS = 1_000_000
@@ -165,9 +166,7 @@ class TaskSet(HasCard, Sequence[Task]):
         if not self:
             raise ConfigError(f"cannot sample from {self.describe()}: it is empty")
         key = key_of("sample", self.fingerprint, arguments.seed_or_entropy(seed))
-        return [
-            self._tasks[position] for position in TaskStream(self.family_indices, key).draw(count)
-        ]
+        return [self._tasks[position] for position in self._deck.sample(key, count).tolist()]
 
     def position(self, task: Task) -> int:
         """Where `task` stands in the set. Any other task is a `ForeignTaskError`."""
@@ -219,6 +218,10 @@ class TaskSet(HasCard, Sequence[Task]):
         splits = [self.split or task.split for task in self]
         names = {"family": [task.family for task in self], "split": splits}
         return frames.frame({"task_id": self.ids, **names, **columns})
+
+    @functools.cached_property
+    def _deck(self) -> Deck:
+        return Deck(self.family_indices)
 
     def _derive_notes(self) -> Iterator[str]:
         if self and (changed := changed_rules(self)):

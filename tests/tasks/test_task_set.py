@@ -1,12 +1,8 @@
-import collections
 from collections.abc import Sequence
 
-import numpy as np
 import pytest
-from hypothesis import given, strategies as st
 
 import metabench as mb
-from metabench.tasks.drawing import TaskStream
 
 BENCHMARK = mb.ML1("point-nav", random_init=True, horizon=7)
 TRAIN, TEST = BENCHMARK.train_tasks, BENCHMARK.test_tasks
@@ -67,29 +63,6 @@ def test_an_empty_set_cannot_be_sampled_or_run():
         empty.sample(1)
     with pytest.raises(mb.ConfigError, match="MT benchmarks have no test tasks"):
         mb.make(empty)
-
-
-@given(st.lists(st.integers(1, 9), min_size=1, max_size=5), st.integers(1, 60), st.integers(0, 99))
-def test_every_meta_batch_is_even_and_repeats_nothing_early(sizes, count, key):
-    families = np.repeat(np.arange(len(sizes)), sizes)
-    stream = TaskStream(families, key)
-    for _ in range(4):
-        positions = stream.draw(count)
-        uses = np.bincount(positions, minlength=len(families))
-        assert len(positions) == count
-        assert uses.max() - uses.min() <= 1
-        if count <= len(families):
-            taken = np.bincount(families[positions], minlength=len(sizes))
-            assert all(
-                n == size or n >= taken.max() - 1 for n, size in zip(taken, sizes, strict=True)
-            )
-
-
-def test_the_stream_goes_through_the_whole_set_before_it_repeats():
-    stream = TaskStream(np.repeat(np.arange(45), 2), key=0)
-    dealt = [position for _ in range(9) for position in stream.draw(20)]
-    assert set(collections.Counter(dealt[:90]).values()) == {1}
-    assert set(collections.Counter(dealt).values()) == {2}
 
 
 def test_a_set_made_from_a_set_keeps_its_rules():
