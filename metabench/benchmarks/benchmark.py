@@ -15,17 +15,11 @@ from metabench.benchmarks import drawing, manifest
 from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn, Member
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
+from metabench.tasks.compatibility import check_same_spaces, common_horizon
 from metabench.tasks.drawing import is_shared
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import (
-    FINGERPRINT_DIGITS,
-    TaskSet,
-    as_tasks,
-    check_same_spaces,
-    common_horizon,
-    of_benchmark,
-)
+from metabench.tasks.task_set import FINGERPRINT_DIGITS, TaskSet, as_tasks, of_benchmark
 
 _NAMED_OVERLAPS = 5
 

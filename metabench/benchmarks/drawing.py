@@ -13,12 +13,13 @@ import numpy as np
 from metabench._util import arguments, resources
 from metabench.benchmarks.catalog import SUITES, Suite
 from metabench.errors import ConfigError
+from metabench.tasks.compatibility import check_same_spaces
 from metabench.tasks.distributions import Distribution, as_distribution
 from metabench.tasks.drawing import SHIFTS, draw_splits, draw_validation, shared_note
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.registry import METAWORLD_PREFIX, find_family
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
-from metabench.tasks.task_set import TaskSet, check_same_spaces, check_size
+from metabench.tasks.task_set import TaskSet, check_size
 
 TASKS_PER_FAMILY = 50
 SHIFT_NOTE = "Training tasks come from the inner part of the task space, test tasks from the outer."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +18,8 @@ from metabench._util.arrays import Array, Floats, Ints, group_by
 from metabench._util.notebook import HasCard
 from metabench._util.text import counted
 from metabench.errors import ConfigError, ForeignTaskError
+from metabench.tasks import indexing
+from metabench.tasks.compatibility import check_random_init, check_same_spaces, common_horizon
 from metabench.tasks.drawing import is_shared
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import key_of
@@ -32,7 +35,9 @@ _DERIVED_NOTE = re.compile(r"The \w+ set of [\d,]+ tasks? includes |Not the stan
 
 
 class TaskSet(HasCard, Sequence[Task]):
-    """An ordered, immutable set of tasks. Slices and `a + b` are task sets too.
+    """An ordered, immutable set of tasks. `tasks[3]` is a task.
+
+    A slice, `a + b`, `tasks[[3, 7]]`, `tasks[mask]` and `tasks["push"]` are task sets.
 
     Args:
         tasks: distinct tasks, whose families have the same observation and action spaces. A task
@@ -88,12 +93,8 @@ class TaskSet(HasCard, Sequence[Task]):
         definitions = tuple({t.definition.identity: t.definition for t in members}.values())
         check_same_spaces(definitions)
         random_init = arguments.flag("random_init", random_init)
-        for family in definitions:
-            if random_init and not family.has_random_init:
-                raise ConfigError(
-                    f"{family.name} cannot honour random_init=True: its tasks fix how an episode "
-                    "starts. Leave it off, or use a family that can draw its start states."
-                )
+        if random_init:
+            check_random_init(definitions)
         numbers = {family.identity: number for number, family in enumerate(definitions)}
         indices = np.array([numbers[task.definition.identity] for task in members], np.int32)
         if horizon is None:
@@ -250,11 +251,20 @@ class TaskSet(HasCard, Sequence[Task]):
         return position is not None and self._tasks[position] == task
 
     @overload
-    def __getitem__(self, index: int) -> Task: ...
+    def __getitem__(self, index: int | np.integer[Any]) -> Task: ...
     @overload
-    def __getitem__(self, index: slice) -> TaskSet: ...
-    def __getitem__(self, index: int | slice) -> Task | TaskSet:
-        return self.replace(self._tasks[index]) if isinstance(index, slice) else self._tasks[index]
+    def __getitem__(self, index: slice | str | Sequence[int] | Array) -> TaskSet: ...
+    def __getitem__(self, index: Any) -> Task | TaskSet:
+        """One task, or the set of a slice, of positions, of a mask or of a family's name."""
+        try:
+            return self._tasks[indexing.check_position(operator.index(index), len(self._tasks))]
+        except TypeError:
+            pass
+        if isinstance(index, slice):
+            return self.replace(self._tasks[index])
+        if isinstance(index, str):
+            index = indexing.select_family(index, self.definitions, self.family_indices)
+        return self.replace(self._tasks[at] for at in indexing.select_positions(index, len(self)))
 
     def __add__(self, other: TaskSet) -> TaskSet:
         """The tasks of both sets, each once."""
@@ -339,27 +349,6 @@ def check_size(count: int) -> None:
     """Refuse more tasks than a set may hold."""
     if count > MAX_TASKS:
         raise ConfigError(f"{count:,} tasks are too many: the limit is {MAX_TASKS:,}")
-
-
-def check_same_spaces(families: Sequence[BaseFamily]) -> None:
-    """Refuse families that one policy could not act in."""
-    for family in families[1:]:
-        for kind in ("observation_space", "action_space"):
-            first, other = getattr(families[0], kind), getattr(family, kind)
-            if first is not other and first != other:
-                raise ConfigError(
-                    f"{families[0]!r} and {family!r} cannot be used together, because their "
-                    f"{kind.replace('_', ' ')}s differ: {first} and {other}"
-                )
-
-
-def common_horizon(families: Iterable[BaseFamily]) -> int:
-    """The horizon that all `families` ask for. Stretching one would quietly change its tasks."""
-    asked = {family.horizon: family for family in families}
-    if len(asked) > 1:
-        listed = ", ".join(f"{steps} for {family!r}" for steps, family in asked.items())
-        raise ConfigError(f"the families' horizons differ ({listed}): choose one with horizon=")
-    return next(iter(asked), 1)
 
 
 def changed_rules(*sets: TaskSet) -> list[str]:

@@ -12,11 +12,12 @@ import numpy as np
 from metabench._util import arguments
 from metabench._util.arrays import Floats
 from metabench.errors import ConfigError, DependencyError
+from metabench.tasks.compatibility import check_same_spaces, common_horizon
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import Draws, derive
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task, tasks_from_rows
-from metabench.tasks.task_set import TaskSet, check_same_spaces, common_horizon
+from metabench.tasks.task_set import TaskSet
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy

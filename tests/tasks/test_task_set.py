@@ -1,6 +1,8 @@
 from collections.abc import Sequence
 
+import numpy as np
 import pytest
+from hypothesis import given, strategies as st
 
 import metabench as mb
 
@@ -26,6 +28,70 @@ def test_slices_and_sums_keep_the_rules_and_the_split():
     with pytest.raises(mb.ForeignTaskError, match="a test task"):
         joined[:5].position(TEST[0])
     assert (len(TRAIN + TEST), (TRAIN + TEST).split) == (100, None)
+
+
+@given(st.lists(st.integers(-50, 49), unique_by=lambda position: position % 50))
+def test_positions_and_masks_choose_a_set_with_the_same_rules_and_split(positions):
+    wanted = [list(TRAIN)[position] for position in positions]
+    for index in (positions, np.array(positions, np.int8), [np.int64(each) for each in positions]):
+        chosen = TRAIN[index]
+        assert (type(chosen), list(chosen)) == (mb.TaskSet, wanted)
+        assert (chosen.rules, chosen.split) == (TRAIN.rules, "train")
+        assert chosen.benchmark_fingerprint == BENCHMARK.fingerprint
+    mask = np.isin(TRAIN.ids, [task.id for task in wanted])
+    assert list(TRAIN[mask]) == list(TRAIN[mask.tolist()]) == [t for t in TRAIN if t in wanted]
+
+
+def test_any_integer_gives_a_task_and_a_list_of_one_a_set():
+    assert TRAIN[np.uint8(3)] is TRAIN[np.array(3)] is TRAIN[-47] is list(TRAIN)[3]
+    assert TRAIN[np.array([3])] == TRAIN[range(3, 4)] == TRAIN[3:4]
+
+
+def test_a_familys_name_chooses_its_tasks_in_order():
+    tasks = mb.ML10(tasks_per_family=3).train_tasks[np.random.default_rng(0).permutation(30)]
+    assert list(tasks["push"]) == [task for task in tasks if task.family == "push-v1"]
+    assert (len(tasks["push"]), tasks["push"].split) == (3, "train")
+    assert tasks["push-v1"] == tasks[np.str_("push")] == tasks["push"]
+    with pytest.raises(mb.ConfigError, match=r"no family 'pusj'\. Did you mean 'push-v1'"):
+        tasks["pusj"]
+
+
+def test_a_familys_name_covers_all_its_options():
+    tasks = [mb.ML1("bandit", pulls=pulls).train_tasks[0] for pulls in (5, 6)]
+    assert list(mb.TaskSet(tasks, horizon=5)["bandit"]) == tasks
+
+
+@pytest.mark.parametrize(
+    ("index", "error", "cause"),
+    [
+        ([1, 4, -46], mb.ConfigError, "position 4 was chosen more often"),
+        (50, IndexError, "50 tasks, so there is no position 50"),
+        ([0, -51], IndexError, "no position -51"),
+        (np.array([2**64 - 1], np.uint64), IndexError, "no position 1844"),
+        ([True, False], IndexError, "the mask has 2 entries"),
+        ("push", mb.ConfigError, "no family 'push'.*holds 'point-nav-v1'"),
+        ("point-nav-v2", mb.ConfigError, "no family 'point-nav-v2'"),
+        (1.0, mb.ConfigError, "got the float 1.0"),
+        (np.arange(2.0), mb.ConfigError, "integers or of booleans, got the ndarray"),
+        ((0, 1), mb.ConfigError, "got the tuple"),
+        *(
+            (index, mb.ConfigError, "indexed by an integer")
+            for index in (
+                [1.5],
+                [True, 2],
+                [[0, 1]],
+                [0, [1]],
+                ["point-nav"],
+                {1},
+                None,
+                [TRAIN[0]],
+            )
+        ),
+    ],
+)
+def test_a_bad_index_is_explained(index, error, cause):
+    with pytest.raises(error, match=cause):
+        TRAIN[index]
 
 
 def test_sets_whose_rules_or_spaces_differ_cannot_be_joined():
