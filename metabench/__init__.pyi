@@ -1,5 +1,5 @@
 # The public names. Type checkers read them here, and so does `lazy_loader` at import.
-from . import testing as testing, viz as viz, wrappers as wrappers
+from . import tabletop as tabletop, testing as testing, viz as viz, wrappers as wrappers
 from .benchmarks.benchmark import Benchmark as Benchmark
 from .benchmarks.suites import (
     ML1 as ML1,

@@ -28,12 +28,19 @@ PINNED = Path(__file__).parents[1] / "tests" / "public_interface.txt"
 PACKAGE = Path(mb.__file__).parent
 HANDED_OUT = [Aggregate, Draws, Env, Experiment, Scores, VectorEnv, Video, View, Violation]
 """Users get instances of these, but neither import nor construct them."""
+FOR_ANNOTATIONS = [mb.tabletop.Geom, mb.tabletop.Seen, mb.tabletop.State]
+"""Users import these, but do not construct them."""
 INTERNAL = {
-    "BaseFamily": "clips_actions columns decimals identity pack reads_task simulator "
+    "BaseFamily": "check clips_actions columns decimals identity pack reads_task simulator "
     "simulator_key unpack",
     "Curriculum": "measures",
     "Draws": "keys noise",
     "Family": "simulator",
+    "Geom": "at axis half material shape slant solid",
+    "Scene": "fixtures loose observed pit_depth",
+    "Seen": "substeps",
+    "State": "approach may_let_go may_tilt slack tip_length",
+    "Tabletop": "fit has_update layout",
     "Learner": "options_class",
     "Scores": "cells",
     "Task": "definition packed",
@@ -96,12 +103,12 @@ def python_lines():
     everything = exported()
     for name, value in everything.items():
         if not inspect.isclass(value):
-            yield f"{name}{signature(value)}"
+            yield f"{name}{signature(value)}" if callable(value) else f"{name} = {value}"
             continue
         is_error = issubclass(value, Exception)
         shown = value.__mro__[1:-3] if is_error else everything.values()
         bases = [base for base in value.__mro__[1:] if base in shown]
-        arguments = "" if is_error or value in HANDED_OUT else signature(value)
+        arguments = "" if is_error or value in (*HANDED_OUT, *FOR_ANNOTATIONS) else signature(value)
         yield f"{name}{arguments}{''.join(f' < {base.__name__}' for base in bases)}"
         inherited = {line for base in bases for line in member_lines(base)}
         yield from (f"{name}.{line}" for line in member_lines(value) if line not in inherited)

@@ -20,6 +20,8 @@ def own_docstring(kind):
 def documented():
     """(name, docstring, annotations) of everything that users call or read."""
     for name, value in SCRIPT["exported"]().items():
+        if not callable(value):  # A constant.
+            continue
         if not inspect.isclass(value):
             yield name, value.__doc__, inspect.get_annotations(value)
             continue

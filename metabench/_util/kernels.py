@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from metabench._util.arrays import Array
 from metabench.errors import warn
@@ -19,12 +19,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(*signatures: str) -> Callable[[Function], Function]:
     """Compile a function for these Numba `signatures`, in which `f8[:, :]` takes any strides."""
 
-    def build(function: Function, cache: bool) -> Any:
+    def build(function: Callable[..., Any], cache: bool) -> Any:
         import numba
 
         return numba.njit(list(signatures), cache=cache, error_model="numpy")(function)
 
-    return lambda function: cast(Function, _lazily(function, build))
+    return lambda function: _lazily(function, build)  # type: ignore[return-value]
 
 
 def ufunc(layout: str, returns: str = "f8") -> Callable[[Function], Callable[..., Array]]:
@@ -37,7 +37,7 @@ def ufunc(layout: str, returns: str = "f8") -> Callable[[Function], Callable[...
     types = ["f8" if shape == "()" else "f8[:]" for shape in shapes]
     signature = f"void({', '.join(types)}, {returns}[:])"
 
-    def build(function: Function, cache: bool) -> Any:
+    def build(function: Callable[..., Any], cache: bool) -> Any:
         import numba
 
         return numba.guvectorize([signature], layout, cache=cache)(function).ufunc

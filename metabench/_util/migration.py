@@ -32,6 +32,8 @@ _FORMERLY = {
     "sim.tabletop.state": "families.tabletop.state",
     "sim.tabletop.station": "families.tabletop.poses families.tabletop.station",
     "tasks.array_family": "families.family",
+    "tabletop.rewards": "families.tabletop.rewards",
+    "tabletop.skills": "families.tabletop.skills",
     "tasks.curricula": "draws.curricula",
     "tasks.distributions": "draws.distributions draws.named",
     "tasks.family": "families.spaces families.base",

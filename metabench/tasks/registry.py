@@ -54,6 +54,8 @@ def register(name: str) -> Callable[[FamilyClass], FamilyClass]:
             raise ConfigError(
                 f"names that begin with {METAWORLD_PREFIX} are Meta-World's own. Choose another."
             )
+        if not is_native(cls):
+            _load_builtins()
         if vars(cls).get("name", name) != name and vars(cls)["name"] in _classes:
             raise ConfigError(f"this class is the family {cls.name} already: register a subclass")
         if (old := _classes.get(name)) and _origin(old) != _origin(cls):
@@ -74,11 +76,13 @@ def versioned(name: str) -> str:
 
 def family_names() -> list[str]:
     """The versioned names of all registered families, apart from Meta-World's."""
+    _load_builtins()
     return sorted(name for name in _classes if not name.startswith(METAWORLD_PREFIX))
 
 
 def summary(name: str) -> str:
     """The first line of a registered family's docstring."""
+    _load_builtins()
     return inspect.cleandoc(_classes[name].__doc__ or "").partition("\n")[0]
 
 
@@ -86,6 +90,7 @@ def find_family(name: str, options: Mapping[str, Any] | None = None) -> BaseFami
     """The family called `name`, with `options` in place of its defaults."""
     if not isinstance(name, str):
         raise ConfigError(f"a family is named by a string such as 'pick-place', got {name!r}")
+    _load_builtins()
     if name.startswith(METAWORLD_PREFIX):
         importlib.import_module("metabench.families.adapters.metaworld")
     cls = _classes.get(versioned(name))
@@ -117,6 +122,7 @@ def _receive(token: str, pickled_class: bytes, options: Mapping[str, Any]) -> Ba
     if cls is None:
         cls = pickle.loads(pickled_class)
         _tokens[cls] = token
+        _load_builtins()
         _classes.setdefault(cls.name, cls)
     return _configured(cls, options)
 
@@ -191,4 +197,7 @@ def _unknown(name: str) -> str:
     )
 
 
-importlib.import_module("metabench.families")  # The built-in families register as a user's do.
+@functools.cache
+def _load_builtins() -> None:
+    """The built-in families register as a user's do, before any name is looked up or taken."""
+    importlib.import_module("metabench.families")

@@ -11,7 +11,10 @@ import pytest
 import metabench as mb
 from metabench._util.arrays import ALL
 from metabench.families.tabletop.manipulation import fitting
-from metabench.families.tabletop.skills import (
+from metabench.sim.tabletop import robot
+from metabench.sim.tabletop.mjcf import compile_scene
+from metabench.sim.tabletop.state import State, distance
+from metabench.tabletop.skills import (
     CLOSE,
     UP,
     carry,
@@ -22,9 +25,6 @@ from metabench.families.tabletop.skills import (
     push,
     shove,
 )
-from metabench.sim.tabletop import robot
-from metabench.sim.tabletop.mjcf import compile_scene
-from metabench.sim.tabletop.state import State, distance
 from metabench.tasks.family import Settings
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import family_names, find_family

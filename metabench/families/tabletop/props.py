@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from metabench.sim.tabletop.scene import Fixture, Loose, box, cylinder, decor, region
+from metabench.tabletop import Fixture, Loose, box, cylinder, decor, region
 
 BLOCK_HALF = 0.02  # m
 BLOCK = Loose((box((BLOCK_HALF,) * 3, material="red"),))

@@ -80,7 +80,7 @@ class SceneBatch:
         for number, part in enumerate(family.scene.parts):
             name = f"part{number}"
             if isinstance(part, Loose):
-                place = self._loose_start(part, name, task, draws)
+                place = self._loose_start(part, name, task, draws, len(rows))
                 qpos[:, self._address(number) + np.arange(3)] = place
             else:
                 place = task[part.at] if part.at else np.zeros((len(rows), 3))
@@ -107,12 +107,14 @@ class SceneBatch:
             changes = {name: getattr(visual, name) * by_geom for name in ("geom_size", "geom_pos")}
         return rendering.draw(visual, state, view, view.camera or CAMERAS[0], changes)
 
-    def _loose_start(self, part: Loose, name: str, task: Params, draws: Draws | None) -> Floats:
-        place: Floats = task[part.at]
-        if draws is not None and part.jitter is None:
-            place = self.family.task_space[part.at].sample(draws, part.at)
-        elif draws is not None:
+    def _loose_start(
+        self, part: Loose, name: str, task: Params, draws: Draws | None, count: int
+    ) -> Floats:
+        place: Floats = task[part.at] if part.at else np.zeros((count, 3))
+        if draws is not None and part.jitter is not None:
             place = place + (2 * draws.uniform(name, (3,)) - 1) * np.asarray(part.jitter)
+        elif draws is not None and part.at:
+            place = self.family.task_space[part.at].sample(draws, part.at)
         return place + part.offset
 
     def _start_joints(self, part: Fixture, number: int, qpos: Floats, draws: Draws | None) -> None:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 from abc import abstractmethod
-from collections import UserDict
 from collections.abc import Hashable, Mapping
 from types import MappingProxyType
 
-import numpy as np
 from gymnasium import spaces
 
 from metabench._util import arguments
@@ -16,6 +14,7 @@ from metabench._util.arrays import Array, Bools, Floats
 from metabench.errors import ConfigError
 from metabench.sim.physics import PHYSICS_PARAMETERS
 from metabench.sim.tabletop import mjcf, robot
+from metabench.sim.tabletop.checks import check_family
 from metabench.sim.tabletop.scene import Scene, region
 from metabench.sim.tabletop.simulator import TabletopSimulator
 from metabench.sim.tabletop.state import Fit, Layout, Seen, State, shared_layout
@@ -88,7 +87,7 @@ class Tabletop(BaseFamily):
     def expert(self, obs: Array, task: Params) -> Array:
         """What `solve` makes of observations `(n, obs_dim)`, within the action space."""
         seen = Seen(self.layout.views(obs.astype(float)) | {"goal": self.goal(task)})
-        vars(seen)["task"] = task
+        vars(seen).update(task=task, substeps=self.substeps)
         return self.solve(seen).clip(-1.0, 1.0)
 
     @property
@@ -141,57 +140,4 @@ class Tabletop(BaseFamily):
         return TabletopSimulator(self.layout, self.substeps, settings)
 
     def check(self) -> None:
-        arguments.integer(f"the substeps of {self.name}", self.substeps)
-        task = _ReadLog(
-            (name, values.quantile(np.full((2, *values.shape), 0.5)))
-            for name, values in self.task_space.items()
-        )
-        for place in (part.at for part in self.scene.parts if part.at is not None):
-            if place not in task or task[place].shape != (2, 3):
-                raise ConfigError(
-                    f"a part of {self.name} stands at={place!r}, so its task_space needs that "
-                    "name, with a region(...)"
-                )
-        if np.shape(self.goal(task)) != (2, 3):
-            raise ConfigError(
-                f'the goal of {self.name} must be a point: give it a task parameter "goal" that is '
-                "a region(...), or a method goal(task) that returns (n, 3)"
-            )
-        self._check_own_state(self.start(task, None))
-        if unused := [name for name in task if name not in {*task.read, *self.parameters}]:
-            raise ConfigError(
-                f"nothing in {self.name} uses the task parameter {arguments.quoted(unused)}. Place a "
-                "part there with at=, read it in `goal` or `start`, or name it like a physical "
-                f"parameter: {arguments.quoted(self.parameters)}."
-            )
-
-    def _check_own_state(self, own: object) -> None:
-        if not isinstance(own, Mapping):
-            raise ConfigError(f"{self.name}: `start` must return a dict of arrays, got {own!r}")
-        taken = {*Seen.__annotations__, *State.__annotations__, *shared_layout(2, ()).parts}
-        for name, values in own.items():
-            if name in taken:
-                raise ConfigError(f"{self.name}: State has a {name!r} already. Rename your own.")
-            if not isinstance(values, np.ndarray) or values.shape[:1] != (2,):
-                raise ConfigError(
-                    f"{self.name}: `start` must return arrays with one row for each slot, but for "
-                    f"2 slots {name!r} has the shape {np.shape(values)}"
-                )
-        for name, size in self.signals.items():
-            if name not in own or own[name].size != 2 * size:
-                raise ConfigError(
-                    f"{self.name} observes the signal {name!r}, so `start` must return it, with "
-                    f"{size} number(s) for each slot"
-                )
-
-
-class _ReadLog(UserDict[str, Floats]):
-    """A task that remembers which of its parameters were read."""
-
-    def __init__(self, values: object) -> None:
-        super().__init__(values)  # type: ignore[call-overload]
-        self.read: set[str] = set()
-
-    def __getitem__(self, name: str) -> Floats:
-        self.read.add(name)
-        return super().__getitem__(name)
+        check_family(self)

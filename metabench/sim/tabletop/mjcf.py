@@ -214,7 +214,7 @@ def _inertial(mass: float, geoms: Iterable[Geom]) -> str:
 
 def _tag(element: str, /, *children: str, **attributes: object) -> str:
     text = " ".join(
-        f'{key}="{" ".join(map(str, value)) if isinstance(value, tuple) else value}"'
+        f'{key}="{" ".join(map(str, value)) if isinstance(value, tuple | list) else value}"'
         for key, value in attributes.items()
     )
     return f"<{element} {text}>{''.join(children)}</{element}>"

@@ -19,10 +19,11 @@ ORIGIN: Vector = (0.0, 0.0, 0.0)
 
 @dataclass(frozen=True)
 class Geom:
-    """A shape in its body's frame. `half` is half its extent along x, y and z."""
+    """A shape in its body's frame, as `box`, `sphere`, `cylinder` and `capsule` make it."""
 
     shape: str
     half: Vector
+    """Half its extent along x, y and z."""
     at: Vector
     material: str | None
     """A key of `mjcf.MATERIALS`, or None for a shape that is felt but not drawn."""
@@ -34,11 +35,12 @@ class Geom:
 
 
 def box(half: Vector, at: Vector = ORIGIN, material: str | None = "wood") -> Geom:
-    """A box: the cheapest shape that can rest on a face."""
+    """A box that reaches `half` from `at` along x, y and z. The cheapest shape with a flat face."""
     return Geom("box", half, at, material)
 
 
 def sphere(radius: float, at: Vector = ORIGIN, material: str | None = "red") -> Geom:
+    """A ball. Give its `Loose` a `rolling_drag`, or it never stops."""
     return Geom("sphere", (radius, radius, radius), at, material)
 
 
@@ -117,7 +119,7 @@ TABLE_CENTRE = 0.75  # m along y
 
 def region(x: Span, y: Span, z: Span = 0.0) -> Uniform:
     """A box of places. Each coordinate is a range or a fixed value."""
-    spans = [span if isinstance(span, tuple) else (span, span) for span in (x, y, z)]
+    spans = [span if isinstance(span, tuple | list) else (span, span) for span in (x, y, z)]
     return Uniform([low for low, _ in spans], [high for _, high in spans])
 
 
@@ -125,16 +127,20 @@ def region(x: Span, y: Span, z: Span = 0.0) -> Uniform:
 class Loose:
     """A free object. Its origin is its centre of mass, and the point that is observed.
 
-    It starts at the task parameter `at`, plus `offset`. Under `random_init` that parameter is
-    redrawn for it, unless `jitter` is given: an object that belongs to a fixture moves only that far.
+    Args:
+        geoms: its shapes, relative to its origin.
+        at, offset: it starts at the task parameter `at` plus `offset`; with `at=None`, at `offset`.
+        jitter: how far `random_init` may move it along each axis. By default, `at` is redrawn for it.
+        mass: in kg.
+        rolling_drag: in N m s.
     """
 
-    geoms: tuple[Geom, ...]
-    at: str = "object"
+    geoms: Sequence[Geom]
+    at: str | None = "object"
     offset: Vector = ORIGIN
     jitter: Vector | None = None
-    mass: float = 0.1  # kg
-    rolling_drag: float = 0.0  # N m s; without it, a ball never stops
+    mass: float = 0.1
+    rolling_drag: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -153,26 +159,31 @@ class Joint:
 
 @dataclass(frozen=True)
 class Slide(Joint):
-    """A joint that moves along its axis."""
+    """A joint that moves along `axis`, between `limits` in metres.
+
+    It begins at `start` or, under `random_init`, anywhere in the range `random_start`. `damping` is
+    in N s/m, and `friction`, the force that it takes to move it at all, in N.
+    """
 
 
 @dataclass(frozen=True)
 class Hinge(Joint):
-    """A joint that turns about its axis."""
+    """A joint that turns about `axis`. It is like a `Slide`, in radians and N m."""
 
     damping: float = 0.05
 
 
 @dataclass(frozen=True)
 class Moving:
-    """The part of a fixture that moves, on one hinge or on slides at right angles.
+    """The part of a fixture that moves, on one `Hinge` or on up to three `Slide`s.
 
     `pivot` is its origin in the fixture's frame. `geoms` and `handle`, the point that is observed,
-    are relative to the pivot. It is counterweighted, so it stays where it is left.
+    are relative to the pivot. It is counterweighted, so it stays where it is left. It touches the
+    hand and loose objects, and passes through the table and other fixtures.
     """
 
-    joints: tuple[Joint, ...]
-    geoms: tuple[Geom, ...]
+    joints: Sequence[Joint]
+    geoms: Sequence[Geom]
     pivot: Vector = ORIGIN
     handle: Vector = ORIGIN
     mass: float = 0.3  # kg
@@ -180,18 +191,24 @@ class Moving:
 
 @dataclass(frozen=True)
 class Fixture:
-    """Something fixed at the task parameter `at` plus `offset`; with `at=None`, at `offset` alone."""
+    """Something that is fixed to the table. It is observed if it has `moving` or `landmark`.
 
-    geoms: tuple[Geom, ...]
+    Args:
+        geoms: its shapes, relative to its origin.
+        at, offset: it stands at the task parameter `at` plus `offset`; with `at=None`, at `offset`.
+        moving: the part of it that moves. For several, put several fixtures in one place.
+        yaw: a turn about the vertical, in radians.
+        landmark: the point to observe where nothing moves, such as a wall's top.
+        pit_depth: if above zero, these shapes are the table, and a floor lies this far below its top.
+    """
+
+    geoms: Sequence[Geom]
     at: str | None
     moving: Moving | None = None
     offset: Vector = ORIGIN
     yaw: float = 0.0
-    """A turn about the vertical, in radians."""
     landmark: Vector | None = None
-    """A point of a fixture without a moving part that should be observed, such as a wall's top."""
     pit_depth: float = 0.0
-    """If above zero, these geoms are the table, and a floor lies this far below its top."""
 
 
 Part: TypeAlias = Loose | Fixture
@@ -215,5 +232,5 @@ class Scene:
         self.observed = tuple(
             number
             for number, part in enumerate(parts)
-            if isinstance(part, Loose) or part.moving or part.landmark
+            if isinstance(part, Loose) or part.moving or part.landmark is not None
         )

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
 from metabench._util import arguments
-from metabench._util.arrays import ALL, Bools, Floats, Rows
+from metabench._util.arrays import ALL, Bools, Floats, Ints, Rows
 from metabench._util.kernels import ufunc
 from metabench.sim.tabletop.scene import ORIGIN, Vector
 
@@ -54,7 +55,7 @@ class Seen:
         quaternions: how they are turned, `(n, objects, 4)`, with w first.
         object, object_quaternion, second: the first object's two entries, and the second's place.
         goal: `(n, 3)`, even where the observation hides it.
-        previous: the hand and the objects one step ago.
+        previous: the hand and the objects before the last action.
         task: the task's parameters by name, each `(n, ...)`. Only an expert has it.
     """
 
@@ -68,9 +69,22 @@ class Seen:
     goal: Floats
     previous: Seen
     task: Mapping[str, Floats]
+    substeps: int = 1
 
     def __init__(self, arrays: Arrays, rows: Rows = ALL) -> None:
         vars(self).update(_arrays=arrays, _rows=rows)
+
+    def focus(self, number: int | Ints) -> Self:
+        """The same state, but with `objects[:, number]` as the `object` that skills and terms use.
+
+        `number` is one for all slots, or `(n,)`.
+        """
+        at = (np.arange(len(self.hand)), np.asarray(number).astype(int))
+        view = copy.copy(self)
+        vars(view).update(object=self.objects[at], object_quaternion=self.quaternions[at])
+        for moment in self._arrays.keys() & {"previous", "start"}:
+            vars(view)[moment] = getattr(self, moment).focus(number)
+        return view
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"the state is read-only: return a new {name!r} from `update`")
@@ -121,6 +135,15 @@ class State(Seen):
     tip_length: Floats
     may_tilt: Bools
     may_let_go: Bools
+
+    def focus(self, number: int | Ints) -> Self:
+        view = super().focus(number)
+        vars(view).update(
+            reach=distance(view.hand, view.object),
+            way_left=distance(view.object, view.goal),
+            whole_way=distance(view.start.object, view.goal),
+        )
+        return view
 
 
 @dataclass(frozen=True)

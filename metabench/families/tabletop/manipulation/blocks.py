@@ -26,38 +26,36 @@ from metabench.families.tabletop.props import (
     PUCK_RADIUS,
     wall,
 )
-from metabench.families.tabletop.rewards import (
-    carry_reward,
-    move_reward,
-    near,
-    reach_reward,
-    staged,
-)
-from metabench.families.tabletop.skills import (
+from metabench.sim.tabletop.state import Fit
+from metabench.tabletop import (
     CLOSE,
-    FLAT,
     OPEN,
-    UP,
-    carry,
-    first,
-    holding,
-    move_to,
-    push,
-)
-from metabench.sim.tabletop.family import Tabletop
-from metabench.sim.tabletop.scene import (
     Fixture,
     Geom,
     Loose,
     Scene,
+    Seen,
+    State,
+    Tabletop,
     box,
+    carry,
+    carry_reward,
     cylinder,
     decor,
+    distance,
+    first,
     frame,
+    holding,
+    move_reward,
+    move_to,
+    near,
+    push,
+    reach_reward,
     region,
+    staged,
     wire,
 )
-from metabench.sim.tabletop.state import Fit, Seen, State, distance
+from metabench.tabletop.skills import FLAT, UP
 from metabench.tasks.registry import register
 
 WALL_CLEARANCE = 0.03  # m by which the hand's position has to pass the wall's top

@@ -12,30 +12,34 @@ import numpy as np
 from metabench._util.arrays import Bools, Floats
 from metabench._util.kernels import ufunc
 from metabench.families.tabletop.props import GRIP_HALF
-from metabench.families.tabletop.rewards import grasp, near, progress, staged
-from metabench.families.tabletop.skills import (
+from metabench.sim.tabletop.state import Fit
+from metabench.tabletop import (
     CLOSE,
-    FLAT,
     OPEN,
-    UP,
-    first,
-    holding,
-    move_to,
-    pick_up,
-)
-from metabench.sim.tabletop.family import Tabletop
-from metabench.sim.tabletop.scene import (
     Fixture,
     Geom,
     Loose,
     Scene,
+    Seen,
+    State,
+    Tabletop,
     box,
     cylinder,
     decor,
+    distance,
+    first,
     frame,
+    grasp,
+    holding,
+    length,
+    move_to,
+    near,
+    pick_up,
+    progress,
     region,
+    staged,
 )
-from metabench.sim.tabletop.state import Fit, Seen, State, distance, length
+from metabench.tabletop.skills import FLAT, UP
 from metabench.tasks.family import Params
 from metabench.tasks.registry import register
 

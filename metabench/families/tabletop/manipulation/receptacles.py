@@ -10,27 +10,32 @@ import numpy as np
 from metabench._util.arrays import Floats
 from metabench.families.tabletop.manipulation.fitting import Delivery, deliver, fitted
 from metabench.families.tabletop.props import BLOCK, BLOCK_HALF
-from metabench.families.tabletop.rewards import carry_reward, move_reward
-from metabench.families.tabletop.skills import CLOSE, UP, apart, carry, first, move_to, push
-from metabench.sim.tabletop.family import Tabletop
-from metabench.sim.tabletop.scene import (
-    TABLE_CENTRE,
-    TABLE_HALF,
+from metabench.sim.tabletop.scene import TABLE_CENTRE, TABLE_HALF, circle
+from metabench.sim.tabletop.state import Fit
+from metabench.tabletop import (
+    CLOSE,
     Fixture,
     Geom,
     Loose,
     Scene,
+    Seen,
+    Tabletop,
     box,
     capsule,
-    circle,
+    carry,
+    carry_reward,
     cylinder,
     decor,
+    first,
     frame,
+    move_reward,
+    move_to,
+    push,
     region,
     sphere,
     wire,
 )
-from metabench.sim.tabletop.state import Fit, Seen
+from metabench.tabletop.skills import UP, apart
 from metabench.tasks.registry import register
 
 RADIUS = 0.025  # m

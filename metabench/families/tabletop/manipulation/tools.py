@@ -9,33 +9,31 @@ import numpy as np
 from metabench._util.arrays import Floats
 from metabench.families.tabletop.manipulation.fitting import guide, inside, tip, tool_reward, worked
 from metabench.families.tabletop.props import GRIP_HALF
-from metabench.families.tabletop.skills import (
+from metabench.sim.tabletop.scene import Vector
+from metabench.sim.tabletop.state import Fit
+from metabench.tabletop import (
     CLOSE,
-    FLAT,
-    UP,
-    direction,
-    first,
-    holding,
-    move_to,
-    pick_up,
-    shove,
-)
-from metabench.sim.tabletop.family import Tabletop
-from metabench.sim.tabletop.scene import (
     Fixture,
     Geom,
     Loose,
     Moving,
     Scene,
+    Seen,
     Slide,
-    Vector,
+    Tabletop,
     box,
     cylinder,
     decor,
+    distance,
+    first,
     frame,
+    holding,
+    length,
+    move_to,
+    pick_up,
     region,
 )
-from metabench.sim.tabletop.state import Fit, Seen, distance, length
+from metabench.tabletop.skills import FLAT, UP, direction, shove
 from metabench.tasks.family import Params
 from metabench.tasks.registry import register
 

@@ -7,22 +7,29 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, press, starting
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
 from metabench.families.tabletop.props import wall
-from metabench.families.tabletop.rewards import progress, staged
-from metabench.families.tabletop.skills import CLOSE, UP, first, move_to
-from metabench.sim.tabletop.scene import (
+from metabench.tabletop import (
+    CLOSE,
     Fixture,
     Moving,
     Scene,
+    Seen,
     Slide,
+    State,
     box,
     capsule,
     cylinder,
     decor,
+    distance,
+    first,
+    move_to,
+    press,
+    progress,
     region,
+    staged,
 )
-from metabench.sim.tabletop.state import Seen, State, distance
+from metabench.tabletop.skills import UP
 from metabench.tasks.registry import register
 
 FRONT_TRAVEL, TOP_TRAVEL = 0.04, 0.05  # m

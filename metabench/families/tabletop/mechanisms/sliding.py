@@ -6,21 +6,25 @@ import math
 from dataclasses import replace
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, drive, press, starting
-from metabench.families.tabletop.rewards import carry_reward, touch_reward
-from metabench.families.tabletop.skills import FLAT, UP, carry
-from metabench.sim.tabletop.scene import (
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
+from metabench.tabletop import (
     Fixture,
     Moving,
     Scene,
+    Seen,
     Slide,
     box,
     capsule,
+    carry,
+    carry_reward,
     cylinder,
     decor,
+    drive,
+    press,
     region,
 )
-from metabench.sim.tabletop.state import Seen
+from metabench.tabletop.rewards import touch_reward
+from metabench.tabletop.skills import FLAT, UP
 from metabench.tasks.registry import register
 
 DRAWER_TRAVEL = 0.16  # m

@@ -5,23 +5,24 @@ from __future__ import annotations
 import math
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, drive, starting
-from metabench.families.tabletop.rewards import carry_reward
-from metabench.families.tabletop.skills import carry
-from metabench.sim.tabletop.scene import (
+from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
+from metabench.sim.tabletop.scene import Vector
+from metabench.tabletop import (
     Fixture,
     Hinge,
     Moving,
     Scene,
-    Vector,
+    Seen,
     box,
     capsule,
+    carry,
+    carry_reward,
     cylinder,
     decor,
+    drive,
     region,
     sphere,
 )
-from metabench.sim.tabletop.state import Seen
 from metabench.tasks.registry import register
 
 SWING = 1.4  # rad

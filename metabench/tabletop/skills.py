@@ -12,14 +12,19 @@ OPEN, CLOSE = -1.0, 1.0
 UP = np.array([0.0, 0.0, 1.0])
 FLAT = np.array([1.0, 1.0, 0.0])
 """Multiplying by this drops a vector's height."""
+_MOST_SHARE = 0.7  # of the way, that one action aims to cover; with more, the hand overshoots
 _FIST = np.array(robot.FIST_HALF)
 _PUSH_HEIGHT = 0.018  # m; low, so that nothing topples
 
 
 def move_to(s: Seen, point: Floats, grip: Floats | float = OPEN, speed: float = 1.0) -> Floats:
-    """Go straight to `point`, allowing for the hand's lag so that it does not overshoot."""
-    heading_for = s.hand + robot.LAG * (s.hand - s.previous.hand)
-    move = (point - heading_for) * (0.5 / robot.STRIDE)
+    """Actions `(n, 4)` that go straight to `point` `(n, 3)`, at up to `speed` of the full pace.
+
+    They allow for the hand's lag, so that it does not overshoot. `grip` runs from OPEN to CLOSE.
+    """
+    heading_for = s.hand + robot.LAG / s.substeps * (s.hand - s.previous.hand)
+    share = min(0.5 * s.substeps, _MOST_SHARE)
+    move = (point - heading_for) * (share / (robot.STRIDE * s.substeps))
     actions = np.empty((len(move), 4))
     actions[:, :3] = move / np.maximum(np.abs(move).max(axis=1, keepdims=True) / speed, 1.0)
     actions[:, 3] = grip
@@ -27,7 +32,7 @@ def move_to(s: Seen, point: Floats, grip: Floats | float = OPEN, speed: float = 
 
 
 def first(*cases: tuple[Bools, Floats], otherwise: Floats) -> Floats:
-    """For each slot, the rows of the first case whose condition holds."""
+    """For each slot, the rows `(n, any)` of the first case whose condition `(n,)` holds."""
     for condition, rows in reversed(cases):
         otherwise = np.where(condition[:, None], rows, otherwise)
     return otherwise
@@ -45,7 +50,7 @@ def direction(vectors: Floats) -> Floats:
 def descend_on(
     s: Seen, point: Floats, grip: Floats | float = OPEN, clearance: float = 0.07, aim: float = 0.01
 ) -> Floats:
-    """Come down on `point` from above, staying `clearance` over it until within about `aim`."""
+    """Come down on `point` `(n, 3)`, staying `clearance` over it until within about `aim`."""
     off = apart(s.hand, point)
     hover = point + UP * (clearance * ((off - aim) / aim).clip(0.0, 1.0))[:, None]
     too_low = (off > 3 * aim) & (s.hand[:, 2] < point[:, 2] + 0.7 * clearance)
@@ -53,7 +58,7 @@ def descend_on(
 
 
 def holding(s: Seen, width: float = 0.04) -> Bools:
-    """Whether the fingers have closed on the object, which is `width` across where it is held."""
+    """Whether `(n,)` the fingers have closed on the object, which is `width` across."""
     gap = s.opening * (2 * robot.FINGER_TRAVEL)
     # An object whose size was randomized stops the fingers sooner.
     stopped = (np.abs(s.opening - s.previous.opening) < 0.004) & (s.opening < 0.9)
@@ -62,12 +67,12 @@ def holding(s: Seen, width: float = 0.04) -> Bools:
 
 
 def pick_up(s: Seen) -> Floats:
-    """Come down around the object, then close on it."""
+    """Actions `(n, 4)` that come down around the object, then close on it."""
     return descend_on(s, s.object, np.where(distance(s.hand, s.object) < 0.015, CLOSE, OPEN))
 
 
 def carry(s: Seen, to: Floats, width: float = 0.04) -> Floats:
-    """Pick the object up, and bring it in a straight line `to` a point."""
+    """Pick the object up, and bring it in a straight line `to` a point `(n, 3)`."""
     bring = move_to(s, to + (s.hand - s.object), CLOSE)
     return first((holding(s, width), bring), otherwise=pick_up(s))
 
@@ -89,7 +94,7 @@ def shove(gap: Floats, way: Floats, moved: Floats, speed: float) -> tuple[Bools,
 
 
 def push(s: Seen, to: Floats, radius: float, speed: float = 0.7, clearance: float = 0.07) -> Floats:
-    """Get behind a round object with closed fingers, and push it along the table `to` a point."""
+    """Get behind a round object with closed fingers, and push it `to` a point `(n, 3)`."""
     way, centre = (to - s.object) * FLAT, s.object * FLAT + UP * _PUSH_HEIGHT
     ahead, outward = direction(way), direction((s.hand - s.object) * FLAT)
     contact = centre - ahead * (radius + _FIST)
@@ -98,7 +103,29 @@ def push(s: Seen, to: Floats, radius: float, speed: float = 0.7, clearance: floa
     around = centre + direction(outward - 2.0 * ahead) * (radius + 0.02 + _FIST)
     return first(
         (length(way) < 0.02, move_to(s, s.hand, CLOSE)),
-        shove(contact - s.hand, way, s.object - s.previous.object, speed),
+        shove(contact - s.hand, way, (s.object - s.previous.object) / s.substeps, speed),
         (beside, move_to(s, around, CLOSE)),
         otherwise=descend_on(s, contact - ahead * 0.016, CLOSE, clearance),
+    )
+
+
+def drive(s: Seen, move: Floats, radius: float, clearance: float = 0.06) -> Floats:
+    """Come down behind a handle of this `radius` with closed fingers, and push it by `move` `(n, 3)`."""
+    ahead = direction(move * FLAT)
+    contact = s.object - ahead * radius - (3 * ahead).clip(-1.0, 1.0) * robot.FIST_HALF
+    behind = (apart(s.hand, contact) < 0.022) & (np.abs(s.hand - contact)[:, 2] < 0.012)
+    return first(
+        (length(move) < 0.005, move_to(s, s.hand, CLOSE)),
+        (behind, move_to(s, contact + move, CLOSE)),
+        otherwise=descend_on(s, contact - ahead * 0.012, CLOSE, clearance),
+    )
+
+
+def press(s: Seen, move: Floats, depth: float = 0.0) -> Floats:
+    """Set the closed fingertips on a handle whose top is `depth` up, and take it by `move` `(n, 3)`."""
+    contact = s.object + UP * (depth + robot.FINGERTIP)
+    on_top = (apart(s.hand, contact) < 0.03) & (s.hand[:, 2] < contact[:, 2] + 0.001)
+    return first(
+        (on_top, move_to(s, contact + move, CLOSE)),
+        otherwise=descend_on(s, contact - UP * 0.005, CLOSE, clearance=0.045),
     )

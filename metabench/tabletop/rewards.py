@@ -17,7 +17,7 @@ LIFT = 0.025  # m by which an object has to rise to count as lifted
 
 
 def near(gap: Floats, within: float = 0.0, scale: float = 0.1) -> Floats:
-    """1 while a distance is `within` bounds, and a half when it is longer by `scale`."""
+    """1 while a distance `(n,)` is `within` bounds, and a half when it is longer by `scale`."""
     return _near(gap, within, scale)
 
 
@@ -27,7 +27,7 @@ def _near(gap: float, within: float, scale: float, out: Floats) -> None:
 
 
 def progress(way_left: Floats, whole_way: Floats) -> Floats:
-    """The share of the way that has been covered."""
+    """The share `(n,)` of the way that has been covered."""
     return _progress(way_left, whole_way)
 
 
@@ -37,7 +37,7 @@ def _progress(way_left: float, whole_way: float, out: Floats) -> None:
 
 
 def grasp(s: State) -> Floats:
-    """Rewards an open gripper on the way to the first object, and a closed one around it."""
+    """High `(n,)` for an open gripper on the way to the object, and for a closed one around it."""
     return _grasp(s.reach, s.closing, s.opening)
 
 
@@ -47,7 +47,7 @@ def _grasp(reach: float, closing: float, opening: float, out: Floats) -> None:
 
 
 def lifted(s: State) -> Floats:
-    """Steep in the first object's first rise. Without it, learners settle for dragging it."""
+    """1 `(n,)` once the object has risen 2.5 cm. Without this, learners settle for dragging it."""
     return _lifted(s.object, s.start.object)
 
 
@@ -70,12 +70,12 @@ def _staged(stages: Floats, out: Floats) -> None:
 
 
 def reach_reward(s: State) -> Floats:
-    """Bring the hand to the goal."""
+    """A whole reward `(n,)`: bring the hand to the goal."""
     return near(distance(s.hand, s.goal), scale=0.15)
 
 
 def move_reward(s: State) -> Floats:
-    """Touch the object, then move it to the goal."""
+    """A whole reward `(n,)`: touch the object, then move it to the goal."""
     return staged(near(s.reach, within=0.05), progress(s.way_left, s.whole_way))
 
 
@@ -85,6 +85,6 @@ def touch_reward(s: State) -> Floats:
 
 
 def carry_reward(s: State) -> Floats:
-    """Reach the object, grasp it, lift it, then bring it to the goal."""
+    """A whole reward `(n,)`: reach the object, grasp it, lift it, then bring it to the goal."""
     carried = progress(s.way_left, s.whole_way)
     return staged(near(s.reach, within=0.01), grasp(s), lifted(s), carried)
