@@ -1,4 +1,4 @@
-"""The workloads that speed.py compares. Each yields a function that runs once and returns a rate."""
+"""The workloads that are compared. Each yields a function that runs once and returns a rate."""
 
 import contextlib
 import json
@@ -13,10 +13,9 @@ import numpy as np
 from mujoco.batch import Batch
 
 import metabench as mb
-from metabench._util.resources import usable_cpus
-from metabench.runtime.policies import RandomPolicy
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
+TRAINING_WRAPPERS = ("rl2", "normalize_observation", "normalize_reward")
 PEERS = Path(os.environ.get("PEERS_VENV", ROOT / ".venv-peers"))
 
 
@@ -50,10 +49,18 @@ def peer(*request):
 @contextlib.contextmanager
 def sampler(tasks, batch=None, size=20, per_task=False, **settings):
     """`Sampler.collect` with random actions: resets, storage and verification included."""
-    policy = RandomPolicy(tasks)
-    policy = [policy] * size if per_task else policy
+    shape = tasks.definitions[0].action_space.shape
+
+    def act(obs, rng):
+        return rng.uniform(-1, 1, (*obs.shape[:-1], *shape))
+
+    policy = [act] * size if per_task else act
     with mb.Sampler(tasks, size, 10, **settings) as opened:
         yield timed(lambda: opened.collect(policy, batch).valid.sum())
+
+
+def training(tasks, batch=None):
+    return sampler(tasks, batch, wrappers=TRAINING_WRAPPERS)
 
 
 @contextlib.contextmanager
@@ -86,7 +93,7 @@ def bare_physics(tasks, count=200):
         for _ in range(tasks.horizon):
             envs.step(envs.action_space.sample())
             controls.append(scene.physics.bind("ctrl").copy())
-    batch = Batch(scene.physics.model, count, usable_cpus())
+    batch = Batch(scene.physics.model, count, scene.physics._batch.nthread)
     ctrl = batch.bind("ctrl")
 
     def work():

@@ -23,6 +23,7 @@ if importlib.util.find_spec("hypothesis"):  # The interop environment does witho
 
 @pytest.fixture(autouse=True)
 def _forget_families_that_a_test_registers():
+    registry.family_names()  # The built-in ones register on first use.
     before = dict(registry._classes)
     yield
     for name in set(registry._classes) - set(before):

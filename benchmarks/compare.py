@@ -1,0 +1,168 @@
+"""Measures this checkout beside an earlier commit, and prints a table for docs/performance.md.
+
+    python benchmarks/compare.py            # beside the last release; about four minutes
+    python benchmarks/compare.py HEAD~1     # beside any commit
+
+Run it with nothing else running. Each version runs in a process of its own, and they take turns.
+A ratio is the median over those turns.
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from io import BytesIO
+from unittest import mock
+
+import workloads
+from mujoco.batch import Batch
+
+import metabench as mb
+
+RELEASE = "3f239c8"
+
+
+@contextlib.contextmanager
+def outside_physics(tasks):
+    """The steps for each second of a collect in which `Batch.step` is not running."""
+    inside, step = [], Batch.step
+
+    def timed_step(*arguments):
+        began = time.perf_counter()
+        step(*arguments)
+        inside.append(time.perf_counter() - began)
+
+    def run():
+        inside.clear()
+        steps = 200 * tasks.horizon
+        return steps / (steps / collect() - sum(inside))
+
+    with workloads.training(tasks) as collect, mock.patch.object(Batch, "step", timed_step):
+        yield run
+
+
+@contextlib.contextmanager
+def new_worker(tasks):
+    def start():
+        with mb.make_vec(tasks, 2, workers=1) as envs:
+            envs.reset()
+            envs.step(envs.action_space.sample())
+        return 1
+
+    yield workloads.timed(start)
+
+
+def drawing(count):
+    tasks = mb.ML1("point-nav", tasks_per_family=count).train_tasks
+    return contextlib.nullcontext(workloads.timed(lambda: bool(tasks.sample(20, seed=0))))
+
+
+def pick_place():
+    return mb.ML1("pick-place").train_tasks
+
+
+def mixed():
+    tasks = mb.ML45().train_tasks
+    return workloads.training(tasks, tasks.sample(20, seed=0))
+
+
+def rate(per_second):
+    return f"{per_second:,.0f} steps/s"
+
+
+def per_step(per_second):
+    return f"{200e6 / per_second:,.0f} µs"
+
+
+def duration(per_second):
+    return f"{1000 / per_second:,.2f} ms"
+
+
+ROWS = {
+    # The workload, its turns, how its result is shown, and the target.
+    "pick-place, training wrappers": (lambda: workloads.training(pick_place()), 41, rate, "1.25×"),
+    "the time outside physics in one such step of 200 environments": (
+        lambda: outside_physics(pick_place()),
+        41,
+        per_step,
+        "2×",
+    ),
+    "ML45, training wrappers": (mixed, 25, rate, "1.4×"),
+    "a single `gymnasium.Env`": (
+        lambda: workloads.stepping(mb.make(pick_place()), 200),
+        101,
+        rate,
+        "2×",
+    ),
+    "pick-place, no wrappers": (lambda: workloads.sampler(pick_place()), 41, rate, "1×"),
+    "`make_vec` of 200": (
+        lambda: workloads.stepping(mb.make_vec(pick_place(), 200), 200),
+        41,
+        rate,
+        "1.15×",
+    ),
+    "a new worker, up to its first step": (
+        lambda: new_worker(pick_place()),
+        9,
+        duration,
+        "1.5 s more at most",
+    ),
+    "drawing 20 of 50 tasks": (lambda: drawing(50), 101, duration, ""),
+    "drawing 20 of a million tasks": (
+        lambda: drawing(10**6),
+        21,
+        duration,
+        "3 times the row above",
+    ),
+}
+
+
+def serve(name):
+    with ROWS[name][0]() as run:
+        print(json.dumps(mb.__file__), flush=True)
+        for _ in sys.stdin:
+            print(run(), flush=True)
+
+
+@contextlib.contextmanager
+def version(folder, name):
+    """A function that runs a row's workload once, with the metabench in `folder`."""
+    command = [sys.executable, __file__, "--serve", name]
+    # An installed package has its bytecode.
+    environment = {**os.environ, "PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, cwd=folder, **pipes) as process:
+        if not json.loads(process.stdout.readline()).startswith(str(folder)):
+            sys.exit(f"the metabench in {folder} was not the one imported")
+
+        def run():
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        yield run
+
+
+def main(commit=RELEASE, only=""):
+    archive = subprocess.check_output(["git", "archive", commit, "metabench"], cwd=workloads.ROOT)
+    print(f"| workload | now | {commit} | speed-up | target |\n|---|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+        for name, (_, turns, shown, target) in ROWS.items():
+            if only in name:
+                with version(workloads.ROOT, name) as ours, version(folder, name) as theirs:
+                    rates = [(ours(), theirs()) for _ in range(turns)]
+                now, then = (shown(statistics.median(side)) for side in zip(*rates, strict=True))
+                ratio = statistics.median(a / b for a, b in rates)
+                print(f"| {name} | {now} | {then} | **{ratio:,.2f}×** | {target} |", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--serve"]:
+        serve(sys.argv[2])
+    else:
+        main(*sys.argv[1:])
