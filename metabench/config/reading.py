@@ -14,11 +14,11 @@ from metabench.config import parameters
 from metabench.config.parameters import CURRENT, Entry
 from metabench.config.schema import FORMAT, Document, Learner, validated
 from metabench.errors import ConfigError
+from metabench.evaluation.evaluating import check_whole_episodes
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.curricula import Curriculum
 from metabench.tasks.task_set import TaskSet
-from metabench.wrappers import EndOnSuccess
 from metabench.wrappers.names import as_wrappers
 
 KIND = "experiment file"
@@ -81,9 +81,9 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
 
 def _check_evaluation_wrappers(node: Node, chosen: list[Any], trained: list[Any]) -> None:
     learned = {type(wrapper) for wrapper in as_wrappers(trained)}
+    with node.blamed():
+        check_whole_episodes(as_wrappers(chosen))
     for wrapper in as_wrappers(chosen):
-        if isinstance(wrapper, EndOnSuccess):
-            raise node.error("evaluation scores whole episodes, so it cannot end them on success")
         if wrapper.state_dict() and type(wrapper) not in learned:
             raise node.error(f"{wrapper!r} would have no statistics: add it to `wrappers` too")
 

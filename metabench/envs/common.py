@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
@@ -16,7 +18,7 @@ from metabench._util.arrays import ALL, Keys, Rows
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
 from metabench.errors import ConfigError, WorkerError
-from metabench.runtime.loop import EpisodeLoop
+from metabench.runtime.loop import EpisodeLoop, Player, StopPlaying
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.slots import Slots
 from metabench.runtime.wrapping import Wrapper
@@ -126,6 +128,15 @@ class BoundToTasks:
 
     def _reset(self, slots: Rows) -> None:
         self._loop.reset(slots, self._randomization.current())
+
+    def _play(self, player: Player, episodes: int | None, seed: int | None) -> None:
+        """Run whole episodes of the current tasks; with `episodes=None`, until the player stops."""
+        loop = self._loop
+        if seed is not None:
+            loop.seed(ALL, slot_seeds(seed, loop.size))
+        each = np.full(loop.size, episodes or sys.maxsize)
+        with contextlib.suppress(StopPlaying):
+            loop.play(player, each, self._randomization.current())
 
     def _release(self) -> None:
         self._open = False

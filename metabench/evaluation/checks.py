@@ -18,6 +18,7 @@ from metabench.benchmarks.drawing import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
 from metabench.envs.vector import make_vec
 from metabench.errors import SimulationError
+from metabench.evaluation.players import Scorer, SpaceChecker
 from metabench.runtime.policies import ActionRules, Policy, RandomPolicy, ZeroPolicy, expert
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
@@ -195,19 +196,11 @@ def score_policy(
     policy: Policy, task_set: TaskSet, tasks: Sequence[Task], threads: int | None = None
 ) -> tuple[Score, Floats]:
     """The score of one episode on each task, and the episodes' returns `(len(tasks),)`."""
-    returns, running = np.zeros(len(tasks)), np.ones(len(tasks), bool)
-    ever, last = np.zeros((2, len(tasks)), bool)
-    rng = np.random.default_rng(0)
     with make_vec(task_set, len(tasks), threads=threads) as envs:
-        obs, _ = envs.reset(seed=0, options={"task": tasks})
-        while running.any():
-            obs, rewards, terminated, truncated, info = envs.step(policy(obs, rng))
-            returns += rewards * running
-            if task_set.has_success:
-                last = np.where(running, info["success"], last)
-                ever |= last
-            running &= ~(terminated | truncated)
-    success, final = (float(np.mean(x)) if task_set.has_success else None for x in (ever, last))
+        envs.set_task(tasks)
+        envs._play(scorer := Scorer(envs, policy), episodes=1, seed=0)
+    ever, last, returns = scorer.totals
+    success, final = (float(x.mean()) if task_set.has_success else None for x in (ever, last))
     return Score(success, final, float(returns.mean())), returns
 
 
@@ -215,18 +208,15 @@ def _stress(
     policy: Policy, task_set: TaskSet, tasks: Sequence[Task], threads: int | None
 ) -> str | None:
     """What went wrong in `STRESS_STEPS` steps, if anything did. Episodes that end begin again."""
-    rng = np.random.default_rng(0)
     with make_vec(task_set, len(tasks), threads=threads) as envs:
+        envs.set_task(tasks)
         try:
-            obs, _ = envs.reset(seed=0, options={"task": tasks})
-            for step in range(STRESS_STEPS + 1):
-                if step:
-                    obs = envs.step(policy(obs, rng))[0]
-                if not envs.observation_space.contains(obs):
-                    return f"an observation left the observation space at step {step}"
+            envs._play(checker := SpaceChecker(envs, policy, STRESS_STEPS), episodes=None, seed=0)
         except SimulationError as error:
             return str(error)
-    return None
+    if checker.outside_at is None:
+        return None
+    return f"an observation left the observation space at step {checker.outside_at}"
 
 
 class _FullForce:

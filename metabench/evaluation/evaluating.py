@@ -153,6 +153,15 @@ def evaluation_wrappers(trained: Sequence[Wrapper]) -> list[Wrapper]:
     return [wrapper for wrapper in trained if not isinstance(wrapper, EndOnSuccess)]
 
 
+def check_whole_episodes(wrappers: Sequence[Wrapper]) -> None:
+    """Refuse wrappers that `evaluation_wrappers` would have left out."""
+    if len(evaluation_wrappers(wrappers)) < len(wrappers):
+        raise ConfigError(
+            "evaluation scores whole episodes, and with end_on_success, success at the last "
+            "step would be success at any step: leave that wrapper out"
+        )
+
+
 def _check_agent(agent: Any, adaptation_steps: int, restore_memory: bool) -> None:
     if restore_memory:
         raise ConfigError("restore_memory is not for agents: restore it in `reset(env_mask)`")
@@ -175,11 +184,7 @@ def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
     if arguments.integer("workers", options.get("workers", 0), minimum=0) > len(tasks):
         options = {**options, "workers": len(tasks)}  # A task's environments stay on one worker.
     wrappers = [frozen_copy(wrapper) for wrapper in as_wrappers(options.get("wrappers"))]
-    if evaluation_wrappers(wrappers) != wrappers:
-        raise ConfigError(
-            "evaluation scores whole episodes, and with end_on_success, success at the last "
-            "step would be success at any step: leave that wrapper out"
-        )
+    check_whole_episodes(wrappers)
     lessons = Randomization(options.get("randomize"), tasks).lessons
     return {**options, "wrappers": wrappers, "randomize": lessons}
 

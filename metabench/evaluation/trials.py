@@ -11,13 +11,14 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from metabench._util.arrays import Array, Bools, Floats, Ints
+from metabench._util.arrays import Array, Floats, Ints
 from metabench.envs.vector import make_vec
 from metabench.errors import ConfigError, ProtocolError
+from metabench.evaluation.players import AgentPlayer
 from metabench.runtime.policies import pack
 from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
@@ -25,7 +26,6 @@ from metabench.tasks.keyed import derive, key_of
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.verifier import Verifier
-from metabench.wrappers.normalizers import NormalizeReward
 
 _VISIBLE = ("success", "step")
 
@@ -155,26 +155,6 @@ def run_trials(plan: Plan, initial: Any) -> Iterator[Floats]:
         yield measures[..., ends[-1] :].mean(axis=2)
 
 
-class _Fields(NamedTuple):
-    observation: Array
-    action: Array
-    reward: Array
-    terminated: Array
-    truncated: Array
-    aux_policy_outputs: dict[str, Array]
-
-
-class Timestep(_Fields):
-    """What an agent written for Meta-World's protocol is given to learn from.
-
-    Attributes:
-        valid: false for slots that have finished their episodes, whose observation, reward and
-            flags are zeros. It is not one of the six fields, which unpack as Meta-World's do.
-    """
-
-    valid: Bools | None = None
-
-
 def run_agent(plan: Plan, agent: Any) -> Iterator[Floats]:
     """Calls an agent as Meta-World does, with one environment for each task.
 
@@ -184,51 +164,18 @@ def run_agent(plan: Plan, agent: Any) -> Iterator[Floats]:
     options = dict(plan.options)
     if options.pop("backend", "local") != "local" or options.pop("address", None):
         raise ConfigError("an agent for Meta-World's protocol runs here, so it cannot use Ray")
-    envs = make_vec(plan.tasks, plan.meta_batch_size, autoreset_mode="same_step", **options)
+    envs = make_vec(plan.tasks, plan.meta_batch_size, **options)
     plan.enter_context(envs)
-    if any(isinstance(wrapper, NormalizeReward) for wrapper in envs.wrappers):
-        raise ConfigError(
-            "with an agent for Meta-World's protocol, returns would be normalised too: leave "
-            "out normalize_reward, and rescale rewards in the agent's `step`"
-        )
     verifier = Verifier(plan.tasks)
     plan.verified.append(verifier)
 
-    def play(tasks: list[Task], episodes: int, seed: int | None, adapting: bool) -> Floats:
-        totals, current = np.zeros((2, 3, len(tasks)))
-        finished = np.zeros(len(tasks), int)
-        obs, info = envs.reset(seed=seed)
-        verifier.update(info, tasks)
-        if not adapting:
-            agent.reset(np.ones(len(tasks), bool))
-        while finished.min() < episodes:
-            valid = finished < episodes
-            obs = _padded(obs, valid)
-            actions, extras = agent.adapt_action(obs) if adapting else (agent.eval_action(obs), {})
-            next_obs, rewards, terminated, truncated, info = envs.step(actions)
-            verifier.update(info, tasks)
-            ended = (terminated | truncated) & valid
-            if adapting:
-                outcome = _padded(rewards, valid), terminated & valid, truncated & valid
-                timestep = Timestep(obs, actions, *outcome, extras)
-                timestep.valid = valid
-                agent.step(timestep)
-            else:
-                agent.reset(ended)
-            obs = next_obs
-            if "success" in info:
-                final_info = info.get("final_info", info)
-                current[1] = np.where(ended, final_info["success"], info["success"])
-            current[0] = np.maximum(current[0], current[1])
-            current[2] += rewards
-            totals += current * ended
-            current[:, ended] = 0
-            finished += ended
-        # Wrappers would carry a surplus episode's last step into the next observation.
-        envs.reset(options={"task": tasks, "reset_mask": ~valid})
+    def play(episodes: int, seed: int | None, adapting: bool) -> Floats:
+        player = AgentPlayer(envs, agent, adapting, verifier)
+        envs._play(player, episodes, seed)
+        envs.reset()  # Meta-World's autoreset begins one more episode, which uses up a seed.
         if (report := verifier.report()).violations:
             raise ProtocolError(str(report))
-        return np.asarray(totals / episodes)
+        return player.totals / episodes
 
     for number, (_, tasks) in enumerate(plan.meta_batches(agent)):
         seed: int | None = key_of("evaluation", "agent", plan.seed, number)
@@ -236,17 +183,10 @@ def run_agent(plan: Plan, agent: Any) -> Iterator[Floats]:
         if hasattr(agent, "init"):
             agent.init()
         for _ in range(plan.adaptation_steps):
-            yield play(tasks, plan.adaptation_episodes, seed, adapting=True)
+            yield play(plan.adaptation_episodes, seed, adapting=True)
             agent.adapt()
             seed = None
-        yield play(tasks, plan.episodes, seed, adapting=False)
-
-
-def _padded(values: Any, valid: Bools) -> Any:
-    """An array `(slots, ...)`, or a dict of those, with zeros in the rows that are not valid."""
-    if isinstance(values, Mapping):
-        return {name: _padded(part, valid) for name, part in values.items()}
-    return np.where(valid, values.T, np.zeros_like(values.T)).T
+        yield play(plan.episodes, seed, adapting=False)
 
 
 def _measures(rollouts: Rollouts) -> Floats:

@@ -25,6 +25,10 @@ from metabench.runtime.wrapping import Wrapper, WrapperStack
 from metabench.tasks.keyed import Draws, derive
 
 
+class StopPlaying(Exception):
+    """Raised by a `Player` to end `EpisodeLoop.play` where it stands."""
+
+
 class Player(Protocol):
     """Acts in the episodes of `EpisodeLoop.play`, and reads what it needs from the loop's `frame`."""
 

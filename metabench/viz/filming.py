@@ -17,8 +17,8 @@ from metabench._util.progress import track
 from metabench._util.resources import check_fits, require
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
-from metabench.runtime.policies import ActionRules, Actor, Policy, expert
-from metabench.tasks.family import dtype_of, from_user
+from metabench.runtime.policies import Actor, Policy, expert
+from metabench.runtime.recording import RolloutBuffer
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.wrappers.names import as_wrappers
@@ -110,20 +110,15 @@ class Episode:
 
     def __init__(self, env: Env, policy: Policy, seed: int = 0) -> None:
         self.env, self._seed = env, arguments.integer("seed", seed, minimum=0)
-        self.actions: list[Any] = []
-        self.solved_at: int | None = None
-        self.total_reward = 0.0
-        actor = Actor([policy], [seed], (1,), ActionRules(env.action_space, clip=True))
-        observed, ended = dtype_of(env.observation_space), False
-        obs, _ = env.reset(seed=seed)
-        while not ended:
-            actor(from_user(obs, observed)[None], None)
-            self.actions.append(actor.actions[0].copy())
-            obs, reward, terminated, truncated, info = env.step(self.actions[-1])
-            ended = terminated or truncated
-            self.total_reward += reward
-            if self.solved_at is None and info.get("success"):
-                self.solved_at = len(self.actions)
+        loop = env._loop
+        buffer = RolloutBuffer(loop, Actor([policy], [seed], (1,), loop.actions), episodes=1)
+        env._play(buffer, 1, seed)
+        recording = buffer.recording()
+        steps = recording.facts["step"] > 0
+        self.actions = recording.actions[steps]
+        self.total_reward = float(recording.facts["reward"][steps].cumsum()[-1])
+        solved = recording.facts["step"][recording.facts["success"] & env.tasks.has_success]
+        self.solved_at = int(solved[0]) if len(solved) else None
 
     @property
     def key_steps(self) -> list[int]:

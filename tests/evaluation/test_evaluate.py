@@ -244,7 +244,54 @@ def test_an_agent_sees_nothing_of_the_episodes_beyond_its_budget():
     assert early.any()
     assert (last.valid == ~early).all()
     assert not np.any([last.observation[early].any(), last.reward[early].any()])
-    assert not agent.scored[0][early, -4:].any(), "nor the wrapper's memory of their last step"
+    final = [max(at for at, t in enumerate(agent.steps) if t.valid[slot]) for slot in range(50)]
+    rewards = [agent.steps[at].reward[slot] for slot, at in enumerate(final)]
+    assert agent.scored[0][:, -2] == pytest.approx(rewards), "rl2 shows the last step that counted"
+
+
+def test_an_agents_score_on_a_task_does_not_depend_on_how_long_the_other_tasks_take():
+    class Quick(Agent):
+        """Solves the first task, and all others unless it is `idle`."""
+
+        def __init__(self, idle):
+            super().__init__()
+            self.idle = idle
+
+        def eval_action(self, observations):
+            actions = 10 * (observations[:, 2:4] - observations[:, :2])
+            actions[1:] *= not self.idle
+            return actions
+
+        def adapt_action(self, observations):
+            return self.eval_action(observations), {"log_prob": None}
+
+    tasks = TASKS[:3].replace(goal_visible=True, random_init=True)
+    quick, slow = (mb.evaluate(Quick(idle), tasks).measured.mean_return for idle in (False, True))
+    assert np.array_equal(quick[:, 0], slow[:, 0])
+    assert (quick[:, 1:] > slow[:, 1:]).all()
+
+
+def test_an_agent_meets_the_start_states_of_the_first_release():
+    tasks = TASKS[:4].replace(random_init=True)
+    curve = mb.evaluate(Agent(), tasks, None, 2, 2, meta_batch_size=3).curve
+    assert [scores.mean_return for scores in curve] == pytest.approx(
+        [-5.792389511, -5.205818998, -5.651165648]
+    )
+
+
+def test_an_agent_learns_from_normalised_rewards_and_is_scored_on_true_ones():
+    class Summing(Agent):
+        total = 0
+
+        def step(self, timestep):
+            self.total += timestep.reward.sum()
+
+    normalizer, plain, scaled = mb.wrappers.NormalizeReward(), Summing(), Summing()
+    with mb.Sampler(TASKS, wrappers=[normalizer]) as sampler:
+        sampler.collect(still)
+    result = mb.evaluate(scaled, TASKS, wrappers=[normalizer])
+    assert result.mean_return == mb.evaluate(plain, TASKS).mean_return
+    assert scaled.total != pytest.approx(plain.total, rel=0.1)
 
 
 @pytest.mark.parametrize(
