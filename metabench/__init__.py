@@ -13,6 +13,7 @@ import lazy_loader as _lazy_loader
 
 from metabench._util import __version__ as __version__
 from metabench._util.migration import install as _install_migration
+from metabench._util.pickling import restore as _restore  # noqa: F401  Pickles name it.
 from metabench.benchmarks.catalog import register_ids as _register_ids
 
 # Each name loads its module on first use, so that a program or a worker pays only for what it uses.

@@ -8,25 +8,30 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from gymnasium import Space
 
-from metabench._util import arguments
+from metabench._util import arguments, migration
 from metabench._util.arrays import ALL, Keys, Rows
+from metabench._util.pickling import PickledByKind
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
 from metabench.errors import ConfigError, WorkerError
 from metabench.runtime.loop import EpisodeLoop, Player, StopPlaying
 from metabench.runtime.randomization import Randomization
-from metabench.runtime.slots import Slots
+from metabench.runtime.slots import Slots, Stepping
+from metabench.runtime.workers.pool import restore_slots
 from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.curricula import Lesson
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+_REBUILT = ("_lock", "_live_loop", "_randomization", "_display", "_family_names", "_open")
+"""The attributes that a pickle describes in its own way. It holds all others as they are."""
 
 
 def locked(method: Method) -> Method:
@@ -40,7 +45,7 @@ def locked(method: Method) -> Method:
     return cast(Method, call)
 
 
-class BoundToTasks:
+class BoundToTasks(PickledByKind):
     """An environment that runs the tasks of one set, and no others."""
 
     _forked_while_busy = False
@@ -154,26 +159,57 @@ class BoundToTasks:
         self._forked_while_busy |= not self._lock.acquire(blocking=False)
         self._lock = threading.RLock()
 
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         return _LockedState(self)
 
+    def _state(self) -> dict[str, Any]:
+        loop = self._live_loop
+        return {
+            "tasks": loop.tasks,
+            "action_repeat": loop.slots.stepping.action_repeat,
+            "resample": loop.resample,
+            "randomize": self._randomization.state_dict(),
+            "wrappers": loop.stack.wrappers,
+            "display": self._display.state_dict(),
+            "slots": loop.slots.state_dict(),
+            "loop": loop.state_dict(),
+            "attributes": {name: v for name, v in vars(self).items() if name not in _REBUILT},
+            "open": self._open,
+        }
+
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
-        self._make_lock()
-        self._randomization.warn_of_clipping(self.tasks)  # The limits may have been wider then.
+        saved = migration.environment_state(saved)
+        tasks = saved["tasks"]
+        randomization = Randomization.from_state_dict(saved["randomize"], tasks)
+        display = Display.from_state_dict(saved["display"], tasks)
+        stepping = Stepping(tuple(randomization.curricula), saved["action_repeat"])
+        slots = restore_slots(tasks, stepping, saved["slots"])
+        parts = slots, randomization, saved["wrappers"], saved["resample"], display
+        BoundToTasks.__init__(self, *parts)
+        self._live_loop.load_state_dict(saved["loop"])
+        vars(self).update(saved["attributes"])
+        if not saved["open"]:
+            self._release()
 
 
 class _LockedState(dict[str, Any]):
-    """An environment's attributes. They pickle and copy as a plain dict, while its lock is held."""
+    """Pickles and copies as the environment's state, with its lock held until the last entry is done.
+
+    The wrappers are not copied beforehand, so that objects which share one go on sharing it.
+    """
 
     def __init__(self, env: BoundToTasks) -> None:
-        super().__init__(vars(env))
-        self._lock = self.pop("_lock")
+        self._env = env
 
     def __reduce__(self) -> Any:
         def items() -> Iterator[tuple[str, Any]]:
-            with self._lock:
-                yield from self.items()
+            with self._env._lock:
+                yield from self._env._state().items()
 
         return dict, (), None, None, items()
 

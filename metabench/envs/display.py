@@ -7,6 +7,7 @@ import math
 import time
 import warnings
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -113,8 +114,18 @@ class Display:
             self._window = Window(self._title, width, height, self.metadata["render_fps"])
         self._window.show(grid)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_window": None}
+    def state_dict(self) -> dict[str, Any]:
+        """The arguments that it was made with."""
+        names = ("camera", "width", "height", "show_goal")
+        return {"mode": self.mode, **{name: getattr(self._view, name) for name in names}}
+
+    @classmethod
+    def from_state_dict(cls, saved: Mapping[str, Any], tasks: TaskSet) -> Display:
+        """It needs no screen until it shows something."""
+        mode = "rgb_array" if saved["mode"] == "human" else saved["mode"]
+        display = cls(tasks, **{**saved, "mode": mode})
+        display.mode = saved["mode"]
+        return display
 
 
 class Window:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class EpisodeLoop:
         self.task_indices = np.zeros(size, np.intp)
         self.running = np.zeros(size, bool)
         self.ended = np.zeros(size, bool)
-        self._resample = resample
+        self.resample = resample
         self._chosen = np.zeros(size, bool)
         self._seeds = np.zeros(size, np.uint64)
         self._episodes = np.zeros(size, np.int64)
@@ -92,7 +93,7 @@ class EpisodeLoop:
         """Begin each slot's next episode."""
         numbers = row_numbers(slots, self.size)
         keys = derive(self._seeds[slots], self._episodes[slots])
-        if self._resample:
+        if self.resample:
             free = ~self._chosen[slots]
             self.set_task(numbers[free], Draws(keys[free]).integers("task", len(self.tasks)))
         try:
@@ -140,6 +141,33 @@ class EpisodeLoop:
             self.ended[:] = False
             if starting.any():
                 self.reset(rows_where(starting), varied)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that the loop holds beyond its slots and the wrappers themselves."""
+        return {
+            **{name: values.copy() for name, values in self._per_slot().items()},
+            "frame": self.frame.state_dict() if self.stack.wrappers else None,
+            "memories": copy.deepcopy(self.stack.memories),
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        for name, values in self._per_slot().items():
+            values[:] = saved[name]
+        if self.stack.wrappers:
+            self.frame.load_state_dict(saved["frame"])
+        for memory, stored in zip(self.stack.memories, saved["memories"], strict=True):
+            for name, values in stored.items():
+                memory[name][:] = values
+
+    def _per_slot(self) -> dict[str, Array]:
+        return {
+            "task_indices": self.task_indices,
+            "running": self.running,
+            "ended": self.ended,
+            "chosen": self._chosen,
+            "seeds": self._seeds,
+            "episodes": self._episodes,
+        }
 
     def name(self, slot: int) -> str:
         """How messages call a slot."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -55,6 +55,19 @@ class Randomization:
         self.curricula = dict(sorted(given.items()))
         self.standings = {name: Standing() for name in self.curricula}
         self.warn_of_clipping(tasks)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Each parameter's curriculum and lesson. An environment measures no progress."""
+        return {name: (self.curricula[name], at.lesson) for name, at in self.standings.items()}
+
+    @classmethod
+    def from_state_dict(cls, saved: Mapping[str, Any], tasks: TaskSet) -> Randomization:
+        """Nothing is refused here, since the limits may have been wider when it was saved."""
+        made = cls(None, tasks)
+        for name, (curriculum, lesson) in saved.items():
+            made.curricula[name], made.standings[name] = curriculum, Standing(lesson)
+        made.warn_of_clipping(tasks)
+        return made
 
     def warn_of_clipping(self, tasks: TaskSet) -> None:
         """Warn of every lesson that can draw a value beyond the limits."""

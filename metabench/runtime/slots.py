@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,13 +65,14 @@ class Frame:
         self.truncated = self.facts["truncated"]
         self.success = self.facts["success"]
 
-    def __getstate__(self) -> tuple[Array, Array, np.dtype[np.void]]:
-        return self.obs, self.packed, self.facts.dtype
+    def state_dict(self) -> dict[str, Array]:
+        """A copy of the observations, and of each fact by its name."""
+        facts = {name: self.facts[name].copy() for name in self.facts.dtype.names or ()}
+        return {"obs": self.obs.copy(), **facts}
 
-    def __setstate__(self, saved: tuple[Array, Array, np.dtype[np.void]]) -> None:
-        obs, packed, facts = saved
-        Frame.__init__(self, len(obs), np.dtype((obs.dtype, obs.shape[1:])), facts)
-        self.obs[:], self.packed[:] = obs, packed
+    def load_state_dict(self, saved: Mapping[str, Array]) -> None:
+        for name, values in saved.items():
+            getattr(self, name)[:] = values
 
 
 def info_names(tasks: TaskSet) -> list[str]:
@@ -149,6 +150,10 @@ class Slots(ABC):
         """A picture of one slot."""
 
     @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Plain data, from which `restore_slots` makes slots that continue exactly."""
+
+    @abstractmethod
     def close(self) -> None:
         """Release threads and processes. This always returns, and may be called again."""
 
@@ -161,6 +166,7 @@ class LocalSlots(Slots):
         self, tasks: TaskSet, size: int, stepping: Stepping, threads: int, first: int = 0
     ) -> None:
         super().__init__(tasks, size, stepping, first)
+        self._threads = threads
         keys = [family.simulator_key for family in tasks.definitions]
         sharing = collections.Counter(keys)
         # Simulators take turns, but an idle thread pool spins for a while, so they split the threads.
@@ -303,6 +309,29 @@ class LocalSlots(Slots):
 
     def render(self, slot: int, view: View) -> Array:
         return self.simulators[int(self._simulator_of_slot[slot])].render(slot, view)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "size": self.size,
+            "threads": self._threads,
+            "frame": self.frame.state_dict(),
+            "keys": self._keys.copy(),
+            "simulators": [simulator.state_dict() for simulator in self.simulators],
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Continue from `state_dict`, or close if that fails."""
+        self.frame.load_state_dict(saved["frame"])
+        self._keys[:] = saved["keys"]
+        families = self.tasks.family_indices[self.frame.task_index]
+        self._simulator_of_slot[:] = np.take(self._simulator_of_family, families)
+        try:
+            if saved["simulators"]:  # Closed slots have none.
+                for simulator, state in zip(self.simulators, saved["simulators"], strict=True):
+                    simulator.load_state_dict(state)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         for simulator in self.simulators:

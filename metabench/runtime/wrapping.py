@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from metabench._util.arrays import ALL, Array, Bools, Floats, Ints, Rows
+from metabench._util.pickling import PickledByKind
 from metabench.runtime.slots import Frame
 from metabench.tasks.family import dtype_of
 from metabench.tasks.task_set import TaskSet
@@ -36,7 +37,7 @@ class Transition:
     """Whether statistics follow every step. In a collect they stay frozen until its end."""
 
 
-class Wrapper(ABC):
+class Wrapper(PickledByKind, ABC):
     """Changes what a batch of slots reports. One definition serves `make`, `make_vec` and `Sampler`."""
 
     def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
@@ -55,14 +56,14 @@ class Wrapper(ABC):
     def apply(self, transition: Transition, memory: Memory) -> None:
         """Change `transition`, and update the arrays of `memory` in place."""
 
-    def learn(self, memory: Memory) -> None:  # noqa: B027
+    def learn(self, memory: Memory) -> None:
         """Update statistics from the memory of all slots, in their order, after a collect."""
 
     def state_dict(self) -> dict[str, Any]:
         """The statistics, as plain data."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what `state_dict` returned."""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from metabench._util.arrays import Bools, Floats, Ints, Rows, row_numbers
+from metabench._util.arrays import ALL, Bools, Floats, Ints, Rows, row_numbers
 from metabench._util.resources import after_fork, never_free
 from metabench.errors import DependencyError, WorkerError
 from metabench.tasks.family import NOISE_PARAMETERS, Diverged, Parameter, Params
@@ -41,7 +41,7 @@ def load_mujoco() -> Any:
 
 
 class Physics:
-    """`size` simulations of the model that `build` returns. A pickle holds `build`, not the model.
+    """`size` simulations of the model that `build` returns.
 
     Attributes:
         model: the `MjModel`, shared by all simulations.
@@ -53,7 +53,6 @@ class Physics:
         load_mujoco()
         from mujoco.batch import Batch, SimulationError
 
-        self._recipe = (build, size, threads)
         self.model, self.size = build(), size
         self.scaled: dict[str, Floats] = {}
         self._batch = Batch(self.model, size, min(threads, size))
@@ -70,8 +69,8 @@ class Physics:
     def bind(self, field: str) -> Floats:
         """A live `(size, ...)` array over an `MjData` field.
 
-        State fields such as `qpos` may be written. Derived ones lag a substep, and are not copied
-        by pickling.
+        State fields such as `qpos` may be written. Derived ones lag a substep, and are not in
+        `state_dict`.
         """
         values: Floats = self._batch.bind(field)
         return values
@@ -109,25 +108,19 @@ class Physics:
             kind = load_mujoco().mjtWarning(int(counts.any(axis=0).argmax()))
             raise Diverged(slots[counts.any(axis=1)], f"MuJoCo reported {kind.name}")
 
-    def state_dict(self) -> dict[str, Any]:
-        """Every simulation's state and changed model fields."""
-        scaled = {field: values.copy() for field, values in self.scaled.items()}
-        return {"state": self.state.copy(), "scaled": scaled}
+    def state_dict(self, slots: Ints) -> dict[str, Any]:
+        """The state of `slots`, and their changed model fields."""
+        scaled = {field: values[slots] for field, values in self.scaled.items()}
+        return {"state": self.state[slots], "scaled": scaled}
 
-    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+    def load_state_dict(self, saved: Mapping[str, Any], slots: Ints, rows: Rows = ALL) -> None:
+        """Put `rows` of what `state_dict` returned into `slots`."""
         for field, values in saved["scaled"].items():
             self.scaled[field] = self._batch.expand(field)
-            self.scaled[field][...] = values
-        if not _FEEDS_CONSTANTS.isdisjoint(self.scaled):
-            self._batch.set_const()
-        self.state[...] = saved["state"]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"recipe": self._recipe, **self.state_dict()}
-
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        Physics.__init__(self, *saved["recipe"])
-        self.load_state_dict(saved)
+            self.scaled[field][slots] = values[rows]
+        if not _FEEDS_CONSTANTS.isdisjoint(saved["scaled"]):
+            self._batch.set_const(slots)
+        self.state[slots] = saved["state"][rows]
 
 
 def randomized_factors(parameters: Params, heavy: Bools) -> dict[str, Floats]:

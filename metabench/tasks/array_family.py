@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -108,6 +109,12 @@ class ArraySimulator(Simulator):
 
     def render(self, slot: int, view: View) -> Array:
         return self.family.render({name: rows[slot] for name, rows in self.state.items()}, view)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: values.copy() for name, values in self.state.items()}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self.state = {name: values.copy() for name, values in saved.items()}
 
     def _rows(self, slots: Rows) -> State:
         return {name: values[slots] for name, values in self.state.items()}

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from metabench._util import arguments
+from metabench._util.pickling import PickledByKind
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import Distribution, as_distribution
 
@@ -18,7 +19,7 @@ SMOOTHING = 0.25
 
 
 @dataclass(frozen=True)
-class CompletionCriteria:
+class CompletionCriteria(PickledByKind):
     """A lesson ends once it has had `min_lesson_length` episodes and `measure` exceeds `threshold`.
 
     "reward" is the mean return, and "success" the success rate, of the lesson's last
@@ -44,7 +45,7 @@ class CompletionCriteria:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Lesson(PickledByKind):
     """A named distribution, and when to leave it. `seed` selects another stream of its draws."""
 
     name: str
@@ -67,7 +68,7 @@ class Lesson:
 
 
 @dataclass(frozen=True)
-class Curriculum:
+class Curriculum(PickledByKind):
     """One parameter's lessons, in order. All but the last need completion criteria."""
 
     lessons: Sequence[Lesson]

@@ -14,6 +14,7 @@ import numpy as np
 
 from metabench._util import arguments
 from metabench._util.arrays import Bools, Floats
+from metabench._util.pickling import PickledByKind
 from metabench.errors import ConfigError
 from metabench.tasks.keyed import Draws
 
@@ -29,7 +30,7 @@ _LARGEST = 1e150
 """Anything larger counts as infinite, because widths and ratios of such numbers overflow."""
 
 
-class Distribution(ABC):
+class Distribution(PickledByKind, ABC):
     """A source of random values of one shape. A subclass needs only `quantile`."""
 
     @property

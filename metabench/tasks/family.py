@@ -132,8 +132,8 @@ class Simulator(ABC):
     """The live state of a batch of slots.
 
     Methods act on the chosen `slots` alone, with arguments and results in the slots' order. A slot's
-    results may not depend on the other slots or on its earlier episodes. A pickled simulator must
-    continue bit for bit. Returned arrays may be views: the loop copies them at once.
+    results may not depend on the other slots or on its earlier episodes. Returned arrays may be
+    views: the loop copies them at once.
     """
 
     reports_divergence = False
@@ -159,6 +159,14 @@ class Simulator(ABC):
     @abstractmethod
     def goal(self, slots: Rows) -> Floats:
         """The goals `(n, goal_size)`, read from the state that the rewards are computed from."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that the episodes need, as plain data and families. Pickles store it."""
+
+    @abstractmethod
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Continue bit for bit from `state_dict`, in a new simulator with any number of threads."""
 
     def render(self, slot: int, view: View) -> Array:
         """A picture `(height, width, 3)` of bytes, or depths `(height, width)` in metres."""

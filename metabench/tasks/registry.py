@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 import functools
 import importlib
 import inspect
@@ -17,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from metabench._util import arguments
+from metabench._util.pickling import reduced
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_distribution
 from metabench.tasks.family import BaseFamily
@@ -108,12 +108,16 @@ def is_native(family: BaseFamily | type[BaseFamily]) -> bool:
 def _reduce(family: BaseFamily) -> tuple[Any, ...]:
     """How a family is pickled. A user's class goes along, since the receiver may not have it."""
     if is_native(family):
-        return find_family, (family.name, dict(family.options))
+        return reduced("family", family.name, dict(family.options))
     import cloudpickle
 
     cls = type(family)
     token = _tokens.setdefault(cls, os.urandom(8).hex())
-    return _receive, (token, cloudpickle.dumps(cls), dict(family.options))
+    return reduced("user family", token, cloudpickle.dumps(cls), dict(family.options))
+
+
+# Not `copyreg`, which a pickler with a dispatch table of its own ignores.
+BaseFamily.__reduce__ = _reduce  # type: ignore[method-assign, assignment]
 
 
 def _receive(token: str, pickled_class: bytes, options: Mapping[str, Any]) -> BaseFamily:
@@ -161,7 +165,6 @@ def _plain(cls: type[BaseFamily], option: str, value: Any, default: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def _instance(cls: type[BaseFamily], /, **values: Any) -> BaseFamily:
-    copyreg.pickle(cls, _reduce)
     family = cls(**values)
     family.options = MappingProxyType(values)
     for attribute in ("horizon", "task_space", "observation_space", "action_space"):

@@ -10,6 +10,7 @@ import numpy as np
 
 from metabench._util import arguments
 from metabench._util.arrays import Floats
+from metabench._util.pickling import reduced
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_tuples
 from metabench.tasks.family import BaseFamily
@@ -110,7 +111,7 @@ class Task:
         raise AttributeError(f"a Task is frozen: {name!r} cannot be deleted")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, (self.definition, self.packed, self.split)
+        return reduced("Task", self.definition, self.packed, self.split)
 
     def __repr__(self) -> str:
         shown = ", ".join(

@@ -16,6 +16,7 @@ import numpy as np
 from metabench._util import arguments, frames
 from metabench._util.arrays import Array, Floats, Ints, group_by
 from metabench._util.notebook import HasCard
+from metabench._util.pickling import reduced
 from metabench._util.text import counted
 from metabench.errors import ConfigError, ForeignTaskError
 from metabench.tasks import indexing
@@ -302,7 +303,7 @@ class TaskSet(HasCard, Sequence[Task]):
         raise AttributeError(f"a TaskSet is immutable: {name!r} cannot be deleted")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(TaskSet, **self._settings()), (self._tasks,)
+        return reduced("TaskSet", self._tasks, self._settings())
 
     def __repr__(self) -> str:
         families = self.families[0] if len(self.families) == 1 else f"{len(self.families)} families"
@@ -357,6 +358,10 @@ def changed_rules(*sets: TaskSet) -> list[str]:
     stretched = any(family.horizon != each.horizon for each in sets for family in each.definitions)
     changed = {"horizon": stretched, "random_init": rules["random_init"]}
     return [f"{rule}={rules[rule]}" for rule in changed if changed[rule]]
+
+
+def _unpickled(tasks: tuple[Task, ...], settings: dict[str, Any]) -> TaskSet:
+    return TaskSet(tasks, **settings)
 
 
 def _adopted(task: Task, split: str, other_ids: frozenset[int], notes: Sequence[str]) -> Task:

@@ -17,10 +17,11 @@ from gymnasium.vector.utils import batch_space
 
 from metabench._util import arguments
 from metabench._util.arrays import Array, Ints
+from metabench._util.pickling import PickledByKind
 from metabench.errors import ActionError, ConfigError
 
 
-class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
+class ActionRepeat(PickledByKind, gymnasium.Wrapper[Any, Any, Any, Any]):
     """`step((action, count))` holds a continuous action for 1 to `max_repeat` steps.
 
     It returns the last step's observation and `info`, and the discounted sum of the rewards. `info`
@@ -49,7 +50,7 @@ class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
         return obs, total, terminated, truncated, info | more
 
 
-class VectorActionRepeat(VectorWrapper):
+class VectorActionRepeat(PickledByKind, VectorWrapper):
     """`step((actions, counts))` takes one step in every slot, and each slot keeps its own count.
 
     Only the slots in `due` take the new decision; the others hold theirs. Where a decision has just

@@ -7,6 +7,7 @@ import pickle
 import pytest
 
 import metabench as mb
+from metabench.tasks.task import _unpacked
 
 BENCHMARK = mb.ML1("point-nav")
 TRAIN, TEST = BENCHMARK.train_tasks, BENCHMARK.test_tasks
@@ -80,7 +81,7 @@ def test_a_manifest_keeps_the_split_of_a_task_on_another_side(tmp_path):
 def test_tasks_that_were_pickled_without_a_split_take_that_of_their_set():
     file = io.BytesIO()
     pickler = pickle.Pickler(file)
-    pickler.dispatch_table = {mb.Task: lambda t: (t.__reduce__()[0], (t.definition, t.packed))}
+    pickler.dispatch_table = {mb.Task: lambda t: (_unpacked, (t.definition, t.packed))}
     pickler.dump((BENCHMARK, TEST[0]))
     benchmark, alone = pickle.loads(file.getvalue())
     assert splits([benchmark.train_tasks[0], benchmark.test_tasks[0], alone]) == [

@@ -189,23 +189,21 @@ class GymnasiumSimulator(Simulator):
         while self._envs:
             self._envs.popitem()[1].close()
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def state_dict(self) -> dict[str, Any]:
         episodes = {
-            slot: (history.task, history.parameters, history.seed, np.array(history.actions))
+            slot: vars(history) | {"actions": np.array(history.actions)}
             for slot, history in self._histories.items()
         }
-        return self._family, self._settings, self._obs, self._goals, episodes
+        return {"observations": self._obs.copy(), "goals": self._goals.copy(), "episodes": episodes}
 
-    def __setstate__(self, saved: tuple[Any, ...]) -> None:
-        family, settings, obs, goals, episodes = saved
-        GymnasiumSimulator.__init__(self, family, settings)
-        self._goals[:] = goals
-        for slot, (*start, actions) in episodes.items():
-            self._begin(slot, History(*start))
-            for action in actions:
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        family, obs = self._family, saved["observations"]
+        self._goals[:] = saved["goals"]
+        for slot, episode in saved["episodes"].items():
+            self._begin(slot, History(episode["task"], episode["parameters"], episode["seed"]))
+            for action in episode["actions"]:
                 self._step(slot, action)
         if not np.array_equal(_numbers(self._obs), _numbers(obs), equal_nan=True):
-            self.close()
             raise SimulationError(
                 f"{family.name} cannot be copied in mid-episode: replaying the episode gave other "
                 "observations. Its environment must draw all random numbers from `self.np_random`, "

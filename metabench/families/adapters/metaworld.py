@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import warnings
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from metabench._util import migration
 from metabench._util.arrays import Array, Bools, Floats, Ints, Rows, row_numbers
 from metabench.errors import ConfigError
 from metabench.families.adapters import sawyer
@@ -160,19 +162,22 @@ class MetaWorldSimulator(Simulator):
         while self._renderers:
             self._renderers.popitem()[1].close()
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        snapshots = {slot: episode.snapshot() for slot, episode in self._episodes.items()}
-        tasks = {slot: (each.scene.name, each.rand_vec) for slot, each in self._episodes.items()}
-        return self._settings, self._obs, tasks, snapshots
+    def state_dict(self) -> dict[str, Any]:
+        episodes = {}
+        for slot, each in self._episodes.items():
+            snapshot = each.snapshot()
+            state = None if snapshot is None else snapshot._asdict()
+            episodes[slot] = {"name": each.scene.name, "rand_vec": each.rand_vec, "state": state}
+        return {"observations": self._obs.copy(), "episodes": episodes}
 
-    def __setstate__(self, saved: tuple[Any, ...]) -> None:
-        settings, obs, tasks, snapshots = saved
-        MetaWorldSimulator.__init__(self, settings)
-        self._obs[:] = obs
-        for slot, snapshot in snapshots.items():
-            episode = self._begin(slot, *tasks[slot])
-            if snapshot is not None:
-                episode.restore(snapshot)
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self._obs[:] = saved["observations"]
+        for slot, each in saved["episodes"].items():
+            episode = self._begin(slot, each["name"], each["rand_vec"])
+            if each["state"] is not None:
+                episode.restore(sawyer.Snapshot(**each["state"]))
+
+    __setstate__ = migration.keep_state  # Release 0.1.0 pickled this class.
 
 
 for _name, _cls in sawyer.CLASSES.items():

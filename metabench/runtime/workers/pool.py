@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import cloudpickle
@@ -31,7 +32,11 @@ _WORKER_BYTES, _STATE_BYTES, _OBSERVATION_COPIES = 25_000_000, 800, 8
 
 
 class WorkerPool(Slots):
-    """Gives each worker, which has `threads` threads, the slots between two consecutive `edges`."""
+    """Gives each worker, which has `threads` threads, the slots between two consecutive `edges`.
+
+    Args:
+        saved: for each worker, the state of its slots, or None to begin afresh.
+    """
 
     def __init__(
         self,
@@ -42,6 +47,7 @@ class WorkerPool(Slots):
         connect: Callable[[int], Transport],
         limits: Limits,
         replay: bool,
+        saved: Sequence[Mapping[str, Any] | None] = (),
     ) -> None:
         super().__init__(tasks, edges[-1], stepping)
         try:
@@ -55,8 +61,11 @@ class WorkerPool(Slots):
             Build(pickled, end - first, first, stepping, threads, replay)
             for first, end in itertools.pairwise(edges)
         ]
-        self._terms = (tasks.fingerprint, limits, replay)
-        self.supervisor = Supervisor(connect(threads), builds, *self._terms)
+        for number, state in enumerate(saved):
+            if state is not None:
+                builds[number] = replace(builds[number], snapshot=cloudpickle.dumps(state))
+        self._edges, self._threads, self._limits = edges, threads, limits
+        self.supervisor = Supervisor(connect(threads), builds, tasks.fingerprint, limits, replay)
 
     @property
     def worker_pids(self) -> list[int | None]:
@@ -95,6 +104,17 @@ class WorkerPool(Slots):
         replies = self.supervisor.exchange({worker: Render(slot - worker.build.first, view)})
         return np.array(replies[worker])
 
+    def state_dict(self) -> dict[str, Any]:
+        workers = self.supervisor.workers
+        saved = self.supervisor.exchange({worker: Save() for worker in workers if worker.link})
+        return {
+            "edges": self._edges,
+            "threads": self._threads,
+            "limits": asdict(self._limits),
+            "frame": self.frame.state_dict(),
+            "workers": [pickle.loads(saved[each]) if each in saved else None for each in workers],
+        }
+
     def interrupt(self) -> None:
         super().interrupt()
         self.supervisor.interrupted = True
@@ -123,19 +143,19 @@ class WorkerPool(Slots):
     def _note_tasks(self, worker: Handle, task_indices: Ints) -> None:
         worker.task_ids = list(dict.fromkeys(self.tasks.ids[task_indices].tolist()))
 
-    def __getstate__(self) -> dict[str, Any]:
-        workers = self.supervisor.workers
-        saved = self.supervisor.exchange({worker: Save() for worker in workers if worker.link})
-        builds = [
-            replace(worker.build, snapshot=saved[worker]) if worker in saved else worker.build
-            for worker in workers
-        ]
-        return {**vars(self), "supervisor": builds}
 
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
-        builds = saved["supervisor"]
-        self.supervisor = Supervisor(Processes(builds[0].threads), builds, *self._terms)
+def restore_slots(tasks: TaskSet, stepping: Stepping, saved: Mapping[str, Any]) -> Slots:
+    """An environment's slots from their `state_dict`, on no more threads than this machine has."""
+    workers = saved.get("workers", ())
+    threads = max(min(saved["threads"], usable_cpus() // max(len(workers), 1)), 1)
+    if not workers:
+        slots = LocalSlots(tasks, saved["size"], stepping, threads)
+        slots.load_state_dict(saved)
+        return slots
+    limits = Limits(**saved["limits"])
+    pool = WorkerPool(tasks, saved["edges"], stepping, threads, Processes, limits, False, workers)
+    pool.frame.load_state_dict(saved["frame"])
+    return pool
 
 
 def open_slots(

@@ -70,7 +70,7 @@ class Render(NamedTuple):
 
 
 class Save:
-    """Answered by the pickled slots."""
+    """Answered by the slots' `state_dict`, pickled."""
 
 
 class Ready(NamedTuple):
@@ -167,12 +167,11 @@ class Worker:
             case Render(slot, view):
                 return self._slots.render(slot, view)
             case Save():
-                return bytes(cloudpickle.dumps(self._slots))
+                return bytes(cloudpickle.dumps(self._slots.state_dict()))
             case Build(tasks, size, first, stepping, threads, checksums, snapshot):
-                if snapshot is None:
-                    self._slots = LocalSlots(pickle.loads(tasks), size, stepping, threads, first)
-                else:
-                    self._slots = pickle.loads(snapshot)
+                self._slots = LocalSlots(pickle.loads(tasks), size, stepping, threads, first)
+                if snapshot is not None:
+                    self._slots.load_state_dict(pickle.loads(snapshot))
                 self._checksums = checksums
                 return Ready(self._slots.tasks.fingerprint, versions())
         obs, packed = self._slots.frame.obs.tobytes(), self._slots.frame.packed.tobytes()

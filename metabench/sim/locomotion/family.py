@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -89,7 +90,7 @@ class Locomotion(BaseFamily):
 
 
 class LocomotionSimulator(Simulator):
-    """MuJoCo's derived fields do not survive pickling, so what is needed of them is kept here."""
+    """MuJoCo's derived fields are no part of its state, so what is needed of them is kept here."""
 
     def __init__(self, family: Locomotion, settings: Settings) -> None:
         size, robot = settings.size, family.robot
@@ -191,12 +192,18 @@ class LocomotionSimulator(Simulator):
         for values, part, bound in self._live.readings:
             self._obs[slots, part] = np.minimum(np.maximum(values[slots], -bound), bound)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_live"}
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "physics": self.physics.state_dict(np.arange(self.physics.size)),
+            "goals": self._goal.copy(),
+            "places": self._place.copy(),
+            "observations": self._obs.copy(),
+        }
 
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
-        self._live = _Live(self.family, self.physics)
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self.physics.load_state_dict(saved["physics"], np.arange(self.physics.size))
+        self._goal[:], self._place[:] = saved["goals"], saved["places"]
+        self._obs[:] = saved["observations"]
 
 
 class _Live:

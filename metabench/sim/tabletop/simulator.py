@@ -122,11 +122,7 @@ class TabletopSimulator(Simulator):
             batch.read(rows)
         self._previous[slots] = self._start[slots] = self._now[slots]
         self.state["whole_way"][slots] = self.state["way_left"][slots]
-        own = family.start(task, random)
-        for name, values in own.items():
-            if name not in (arrays := self.own[family.identity]):
-                arrays[name] = np.zeros((self.settings.size, *values.shape[1:]), values.dtype)
-        self._store_own(family, slots, own)
+        self._begin_own(family, slots, family.start(task, random))
         return np.concatenate(start_states)
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
@@ -179,6 +175,12 @@ class TabletopSimulator(Simulator):
                 self.batch_of[slot] = self._batches[key]
             shares.append((self._batches[key], within))
         return shares
+
+    def _begin_own(self, family: Tabletop, slots: Ints, own: Mapping[str, Array]) -> None:
+        for name, values in own.items():
+            if name not in (arrays := self.own[family.identity]):
+                arrays[name] = np.zeros((self.settings.size, *values.shape[1:]), values.dtype)
+        self._store_own(family, slots, own)
 
     def _store_own(self, family: Tabletop, slots: Rows, changes: Mapping[str, Array]) -> None:
         """Write a family's own state, and show its signals."""
@@ -257,7 +259,6 @@ class TabletopSimulator(Simulator):
         return _Plan(len(slots), jobs, updates, rewards, successes)
 
     def state_dict(self) -> dict[str, Any]:
-        """All that the running episodes need, as plain data and their families."""
         members: dict[SceneBatch, list[int]] = {}
         for slot, batch in enumerate(self.batch_of):
             if batch is not None:
@@ -266,37 +267,27 @@ class TabletopSimulator(Simulator):
             "observations": self._obs.copy(),
             "start": self._start.copy(),
             "whole_way": self.state["whole_way"].copy(),
-            "batches": [
+            "groups": [
                 {
                     "family": batch.family,
                     "slots": np.array(slots),
-                    "physics": batch.physics.state_dict(),
-                    "own": {name: v.copy() for name, v in self.own[batch.family.identity].items()},
+                    "physics": batch.physics.state_dict(np.array(slots) - batch.first),
+                    "own": {name: v[slots] for name, v in self.own[batch.family.identity].items()},
                 }
                 for batch, slots in members.items()
             ],
         }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Continue from `state_dict`, in a new simulator with the same settings."""
         self._obs[:], self._start[:] = saved["observations"], saved["start"]
         self.state["whole_way"][:] = saved["whole_way"]
-        for each in saved["batches"]:
-            ((batch, _),) = self._assign(each["family"], each["slots"])
-            batch.physics.load_state_dict(each["physics"])
-            batch.read(each["slots"] - batch.first)
-            self.own[batch.family.identity] = {name: v.copy() for name, v in each["own"].items()}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        layout = self.layout
-        signals = tuple((n, layout.parts[n].stop - layout.parts[n].start) for n in layout.signals)
-        return _rebuilt, (layout.objects, signals, self.substeps, self.settings, self.state_dict())
-
-
-def _rebuilt(objects: int, signals: Any, substeps: int, settings: Settings, saved: Any) -> Any:
-    simulator = TabletopSimulator(Layout(objects, signals), substeps, settings)
-    simulator.load_state_dict(saved)
-    return simulator
+        for group in saved["groups"]:
+            family, slots = group["family"], group["slots"]
+            for batch, within in self._assign(family, slots):
+                rows = slots[within] - batch.first
+                batch.physics.load_state_dict(group["physics"], rows, within)
+                batch.read(rows)
+            self._begin_own(family, slots, group["own"])
 
 
 def _simulate(jobs: Iterable[_Job]) -> None:
