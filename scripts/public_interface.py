@@ -19,6 +19,7 @@ from metabench.envs.single import Env
 from metabench.envs.vector import VectorEnv
 from metabench.evaluation.aggregation import Aggregate
 from metabench.evaluation.result import Scores
+from metabench.runtime.transitions import Transitions
 from metabench.tasks.family import View
 from metabench.tasks.keyed import Draws
 from metabench.verification.report import Violation
@@ -26,7 +27,18 @@ from metabench.viz.filming import Video
 
 PINNED = Path(__file__).parents[1] / "tests" / "public_interface.txt"
 PACKAGE = Path(mb.__file__).parent
-HANDED_OUT = [Aggregate, Draws, Env, Experiment, Scores, VectorEnv, Video, View, Violation]
+HANDED_OUT = [
+    Aggregate,
+    Draws,
+    Env,
+    Experiment,
+    Scores,
+    Transitions,
+    VectorEnv,
+    Video,
+    View,
+    Violation,
+]
 """Users get instances of these, but neither import nor construct them."""
 FOR_ANNOTATIONS = [mb.tabletop.Geom, mb.tabletop.Seen, mb.tabletop.State]
 """Users import these, but do not construct them."""

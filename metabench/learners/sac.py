@@ -209,8 +209,6 @@ def to_decisions(
     steps = np.diff(firsts, append=len(counts))
     lasts = firsts + steps - 1
     into_repeat = np.arange(len(counts)) - np.repeat(firsts, steps)
-    next_obs = np.roll(obs, -1, axis=0)
-    next_obs[np.cumsum(valid.sum(axis=-1)) - 1] = rollouts.last_obs.reshape(-1, obs.shape[1])
     decisions = Decisions(
         obs[firsts].astype(np.float32),
         rollouts.agent_info["held"][valid][firsts],
@@ -218,7 +216,7 @@ def to_decisions(
         steps.astype(np.int32),
         np.add.reduceat(rewards * discount**into_repeat, firsts).astype(np.float32),
         (discount**steps * ~rollouts.terminated[valid][lasts]).astype(np.float32),
-        next_obs[lasts].astype(np.float32),
+        rollouts.next_obs[valid][lasts].astype(np.float32),
     )
     return decisions, rewards[firsts + rng.integers(steps)]
 

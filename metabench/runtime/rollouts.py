@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import json
 import numbers
@@ -16,6 +17,7 @@ from metabench._util.arrays import Array, Bools, Floats
 from metabench._util.files import Npz, PathLike, atomic_write, check_format, open_npz
 from metabench._util.notebook import HasCard
 from metabench.errors import ConfigError, FormatError
+from metabench.runtime.transitions import Transitions
 from metabench.tasks.task import Task
 
 FORMAT = 1
@@ -30,6 +32,7 @@ class Rollouts(HasCard):
     """Whole episodes for each task of a meta-batch.
 
     `rollouts[i]` is one task's part, whose arrays lack the task axis. A slice keeps that axis.
+    With `action_repeat`, the `horizon` axis counts decisions.
 
     Attributes:
         tasks: the task that each row was sent. `env_info["task_id"]` is what it reported.
@@ -74,6 +77,23 @@ class Rollouts(HasCard):
         last = self.valid.sum(axis=-1, keepdims=True) - 1
         at_end = np.take_along_axis(self.env_info["success"], last, axis=-1)
         return np.asarray(np.logical_and(at_end, last >= 0)[..., 0])
+
+    @property
+    def next_obs(self) -> Any:
+        """The observation after each step, like `obs`. An episode's last is its `last_obs`.
+
+        The padding is zero. Every access builds a new array.
+        """
+        return _shift_obs(self.obs, self.last_obs, self.valid)
+
+    def transitions(self) -> Transitions:
+        """A copy of the valid steps as flat arrays `(steps, ...)`, each with its task."""
+        names = ("obs", "actions", "rewards", "next_obs", "terminated", "truncated", "agent_info")
+        steps = {name: _rows(getattr(self, name), self.valid) for name in names}
+        env_info = copy.copy(self.env_info)  # Keeps the class, which explains hidden entries.
+        env_info.update(_rows(env_info, self.valid))
+        task_row, episode, _ = np.nonzero(self.valid if self.valid.ndim == 3 else self.valid[None])
+        return Transitions(**steps, task_row=task_row, episode=episode, env_info=env_info)
 
     def save(self, path: PathLike) -> None:
         """Write an .npz file to exactly `path`, atomically. Opening it needs no pickle."""
@@ -149,10 +169,21 @@ class Rollouts(HasCard):
         return f"<{self._title()}{mean}>"
 
 
-def _rows(value: Any, index: int | slice) -> Any:
+def _rows(value: Any, index: int | slice | Bools) -> Any:
     if isinstance(value, Mapping):
         return {key: _rows(part, index) for key, part in value.items()}
     return value[index]
+
+
+def _shift_obs(obs: Any, last_obs: Any, valid: Bools) -> Any:
+    if isinstance(obs, Mapping):
+        return {key: _shift_obs(part, last_obs[key], valid) for key, part in obs.items()}
+    continues, has_predecessor = np.zeros_like(valid), valid.copy()
+    continues[..., :-1], has_predecessor[..., 0] = valid[..., 1:], False
+    next_obs = np.zeros(obs.shape, obs.dtype)
+    next_obs[continues] = obs[has_predecessor]
+    next_obs[valid & ~continues] = last_obs[valid.any(axis=-1)]
+    return next_obs
 
 
 @dataclasses.dataclass(frozen=True)
