@@ -8,7 +8,6 @@ import os
 import weakref
 from collections.abc import Callable
 from decimal import Decimal
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -20,21 +19,29 @@ FORKED_WHILE_BUSY = (
     "process cannot use it: make a new one there"
 )
 
-_CGROUP = Path("/sys/fs/cgroup")
+_ALWAYS_FITS = 10**7  # bytes
+"""Less than the interpreter itself takes, so not worth reading the limits for."""
 _fork_hooks: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
 
 
 def usable_cpus() -> int:
     """The CPUs that this process can keep busy."""
+    import proclimits
+
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if len(quota := _cgroup_numbers("cpu.max")) == 2:
-        cpus = min(cpus, quota[0] // quota[1])
+    if (quota := proclimits.get_cpu_limit()) is not None:
+        cpus = min(cpus, int(quota))
     return max(cpus, 1)
 
 
 def check_fits(size: int, what: str, remedy: str) -> None:
     """Refuse `size` bytes at once, where the system would grant them and later kill the process."""
-    limits = _cgroup_numbers("memory.max")
+    if size <= _ALWAYS_FITS:
+        return
+    import proclimits
+
+    budget = proclimits.get_memory_budget()
+    limits = [] if budget is None else [budget.limit]
     if hasattr(os, "sysconf"):  # Windows has none, but there the allocation itself fails.
         import resource
 
@@ -45,13 +52,6 @@ def check_fits(size: int, what: str, remedy: str) -> None:
             f"{what} would need {Decimal(size) / 10**9:,.1f} GB, and this process may use "
             f"{min(limits) / 1e9:,.1f} GB of memory. {remedy}"
         )
-
-
-def _cgroup_numbers(name: str) -> list[int]:
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split()]
-    except (OSError, ValueError):  # No such file, or "max": there is no limit.
-        return []
 
 
 def after_fork(owner: Any, hook: Callable[[Any], None]) -> None:
