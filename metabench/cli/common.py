@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from metabench._util import arguments
+from metabench._util.text import printable
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.suites import load
 from metabench.errors import ConfigError
@@ -57,10 +58,11 @@ def emit(data: Any, text: str, as_json: bool, failed: bool = False) -> None:
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
-    """Rows as left-aligned columns."""
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    """Rows as left-aligned columns. No cell is read as a number or as an escape code."""
+    from tabulate import tabulate
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    return tabulate(cells, tablefmt="plain", disable_numparse=True, preserve_whitespace=True)
 
 
 def parse_options(options: Sequence[str] | None) -> dict[str, Any]:

@@ -123,7 +123,7 @@ def report(
 
     lines = []
     if rows:
-        cells = [[*map(printable, row.cells().values())] for row in rows]
+        cells = [list(row.cells().values()) for row in rows]
         lines += [table([list(rows[0].cells()), *cells]), ""]
     lines += map(printable, notes)
     if written:

@@ -97,13 +97,16 @@ def _tables(name: str, rows: Sequence[Row], notes: Sequence[str]) -> dict[str, b
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
     """A pipe table, and a list of notes."""
-    lines = [f"| {' | '.join(map(_markdown_text, row))} |" for row in (header, *rows)]
-    lines.insert(1, "|---" * len(header) + "|")
-    return "\n".join([*lines, "", *(f"- {_markdown_text(note)}" for note in notes)]) + "\n"
+    from tabulate import tabulate
+
+    head, *body = ([_markdown_text(cell) for cell in row] for row in (header, *rows))
+    table = tabulate(body, head, tablefmt="github", stralign=None, disable_numparse=True)
+    return "\n".join([table, "", *(f"- {_markdown_text(note)}" for note in notes)]) + "\n"
 
 
 def latex(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
     """A `tabular` for the package booktabs, with the notes as comments."""
+    # Tabulate's booktabs format escapes too little ("[", "*", "|", "--"), and would escape ours.
     head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (header, *rows))
     lines = [
         r"% Needs \usepackage{booktabs}.",

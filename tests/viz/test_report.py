@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 
 import metabench as mb
 from metabench.cli import app
-from metabench.viz.report import latex
+from metabench.cli.common import table
+from metabench.viz.report import latex, markdown
 from tests.viz import made_up
 
 HOSTILE = [
@@ -153,6 +154,16 @@ def test_labels_stay_text_in_every_file():
     assert (rows[0]["success"], float(rows[0]["mean_return"])) == ("", pytest.approx(-60))
     wanted = r"\$\textbackslash{}nonsense\{\$ 100\% \#1 \textbackslash{}input\{x\} &"
     assert wanted in Path("out/scores.tex").read_text()
+
+
+def test_cells_that_look_like_numbers_stay_text_and_wide_letters_line_up():
+    rows = [["007", "1e3"], ["1.50", "\x01"]]
+    assert markdown(["a", "b"], rows, []).splitlines()[2:4] == [
+        "| 007 | 1e3 |",
+        r"| 1.50 | \\x01 |",
+    ]
+    assert table(rows).splitlines() == ["007   1e3", r"1.50  \x01"]
+    assert table([["押す", "x"], ["push", "y"]]).splitlines() == ["押す  x", "push  y"]
 
 
 def test_latex_keeps_notes_in_comments_and_brackets_out_of_line_breaks():
