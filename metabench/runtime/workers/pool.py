@@ -20,7 +20,7 @@ from metabench.runtime.recording import Recording, Request, join
 from metabench.runtime.slots import LocalSlots, Slots, Starts, Stepping
 from metabench.runtime.workers.processes import Processes
 from metabench.runtime.workers.protocol import Build, Command, Render, Save, Step, Transport
-from metabench.runtime.workers.supervisor import Handle, Limits, Supervisor
+from metabench.runtime.workers.supervisor import Limits, Supervisor, WorkerHandle
 from metabench.tasks.family import View, dtype_of
 from metabench.tasks.task_set import TaskSet
 
@@ -79,12 +79,14 @@ class WorkerPool(Slots):
             commands[worker] = Starts(rows, indices, starts.keys[within], starts.varied)
             held = self.frame.task_index[worker.span].copy()
             held[rows] = indices
-            self._note_tasks(worker, held)
-        self._advance(commands)
+            self._record_tasks(worker, held)
+        self._update_frame(commands)
 
     def step(self, slots: Rows, actions: Array) -> None:
         shares = self._split(slots)
-        self._advance({worker: Step.of(rows, actions[within]) for worker, rows, within in shares})
+        self._update_frame(
+            {worker: Step.of(rows, actions[within]) for worker, rows, within in shares}
+        )
 
     def record(self, request: Request) -> Recording:
         """With a policy for each task, each worker runs whole episodes of its own tasks."""
@@ -92,11 +94,11 @@ class WorkerPool(Slots):
             busy = [w for w in self.supervisor.workers if w.span.start < len(request.task_indices)]
             shares = {worker: request.share(worker.span) for worker in busy}
             for worker, share in shares.items():
-                self._note_tasks(worker, share.task_indices)
+                self._record_tasks(worker, share.task_indices)
             recording = join(list(self.supervisor.exchange(shares).values()))
         else:
             recording = request.run(self)
-        self.supervisor.note_progress()
+        self.supervisor.mark_collect_done()
         return recording
 
     def render(self, slot: int, view: View) -> Array:
@@ -123,13 +125,13 @@ class WorkerPool(Slots):
         self.interrupt()
         self.supervisor.close()
 
-    def _advance(self, commands: Mapping[Handle, Command]) -> None:
+    def _update_frame(self, commands: Mapping[WorkerHandle, Command]) -> None:
         for worker, reply in self.supervisor.exchange(commands).items():
             obs, packed = self.frame.obs[worker.span], self.frame.packed[worker.span]
             obs[:] = np.ndarray(obs.shape, obs.dtype, reply.obs)
             packed[:] = np.ndarray(packed.shape, packed.dtype, reply.packed)
 
-    def _split(self, slots: Rows) -> Iterator[tuple[Handle, Rows, slice]]:
+    def _split(self, slots: Rows) -> Iterator[tuple[WorkerHandle, Rows, slice]]:
         """Each concerned worker, its own numbers for its slots, and where they stand in `slots`."""
         for worker in self.supervisor.workers:
             span = worker.span
@@ -140,7 +142,7 @@ class WorkerPool(Slots):
             if len(own := slots[within]):
                 yield worker, own - span.start, within
 
-    def _note_tasks(self, worker: Handle, task_indices: Ints) -> None:
+    def _record_tasks(self, worker: WorkerHandle, task_indices: Ints) -> None:
         worker.task_ids = list(dict.fromkeys(self.tasks.ids[task_indices].tolist()))
 
 

@@ -1,6 +1,6 @@
 """Workers as processes on this machine, with messages through shared memory.
 
-A message is pickled into a nameless file that both have mapped, with its arrays laid out raw beside
+A message is pickled into an anonymous file that both have mapped, with its arrays laid out raw beside
 the pickle. Only the lengths go through a pipe, so sending never blocks. Having no name, the memory
 cannot outlive the processes, however they end.
 
@@ -33,7 +33,7 @@ import cloudpickle
 
 from metabench._util.resources import after_fork
 from metabench.runtime.workers import protocol
-from metabench.runtime.workers.protocol import Command, Link, Lost, Reply, Transport
+from metabench.runtime.workers.protocol import Command, Link, Reply, Transport, WorkerLost
 
 if TYPE_CHECKING:
     from multiprocessing.connection import _ConnectionBase
@@ -49,7 +49,7 @@ _GRACE_SECONDS = 1.0
 
 
 def _new_memory() -> int:
-    """The descriptor of an empty file that has no name."""
+    """The descriptor of an empty anonymous file."""
     if hasattr(os, "memfd_create"):  # Not limited by the size of /dev/shm, unlike named memory.
         return os.memfd_create("metabench")
     with tempfile.TemporaryFile() as file:
@@ -66,17 +66,17 @@ class Channel:
 
     def send(self, message: object) -> None:
         buffers: list[pickle.PickleBuffer] = []
-        pickler = pickle if type(message) in (protocol.Step, protocol.Advanced) else cloudpickle
+        pickler = pickle if type(message) in (protocol.Step, protocol.StepResult) else cloudpickle
         head = pickler.dumps(message, protocol=5, buffer_callback=buffers.append)
         parts = [memoryview(head), *(buffer.raw() for buffer in buffers)]
         lengths = array.array("q", [part.nbytes for part in parts])
-        for part, place in zip(parts, self._places(lengths), strict=True):
+        for part, place in zip(parts, self._map_parts(lengths), strict=True):
             place[:] = part
         self.pipe.send_bytes(lengths)
 
-    def read(self, announcement: bytes, copy: bool) -> Any:
-        """The message that the pipe announced. Without `copy`, its arrays last until `send`."""
-        head, *buffers = self._places(array.array("q", announcement))
+    def read(self, header: bytes, copy: bool) -> Any:
+        """The message whose lengths are in `header`. Without `copy`, its arrays last until `send`."""
+        head, *buffers = self._map_parts(array.array("q", header))
         return pickle.loads(head, buffers=map(bytearray, buffers) if copy else buffers)
 
     def close(self) -> None:
@@ -85,7 +85,7 @@ class Channel:
             self._view = memoryview(b"")
             os.close(self._memory)
 
-    def _places(self, lengths: array.array[int]) -> list[memoryview]:
+    def _map_parts(self, lengths: array.array[int]) -> list[memoryview]:
         spans, end = [], 0
         for length in lengths:
             start = end + -end % _ALIGNMENT
@@ -104,7 +104,7 @@ class ProcessLink(Link):
         ours, theirs = multiprocessing.Pipe()
         memory = _new_memory()
         self.channel = Channel(ours, memory)
-        handles, options = _inheritance(theirs.fileno(), memory)
+        handles, options = _share_handles(theirs.fileno(), memory)
         # The last entry finds this package even if the working directory has changed since its import.
         path = [*map(str, sys.path), str(Path(__file__).parents[3])]
         try:
@@ -120,7 +120,7 @@ class ProcessLink(Link):
         finally:
             theirs.close()
         self.pid = self.process.pid
-        after_fork(self, ProcessLink._let_go)
+        after_fork(self, ProcessLink._close_pipes)
 
     def send(self, command: Command) -> None:
         with contextlib.suppress(ConnectionError):
@@ -134,7 +134,7 @@ class ProcessLink(Link):
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(_GRACE_SECONDS)
-        raise Lost(_fate(self.process.returncode))
+        raise WorkerLost(_describe_exit(self.process.returncode))
 
     def kill(self) -> None:
         self.process.kill()
@@ -143,14 +143,14 @@ class ProcessLink(Link):
                 os.killpg(self.process.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(_GRACE_SECONDS)
-        self._let_go()
+        self._close_pipes()
 
-    def _let_go(self) -> None:
+    def _close_pipes(self) -> None:
         """Close this process's ends. Left open in a fork, they would keep orphans alive."""
         self.channel.close()
         assert self.process.stdin is not None
         self.process.stdin.close()
-        self.process.poll()  # It is no child of a fork, and so not for the fork to warn about.
+        self.process.poll()  # Avoids a ResourceWarning in a fork, whose child it is not.
 
 
 class Processes(Transport):
@@ -190,7 +190,7 @@ def _readable(links: Sequence[ProcessLink], timeout: float) -> list[ProcessLink]
     return [by_number[number] for number, _ in poll.poll(timeout * 1000)]
 
 
-def _inheritance(pipe: int, memory: int) -> tuple[list[int], dict[str, Any]]:
+def _share_handles(pipe: int, memory: int) -> tuple[list[int], dict[str, Any]]:
     """The handles that a worker is told, and the `Popen` options that pass them on.
 
     It gets a process group of its own, so that Ctrl-C reaches the parent alone.
@@ -208,7 +208,7 @@ def _inheritance(pipe: int, memory: int) -> tuple[list[int], dict[str, Any]]:
     return [pipe, memory], {"pass_fds": (pipe, memory), "start_new_session": True}
 
 
-def _fate(status: int | None) -> str:
+def _describe_exit(status: int | None) -> str:
     if status is None:
         return "closed its connection"
     if status >= 0:
@@ -225,7 +225,7 @@ def main(pipe: int, memory: int) -> None:
     _end_with_parent()
     if sys.stderr:  # A crash in C code then shows where in Python it happened.
         faulthandler.enable()
-    channel, worker = _inherited(pipe, memory), protocol.Worker()
+    channel, worker = _open_channel(pipe, memory), protocol.Worker()
     with contextlib.suppress(EOFError, ConnectionError), contextlib.closing(worker):
         while True:
             reply = worker.handle(functools.partial(channel.read, channel.pipe.recv_bytes(), True))
@@ -236,7 +236,7 @@ def main(pipe: int, memory: int) -> None:
             channel.send(reply)
 
 
-def _inherited(pipe: int, memory: int) -> Channel:
+def _open_channel(pipe: int, memory: int) -> Channel:
     if sys.platform == "win32":
         import msvcrt
 
@@ -249,12 +249,12 @@ def _inherited(pipe: int, memory: int) -> Channel:
 
 def _end_with_parent() -> None:
     """Exit when standard input closes, which it does however the parent ends."""
-    lifeline = os.dup(0)
+    parent_pipe = os.dup(0)
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
 
     def watch() -> None:
-        os.read(lifeline, 1)
+        os.read(parent_pipe, 1)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -262,5 +262,5 @@ def _end_with_parent() -> None:
         # The thread cannot run while stuck C code holds the GIL. SIGIO ends the process even then.
         import fcntl
 
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)

@@ -44,7 +44,7 @@ class Build:
 
 
 class Step(NamedTuple):
-    """Answered by `Advanced`. Both hold plain bytes, which pickle many times faster than arrays."""
+    """Answered by `StepResult`. Both hold plain bytes, which pickle many times faster than arrays."""
 
     slots: bytes | None
     """None for all."""
@@ -80,7 +80,7 @@ class Ready(NamedTuple):
     versions: dict[str, str]
 
 
-class Advanced(NamedTuple):
+class StepResult(NamedTuple):
     """The worker's whole frame, with a checksum by which a replay is recognised as exact."""
 
     obs: bytes
@@ -126,8 +126,8 @@ def _unpickle_error(data: bytes) -> BaseException:
 
 
 Command: TypeAlias = Build | Starts | Step | Request | Render | Save
-"""`Starts` is a reset, answered by `Advanced`. A `Request` is answered by its `Recording`."""
-Reply: TypeAlias = Ready | Advanced | Recording | Array | bytes | Failed
+"""`Starts` is a reset, answered by `StepResult`. A `Request` is answered by its `Recording`."""
+Reply: TypeAlias = Ready | StepResult | Recording | Array | bytes | Failed
 
 
 @functools.cache
@@ -176,10 +176,10 @@ class Worker:
                 return Ready(self._slots.tasks.fingerprint, versions())
         obs, packed = self._slots.frame.obs.tobytes(), self._slots.frame.packed.tobytes()
         checksum = zlib.crc32(obs, zlib.crc32(packed)) if self._checksums else None
-        return Advanced(obs, packed, checksum)
+        return StepResult(obs, packed, checksum)
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """A worker is gone. The text completes "the worker ...", as in "was killed by SIGKILL"."""
 
 
@@ -194,7 +194,7 @@ class Link(ABC):
 
     @abstractmethod
     def receive(self) -> Reply:
-        """The reply that `Transport.wait` announced, or `Lost`.
+        """The reply that `Transport.wait` found ready, or `WorkerLost`.
 
         Its arrays may be read-only, and are valid only until the next `send`.
         """
@@ -217,4 +217,4 @@ class Transport(ABC):
 
     @abstractmethod
     def close(self, links: Sequence[Any]) -> None:
-        """End these idle workers, politely if they are quick, and release everything else."""
+        """Shut these idle workers down gracefully, kill slow ones, and release everything else."""

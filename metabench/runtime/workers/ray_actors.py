@@ -30,14 +30,14 @@ from metabench.errors import ConfigError, WorkerError, warn
 from metabench.runtime.policies import PackedPolicy
 from metabench.runtime.recording import Request
 from metabench.runtime.workers import protocol
-from metabench.runtime.workers.protocol import Failed, Link, Lost, Transport
+from metabench.runtime.workers.protocol import Failed, Link, Transport, WorkerLost
 
 BUSY_SECONDS = 10.0
 """How long a new Sampler waits for CPUs that something else holds, and may be releasing."""
 PLACEMENT_SECONDS = 60.0
 """How long an actor waits for CPUs of its own, before it shares those of others."""
 PRIVATE = "local"
-"""Ray's word for the address of a new instance."""
+"""The address that makes Ray start a new instance."""
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
@@ -56,12 +56,12 @@ class RayLink(Link):
 
     def place(self, cpus: int) -> None:
         """Ask Ray for an actor that reserves `cpus`, and give it the outstanding command."""
-        self.cpus, self.asked = cpus, time.monotonic()
+        self.cpus, self.requested_at = cpus, time.monotonic()
         # Ray packs actors onto few nodes, which is wrong for those that reserve nothing.
         strategy = "DEFAULT" if cpus else "SPREAD"
-        options = self._transport.host.options(num_cpus=cpus, scheduling_strategy=strategy)
+        options = self._transport.actor_class.options(num_cpus=cpus, scheduling_strategy=strategy)
         self.actor = options.remote([*map(str, sys.path)])
-        self.greeting = self.actor.pid.remote()
+        self.pid_ref = self.actor.pid.remote()
         if self._arguments:
             self.reply = self.actor.handle.remote(*self._arguments)
 
@@ -72,17 +72,17 @@ class RayLink(Link):
 
     def receive(self) -> protocol.Reply:
         ray = self._transport.session.ray
-        announced, self.reply, self._arguments = self.reply, None, []
+        reply_ref, self.reply, self._arguments = self.reply, None, []
         try:
             # A large reply lies on its node, which may be lost before it has been fetched.
-            reply = ray.get(announced, timeout=PLACEMENT_SECONDS)
+            reply = ray.get(reply_ref, timeout=PLACEMENT_SECONDS)
             if self.pid is None:
-                self.pid = ray.get(self.greeting)
+                self.pid = ray.get(self.pid_ref)
         except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
-            return _unable(error)
+            return _node_failure(error)
         except ray.exceptions.RayError as error:
             reason = " ".join(str(error).split())
-            raise Lost(f"was lost by Ray ({type(error).__name__}: {reason:.600})") from None
+            raise WorkerLost(f"was lost by Ray ({type(error).__name__}: {reason:.600})") from None
         decoded: protocol.Reply = pickle.loads(reply) if isinstance(reply, bytes) else reply
         return decoded
 
@@ -90,7 +90,7 @@ class RayLink(Link):
         self._transport.links.discard(self)
         if self._transport.session.alive:
             self._transport.session.ray.kill(self.actor)
-        self.actor = self.reply = self.greeting = None
+        self.actor = self.reply = self.pid_ref = None
         self._arguments = []
 
 
@@ -104,9 +104,9 @@ class RayActors(Transport):
         # Samplers share the CPUs of a private instance, just as those with processes do.
         self._reserved = 0 if self.session.address == PRIVATE else self.threads
         try:
-            self._check_room(workers)
+            self._check_capacity(workers)
             as_actor = self.session.ray.remote(max_restarts=0, enable_task_events=False)
-            self.host = as_actor(_host_class())
+            self.actor_class = as_actor(_make_actor_class())
         except BaseException:
             self.session.leave()
             raise
@@ -126,7 +126,7 @@ class RayActors(Transport):
             list(by_reply), num_returns=len(links), timeout=min(timeout, _POLL_SECONDS)
         )
         if not ready:
-            self._place_stranded([link for link in links if link.pid is None and link.cpus])
+            self._reschedule_pending([link for link in links if link.pid is None and link.cpus])
         return [by_reply[reply] for reply in ready]
 
     def close(self, links: Sequence[RayLink]) -> None:
@@ -149,7 +149,7 @@ class RayActors(Transport):
             )
 
     def encode(self, command: protocol.Command) -> list[Any]:
-        """The arguments of `answer`. What workers may share goes into the object store, once."""
+        """The arguments of `run_command`. What workers may share goes into the object store, once."""
         put = self.session.ray.put
         if isinstance(command, protocol.Build):
             self._tasks = put(command.tasks) if self._tasks is None else self._tasks
@@ -169,7 +169,7 @@ class RayActors(Transport):
     def _capacity(self) -> int:
         return sum(int(cpus // self.threads) for cpus in self._cpus())
 
-    def _check_room(self, workers: int) -> None:
+    def _check_capacity(self, workers: int) -> None:
         """Ray lets actors wait for ever for CPUs that it does not have."""
         need = f"workers={workers} with {self.threads} CPU each"
         if workers > (capacity := self._capacity()):
@@ -187,27 +187,31 @@ class RayActors(Transport):
                 )
             time.sleep(_POLL_SECONDS)
 
-    def _place_stranded(self, starting: list[RayLink]) -> None:
+    def _reschedule_pending(self, starting: list[RayLink]) -> None:
         """Let actors for which no CPUs are left, as after the loss of a node, run beside others."""
         if not starting:
             return
-        ray, greetings = self.session.ray, {link.greeting: link for link in starting}
-        _, silent = ray.wait(list(greetings), num_returns=len(greetings), timeout=0)
+        ray, by_pid_ref = self.session.ray, {link.pid_ref: link for link in starting}
+        _, pending = ray.wait(list(by_pid_ref), num_returns=len(by_pid_ref), timeout=0)
         excess = sum(link.cpus > 0 for link in self.links) - self._capacity()
         overdue = time.monotonic() - PLACEMENT_SECONDS
-        waiting = sorted((greetings[greeting] for greeting in silent), key=lambda link: -link.asked)
-        stranded = [link for n, link in enumerate(waiting) if n < excess or link.asked < overdue]
-        for link in stranded:
+        waiting = sorted(
+            (by_pid_ref[pid_ref] for pid_ref in pending), key=lambda link: -link.requested_at
+        )
+        unschedulable = [
+            link for n, link in enumerate(waiting) if n < excess or link.requested_at < overdue
+        ]
+        for link in unschedulable:
             ray.kill(link.actor)
             link.place(0)
-        if stranded:
+        if unschedulable:
             warn(
-                f"The Ray cluster has no CPUs left for {len(stranded)} of the workers, which now "
+                f"The Ray cluster has no CPUs left for {len(unschedulable)} of the workers, which now "
                 "share those of others. Rollouts stay the same, but take longer."
             )
 
 
-def answer(worker: protocol.Worker, head: bytes, *stored: bytes) -> protocol.Reply:
+def run_command(worker: protocol.Worker, head: bytes, *stored: bytes) -> protocol.Reply:
     """In an actor: have `worker` carry out an encoded command."""
 
     def decode() -> protocol.Command:
@@ -220,11 +224,11 @@ def answer(worker: protocol.Worker, head: bytes, *stored: bytes) -> protocol.Rep
 
     reply = worker.handle(decode)
     # Ray passes bytes as they are, which is quickest for a step; large arrays it does not copy.
-    return pickle.dumps(reply) if isinstance(reply, protocol.Advanced | bytes) else reply
+    return pickle.dumps(reply) if isinstance(reply, protocol.StepResult | bytes) else reply
 
 
-def _host_class() -> type:
-    """The actor's class. Being local it travels whole, so it starts even where metabench is missing."""
+def _make_actor_class() -> type:
+    """The actor's class. A local class is pickled by value, so it starts even without metabench."""
 
     class MetabenchWorker:
         def __init__(self, path: list[str]) -> None:
@@ -238,8 +242,8 @@ def _host_class() -> type:
             if self.worker is None:
                 from metabench.runtime.workers import protocol, ray_actors
 
-                self.worker, self.answer = protocol.Worker(), ray_actors.answer
-            return self.answer(self.worker, *arguments)
+                self.worker, self.run_command = protocol.Worker(), ray_actors.run_command
+            return self.run_command(self.worker, *arguments)
 
         def close(self) -> None:
             if self.worker is not None:
@@ -248,8 +252,8 @@ def _host_class() -> type:
     return MetabenchWorker
 
 
-def _unable(error: Exception) -> Failed:
-    """A worker catches its own exceptions, so one that reaches Ray is a fault of the node."""
+def _node_failure(error: Exception) -> Failed:
+    """A worker catches its own exceptions, so one that reaches Ray is a problem of the node."""
     cause = getattr(error, "cause", error)
     advice = " Install it on every machine." if isinstance(cause, ImportError) else ""
     message = f"a Ray actor cannot run metabench ({type(cause).__name__}: {cause}).{advice}"

@@ -18,13 +18,20 @@ from metabench.errors import WorkerError, warn
 from metabench.runtime.recording import Request
 from metabench.runtime.slots import Starts
 from metabench.runtime.workers import protocol
-from metabench.runtime.workers.protocol import Command, Failed, Link, Lost, Transport, versions
+from metabench.runtime.workers.protocol import (
+    Command,
+    Failed,
+    Link,
+    Transport,
+    WorkerLost,
+    versions,
+)
 
 DEFAULT_TIMEOUT = 600.0  # s
 DEFAULT_RESTARTS = 10
 START_TIMEOUT = 120.0  # s that a worker has at least, to start and import
 CRASH_LOOP = (5, 60.0)
-"""A worker that is lost this often within this many seconds, with no collect finished, is given up."""
+"""This many crashes within this many seconds, with no collect finished, are a crash loop."""
 
 _ERROR_GRACE = 0.5  # s that other workers get to finish, after one has raised
 _TASKS_NAMED = 20
@@ -44,8 +51,8 @@ class Limits:
 
 
 @dataclass(eq=False)
-class Handle:
-    """The parent's record of a worker: a range of slots, and whichever process holds it now."""
+class WorkerHandle:
+    """The parent's handle on a worker: a range of slots, and whichever process holds it now."""
 
     number: int
     build: protocol.Build
@@ -57,8 +64,8 @@ class Handle:
     """What the worker has yet to answer. Its first entry has been sent."""
     deadline: float = math.inf
     restarts: int = 0
-    losses: list[float] = field(default_factory=list)
-    given_up: str | None = None
+    crash_times: list[float] = field(default_factory=list)
+    fatal_error: str | None = None
 
     @functools.cached_property
     def span(self) -> slice:
@@ -83,7 +90,7 @@ class Supervisor:
         limits: Limits,
         replay: bool,
     ) -> None:
-        self.workers = [Handle(number, build) for number, build in enumerate(builds)]
+        self.workers = [WorkerHandle(number, build) for number, build in enumerate(builds)]
         self.interrupted = False
         self._transport = transport
         self._expected = protocol.Ready(fingerprint, versions())
@@ -99,14 +106,14 @@ class Supervisor:
         for worker in self.workers:
             worker.build = replace(worker.build, snapshot=None)
 
-    def exchange(self, commands: Mapping[Handle, Command]) -> dict[Handle, Any]:
+    def exchange(self, commands: Mapping[WorkerHandle, Command]) -> dict[WorkerHandle, Any]:
         """Send each worker its command, and return the replies, or raise what a worker raised."""
         if os.getpid() != self._owner:
             raise WorkerError(
                 f"these workers belong to process {self._owner}, and cannot be used after fork(): "
                 "make the Sampler or environment in the child process"
             )
-        replies: dict[Handle, Any] = {}
+        replies: dict[WorkerHandle, Any] = {}
         try:
             for worker, command in commands.items():
                 self._begin(worker, command)
@@ -118,19 +125,19 @@ class Supervisor:
         finally:
             for worker in commands:
                 if worker.queue:  # Its reply would be taken for that of a later command.
-                    self._dismiss(worker)
+                    self._kill(worker)
 
-    def note_progress(self) -> None:
-        """Say that a whole collect has finished, so earlier losses were no crash loop."""
+    def mark_collect_done(self) -> None:
+        """Record that a whole collect has finished, so earlier crashes do not count as a loop."""
         for worker in self.workers:
-            worker.losses.clear()
+            worker.crash_times.clear()
             worker.journal = None
 
-    def _begin(self, worker: Handle, command: Command) -> None:
-        if worker.given_up:
-            raise WorkerError(worker.given_up)
-        if worker.queue:  # A second Ctrl-C cut the last exchange's cleaning short.
-            self._dismiss(worker)
+    def _begin(self, worker: WorkerHandle, command: Command) -> None:
+        if worker.fatal_error:
+            raise WorkerError(worker.fatal_error)
+        if worker.queue:  # A second Ctrl-C cut the last exchange's cleanup short.
+            self._kill(worker)
         if worker.link is None and isinstance(command, protocol.Step | protocol.Render):
             raise WorkerError(f"{worker} is down. Call reset() to go on with a new worker.")
         resets_all = isinstance(command, Starts) and len(command.slots) == worker.build.size
@@ -144,20 +151,20 @@ class Supervisor:
             worker.queue.append((command, None))
             self._send(worker)
 
-    def _launch(self, worker: Handle, command: Command) -> None:
+    def _launch(self, worker: WorkerHandle, command: Command) -> None:
         self._stop_if_closed()
         before = [] if isinstance(command, protocol.Build) else [(worker.build, None)]
         worker.queue.extend([*before, *(worker.journal or ()), (command, None)])
         worker.link = self._transport.start()
         self._send(worker)
 
-    def _send(self, worker: Handle) -> None:
+    def _send(self, worker: WorkerHandle) -> None:
         assert worker.link is not None
         command = worker.queue[0][0]
         worker.link.send(command)
-        worker.deadline = time.monotonic() + self._patience(command)
+        worker.deadline = time.monotonic() + self._timeout_for(command)
 
-    def _patience(self, command: Command) -> float:
+    def _timeout_for(self, command: Command) -> float:
         timeout = self._limits.timeout or math.inf
         return max(timeout, START_TIMEOUT) if isinstance(command, protocol.Build) else timeout
 
@@ -165,7 +172,7 @@ class Supervisor:
         if self.interrupted:
             raise CancelledError("the workers were closed during this call") from None
 
-    def _gather(self, busy: list[Handle], replies: dict[Handle, Any]) -> None:
+    def _gather(self, busy: list[WorkerHandle], replies: dict[WorkerHandle, Any]) -> None:
         errors: dict[int, BaseException] = {}
         now, give_up = time.monotonic(), math.inf
         while busy and now < give_up:
@@ -177,49 +184,51 @@ class Supervisor:
                 answered = worker.link in ready
                 if not answered and now <= worker.deadline:
                     continue
-                if (error := self._attend(worker, answered, replies)) is not None:
+                if (error := self._handle_reply(worker, answered, replies)) is not None:
                     errors[worker.number] = error
                     give_up = min(give_up, now + _ERROR_GRACE)
             busy = [worker for worker in busy if worker.queue and worker.number not in errors]
         if errors:
             raise errors[min(errors)]
 
-    def _attend(
-        self, worker: Handle, answered: bool, replies: dict[Handle, Any]
+    def _handle_reply(
+        self, worker: WorkerHandle, answered: bool, replies: dict[WorkerHandle, Any]
     ) -> BaseException | None:
-        """Deal with a worker's reply or silence, and return the error to raise, if there is one."""
+        """Handle a worker's reply or timeout, and return the error to raise, if there is one."""
         assert worker.link is not None
         command, checksum = worker.queue[0]
         try:
             if not answered:
-                raise Lost(_silence(command, self._patience(command)))
+                raise WorkerLost(_describe_timeout(command, self._timeout_for(command)))
             reply = worker.link.receive()
-        except Lost as loss:
-            return self._replace(worker, str(loss))
+        except WorkerLost as lost:
+            return self._restart(worker, str(lost))
         if isinstance(reply, Failed):
             worker.journal = None
             if not isinstance(command, protocol.Build):
                 worker.queue.popleft()
             return reply.exception(str(worker))
-        if mismatch := self._mismatch(worker, reply, checksum):
+        if mismatch := self._find_mismatch(worker, reply, checksum):
             return mismatch
         worker.queue.popleft()
         if worker.queue:
             self._send(worker)
             return None
         replies[worker] = reply
-        if isinstance(reply, protocol.Advanced) and self._replay and worker.journal is not None:
+        if isinstance(reply, protocol.StepResult) and self._replay and worker.journal is not None:
             worker.journal.append((command, reply.checksum))
         return None
 
-    def _mismatch(self, worker: Handle, reply: object, checksum: int | None) -> WorkerError | None:
+    def _find_mismatch(
+        self, worker: WorkerHandle, reply: object, checksum: int | None
+    ) -> WorkerError | None:
         if isinstance(reply, protocol.Ready) and reply != self._expected:
             return WorkerError(
                 f"{worker} has the task set {reply.fingerprint} and runs {reply.versions}, but this "
                 f"process has {self._expected.fingerprint} and runs {self._expected.versions}. "
                 "Install the same versions on every machine."
             )
-        if isinstance(reply, protocol.Advanced) and checksum not in (None, reply.checksum):
+        if isinstance(reply, protocol.StepResult) and checksum not in (None, reply.checksum):
             return WorkerError(
                 f"{worker} was lost in mid-episode, and its environments do not replay exactly: the "
                 "same tasks, seeds and actions gave other results. Rather than splice two different "
@@ -227,23 +236,23 @@ class Supervisor:
             )
         return None
 
-    def _replace(self, worker: Handle, fate: str) -> WorkerError | None:
+    def _restart(self, worker: WorkerHandle, reason: str) -> WorkerError | None:
         self._stop_if_closed()
         command, journal, now = worker.queue[-1][0], worker.journal, time.monotonic()
-        self._dismiss(worker)
+        self._kill(worker)
         named = ", ".join(map(str, worker.task_ids[:_TASKS_NAMED]))
         if len(worker.task_ids) > _TASKS_NAMED:
             named += f" and {len(worker.task_ids) - _TASKS_NAMED} more"
         tasks = f", on the tasks {named}," if named else ""
-        cause = f"{worker}{tasks} {fate}."
-        often, seconds = CRASH_LOOP
-        worker.losses = [*(when for when in worker.losses if now - when < seconds), now]
+        cause = f"{worker}{tasks} {reason}."
+        max_crashes, seconds = CRASH_LOOP
+        worker.crash_times = [*(when for when in worker.crash_times if now - when < seconds), now]
         if worker.restarts >= self._limits.max_restarts:
-            worker.given_up = f"{cause} It has used up max_restarts={self._limits.max_restarts}."
-            return WorkerError(worker.given_up)
-        if len(worker.losses) >= often:
+            worker.fatal_error = f"{cause} It has used up max_restarts={self._limits.max_restarts}."
+            return WorkerError(worker.fatal_error)
+        if len(worker.crash_times) >= max_crashes:
             return WorkerError(
-                f"{cause} It was lost {len(worker.losses)} times within {seconds:g} s without "
+                f"{cause} It was lost {len(worker.crash_times)} times within {seconds:g} s without "
                 "finishing its work, so another restart is unlikely to help."
             )
         worker.restarts += 1
@@ -259,22 +268,22 @@ class Supervisor:
         self._launch(worker, command)
         return None
 
-    def _dismiss(self, worker: Handle) -> None:
+    def _kill(self, worker: WorkerHandle) -> None:
         link, worker.link, worker.journal = worker.link, None, None
         worker.queue.clear()
         if link is not None and os.getpid() == self._owner:
             link.kill()
 
 
-def _silence(command: Command, seconds: float) -> str:
+def _describe_timeout(command: Command, seconds: float) -> str:
     if isinstance(command, protocol.Build):
         return f"did not start within {seconds:g} s"
     return f"did not answer within timeout={seconds:g} s (raise that if its work is merely slow)"
 
 
-def _close(transport: Transport, workers: list[Handle], owner: int) -> None:
+def _close(transport: Transport, workers: list[WorkerHandle], owner: int) -> None:
     if os.getpid() == owner:  # A forked child must leave its parent's workers alone.
         links = [worker.link for worker in workers if worker.link is not None]
         for worker in workers:
-            worker.link, worker.given_up = None, f"{worker} has been closed"
+            worker.link, worker.fatal_error = None, f"{worker} has been closed"
         transport.close(links)

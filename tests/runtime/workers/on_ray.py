@@ -98,14 +98,14 @@ def test_an_actor_with_other_versions_never_samples(open_sampler, monkeypatch):
 
 
 def test_a_node_without_metabench_is_named_as_the_cause(open_sampler, monkeypatch):
-    class WithoutMetabench(ray_actors._host_class()):
+    class WithoutMetabench(ray_actors._make_actor_class()):
         def __init__(self, path):
             import sys
 
             super().__init__(path)
             sys.modules["metabench"] = None
 
-    monkeypatch.setattr(ray_actors, "_host_class", lambda: WithoutMetabench)
+    monkeypatch.setattr(ray_actors, "_make_actor_class", lambda: WithoutMetabench)
     with pytest.raises(mb.WorkerError, match=r"cannot run metabench \(ModuleNotFoundError"):
         open_sampler(walk(), workers=1)
 

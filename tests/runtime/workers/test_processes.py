@@ -211,7 +211,7 @@ def test_a_second_interrupt_during_the_cleaning_up_leaves_no_stale_reply():
             raise KeyboardInterrupt
 
         patch.setattr(ProcessLink, "receive", interrupt)
-        patch.setattr(supervisor.Supervisor, "_dismiss", interrupt)
+        patch.setattr(supervisor.Supervisor, "_kill", interrupt)
         with pytest.raises(KeyboardInterrupt):
             sampler.collect([noisy] * 4)
         patch.undo()
