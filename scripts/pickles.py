@@ -1,14 +1,20 @@
-"""Writes a pickle of each kind of public object to a new folder, such as tests/samples/pickles-1.
+"""`pickles.py FOLDER [NAME ...]` writes the pickles that a folder like tests/samples/pickles-1 lacks.
 
-Run it with a release on the path. Each file holds the object and what it showed or did next, which
-every later release must reproduce. It uses the public interface alone.
+Run it with a release on the path. Each file holds a public object and what it showed or did next,
+which every later release must reproduce. It uses the public interface alone.
 """
 
+import contextlib
 import copy
+import functools
+import importlib.util
+import inspect
+import operator
 import pickle
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 
 import metabench as mb
@@ -20,6 +26,7 @@ LESSONS = mb.Curriculum(
         mb.Lesson("heavy", mb.Uniform(1, 2)),
     ]
 )
+POINTS = mb.ML1("point-nav", horizon=6, tasks_per_family=2).train_tasks
 
 
 def idle(obs, rng):
@@ -44,6 +51,35 @@ def in_mid_episode(env):
     return env
 
 
+def ended(env):
+    """An environment that awaits a reset."""
+    try:
+        played(env, 1)
+    except mb.ResetNeeded as error:
+        return [str(error), env.reset()[0], *played(env, 2)]
+    raise AssertionError("it stepped")
+
+
+def closed(env):
+    try:
+        env.reset()
+    except mb.ConfigError as error:
+        return [str(error), env.tasks.fingerprint]
+    raise AssertionError("it was reset")
+
+
+def resumed(state):
+    with points_sampler() as sampler:
+        sampler.load_state_dict(state)
+        rollouts = sampler.collect(idle)
+        return [rollouts.obs, rollouts.rewards, sampler.report().unique_tasks]
+
+
+def points_sampler():
+    tasks, noise = mb.ML1("point-nav", horizon=3).train_tasks, {"action_noise": LESSONS}
+    return mb.Sampler(tasks, 2, 1, seed=3, threads=1, wrappers=WRAPPERS[1:], randomize=noise)
+
+
 def verified(verifier):
     """The verdicts after one more step of the running episode, which shows another task."""
     task = mb.ML1("point-nav").train_tasks[1]
@@ -66,6 +102,14 @@ BEHAVIOUR = {
     "result": lambda result: [result.mean_return, result.task_ids, result.fingerprint],
     "aggregate": lambda each: [each.runs, each.mean.mean_return],
     "env": lambda env: played(env, 8),
+    "unreset": ended,
+    "closed": closed,
+    "registered": lambda env: [*played(env, 8), env.spec.make().reset(seed=0)[0]],
+    "metaworld": lambda env: played(env, 8),
+    "state": resumed,
+    "wrappers": lambda wrappers: played(in_mid_episode(mb.make(POINTS, wrappers=wrappers)), 1),
+    "lanes": lambda envs: played(envs, 4)[-7:],
+    "experiment": lambda each: [each.seed, each.benchmark.fingerprint, repr(each.to_dict())],
     "expert": lambda expert: [expert(np.full((2, 39), 0.1, np.float32), None)],
     "plain": lambda value: [repr(value)],
 }
@@ -108,6 +152,92 @@ def objects():
         yield f"env-{name}", in_mid_episode(mb.make(tasks, resample=True))
     ants = mb.ML1("ant-dir", **small).train_tasks
     yield "env-vector-ant", in_mid_episode(mb.make_vec(ants, 2, autoreset_mode="same_step"))
+    yield from tabletop_environments()
+    yield from other_environments()
+
+    with points_sampler() as sampler:
+        sampler.collect(idle)
+        yield "state-sampler", sampler.state_dict()
+        yield "wrappers", sampler.wrappers
+    with contextlib.chdir(Path(__file__).parents[1] / "tests" / "samples"):
+        experiment = mb.parse_config("experiment-1.yaml")
+    yield "experiment", experiment
+
+
+def tabletop_environments():
+    rules = {"horizon": 6, "tasks_per_family": 1, "random_init": True}
+    mechanisms = ["door-open", "dial-turn", "plate-slide", "button-press", "hammer", "stick-pull"]
+    mix = mb.Benchmark.from_families(mechanisms, [], **rules).train_tasks
+    yield "env-vector-mechanisms", in_mid_episode(mb.make_vec(mix, 6, threads=1))
+
+    # Two threads cut a mix of this size into lanes. Its slots are at different steps.
+    envs = mb.make_vec(
+        mix[:2], 33, threads=2, resample=True, randomize={"damping": mb.Uniform(1, 3)}
+    )
+    in_mid_episode(envs).reset(options={"reset_mask": np.arange(33) % 3 == 0})
+    yield "lanes", envs
+
+    randomize = {name: mb.Uniform(0.8, 1.2) for name in ("mass", "friction", "damping", "scale")}
+    randomize |= {"gravity": mb.Uniform(5, 12), "observation_noise": 0.001}
+    tasks = mb.ML1("pick-place", tasks_per_family=1).train_tasks
+    env, expert = mb.make(tasks, "rgb_array", randomize=randomize, width=32), mb.expert(tasks[0])
+    obs = env.reset(seed=0)[0]
+    while obs[env.observation_parts["object.position"]][2] < 0.05:
+        obs = env.step(expert(obs, None))[0]
+    yield "env-grasping", env
+
+    wrappers = ["one_hot", *WRAPPERS]
+    envs = mb.make_vec(mix[:3], 3, 2, wrappers=wrappers, randomize={"mass": LESSONS}, resample=True)
+    envs.set_lesson("mass", 1)
+    yield "env-vector-workers-wrapped", in_mid_episode(envs)
+
+
+def other_environments():
+    small = {"horizon": 6, "tasks_per_family": 1}
+    for name in ("hopper-params", "walker-params", "ant-goal"):
+        tasks = mb.ML1(name, random_init=True, **small).train_tasks
+        yield (
+            f"env-{name}",
+            in_mid_episode(mb.make(tasks, randomize={"gravity": mb.Uniform(8, 11)})),
+        )
+    runners = mb.Benchmark.from_families(["cheetah-vel", "cheetah-dir"], [], **small).train_tasks
+    yield "env-vector-two-simulators", in_mid_episode(mb.make_vec(runners, 3, threads=1))
+
+    yield "env-vector-workers-points", in_mid_episode(mb.make_vec(POINTS, 3, 2))
+    yield "env-repeat", in_mid_episode(mb.wrappers.ActionRepeat(mb.make(POINTS), 2))
+    yield (
+        "env-vector-repeat",
+        in_mid_episode(mb.wrappers.VectorActionRepeat(mb.make_vec(POINTS, 2))),
+    )
+    yield (
+        "registered",
+        in_mid_episode(gymnasium.make("metabench/ML1-train", family="point-nav", **small)),
+    )
+    env = in_mid_episode(mb.make(POINTS, wrappers=["rl2"]))
+    env.set_task(POINTS[1])
+    yield "unreset", env
+    with mb.make_vec(POINTS, 2) as envs:
+        envs.reset()
+    yield "closed", envs
+
+    # A hook of our own would put one Python version's bytecode into the sample. This does nothing.
+    spec = {"make_env": functools.partial(gymnasium.make, "CartPole-v1"), "set_task": operator.is_}
+    mb.from_gymnasium(
+        "sampled-pole", task_space={"length": mb.Uniform(0.4, 0.6)}, horizon=6, **spec
+    )
+    poles = mb.ML1("sampled-pole", tasks_per_family=2).train_tasks
+    yield "env-vector-gymnasium", in_mid_episode(mb.make_vec(poles, 2))
+
+    if "action_repeat" in inspect.signature(mb.make).parameters:
+        pushes = mb.ML1("push", horizon=9, tasks_per_family=1).train_tasks
+        yield "env-action-repeat", in_mid_episode(mb.make(pushes, action_repeat=2))
+
+
+def metaworld_objects():
+    tasks = mb.ML1("metaworld/push-v3").train_tasks[:2]
+    envs = in_mid_episode(mb.make_vec(tasks, 2))
+    envs.reset(options={"reset_mask": np.array([False, True])})
+    yield "metaworld", envs
 
 
 def behaviour(name, value):
@@ -118,7 +248,11 @@ def behaviour(name, value):
 
 
 if __name__ == "__main__":
-    (folder := Path(sys.argv[1])).mkdir()
-    for name, value in objects():
-        stored = pickle.dumps(value)
-        (folder / f"{name}.pkl").write_bytes(pickle.dumps((stored, behaviour(name, value))))
+    folder, chosen = Path(sys.argv[1]), sys.argv[2:]
+    folder.mkdir(exist_ok=True)
+    # Meta-World pins a MuJoCo that the native families do not run on.
+    for name, value in metaworld_objects() if importlib.util.find_spec("metaworld") else objects():
+        stored, path = pickle.dumps(value), folder / f"{name}.pkl"
+        expected = behaviour(name, value)
+        if (name in chosen or not chosen) and not path.exists():
+            path.write_bytes(pickle.dumps((stored, expected)))

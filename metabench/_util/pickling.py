@@ -30,13 +30,13 @@ def restore(kind: str, version: int, *arguments: Any) -> Any:
     """An object from its arguments; or, if `kind` is a class, a blank one for pickle to fill."""
     if version > FORMAT:
         raise FormatError(
-            f"this pickle holds a {kind} of format {version}, newer than this metabench reads "
+            f"this pickle's {kind} is of format {version}, newer than this metabench reads "
             f"(up to {FORMAT}). Upgrade metabench to open it."
         )
     if (maker := _maker(kind)) is None:
         raise FormatError(
-            f"this pickle holds a {kind}, which this metabench does not have. Upgrade metabench to "
-            "open it."
+            f"this pickle holds a kind of object, {kind}, that this metabench does not have. "
+            "Upgrade metabench to open it."
         )
     return object.__new__(maker) if isinstance(maker, type) else maker(*arguments)
 

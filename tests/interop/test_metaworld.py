@@ -3,6 +3,8 @@
 import copy
 import json
 import pickle
+import runpy
+from pathlib import Path
 
 import metaworld
 import numpy as np
@@ -187,6 +189,18 @@ def test_the_goal_is_read_from_the_simulator(ml1):
     env.reset()
     env._loop.slots.simulators[0]._episodes[0].env._target_pos = np.array([0.0, 0.5, 0.5])
     assert env.step(np.zeros(4))[4]["goal"].tolist() == [0.0, 0.5, 0.5]
+
+
+@pytest.mark.parametrize("folder", ["pickles-1", "pickles-format-1"])
+def test_a_stored_pickle_continues_as_the_original_did(folder):
+    root = Path(__file__).parents[2]
+    script = runpy.run_path(str(root / "scripts" / "pickles.py"))
+    sample = root / "tests" / "samples" / folder / "metaworld.pkl"
+    stored, expected = pickle.loads(sample.read_bytes())
+    envs = pickle.loads(stored)
+    assert b"metabench." not in pickle.dumps(envs)
+    for each, then in zip(script["behaviour"]("metaworld", envs), expected, strict=True):
+        np.testing.assert_allclose(each, then, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("steps", [0, 40])
