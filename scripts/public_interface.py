@@ -40,7 +40,7 @@ HANDED_OUT = [
     Violation,
 ]
 """Users get instances of these, but neither import nor construct them."""
-FOR_ANNOTATIONS = [mb.tabletop.Geom, mb.tabletop.Seen, mb.tabletop.State]
+FOR_ANNOTATIONS = [mb.tabletop.Geom, mb.tabletop.Seen, mb.tabletop.State, mb.wrappers.Transition]
 """Users import these, but do not construct them."""
 INTERNAL = {
     "BaseFamily": "check clips_actions columns decimals identity pack reads_task simulator "
@@ -58,7 +58,8 @@ INTERNAL = {
     "Task": "definition packed",
     "TaskSet": "definitions describe family_indices other_ids params_at",
     "VectorEnv": "close_extras",
-    "Wrapper": "added_parts apply learn memory observation_space",
+    "Transition": "online",
+    "Wrapper": "added_parts",
 }
 """Members that metabench's packages use on each other. They are no part of the promise."""
 PROTOCOLS = {"__add__", "__bool__", "__enter__", "__getitem__", "__iter__", "__len__"}

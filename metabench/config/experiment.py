@@ -20,9 +20,11 @@ from metabench.envs.single import Env, make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
 from metabench.evaluation.evaluating import evaluation_wrappers
-from metabench.runtime.wrapping import WrapperStack
+from metabench.runtime.wrapping import Wrapper, WrapperStack
+from metabench.runtime.wrapping.interface import is_built_in
+from metabench.runtime.wrapping.state import saved_state
 from metabench.samplers.sampler import Sampler
-from metabench.wrappers import NormalizeReward
+from metabench.wrappers import NormalizeReward, SparseReward
 from metabench.wrappers.names import as_wrappers
 
 _SHARED_OUT = {
@@ -107,8 +109,8 @@ class Experiment:
     def evaluation(self) -> dict[str, Any] | None:
         """Keyword arguments for `mb.evaluate`. None on every rank but 0, which evaluates.
 
-        The wrappers default to the experiment's, without `end_on_success`. Normalisers are those of
-        `sampler` or `env`, whichever is in use, with what they have learned.
+        The wrappers default to the experiment's, without any that end episodes. Normalisers are
+        those of `sampler` or `env`, whichever is in use, with what they have learned.
         """
         if self.rank:
             return None
@@ -118,9 +120,8 @@ class Experiment:
         in_use = self._sampler or self._env
         trained = in_use.wrappers if in_use else as_wrappers(self._settings["wrappers"])
         if "wrappers" in options:
-            learned = {type(wrapper): wrapper for wrapper in trained if wrapper.state_dict()}
             options["wrappers"] = [
-                learned.get(type(w), w) for w in as_wrappers(options["wrappers"])
+                _as_trained(w, trained) for w in as_wrappers(options["wrappers"])
             ]
         elif trained:
             options["wrappers"] = evaluation_wrappers(trained)
@@ -139,11 +140,16 @@ class Experiment:
         return copy.deepcopy(self.benchmark.train_tasks.definitions[0].action_space)
 
     def reward_spec(self) -> spaces.Box:
-        """The space of one reward. It is unbounded unless a wrapper clips it."""
-        bound = np.inf
+        """The space of one reward. It is unbounded unless a built-in wrapper bounds it."""
+        low, high = -np.inf, np.inf
         for wrapper in as_wrappers(self._settings["wrappers"]):
-            bound = wrapper.clip if isinstance(wrapper, NormalizeReward) else bound
-        return spaces.Box(-bound, bound, (), np.float64)
+            if not is_built_in(wrapper):
+                low, high = -np.inf, np.inf
+            elif isinstance(wrapper, NormalizeReward):
+                low, high = -wrapper.clip, wrapper.clip
+            elif isinstance(wrapper, SparseReward):
+                low, high = 0.0, 1.0
+        return spaces.Box(low, high, (), np.float64)
 
     def for_rank(self, rank: int | None = None, world_size: int | None = None) -> Experiment:
         """One process's share of the job. The defaults come from `RANK` and `WORLD_SIZE`.
@@ -240,6 +246,18 @@ class Experiment:
             env.close()
             raise
         return env
+
+
+def _as_trained(wrapper: Wrapper, trained: Sequence[Wrapper]) -> Wrapper:
+    """An evaluation's wrapper, with what training's wrapper of that class has learned."""
+    alike = [each for each in trained if type(each) is type(wrapper) and each.state_dict()]
+    if same := [each for each in alike if repr(each) == repr(wrapper)]:
+        return same[-1]
+    if alike and is_built_in(wrapper):
+        return alike[-1]
+    if alike:
+        wrapper.load_state_dict(saved_state(alike[-1]))
+    return wrapper
 
 
 def _nested(space: Space[Any], prefix: str) -> Iterator[tuple[str, Space[Any]]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -146,7 +147,7 @@ def _override(root: Node, overrides: Sequence[str], source: str) -> Node:
     for override in overrides:
         origin = f"{source}, override {override!r:.200}"
         name, equals, text = (part.strip() for part in override.partition("="))
-        path = name.removeprefix("+").split(".")
+        path = _steps(name.removeprefix("+"))
         if not equals or not all(path):
             fault = "the name is incomplete" if equals else "the = is missing"
             raise ConfigError(f"{origin}: {fault}. Write NAME=VALUE, as in sampler.workers=2.")
@@ -159,6 +160,13 @@ def _override(root: Node, overrides: Sequence[str], source: str) -> Node:
         must_exist = path[0] == "learner" and not name.startswith("+")
         root = _assign(root, path, yaml_files.parse(text, origin), must_exist)
     return root
+
+
+def _steps(name: str) -> list[str]:
+    """The keys of a dotted name, among which a wrapper's `package.module:Class` is one."""
+    if found := re.fullmatch(r"((?:evaluation\.)?wrappers\.\d+)\.([\w.]+:\w+)(\..*)?", name):
+        return [*found[1].split("."), found[2], *(found[3] or "").split(".")[1:]]
+    return name.split(".")
 
 
 def _assign(node: Node, path: list[str], value: Node, must_exist: bool) -> Node:
@@ -192,7 +200,7 @@ def _expand_shorthand(node: Node) -> Node:
         return node
     if node.name == "benchmark":
         return replace(node, value={"name": node})
-    if node.name.rpartition(".")[0] == "wrappers":
+    if node.name.rpartition(".")[0] in ("wrappers", "evaluation.wrappers"):
         return node.holding({node.value: None})
     if node.name == CURRENT and parameters.names_a_file(node):
         return node.holding(parameters.forms_of(parameters.read_section(node)))

@@ -22,8 +22,7 @@ from metabench.runtime.workers.protocol import versions
 from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.verification.verifier import verify
-from metabench.wrappers.episodic import EndOnSuccess
-from metabench.wrappers.names import as_wrappers
+from metabench.wrappers.names import as_wrappers, short_name
 from metabench.wrappers.normalizers import frozen_copy
 
 LARGEST_META_BATCH = 500
@@ -149,16 +148,16 @@ def evaluate(
 
 
 def evaluation_wrappers(trained: Sequence[Wrapper]) -> list[Wrapper]:
-    """A training's wrappers without `end_on_success`, since evaluation scores whole episodes."""
-    return [wrapper for wrapper in trained if not isinstance(wrapper, EndOnSuccess)]
+    """A training's wrappers without those that end episodes, since evaluation scores whole ones."""
+    return [wrapper for wrapper in trained if not wrapper.ends_episodes]
 
 
 def check_whole_episodes(wrappers: Sequence[Wrapper]) -> None:
     """Refuse wrappers that `evaluation_wrappers` would have left out."""
-    if len(evaluation_wrappers(wrappers)) < len(wrappers):
+    if ending := [short_name(wrapper) for wrapper in wrappers if wrapper.ends_episodes]:
         raise ConfigError(
-            "evaluation scores whole episodes, and with end_on_success, success at the last "
-            "step would be success at any step: leave that wrapper out"
+            f"evaluation scores whole episodes, and with {ending[0]}, success at the last "
+            "step could be success at any step: leave that wrapper out"
         )
 
 

@@ -22,7 +22,7 @@ from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.registry import find_family
 from metabench.verification import report
 from metabench.verification.verifier import Verifier
-from metabench.wrappers.names import as_wrappers
+from metabench.wrappers.names import NotImported, as_wrappers
 
 METRICS_FORMAT = 1
 NO_EFFECT = ("format", *(f"sampler.{name}" for name in PLACEMENT))
@@ -129,7 +129,11 @@ def load_run(path: Path, label: str | None = None) -> Run:
     if not folder.checkpoint.exists():
         gaps.append("it has no checkpoint")
     else:
-        header = check_checkpoint(folder, benchmark)
+        try:
+            header = check_checkpoint(folder, benchmark)
+        except NotImported:
+            header = check_checkpoint(folder, None)
+            gaps.append("its config needs a wrapper that is not available here (see --import)")
         if result is not None:
             _check_finished(folder, header, result)
         # A kill can leave the report behind the checkpoint, so a breach in either counts.

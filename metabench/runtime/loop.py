@@ -175,7 +175,9 @@ class EpisodeLoop:
 
     def _wrap(self, slots: Rows, actions: Array | None) -> None:
         if self.stack.wrappers:
-            self.stack.apply(self.slots.frame, slots, actions, self.frame)
+            self.stack.apply(
+                self.slots.frame, slots, actions, self.frame, self._seeds, self._episodes
+            )
 
     def _abandon(self) -> None:
         """After a failure some slots have moved and others have not, so no episode may go on."""

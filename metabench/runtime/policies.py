@@ -29,7 +29,7 @@ class ActionRules:
         self.dtype = dtype_of(space).base
         self._continuous = self.dtype.kind == "f"
         self._clip = clip
-        self.low, self.high = _bounds(space)
+        self.low, self.high = bounds_of(space)
 
     def convert(self, actions: Any, leading: tuple[int, ...], who: str) -> Array:
         """`actions` as an array of numbers shaped `(*leading, *shape)`."""
@@ -74,7 +74,8 @@ class ActionRules:
         return None
 
 
-def _bounds(space: Space[Any]) -> tuple[Any, Any]:
+def bounds_of(space: Space[Any]) -> tuple[Any, Any]:
+    """The least and the greatest value of each entry, or one number for all."""
     if isinstance(space, spaces.Box):
         # NumPy applies one number to a batch much faster than a short vector.
         low, high = (b.flat[0] if (b == b.flat[0]).all() else b for b in (space.low, space.high))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from metabench.runtime.randomization import Varied
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.slots import Slots, info_names
 from metabench.runtime.wrapping import Memory, Wrapper
+from metabench.runtime.wrapping.state import Packed
 from metabench.tasks.family import dtype_of, for_user
 from metabench.tasks.task import Task
 
@@ -41,10 +42,11 @@ class Request:
     """One for each policy's `rng`."""
 
     def share(self, slots: slice) -> Request:
-        """The part that concerns a range of slots. It needs a policy for each task."""
+        """What to send to the worker of a range of slots. It needs a policy for each task."""
         assert isinstance(self.policy, list)
         tasks = slice(slots.start // self.envs_per_task, slots.stop // self.envs_per_task)
-        part = replace(self, policy=self.policy[tasks], keys=self.keys[tasks])
+        wrappers = cast(tuple[Wrapper, ...], tuple(map(Packed, self.wrappers)))
+        part = replace(self, policy=self.policy[tasks], keys=self.keys[tasks], wrappers=wrappers)
         return replace(part, task_indices=self.task_indices[slots], seeds=self.seeds[slots])
 
     def run(self, slots: Slots) -> Recording:

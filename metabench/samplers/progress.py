@@ -12,6 +12,7 @@ from metabench.errors import ConfigError, FormatError
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.wrapping import Memory, Wrapper, WrapperStack
+from metabench.runtime.wrapping.state import check_for_sampler, learn_after_collect, saved_state
 from metabench.samplers.calls import TaskScheduler
 from metabench.tasks.curricula import Standing
 from metabench.tasks.keyed import key_of
@@ -41,6 +42,8 @@ class Progress:
     steps: int = 0
 
     def __post_init__(self) -> None:
+        for wrapper in self.wrappers:
+            check_for_sampler(wrapper)
         tasks = self.tasks
         self.scheduler = TaskScheduler(self._open_stream(self.seed))
         self.verifier = Verifier(tasks)
@@ -62,7 +65,7 @@ class Progress:
         """Take a training collect into the statistics and the curricula."""
         self.steps += int(rollouts.valid.sum())
         for wrapper, memory in zip(self.wrappers, memories, strict=True):
-            wrapper.learn(memory)
+            learn_after_collect(wrapper, memory)
         if self.randomization.curricula:
             measured = {"reward": rollouts.returns.ravel().tolist()}
             if (success := rollouts.success) is not None:
@@ -81,7 +84,7 @@ class Progress:
             "collects": self.collects,
             "steps": self.steps,
             "stream": self.scheduler.state_dict(),
-            "wrappers": [wrapper.state_dict() for wrapper in self.wrappers],
+            "wrappers": [saved_state(wrapper) for wrapper in self.wrappers],
             "lessons": {name: standing.state_dict() for name, standing in standings.items()},
             "verifier": self.verifier.state_dict(),
         }
@@ -106,7 +109,7 @@ class Progress:
                     raise ValueError(f"{name} has no lesson {standings[name].lesson}")
             trial = copy.deepcopy(self.wrappers)
             for wrapper, statistics in zip(trial, state["wrappers"], strict=True):
-                wrapper.load_state_dict(statistics)
+                wrapper.load_state_dict(copy.deepcopy(statistics))
             WrapperStack(trial, self.tasks)  # Refuses statistics of another shape.
         except ConfigError:
             raise
@@ -116,7 +119,7 @@ class Progress:
         self.verifier, self.randomization.standings = verifier, standings
         self.scheduler.restart(stream)
         for wrapper, statistics in zip(self.wrappers, state["wrappers"], strict=True):
-            wrapper.load_state_dict(statistics)
+            wrapper.load_state_dict(copy.deepcopy(statistics))
 
     def _open_stream(self, seed: int) -> TaskStream:
         size = self.layout["meta_batch_size"] * self.layout["world_size"]
@@ -126,7 +129,7 @@ class Progress:
         curricula = self.randomization.curricula
         return {
             **self.layout,
-            "wrappers": [_described(wrapper) for wrapper in self.wrappers],
+            "wrappers": [repr(wrapper) for wrapper in self.wrappers],
             "lessons": {
                 name: [_described(lesson.value) for lesson in each.lessons]
                 for name, each in curricula.items()

@@ -1,4 +1,4 @@
-"""Wrappers without statistics: they append to the observation, or end an episode early."""
+"""Wrappers without statistics: they append to the observation, replace the reward, or end early."""
 
 from __future__ import annotations
 
@@ -144,10 +144,10 @@ def _append(obs: Floats, action: Floats, reward: Floats, done: Floats, out: Floa
 class EndOnSuccess(Wrapper):
     """Terminates an episode at its first success. List it before wrappers that look at endings."""
 
+    ends_episodes = True
+
     def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
-        for family in tasks.definitions:
-            if not family.has_success:
-                raise ConfigError(f"{family.name} has no notion of success to end an episode on")
+        _need_success(tasks, "end an episode on")
         return space
 
     def apply(self, transition: Transition, memory: Memory) -> None:
@@ -155,3 +155,20 @@ class EndOnSuccess(Wrapper):
 
     def __repr__(self) -> str:
         return "EndOnSuccess()"
+
+
+class SparseReward(Wrapper):
+    """Gives the reward 1 in each solved step, and 0 in the others. `Rollouts.returns` stay dense."""
+
+    def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
+        _need_success(tasks, "reward")
+        return space
+
+    def apply(self, transition: Transition, memory: Memory) -> None:
+        transition.reward = transition.success.astype(float)
+
+
+def _need_success(tasks: TaskSet, purpose: str) -> None:
+    for family in tasks.definitions:
+        if not family.has_success:
+            raise ConfigError(f"{family.name} has no notion of success to {purpose}")

@@ -93,13 +93,12 @@ class _Normalizer(Wrapper):
 def frozen_copy(wrapper: Wrapper) -> Wrapper:
     """A copy that learns nothing. A normaliser must have something to scale by."""
     wrapper = copy.copy(wrapper)
-    if isinstance(wrapper, _Normalizer):
-        if not wrapper.count and not wrapper.frozen:
-            raise ConfigError(
-                f"{wrapper!r} has no statistics, and none are learned in an evaluation or a video. "
-                "Pass the one that was trained with, as in wrappers=sampler.wrappers."
-            )
-        wrapper.frozen = True
+    if isinstance(wrapper, _Normalizer) and not wrapper.count and not wrapper.frozen:
+        raise ConfigError(
+            f"{wrapper!r} has no statistics, and none are learned in an evaluation or a video. "
+            "Pass the one that was trained with, as in wrappers=sampler.wrappers."
+        )
+    vars(wrapper)["frozen"] = True  # It may be a frozen dataclass.
     return wrapper
 
 

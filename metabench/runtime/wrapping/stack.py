@@ -1,0 +1,105 @@
+"""Applying a list of wrappers to the slots that have moved."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from metabench._util.arrays import ALL, Array, Ints, Keys, Rows
+from metabench.runtime.slots import Frame
+from metabench.runtime.wrapping.checks import CheckedWrapper
+from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper, is_built_in
+from metabench.tasks.family import dtype_of
+from metabench.tasks.keyed import Draws
+from metabench.tasks.task_set import TaskSet
+
+
+class WrapperStack:
+    """Wrappers, innermost first, with their memory of `size` slots."""
+
+    def __init__(
+        self, wrappers: Sequence[Wrapper], tasks: TaskSet, size: int = 0, online: bool = False
+    ) -> None:
+        self.wrappers = tuple(wrappers)
+        self.tasks = tasks
+        self.online = online
+        self.memories: list[Memory] = []
+        space = tasks.definitions[0].observation_space
+        self.observation_parts = dict(tasks.definitions[0].observation_parts)
+        self._applied: list[Wrapper | CheckedWrapper] = list(self.wrappers)
+        self._has_users_own = not all(map(is_built_in, self.wrappers))
+        for position, wrapper in enumerate(self.wrappers):
+            if is_built_in(wrapper):
+                wrapped = wrapper.observation_space(space, tasks)
+                shapes = wrapper.memory(space, tasks)
+            else:
+                self._applied[position] = checked = CheckedWrapper(wrapper, position, space, tasks)
+                wrapped, shapes = checked.space, checked.shapes
+                if not _begins_with(wrapped, space):
+                    self.observation_parts = {}
+            self.memories.append({name: np.zeros((size, *shape)) for name, shape in shapes.items()})
+            self.observation_parts |= wrapper.added_parts(space, tasks)
+            space = wrapped
+        self.observation_space = space
+        self.obs_dtype = dtype_of(space)
+
+    def forget(self, slots: Rows) -> None:
+        for memory in self.memories:
+            for values in memory.values():
+                values[slots] = 0
+
+    def apply(
+        self,
+        raw: Frame,
+        slots: Rows,
+        actions: Array | None,
+        out: Frame,
+        seeds: Keys,
+        episodes: Ints,
+    ) -> None:
+        """Write into `out` what the wrappers make of the `slots` of `raw`.
+
+        Args:
+            seeds, episodes: of every slot. The episode that a reset begins is not yet counted.
+        """
+        transition = Transition(
+            self.tasks,
+            raw.task_index[slots],
+            actions,
+            raw.obs[slots],
+            raw.reward[slots],
+            raw.terminated[slots],
+            raw.truncated[slots],
+            raw.success[slots],
+            self.online,
+        )
+        if self._has_users_own:
+            transition.step, transition.goal = raw.step[slots], raw.goal[slots]
+            episode = episodes[slots] + (actions is None)
+            transition.draws = Draws(seeds[slots], episode << 32 | transition.step)
+        for wrapper, memory in zip(self._applied, self.memories, strict=True):
+            if slots is ALL:
+                wrapper.apply(transition, memory)
+                continue
+            rows = {name: values[slots] for name, values in memory.items()}
+            wrapper.apply(transition, rows)
+            for name, values in rows.items():
+                memory[name][slots] = values
+        out.packed[slots] = raw.packed[slots]
+        out.obs[slots] = transition.obs
+        out.reward[slots] = transition.reward
+        out.terminated[slots] = transition.terminated
+
+
+def _begins_with(wrapped: Space[Any], space: Space[Any]) -> bool:
+    """Whether the named parts of `space` can still be in their places."""
+    if not (isinstance(wrapped, spaces.Box) and isinstance(space, spaces.Box)):
+        return False
+    width = space.low.size
+    return wrapped.shape == space.shape or (
+        np.array_equal(wrapped.low[:width], space.low)
+        and np.array_equal(wrapped.high[:width], space.high)
+    )

@@ -1,0 +1,151 @@
+"""Making sure that a user's wrapper can be named, saved and sent to workers."""
+
+from __future__ import annotations
+
+import copy
+import json
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from metabench.errors import ConfigError
+from metabench.runtime.wrapping.interface import Memory, Wrapper, is_built_in
+
+_MUTABLE = (list, dict, set, np.ndarray, np.random.Generator)
+
+
+def check_name(wrapper: Wrapper) -> None:
+    """Refuse a `repr` that differs between runs, since results and saved states compare it."""
+    if " at 0x" in (name := repr(wrapper)):
+        raise ConfigError(
+            f"results and saved states name a wrapper by its repr, but {name} holds a memory "
+            "address. Remove its __repr__, or with a dataclass use @dataclass(repr=False)."
+        )
+
+
+def snapshot(wrapper: Wrapper) -> dict[str, bytes]:
+    """The wrapper's attributes, with its classes' containers and arrays, in a form to compare."""
+    attributes: dict[str, Any] = {}
+    for base in reversed(type(wrapper).__mro__):
+        if base in Wrapper.__mro__:
+            continue
+        attributes |= {
+            name: value
+            for name, value in vars(base).items()
+            if name[:2] != "__" and isinstance(value, _MUTABLE)
+        }
+    return {name: _pickled(value) for name, value in (attributes | vars(wrapper)).items()}
+
+
+def _pickled(value: object) -> bytes:
+    try:
+        return pickle.dumps(value, protocol=5)
+    except Exception:  # A lambda, say. Only its replacement can be noticed.
+        return b"%d" % id(value)
+
+
+def saved_state(wrapper: Wrapper) -> dict[str, Any]:
+    """`state_dict()` as it would come back from a file."""
+    state = wrapper.state_dict()
+    try:
+        if not isinstance(state, dict):
+            raise TypeError(f"got {state!r:.100}")
+        return dict(json.loads(json.dumps(state)))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"{type(wrapper).__name__}.state_dict must return a dict that JSON can hold ({error}). "
+            "Convert arrays with .tolist()."
+        ) from None
+
+
+def learn_after_collect(wrapper: Wrapper, memory: Memory) -> None:
+    """Let the wrapper learn, and refuse a change that a resumed run would lack."""
+    if wrapper.frozen or type(wrapper).learn is Wrapper.learn:
+        return
+    if is_built_in(wrapper):
+        wrapper.learn(memory)
+        return
+    kind, name, resumed = type(wrapper).__name__, repr(wrapper), copy.deepcopy(wrapper)
+    wrapper.learn(memory)
+    if repr(wrapper) != name:
+        raise ConfigError(
+            f"{kind}.learn changed the wrapper's name from {name} to {wrapper!r}, so no new Sampler "
+            "would accept its saved state. Keep what it learns apart from its arguments."
+        )
+    resumed.load_state_dict(saved_state(wrapper))
+    for attribute, value in vars(wrapper).items():
+        if not _same(value, getattr(resumed, attribute, None)):
+            raise ConfigError(
+                f"{kind}.learn changed self.{attribute}, which a resumed run would not get back. "
+                "Return it from state_dict, and restore it exactly in load_state_dict."
+            )
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Whether two values are equal. A NumPy number may come back as a Python number."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(_same(v, second[k]) for k, v in first.items())
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, np.ndarray):
+        alike = isinstance(second, np.ndarray) and first.dtype == second.dtype
+        return alike and np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
+    if isinstance(first, int | float | str | set | np.generic):
+        return np.array_equal(first, second) or _pickled(first) == _pickled(second)
+    if first is second or _pickled(first) == _pickled(second):
+        return True
+    if hasattr(first, "__array__"):  # A tensor.
+        return np.array_equal(first, second)
+    if type(first) is not type(second):
+        return False
+    try:  # Equal objects need not pickle alike, so compare what they are rebuilt from.
+        return _same(_parts(first), _parts(second))
+    except TypeError:
+        return False
+
+
+def _parts(value: Any) -> list[Any]:
+    _, arguments, *more = value.__reduce_ex__(4)
+    return [arguments, *more[:1], *(list(items or ()) for items in more[1:3])]
+
+
+class Packed:
+    """A wrapper on its way to a worker, where it unpickles as the wrapper itself.
+
+    Its arrays are inside the bytes, since Ray would deliver separate ones read-only.
+    """
+
+    def __init__(self, wrapper: Wrapper) -> None:
+        import cloudpickle
+
+        self._name = type(wrapper).__name__
+        try:
+            self._data = cloudpickle.dumps(wrapper)
+        except Exception as error:
+            raise ConfigError(
+                f"a Sampler copies its wrappers and sends them to workers, but {self._name} cannot "
+                f"be pickled ({type(error).__name__}: {error}). Remove what cannot be copied from "
+                "it, such as a lock or an open file."
+            ) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (self._name, self._data)
+
+
+def _unpack(name: str, data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(
+            f"the wrapper {name} cannot be rebuilt in a worker ({error}). Install its module where "
+            "the workers run, or define it in your script or notebook, whose classes are sent along."
+        ) from error
+
+
+def check_for_sampler(wrapper: Wrapper) -> None:
+    """Refuse at once what would fail only at the first checkpoint, or with workers."""
+    if not is_built_in(wrapper):
+        Packed(wrapper)
+        saved_state(wrapper)
