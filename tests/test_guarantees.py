@@ -15,6 +15,7 @@ from metabench import testing
 from metabench.families.classic.point import PointNav
 from metabench.runtime.policies import RandomPolicy
 from metabench.tasks.registry import family_names
+from tests.wrappers.own import Clip, EndAtRandom, Everything
 
 NAMES = st.sampled_from(family_names())
 SEEDS = st.integers(0, 2**70)
@@ -198,6 +199,46 @@ def test_8_a_revision_stands_beside_a_released_family_and_never_replaces_it(name
     assert mb.ML1(name, seed=seed) == released
     task = released.train_tasks[0]
     assert mb.Task(f"point-nav-v1.{minor}", task.params).id != task.id
+
+
+OWN_WRAPPERS = [EndAtRandom, {"tests.wrappers.own:Clip": {"limit": 0.5}}, Everything, "rl2"]
+
+
+@settings(max_examples=10)
+@given(TASK_SETS, SEEDS, st.integers(0, 15), COPIERS)
+def test_3_a_copy_keeps_what_a_users_wrapper_remembers_and_learned(tasks, seed, steps, copier):
+    envs = mb.make_vec(tasks, 3, wrappers=OWN_WRAPPERS)
+    envs.reset(seed=seed)
+    actions = actions_for(envs, seed, steps + 12)
+    for action in actions[:steps]:
+        envs.step(action)
+    twin = copier(envs)
+    for action in actions[steps:]:
+        assert same(envs.step(action), twin.step(action))
+
+
+@settings(max_examples=10)
+@given(TASK_SETS, SEEDS)
+def test_4_and_6_a_users_wrapper_changes_neither_tasks_nor_info(tasks, seed):
+    plain, wrapped = (mb.make_vec(tasks, 3, wrappers=w) for w in ([], [Clip(0.1), Everything()]))
+    assert same(wrapped.reset(seed=seed)[1], plain.reset(seed=seed)[1])
+    for action in actions_for(plain, seed, 20):
+        assert same(wrapped.step(action)[2:], plain.step(action)[2:])
+    assert wrapped.task == plain.task
+
+
+@settings(max_examples=4)
+@given(TASK_SETS, SEEDS, st.integers(1, 3), st.booleans())
+def test_7_parallelism_never_changes_a_users_wrappers_results(tasks, seed, workers, one_policy):
+    policy = RandomPolicy(tasks) if one_policy else [RandomPolicy(tasks)] * 5
+
+    def run(**parallelism):
+        with mb.Sampler(tasks, 5, 3, seed=seed, wrappers=OWN_WRAPPERS, **parallelism) as sampler:
+            collects = [vars(sampler.collect(policy, episodes=2)) for _ in range(2)]
+            assert sampler.report().ok
+            return collects, sampler.state_dict()["wrappers"]
+
+    assert same(run(workers=workers), run(threads=1))
 
 
 class EnvironmentLife(RuleBasedStateMachine):

@@ -14,7 +14,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import metabench as mb
 from metabench._util import files
-from metabench.runs.folder import RunFolder
+from metabench.runs.folder import RunFolder, load_run
 from metabench.runs.training import LEARNERS, Training, new_learner
 from tests.runtime.workers import rigs
 
@@ -56,6 +56,22 @@ def plotted(path, tag):
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         steps += [event.step for value in event.summary.value if value.tag == tag]
     return steps
+
+
+def test_a_run_with_a_users_wrapper_resumes_exactly_and_opens_without_its_module(run, monkeypatch):
+    own = "tests.wrappers.own"
+    train = f"--import {own} train run.yaml wrappers=[{own}:EndAtRandom,{own}:Everything]"
+    assert run(f"{train} --out whole")[0] == 0
+    assert run(f"{train} learner.total_steps=40 --out parts")[0] == 0
+    assert run(f"{train} --out parts --resume")[0] == 0
+    assert outcome("parts")[0] == outcome("whole")[0]
+    loaded = load_run(Path("parts"))
+    assert (list(loaded.result.protocol["wrappers"]), loaded.notes) == (
+        ["Everything(noise=0.1)"],
+        [],
+    )
+    monkeypatch.delitem(sys.modules, own)
+    assert "needs a wrapper that is not available" in load_run(Path("parts")).notes[0]
 
 
 def test_a_run_holds_its_settings_tasks_metrics_model_and_result(run):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from metabench._util import arguments
 from metabench._util.arrays import ALL, Array, Bools, Rows
 from metabench.errors import ConfigError
 from metabench.runtime.policies import bounds_of
-from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper
+from metabench.runtime.wrapping.interface import HOOKS, Memory, Transition, Wrapper
 from metabench.runtime.wrapping.state import snapshot
 from metabench.tasks.family import dtype_of, for_user
 from metabench.tasks.keyed import Draws, key_of
@@ -47,9 +48,13 @@ class CheckedWrapper:
     def __init__(self, wrapper: Wrapper, position: int, space: Space[Any], tasks: TaskSet) -> None:
         self._wrapper, self._inner = wrapper, space
         self._name = name = type(wrapper).__name__
-        for hook in ("observation_space", "memory"):
-            if not callable(getattr(wrapper, hook)):
-                raise ConfigError(f"{name}.{hook} must be a method, {hook}(self, space, tasks)")
+        for hook, names in HOOKS.items():
+            try:
+                inspect.signature(getattr(wrapper, hook)).bind(*names)
+            except TypeError:
+                raise ConfigError(
+                    f"{name}.{hook} must be a method, {hook}(self, {', '.join(names)})"
+                ) from None
         self.space = wrapper.observation_space(space, tasks)
         if not isinstance(self.space, Space):
             raise ConfigError(

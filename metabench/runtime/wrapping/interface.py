@@ -21,7 +21,13 @@ from metabench.tasks.task_set import TaskSet
 Memory: TypeAlias = dict[str, Floats]
 """What a wrapper remembers about each slot, as arrays `(n, ...)` that begin at zero."""
 
-_HOOKS = ("apply", "observation_space", "memory", "learn")
+HOOKS = {
+    "apply": ("transition", "memory"),
+    "observation_space": ("space", "tasks"),
+    "memory": ("space", "tasks"),
+    "learn": ("memory",),
+}
+"""The methods that shape a wrapper's results, with their arguments."""
 _LONGEST_SHOWN_ARRAY = 16
 
 
@@ -120,7 +126,7 @@ class Wrapper(PickledByKind, ABC):
 
 def is_built_in(wrapper: Wrapper) -> bool:
     """Whether all that runs is metabench's own code, which needs no checks."""
-    modules = (getattr(getattr(wrapper, hook), "__module__", "") for hook in _HOOKS)
+    modules = (getattr(getattr(wrapper, hook), "__module__", "") for hook in HOOKS)
     return all(f"{module}".startswith("metabench.") for module in modules)
 
 
