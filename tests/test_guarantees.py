@@ -26,7 +26,12 @@ COPIERS = st.sampled_from(
         lambda value: pickle.loads(cloudpickle.dumps(value)),
     ]
 )
+NOISE = {"action_noise": mb.Uniform(0, 0.5)}
+PHYSICS = {"mass": mb.LogUniform(0.2, 5), "friction": mb.Uniform(0.5, 1.3)}
+ANY_PHYSICS = st.sampled_from([{}, NOISE])
 TASK_SETS = st.one_of(
+    testing.task_sets("push", "door-open", horizon=8, physics=PHYSICS),
+    testing.task_sets("cheetah-vel", horizon=8, physics=PHYSICS),
     testing.task_sets("reach", "push", "pick-place", horizon=8),
     testing.task_sets("point-nav", horizon=8),
     testing.task_sets("bandit", horizon=8),
@@ -42,11 +47,11 @@ def actions_for(env, seed, count):
     return [env.action_space.sample() for _ in range(count)]
 
 
-@given(NAMES, SEEDS, st.integers(0, 2**32 - 1))
-def test_1_same_name_and_seed_give_the_same_tasks(name, seed, global_seed):
-    first = mb.ML1(name, seed=seed)
+@given(NAMES, SEEDS, st.integers(0, 2**32 - 1), ANY_PHYSICS)
+def test_1_same_name_and_seed_give_the_same_tasks(name, seed, global_seed, physics):
+    first = mb.ML1(name, seed=seed, physics=physics)
     np.random.seed(global_seed)  # noqa: NPY002
-    second = mb.ML1(name, seed=seed, random_init=True, horizon=3)
+    second = mb.ML1(name, seed=seed, random_init=True, horizon=3, physics=physics)
     assert list(first.train_tasks) == list(second.train_tasks)
     assert list(first.test_tasks) == list(second.test_tasks)
     for value in first.train_tasks[0].params.values():
@@ -61,11 +66,15 @@ def test_1_a_draw_depends_on_its_index_and_not_on_the_count_or_the_next_seed(nam
     assert set(whole.test_tasks).isdisjoint(mb.ML1(name, seed + 1).train_tasks)
 
 
-@given(NAMES, SEEDS)
-def test_2_train_and_test_share_no_task_unless_the_benchmark_says_so(name, seed):
-    benchmark = mb.ML1(name, seed=seed)
+def test_1_tasks_with_physics_are_those_of_every_release():
+    assert mb.ML1("push", physics=PHYSICS).fingerprint == "a61c55479070c87f"
+
+
+@given(NAMES, SEEDS, ANY_PHYSICS)
+def test_2_train_and_test_share_no_task_unless_the_benchmark_says_so(name, seed, physics):
+    benchmark = mb.ML1(name, seed=seed, physics=physics)
     train, test = set(benchmark.train_tasks), set(benchmark.test_tasks)
-    if benchmark.notes:
+    if benchmark.notes and not physics:
         assert train == test
         assert f"share all {len(train)} tasks" in benchmark.notes[0]
     else:
@@ -82,9 +91,9 @@ def test_2_duplicates_are_redrawn_in_a_space_that_barely_fits(size, seed):
     assert len(set(benchmark.train_tasks) | set(benchmark.test_tasks)) == 10
 
 
-@given(NAMES, SEEDS, COPIERS)
-def test_3_copies_and_manifests_keep_the_tasks(tmp_path_factory, name, seed, copier):
-    benchmark = mb.ML1(name, seed=seed, tasks_per_family=3)
+@given(NAMES, SEEDS, COPIERS, ANY_PHYSICS)
+def test_3_copies_and_manifests_keep_the_tasks(tmp_path_factory, name, seed, copier, physics):
+    benchmark = mb.ML1(name, seed=seed, tasks_per_family=3, physics=physics)
     path = tmp_path_factory.mktemp("manifest") / "benchmark.json"
     benchmark.save(path)
     for twin in (copier(benchmark), mb.load(path)):
@@ -146,6 +155,27 @@ def test_5_a_foreign_task_is_refused_and_changes_nothing(seed, index, stranger):
             with pytest.raises(mb.ForeignTaskError):
                 offer(stranger)
     assert envs.task == (tasks[0], tasks[1])
+
+
+@given(testing.tasks("push", physics=PHYSICS))
+def test_5_a_task_with_other_physics_is_foreign(task):
+    env, params = mb.make(mb.TaskSet([task])), task.params
+    for other in (
+        {**params, "mass": 2 * params["mass"]},
+        {k: params[k] for k in ("goal", "object")},
+    ):
+        with pytest.raises(mb.ForeignTaskError):
+            env.set_task(mb.Task("push", other))
+
+
+@given(testing.tasks("cheetah-vel", physics=PHYSICS), st.floats(1.01, 2))
+def test_6_info_reports_the_live_models_physics(task, factor):
+    env = mb.make(mb.TaskSet([task]))
+    env.reset()
+    env._loop.slots.simulators[0].physics.scaled["body_mass"] *= factor
+    info = env.step(np.zeros(6))[4]
+    assert info["goal"] == pytest.approx(task.goal * [1, 1, factor], abs=1e-6)
+    assert info["parameters"] == {"friction": info["goal"][1], "mass": info["goal"][2]}
 
 
 @given(testing.tasks("pick-place"), st.floats(0.01, 0.1))

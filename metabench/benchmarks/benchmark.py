@@ -12,7 +12,7 @@ from metabench._util import arguments, files, frames
 from metabench._util.notebook import HasCard
 from metabench._util.resources import require
 from metabench.benchmarks import drawing, manifest
-from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn, Member
+from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn, Member, TaskPhysics
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.tasks.compatibility import check_same_spaces, common_horizon
@@ -78,22 +78,24 @@ class Benchmark(HasCard):
         goal_visible: bool | None = None,
         random_init: bool = False,
         horizon: int | None = None,
+        physics: TaskPhysics | None = None,
     ) -> Benchmark:
         """Draw a benchmark of your own. A family on both sides has other tasks on each.
 
         Args:
             train, test: lists of family names, of single tasks, or of mappings with the key
-                "family" and any of "options", "tasks" (how many) and "task_space" (narrower
-                distributions for some of the family's task parameters).
+                "family" and any of "options", "tasks" (how many), "task_space" (narrower
+                distributions for some of the family's task parameters) and "physics" (the entry's
+                own, which replaces the benchmark's name by name).
             goal_visible: by default, goals are shown only if there is no test side.
 
         The other arguments are those of `mb.ML1`.
         """
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
-        members = drawing.as_members("train", train, count)
+        members = drawing.as_members("train", train, count, physics)
         drawn = drawing.draw_benchmark(
-            members, drawing.as_members("test", test, count), seed, shift
+            members, drawing.as_members("test", test, count, physics), seed, shift
         )
         rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
         benchmark = _custom(name, seed, shift, drawn, rules)

@@ -11,17 +11,17 @@ from typing import Any
 from metabench._util import arguments, files, yaml_files
 from metabench._util.yaml_files import Node
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.drawing import MEMBER_KEYS, as_member
+from metabench.benchmarks.drawing import MEMBER_KEYS, as_member, split_physics
 from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, load
 from metabench.errors import ConfigError
-from metabench.tasks.distributions import read_distribution
+from metabench.tasks.distributions import Distribution, read_distribution
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
 
 FORMAT = 1
 KIND = "benchmark file"
 
-_STANDARD_OPTIONS = ("seed", "random_init", "horizon", "tasks_per_family", "shift")
+_STANDARD_OPTIONS = ("seed", "random_init", "horizon", "tasks_per_family", "shift", "physics")
 _CUSTOM_OPTIONS = (*_STANDARD_OPTIONS, "goal_visible")
 
 
@@ -61,18 +61,18 @@ def read_reference(node: Node) -> tuple[Benchmark, dict[str, Any]]:
     elif Path(name).suffix or os.path.isfile(named.path()):  # noqa: PTH113
         name = str(named.path())
     dataclasses.replace(node, value=entries).mapping(known)
-    options = _options(entries)
+    options = _settings(entries)
     with node.blamed():
         benchmark = load(name, **options)
-    return benchmark, {"name": name, **options, "seed": benchmark.seed}
+    return benchmark, {"name": name, **_options(entries), "seed": benchmark.seed}
 
 
 def _family_options(name: str, entries: Mapping[str, Node]) -> Mapping[str, Any]:
     try:
         return find_family(name).options
     except ConfigError:  # It may have an option without a default.
-        own = {key: node for key, node in entries.items() if key not in _STANDARD_OPTIONS}
-        return find_family(name, _options(own)).options
+        own = {k: n for k, n in entries.items() if k == "physics" or k not in _STANDARD_OPTIONS}
+        return find_family(name, split_physics(name, _options(own))[1]).options
 
 
 def _custom(node: Node, name: str, options: Mapping[str, Any]) -> Benchmark:
@@ -84,13 +84,21 @@ def _custom(node: Node, name: str, options: Mapping[str, Any]) -> Benchmark:
     train, test = (_side(entries.pop(split, None)) for split in ("train", "test"))
     if "name" in entries:
         name = entries.pop("name").text()
-    settings = {**_options(entries), **options}
+    settings = {**_settings(entries), **options}
     with node.blamed():
         return Benchmark.from_families(train, test, name=name, **settings)
 
 
 def _options(entries: Mapping[str, Node]) -> dict[str, Any]:
     return {key: node.count() for key, node in entries.items()}
+
+
+def _settings(entries: Mapping[str, Node]) -> dict[str, Any]:
+    """Like `_options`, with the distributions of a mapping under "physics"."""
+    settings = _options(entries)
+    if isinstance(settings.get("physics"), dict):
+        settings["physics"] = read_distributions(entries["physics"])
+    return settings
 
 
 def _side(node: Node | None) -> list[Any]:
@@ -105,19 +113,25 @@ def _member(node: Node) -> Any:
         entries = node.mapping(
             ("family", "options", "params") if node.has("params") else MEMBER_KEYS
         )
-        entry = _options(entries)
+        entry = _settings(entries)
         if "options" in entries:
             entry["options"] = _options(entries["options"].mapping())
         if "task_space" in entries:
-            space = entries["task_space"].mapping()
-            entry["task_space"] = {name: _distribution(each) for name, each in space.items()}
+            entry["task_space"] = read_distributions(entries["task_space"])
     with node.blamed():
         if "params" in entry and "family" in entry:
             return Task(**entry)
         return as_member({key: value for key, value in entry.items() if key != "params"})
 
 
-def _distribution(node: Node) -> Any:
+def read_distributions(node: Node) -> dict[str, Distribution]:
+    """The distribution of each task parameter in a mapping."""
+    return {name: _distribution(each) for name, each in node.mapping().items()}
+
+
+def _distribution(node: Node) -> Distribution:
+    if node.has("curriculum"):
+        raise node.error("a task is drawn once, so only environment_parameters takes a curriculum")
     distribution, seed, _ = read_distribution(node)
     if seed is not None:
         raise node.error("a task space takes no seed of its own: the benchmark's picks the tasks")

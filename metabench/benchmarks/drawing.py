@@ -6,6 +6,7 @@ import importlib.metadata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,10 +15,11 @@ from metabench._util import arguments, resources
 from metabench.benchmarks.catalog import SUITES, Suite
 from metabench.errors import ConfigError
 from metabench.tasks.compatibility import check_same_spaces
-from metabench.tasks.distributions import Distribution, as_distribution
+from metabench.tasks.distributions import Constant, Distribution, Numbers, as_distribution
 from metabench.tasks.drawing import SHIFTS, draw_splits, draw_validation, shared_note
 from metabench.tasks.family import BaseFamily
-from metabench.tasks.registry import METAWORLD_PREFIX, find_family
+from metabench.tasks.physics import add_physics, as_physics, copy_family
+from metabench.tasks.registry import METAWORLD_PREFIX, find_family, has_option
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_size
 
@@ -27,7 +29,11 @@ SHIFT_NOTE = "Training tasks come from the inner part of the task space, test ta
 MemberLike: TypeAlias = str | type[BaseFamily] | Mapping[str, Any] | Task
 """A family's name or class, a mapping with `MEMBER_KEYS`, or one task."""
 
-MEMBER_KEYS = ("family", "options", "task_space", "tasks")
+MEMBER_KEYS = ("family", "options", "task_space", "physics", "tasks")
+
+TaskPhysics: TypeAlias = Mapping[str, Distribution | Numbers]
+NO_PHYSICS: TaskPhysics = MappingProxyType({})
+"""The default of `physics=`. None could be meant for a family's own option of that name."""
 
 
 class Drawn(NamedTuple):
@@ -50,10 +56,19 @@ class Member:
         """A copy of the family with the narrowed task space, to draw from."""
         if not self.narrowed:
             return self.family
-        # `copy.copy` would return the registry's one instance, which must keep its whole space.
-        part = object.__new__(type(self.family))
-        vars(part).update(vars(self.family), task_space={**self.family.task_space, **self.narrowed})
-        return part
+        return copy_family(self.family, {**self.family.task_space, **self.narrowed})
+
+    @property
+    def physics(self) -> dict[str, Distribution]:
+        """The distributions of the physical parameters that `physics=` added."""
+        return {name: self.narrowed[name] for name in self.family.added_physics}
+
+    def with_physics(self, given: object) -> Member:
+        """This member with more physical parameters. Those that it has keep their distributions."""
+        family = self.family.variant_of or self.family
+        physics = as_physics(family, NO_PHYSICS if given is None else given) | self.physics
+        variant = add_physics(family, tuple(sorted(physics)))
+        return Member(variant, {**self.narrowed, **physics}, self.count)
 
     def adopt(self, tasks: list[Task]) -> list[Task]:
         """Tasks of `narrowed_family` as tasks of the family itself, which must be able to hold them."""
@@ -91,19 +106,62 @@ def as_member(given: object) -> Member | Task:
     space = entry.get("task_space", {})
     narrowed = {name: _narrower(family, name, values) for name, values in space.items()}
     count = arguments.integer("tasks", entry["tasks"]) if "tasks" in entry else 0
-    return Member(family, narrowed, count)
+    return Member(family, narrowed, count).with_physics(entry.get("physics"))
 
 
-def as_members(split: str, given: object, count: int) -> list[Member | Task]:
+def split_physics(family: str, keywords: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """`physics=`, and the family's options. An option may have that name, but is never a mapping."""
+    options = dict(keywords)
+    if isinstance(options.get("physics"), Mapping) or not has_option(family, "physics"):
+        return options.pop("physics", None), options
+    return None, options
+
+
+def as_members(split: str, given: object, count: int, physics: object) -> list[Member | Task]:
     """A `train` or `test` list, checked. `count` tasks are drawn where an entry does not say."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         raise ConfigError(f"{split} must be a list, such as ['reach', 'push'], got {given!r}")
-    members = [as_member(each) for each in given]
+    members = [_with_physics(as_member(each), physics) for each in given]
     drawn = [member for member in members if isinstance(member, Member)]
     for number, member in enumerate(drawn):
         if member in drawn[:number]:
             raise ConfigError(f"{split} lists {member.family.name} twice, with the same task space")
     return [replace(m, count=m.count or count) if isinstance(m, Member) else m for m in members]
+
+
+def _with_physics(member: Member | Task, physics: object) -> Member | Task:
+    if isinstance(member, Member):
+        return member.with_physics(physics)
+    family = member.definition
+    for name in Member(family.variant_of or family, {}, 0).with_physics(physics).physics:
+        if name not in family.added_physics:
+            raise ConfigError(
+                f"physics= cannot draw {name!r} for a task that is given whole: add it to the "
+                f"params of {member!r}"
+            )
+    return member
+
+
+def describe_physics(physics: Mapping[str, Distribution]) -> str:
+    """Such as "mass=LogUniform(0.2, 5.0)". It is the same in every process, as a repr may not be."""
+
+    def describe(values: Distribution) -> str:
+        if isinstance(values, Constant):
+            return f"{values.value}"
+        given = vars(values).values()
+        numbers = ", ".join(f"{each}" for each in given if isinstance(each, float | tuple))
+        return f"{type(values).__name__}({numbers if len(numbers) < 60 else '...'})"
+
+    return ", ".join(f"{name}={describe(values)}" for name, values in physics.items())
+
+
+def _physics_notes(train: Iterable[Member], test: Iterable[Member]) -> list[str]:
+    sides = [
+        "; ".join(dict.fromkeys(describe_physics(m.physics) for m in side if m.physics))
+        for side in (train, test)
+    ]
+    kinds = ["Each task's"] if sides[0] == sides[1] else ["A training task's", "A test task's"]
+    return [f"{k} physics is drawn once: {s}." for k, s in zip(kinds, sides, strict=False) if s]
 
 
 def _narrower(family: BaseFamily, name: str, given: object) -> Distribution:
@@ -137,8 +195,9 @@ def draw_benchmark(
         for m in members
     }
     # A whole task space that is too small to split is shared. Any other overlap is a mistake.
-    whole = [split.train for m, split in splits.items() if split.shared and not m.narrowed]
-    drawn = Drawn([], [], [*map(shared_note, whole), *([SHIFT_NOTE] if shift else [])])
+    whole = [split.train for m, split in splits.items() if split.shared and m.narrowed == m.physics]
+    notes = [*map(shared_note, whole), *([SHIFT_NOTE] if shift else []), *_physics_notes(*counts)]
+    drawn = Drawn([], [], notes)
     for each in train:
         drawn.train.extend([each] if isinstance(each, Task) else each.adopt(splits[each].train))
     for each in test:
@@ -156,6 +215,7 @@ def validation_tasks(
     for task in (*train, *test):
         taken[task.definition.identity].add(task.id)
     adapted = all(name.startswith(METAWORLD_PREFIX) for name in train.families)
+    adapted &= not any(family.added_physics for family in train.definitions)
     if adapted and len(train) == TASKS_PER_FAMILY * len(train.families):
         # A seed of two numbers starts a stream that no benchmark of Meta-World's has.
         drawn = draw_families(train.definitions, [seed, 1])
@@ -174,6 +234,11 @@ def _whole_families(train: TaskSet, seed: int, shift: str | None) -> list[Member
     """A manifest records no task spaces, so drawing its tasks again shows that none was narrowed."""
     counts = Counter(task.definition for task in train)
     for family, count in counts.items():
+        if family.added_physics:
+            raise ConfigError(
+                "a manifest or a list of tasks does not record the distributions of physics=: "
+                "make the benchmark again from its name or its YAML file"
+            )
         if not all(task in train for task in draw_splits(family, seed, count, 0, shift).train):
             raise ConfigError(
                 f"its {family.name} tasks were given one by one, or come from a narrowed space that "

@@ -11,10 +11,14 @@ from metabench.benchmarks import manifest
 from metabench.benchmarks.benchmark import Benchmark, paired
 from metabench.benchmarks.catalog import SUITES, TABLETOP, Suite
 from metabench.benchmarks.drawing import (
+    NO_PHYSICS,
     TASKS_PER_FAMILY,
     Member,
+    TaskPhysics,
+    describe_physics,
     draw_benchmark,
     draw_metaworld,
+    split_physics,
     versions_of,
 )
 from metabench.envs.single import Env, make
@@ -38,15 +42,25 @@ class _Standard(Benchmark):
         shift: str | None,
         random_init: bool,
         horizon: int | None,
+        physics: object,
     ) -> None:
         kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == __name__)
         suite = Suite((subject,), (subject,) if kind == "ML1" else ()) if subject else SUITES[kind]
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
+        train: list[Member] = []
         if arguments.one_of("source", source, SOURCES) == "metaworld":
+            if physics:
+                raise ConfigError(
+                    "Meta-World cannot honour physics=: it draws its tasks itself, and has one model "
+                    "for each family. Use metabench's own families."
+                )
             drawn = draw_metaworld(kind, suite, options, seed, count, shift)
         else:
-            train, test = ([Member(find_family(n, options), {}, count) for n in s] for s in suite)
+            train, test = (
+                [Member(find_family(n, options), {}, count).with_physics(physics) for n in side]
+                for side in suite
+            )
             drawn = draw_benchmark(train, test, seed, shift)
         if count != TASKS_PER_FAMILY:
             drawn.notes.append(
@@ -62,6 +76,9 @@ class _Standard(Benchmark):
             unusual.append(f"shift={shift}")
         if count != TASKS_PER_FAMILY:
             unusual.append(f"non-standard: tasks_per_family={count}")
+        if train and train[0].physics:
+            unusual.append(f"physics: {describe_physics(train[0].physics)}")
+            object.__setattr__(self, "_members", train)
         name += f" ({', '.join(unusual)})" if unusual else ""
         Benchmark.__init__(self, name, seed, *sets, shift, versions_of(sets))
 
@@ -90,13 +107,18 @@ class _OneFamily(_Standard):
         tasks_per_family: int = TASKS_PER_FAMILY,
         shift: str | None = None,
         source: str | None = None,
+        physics: TaskPhysics | Any = NO_PHYSICS,
         **options: Any,
     ) -> None:
         if source is not None and isinstance(family, str):
             family = _in_source(family, arguments.one_of("source", source, SOURCES))
+        if physics is not NO_PHYSICS:
+            physics, options = split_physics(family, {**options, "physics": physics})
         name = find_family(family, options).name
         source = "metaworld" if name.startswith(METAWORLD_PREFIX) else "native"
-        self._draw(name, options, seed, source, tasks_per_family, shift, random_init, horizon)
+        self._draw(
+            name, options, seed, source, tasks_per_family, shift, random_init, horizon, physics
+        )
 
 
 class _ManyFamilies(_Standard):
@@ -109,14 +131,15 @@ class _ManyFamilies(_Standard):
         tasks_per_family: int = TASKS_PER_FAMILY,
         shift: str | None = None,
         source: str = "native",
+        physics: TaskPhysics | None = None,
         **unknown: Any,
     ) -> None:
         if unknown:
             raise ConfigError(
                 f"{type(self).__name__} has no option {next(iter(unknown))!r}. It has 'seed', "
-                "'random_init', 'horizon', 'tasks_per_family', 'shift' and 'source'."
+                "'random_init', 'horizon', 'tasks_per_family', 'shift', 'source' and 'physics'."
             )
-        self._draw(None, {}, seed, source, tasks_per_family, shift, random_init, horizon)
+        self._draw(None, {}, seed, source, tasks_per_family, shift, random_init, horizon, physics)
 
 
 class ML1(_OneFamily):
@@ -131,6 +154,9 @@ class ML1(_OneFamily):
         tasks_per_family: the tasks on each side. Any other number than 50 is reported.
         shift: "extrapolate" trains on the inner part of the task space and tests on the outer.
         source: "metaworld" takes the family of that name from Meta-World.
+        physics: a distribution for any of the parameters that `randomize=` takes, such as
+            `{"mass": mb.LogUniform(0.2, 5)}`. Each task gets its own values, which are part of its
+            id, follow its goal in `task.goal` and `info["goal"]`, and are never observed.
         options: the family's own, such as `arms=10` for "bandit".
     """
 

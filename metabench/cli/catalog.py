@@ -53,7 +53,7 @@ def show(
         benchmark = common.load_benchmark(name, seed, option)
         data = _benchmark_facts(benchmark)
         if len(families := benchmark.train_tasks.definitions) == 1:
-            data["family"] = _family_facts(families[0])
+            data["family"] = _family_facts(families[0].variant_of or families[0])
     else:
         data = _family_facts(find_family(name, common.parse_options(option)))
     emit(data, _as_text(data), as_json)
@@ -208,7 +208,8 @@ def _subjects(
 ) -> list[tuple[str, dict[str, Any]]]:
     """The families to check, each with its options."""
     if within is not None:
-        families = (within.train_tasks + within.test_tasks).definitions
+        definitions = (within.train_tasks + within.test_tasks).definitions
+        families = dict.fromkeys(each.variant_of or each for each in definitions)
         return [(family.name, dict(family.options)) for family in families]
     names = [name] if name else [each for each in family_names() if is_native(find_family(each))]
     return [(each, common.parse_options(option)) for each in names]

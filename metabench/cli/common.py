@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,9 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
-from metabench._util import arguments
+from metabench._util import arguments, yaml_files
 from metabench._util.text import printable
 from metabench.benchmarks.benchmark import Benchmark
+from metabench.benchmarks.described import read_distributions
 from metabench.benchmarks.suites import load
 from metabench.errors import ConfigError
 from metabench.tasks.registry import family_names, versioned
@@ -45,7 +47,7 @@ Options = Annotated[
         "--option",
         "-o",
         metavar="NAME=VALUE",
-        help="An option of the benchmark or its family, such as horizon=500 or arms=10.",
+        help="An option of the benchmark or its family, such as horizon=500, arms=10 or physics.mass=2.",
     ),
 ]
 
@@ -66,18 +68,27 @@ def table(rows: Iterable[Sequence[object]]) -> str:
 
 
 def parse_options(options: Sequence[str] | None) -> dict[str, Any]:
-    """`NAME=VALUE` pairs, whose values are numbers, true, false or text."""
+    """`NAME=VALUE` pairs, whose values are numbers, true, false or text. Physics is read as YAML."""
     parsed: dict[str, Any] = {}
+    physics: dict[str, Any] = {}
     for option in options or ():
         name, equals, text = option.partition("=")
         if name in ("seed", "name", "family", "self"):
             raise ConfigError(f"--option cannot set {name!r}: see the command's own arguments")
         if not (name and equals):
             raise ConfigError(f"--option takes NAME=VALUE, such as horizon=500, got {option!r}")
+        if name.startswith("physics.") or (name == "physics" and text.startswith("{")):
+            node = yaml_files.parse(text, f"--option {option!r:.200}")
+            if parameter := name.partition(".")[2]:
+                node = dataclasses.replace(node, value={parameter: node})
+            physics |= read_distributions(node)
+            continue
         try:
             parsed[name] = json.loads(text.lower())
         except ValueError:
             parsed[name] = text
+    if physics and parsed.setdefault("physics", physics) is not physics:
+        raise ConfigError(f"--option physics={parsed['physics']} cannot go with physics.NAME=VALUE")
     return parsed
 
 

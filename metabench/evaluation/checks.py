@@ -182,12 +182,19 @@ def pick_tasks(
     else:
         wanted = find_family(name, options).identity
         training, testing = (
-            [task for task in side if task.definition.identity == wanted]
+            [
+                task
+                for task in side
+                if (task.definition.variant_of or task.definition).identity == wanted
+            ]
             for side in (within.train_tasks, within.test_tasks)
         )
         training, testing = training or testing, testing or training
     chosen = list(itertools.islice(itertools.cycle(dict.fromkeys(testing)), count))
-    mean_row = task_rows(training).mean(axis=0, keepdims=True)
+    alike = [
+        task for task in training if task.definition.identity == training[0].definition.identity
+    ]
+    mean_row = task_rows(alike).mean(axis=0, keepdims=True)
     (mean_task,) = tasks_from_rows(training[0].definition, mean_row)
     return chosen, TaskSet(dict.fromkeys(chosen), **within.test_tasks.rules), mean_task
 

@@ -14,6 +14,7 @@ from metabench._util import files, yaml_files
 from metabench._util.schemas import ENTRY, Header
 from metabench.benchmarks import manifest, suites
 from metabench.benchmarks.benchmark import Benchmark
+from metabench.benchmarks.described import read_reference
 from metabench.config import reading, schema
 from metabench.errors import ConfigError, DependencyError, FormatError
 from metabench.evaluation.evaluating import PLACEMENT
@@ -194,8 +195,15 @@ def _load_benchmark(folder: RunFolder, head: manifest.Manifest) -> Benchmark | N
     # A suite draws the same tasks for good, whereas a file or another package may have changed.
     kind = f"{named.get('name')}".partition(":")[0] if isinstance(named, dict) else None
     if kind in suites.ONE_FAMILY | suites.MANY_FAMILIES and not benchmark.versions:
-        drawn = suites.load(**named).fingerprint
-        _expect(folder.config, folder.manifest, benchmark=(drawn, benchmark.fingerprint))
+        try:
+            drawn = read_reference(yaml_files.Node(None, f"{folder.config}").holding(named))[0]
+        except ConfigError:
+            if "physics" not in named:
+                raise
+            return benchmark  # Its distribution is a user's, which is not registered here.
+        _expect(
+            folder.config, folder.manifest, benchmark=(drawn.fingerprint, benchmark.fingerprint)
+        )
     return benchmark
 
 

@@ -15,11 +15,10 @@ from metabench.tasks.curricula import Curriculum, Lesson, Standing
 from metabench.tasks.distributions import Distribution, as_distribution
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import Draws
+from metabench.tasks.physics import QUANTILES
 from metabench.tasks.task_set import TaskSet
 
 Randomize: TypeAlias = Mapping[str, Distribution | Curriculum | float]
-
-_QUANTILES = np.linspace(1e-9, 1 - 1e-9, 101)
 
 
 class Varied(NamedTuple):
@@ -74,7 +73,7 @@ class Randomization:
         for family, name in itertools.product(tasks.definitions, self.curricula):
             low, high = family.parameters[name].low, family.parameters[name].high
             for lesson in self.curricula[name].lessons:
-                reach = lesson.value.quantile(_QUANTILES)
+                reach = lesson.value.quantile(QUANTILES)
                 if reach.min() < low or reach.max() > high:
                     warn(
                         f"{name!r} must lie between {low:g} and {high:g}, so the draws of "
@@ -117,6 +116,11 @@ def _as_curriculum(name: str, value: object) -> Curriculum:
 
 
 def _check(name: str, curriculum: Curriculum, family: BaseFamily) -> None:
+    if name in family.added_physics:
+        raise ConfigError(
+            f"{name!r} is in both physics= and randomize=. Keep it in physics= to fix it for each "
+            "task, or in randomize= to draw it for each episode."
+        )
     if name in family.task_space:
         raise ConfigError(
             f"{name!r} defines the tasks of {family.name}, so randomizing it would change the task "
@@ -132,7 +136,7 @@ def _check(name: str, curriculum: Curriculum, family: BaseFamily) -> None:
     for lesson in curriculum.lessons:
         if lesson.value.shape:
             raise ConfigError(f"{name!r} is one number, but {lesson.value!r} draws vectors")
-        reach = lesson.value.quantile(_QUANTILES)
+        reach = lesson.value.quantile(QUANTILES)
         if reach.max() < allowed.low or reach.min() > allowed.high:
             raise ConfigError(
                 f"{name!r} ({allowed.description}) must lie between {allowed.low:g} and "

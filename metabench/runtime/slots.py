@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metabench._util import arguments
-from metabench._util.arrays import ALL, Array, Ints, Keys, Rows, group_by, row_numbers
+from metabench._util.arrays import ALL, Array, Floats, Ints, Keys, Rows, group_by, row_numbers
 from metabench.errors import ConfigError, SimulationError
 from metabench.runtime.randomization import Varied
+from metabench.runtime.task_physics import PhysicsReader, physics_names
 from metabench.tasks.family import Diverged, Settings, Simulator, View, dtype_of
 from metabench.tasks.keyed import Draws, hash_rows
 from metabench.tasks.task_set import TaskSet
@@ -22,7 +23,7 @@ from metabench.tasks.task_set import TaskSet
 
 def _facts_dtype(tasks: TaskSet, parameters: Sequence[str]) -> np.dtype[np.void]:
     """Everything but the observation that a slot reports after a reset or a step."""
-    goal_size = max(family.goal_size for family in tasks.definitions)
+    goal_size = max(family.full_goal_size for family in tasks.definitions)
     return np.dtype(
         [
             ("reward", np.float64),
@@ -118,7 +119,7 @@ class Slots(ABC):
         if repeat > tasks.horizon:
             raise ConfigError(f"action_repeat={repeat} is longer than the horizon, {tasks.horizon}")
         self.horizon = math.ceil(tasks.horizon / repeat)
-        self.parameters = parameters = stepping.randomized
+        self.parameters = parameters = (*stepping.randomized, *physics_names(tasks.definitions))
         self.first = first
         obs = dtype_of(tasks.definitions[0].observation_space)
         self.frame = Frame(size, obs, _facts_dtype(tasks, parameters))
@@ -160,7 +161,7 @@ class Slots(ABC):
 
 class LocalSlots(Slots):
     """Drives the simulators, and adds what all families share: time limits, action repeat, hidden
-    goals, noise, randomized parameters, and each slot's own account of its task."""
+    goals, noise, physical parameters, and each slot's own account of its task."""
 
     def __init__(
         self, tasks: TaskSet, size: int, stepping: Stepping, threads: int, first: int = 0
@@ -182,6 +183,8 @@ class LocalSlots(Slots):
         self._simulator_of_family = [list(sharing).index(key) for key in keys]
         self._simulator_of_slot = np.zeros(size, np.intp)
         self._keys = np.zeros(size, np.uint64)
+        has_physics = self.parameters != stepping.randomized
+        self._physics = PhysicsReader(tasks, self.parameters) if has_physics else None
 
     def reset(self, starts: Starts) -> None:
         frame, tasks = self.frame, self.tasks
@@ -190,14 +193,20 @@ class LocalSlots(Slots):
         for number, within in group_by(tasks.family_indices[starts.task_indices]):
             family, slots = tasks.definitions[number], starts.slots[within]
             indices, draws = starts.task_indices[within], Draws(starts.keys[within])
-            drawn = {varied.name: varied.draw(family, draws) for varied in starts.varied}
-            for name, values in drawn.items():
+            params = tasks.params_at(indices)
+            task = {name: v for name, v in params.items() if name not in family.added_physics}
+            # From here on, a task's physical parameters are like randomized ones.
+            parameters = {name: params[name] for name in family.task_physics}
+            parameters |= {varied.name: varied.draw(family, draws) for varied in starts.varied}
+            for name, values in parameters.items():
                 frame.parameters[slots, self.parameters.index(name)] = values
+            if self._physics:
+                self._physics.fill_defaults(frame, family, slots)
             frame.task_index[slots] = indices
             frame.task_id[slots] = tasks.ids[indices]
             self._simulator_of_slot[slots] = which = self._simulator_of_family[number]
             simulator = self.simulators[which]
-            start = simulator.start(family, slots, tasks.params_at(indices), draws, drawn)
+            start = simulator.start(family, slots, task, draws, parameters)
             frame.start_id[slots] = hash_rows(start)
             self._report(which, slots)
 
@@ -255,6 +264,9 @@ class LocalSlots(Slots):
         self._observe(which, slots)
         goal = self.simulators[which].goal(slots)
         self.frame.goal[slots, : goal.shape[1]] = goal
+        if self._physics:
+            decimals = self._leaders[which].decimals
+            self._physics.read(self.frame, self.simulators[which], slots, decimals)
 
     def _observe(self, which: int, slots: Rows) -> None:
         frame, simulator, family = self.frame, self.simulators[which], self._leaders[which]
@@ -278,15 +290,10 @@ class LocalSlots(Slots):
 
     def _noisy(self, values: Array, name: str, slots: Rows, draws: Draws, space: Any) -> Array:
         std = self.frame.parameters[slots, self.parameters.index(name)]
-        if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
-            random = space.start + draws.integers(name, space.n)
-            return np.where(draws.uniform(f"{name}/whether") < std, random, values)
-        # With the slots on the last axis, NumPy's inner loops run over all of them at once.
-        noisy = draws.noise(name, math.prod(values.shape[1:])).reshape(values.T.shape)
-        noisy *= std.astype(np.float32)
-        noisy += values.T.astype(np.float32)
-        np.maximum(noisy, space.low.T[..., None], out=noisy)
-        return np.asarray(np.minimum(noisy, space.high.T[..., None], out=noisy).T)
+        noisy = _add_noise(values, name, std, draws, space)
+        if self._physics and name in self._physics.partial:  # Even no noise would round and clip.
+            return np.where(self._physics.has(self.frame, name, slots), noisy.T, values.T).T
+        return noisy
 
     def _check_finite(self, slots: Rows, obs: Array) -> None:
         rewards = self.frame.reward[slots]
@@ -300,7 +307,8 @@ class LocalSlots(Slots):
         slot = int(slots[0])
         task = self.tasks[int(self.frame.task_index[slot])]
         values = dict(zip(self.parameters, self.frame.parameters[slot].tolist(), strict=True))
-        randomized = f" with the randomized parameters {values}" if values else ""
+        drawn = {name: values[name] for name in self.stepping.randomized}
+        randomized = f" with the randomized parameters {drawn}" if drawn else ""
         others = f" So did {len(slots) - 1} other slots." if len(slots) > 1 else ""
         return SimulationError(
             f"the simulation of slot {self.first + slot} diverged ({reason}) on task {task.id}, "
@@ -337,3 +345,15 @@ class LocalSlots(Slots):
         for simulator in self.simulators:
             simulator.close()
         self.simulators = []
+
+
+def _add_noise(values: Array, name: str, std: Floats, draws: Draws, space: Any) -> Array:
+    if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
+        random = space.start + draws.integers(name, space.n)
+        return np.where(draws.uniform(f"{name}/whether") < std, random, values)
+    # With the slots on the last axis, NumPy's inner loops run over all of them at once.
+    noisy = draws.noise(name, math.prod(values.shape[1:])).reshape(values.T.shape)
+    noisy *= std.astype(np.float32)
+    noisy += values.T.astype(np.float32)
+    np.maximum(noisy, space.low.T[..., None], out=noisy)
+    return np.asarray(np.minimum(noisy, space.high.T[..., None], out=noisy).T)

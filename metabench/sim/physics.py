@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from metabench._util.arrays import ALL, Bools, Floats, Ints, Rows, row_numbers
 from metabench._util.resources import after_fork, never_free
-from metabench.errors import DependencyError, WorkerError
+from metabench.errors import ConfigError, DependencyError, WorkerError
 from metabench.tasks.family import NOISE_PARAMETERS, Diverged, Parameter, Params
 
 GRAVITY = 9.81  # m/s²
@@ -83,12 +84,16 @@ class Physics:
         """Compute the derived fields of `slots` from their state."""
         self._batch.forward(slots)
 
+    def nominal(self, field: str) -> Floats:
+        """The model's own values of a field such as `body_mass` or `opt.gravity`."""
+        values: Floats = operator.attrgetter(field)(self.model)
+        return values
+
     def scale(self, slots: Ints, factors: Mapping[str, Floats]) -> None:
         """Set model fields of `slots` to the model's own values times `factors` `(n, ...)`."""
         for field, factor in factors.items():
-            owner = self.model.opt if field.startswith("opt.") else self.model
             self.scaled[field] = self._batch.expand(field)
-            self.scaled[field][slots] = getattr(owner, field.removeprefix("opt.")) * factor
+            self.scaled[field][slots] = self.nominal(field) * factor
         if not _FEEDS_CONSTANTS.isdisjoint(factors):
             self._batch.set_const(slots)
 
@@ -136,6 +141,48 @@ def randomized_factors(parameters: Params, heavy: Bools) -> dict[str, Floats]:
     if "gravity" in parameters:
         factors["opt.gravity"] = parameters["gravity"][:, None] / GRAVITY
     return factors
+
+
+class ParameterGauge:
+    """The inverse of `randomized_factors`: reads a parameter back from the live model.
+
+    The reading is the mean factor over all that the parameter scales, so a change to any of it shows.
+
+    Args:
+        fields: for each parameter, a model field that it scales, and which of that field's rows.
+    """
+
+    def __init__(self, physics: Physics, fields: Mapping[str, tuple[str, Bools | bool]]) -> None:
+        self._physics, self._fields = physics, fields
+        self._weights: dict[str, Floats] = {}
+
+    def read(self, name: str, slots: Rows, others: Mapping[str, Floats] | None = None) -> Floats:
+        """The values `(n,)`. `others` are factors that the fields were multiplied by as well."""
+        field, rows = self._fields[name]
+        if name not in self._weights:
+            nominal = self._physics.nominal(field)
+            scaled = ((nominal != 0).T & rows).T
+            if not scaled.any():
+                raise ConfigError(f"a task's {name!r} would have no effect: the model has none")
+            unit = GRAVITY if name == "gravity" else 1.0
+            weights = np.divide(unit / scaled.sum(), nominal, np.zeros(nominal.shape), where=scaled)
+            self._weights[name] = weights.ravel()
+        live = self._physics.scaled[field][slots]
+        if others and field in others:
+            live = live / others[field]
+        # Unlike a matrix product, this rounds a row alike in a batch of any size.
+        values: Floats = (live.reshape(len(live), -1) * self._weights[name]).sum(axis=1)
+        return values
+
+
+def scaled_fields(heavy: Bools | bool = True) -> dict[str, tuple[str, Bools | bool]]:
+    """What `randomized_factors` scales, as `ParameterGauge` takes it."""
+    return {
+        "mass": ("body_mass", heavy),
+        "friction": ("geom_friction", True),
+        "damping": ("dof_damping", True),
+        "gravity": ("opt.gravity", True),
+    }
 
 
 class _Forked:

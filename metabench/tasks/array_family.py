@@ -72,7 +72,7 @@ class ArraySimulator(Simulator):
             for name, parameter in family.parameters.items()
             if name not in NOISE_PARAMETERS
         }
-        for name, values in {**task, **tuned, **own}.items():
+        for name, values in {**tuned, **task, **own}.items():
             if not isinstance(values, np.ndarray) or values.shape[:1] != (count,):
                 raise ConfigError(
                     f"{family.name}: `start` must return arrays with one row for each of the "
@@ -106,6 +106,9 @@ class ArraySimulator(Simulator):
 
     def goal(self, slots: Rows) -> Floats:
         return self.family.goal(self._rows(slots))
+
+    def read_parameter(self, name: str, slots: Rows) -> Floats:
+        return self.state[name][slots]
 
     def render(self, slot: int, view: View) -> Array:
         return self.family.render({name: rows[slot] for name, rows in self.state.items()}, view)

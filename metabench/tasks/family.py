@@ -70,7 +70,10 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Parameter:
-    """Something that `randomize=` may vary. Drawn values are clipped to `[low, high]`."""
+    """Something that `randomize=` may vary for each episode, or `physics=` for each task.
+
+    Randomized values are clipped to `[low, high]`, and a task's must lie within it.
+    """
 
     description: str
     default: float
@@ -145,7 +148,8 @@ class Simulator(ABC):
     ) -> Floats:
         """Begin episodes of `family`, and return their start states `(n, any)` to be hashed.
 
-        `parameters` holds the randomized values, which must not affect the returned array.
+        `parameters` holds the randomized values and the tasks' physical parameters, which must not
+        affect the returned array.
         """
 
     @abstractmethod
@@ -167,6 +171,13 @@ class Simulator(ABC):
     @abstractmethod
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Continue bit for bit from `state_dict`, in a new simulator with any number of threads."""
+
+    def read_parameter(self, name: str, slots: Rows) -> Floats:
+        """The values `(n,)` of a physical parameter, read from the live model.
+
+        A slot whose task lacks it may give any value. Noise is the loop's, and is never asked for.
+        """
+        raise NotImplementedError
 
     def render(self, slot: int, view: View) -> Array:
         """A picture `(height, width, 3)` of bytes, or depths `(height, width)` in metres."""
@@ -195,6 +206,11 @@ class BaseFamily(ABC):
     observation_parts: Mapping[str, slice] = MappingProxyType({})
     """Named parts of a flat observation. The loop zeroes the part "goal" where goals are hidden."""
     parameters: Mapping[str, Parameter] = NOISE_PARAMETERS
+    physics_in_task_space: bool = False
+    """True where a name in both `task_space` and `parameters` is applied like a randomized one."""
+    added_physics: tuple[str, ...] = ()
+    """The `parameters` that this variant adds to the task space of `variant_of`."""
+    variant_of: BaseFamily | None = None
     has_success: bool = True
     has_random_init: bool = True
     """False where start states cannot be drawn, so that task sets refuse `random_init`."""
@@ -211,10 +227,28 @@ class BaseFamily(ABC):
     def goal(self, task: Params) -> Floats:
         """What a learner must find out about each task, `(n, goal_size)`.
 
-        By default the parameter "goal" or, without one, all parameters side by side.
+        By default the parameter "goal" or, without one, all parameters side by side. Physical
+        parameters follow it in `task.goal`, and are no part of it here.
         """
         names = ["goal"] if "goal" in self.task_space else list(self.task_space)
-        return np.concatenate([task[name].reshape(len(task[name]), -1) for name in names], axis=1)
+        parts = [task[n].reshape(len(task[n]), -1) for n in names if n not in self.task_physics]
+        return np.concatenate(parts or [np.zeros((len(task[names[0]]), 0))], axis=1)
+
+    @functools.cached_property
+    def task_physics(self) -> tuple[str, ...]:
+        """The physical parameters: those of a task that reach the simulator as `parameters`."""
+        if not self.physics_in_task_space:
+            return self.added_physics
+        return tuple(sorted(self.task_space.keys() & self.parameters.keys()))
+
+    def full_goal(self, task: Params) -> Floats:
+        """The goals and then the physical parameters, `(n, full_goal_size)`, as `info` has them."""
+        return np.column_stack([self.goal(task), *(task[name] for name in self.task_physics)])
+
+    @property
+    def full_goal_size(self) -> int:
+        """How many numbers `task.goal` has."""
+        return self.goal_size + len(self.task_physics)
 
     @property
     def has_expert(self) -> bool:
@@ -239,8 +273,10 @@ class BaseFamily(ABC):
 
     @functools.cached_property
     def identity(self) -> bytes:
-        """The name and options, in the form that task ids and fingerprints are hashed from."""
-        return json.dumps([self.name, dict(self.options)], sort_keys=True).encode()
+        """The name, options and added physics, as task ids and fingerprints are hashed from them."""
+        return json.dumps(
+            [self.name, dict(self.options), *self.added_physics], sort_keys=True
+        ).encode()
 
     @functools.cached_property
     def columns(self) -> Mapping[str, slice]:
@@ -275,4 +311,5 @@ class BaseFamily(ABC):
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
-        return f"<family {self.name}{options}>"
+        physics = f" with {', '.join(self.added_physics)}" if self.added_physics else ""
+        return f"<family {self.name}{options}{physics}>"

@@ -20,6 +20,7 @@ from metabench._util.pickling import reduced
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_distribution
 from metabench.tasks.family import BaseFamily
+from metabench.tasks.physics import add_physics, check_limits
 
 FamilyClass = TypeVar("FamilyClass", bound=type[BaseFamily])
 
@@ -88,6 +89,10 @@ def summary(name: str) -> str:
 
 def find_family(name: str, options: Mapping[str, Any] | None = None) -> BaseFamily:
     """The family called `name`, with `options` in place of its defaults."""
+    return _configured(_find_class(name), options or {})
+
+
+def _find_class(name: str) -> type[BaseFamily]:
     if not isinstance(name, str):
         raise ConfigError(f"a family is named by a string such as 'pick-place', got {name!r}")
     _load_builtins()
@@ -96,7 +101,12 @@ def find_family(name: str, options: Mapping[str, Any] | None = None) -> BaseFami
     cls = _classes.get(versioned(name))
     if cls is None:
         raise ConfigError(_unknown(name))
-    return _configured(cls, options or {})
+    return cls
+
+
+def has_option(name: str, option: str) -> bool:
+    """Whether the family called `name` has this option, which may be one without a default."""
+    return option in _option_defaults(_find_class(name))
 
 
 def is_native(family: BaseFamily | type[BaseFamily]) -> bool:
@@ -107,6 +117,8 @@ def is_native(family: BaseFamily | type[BaseFamily]) -> bool:
 
 def _reduce(family: BaseFamily) -> tuple[Any, ...]:
     """How a family is pickled. A user's class goes along, since the receiver may not have it."""
+    if family.variant_of:
+        return add_physics, (family.variant_of, family.added_physics)
     if is_native(family):
         return reduced("family", family.name, dict(family.options))
     import cloudpickle
@@ -178,6 +190,8 @@ def _instance(cls: type[BaseFamily], /, **values: Any) -> BaseFamily:
         for name, values in family.task_space.items()
     }
     family.check()
+    for name in family.task_physics:
+        check_limits(family, name, family.task_space[name])
     return family
 
 

@@ -15,6 +15,7 @@ from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_tuples
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import ID_BITS
+from metabench.tasks.physics import add_physics
 from metabench.tasks.registry import find_family
 
 _STORED = np.dtype("<f8")
@@ -37,7 +38,8 @@ class Task:
 
     Args:
         family: a family's name, such as "reach".
-        params: a value for every parameter of the family's task space, inside that space.
+        params: a value for every parameter of the family's task space, inside that space. It may
+            also hold physical parameters, such as "mass", by the names that `randomize=` takes.
         options: the family's options, such as `{"arms": 10}`.
 
     Attributes:
@@ -60,6 +62,9 @@ class Task:
         self, family: str, params: Mapping[str, Any], options: Mapping[str, Any] | None = None
     ) -> None:
         definition = find_family(family, options)
+        if isinstance(params, Mapping):
+            added = (params.keys() - definition.task_space.keys()) & definition.parameters.keys()
+            definition = add_physics(definition, tuple(sorted(added)))
         self._fill(definition, _checked(definition, params).astype(_STORED).tobytes())
 
     def _fill(self, definition: BaseFamily, packed: bytes, split: str | None = None) -> None:
@@ -92,8 +97,11 @@ class Task:
 
     @property
     def goal(self) -> Floats:
-        """What a learner must find out, such as a position or a speed: a new `(goal_size,)` array."""
-        goals = self.definition.goal(self.definition.unpack(task_rows([self])))
+        """What a learner must find out, such as a position or a speed: a new `(goal_size,)` array.
+
+        Any physical parameters follow the family's own goal, in the order of their names.
+        """
+        goals = self.definition.full_goal(self.definition.unpack(task_rows([self])))
         return np.array(goals[0], dtype=float)
 
     def __eq__(self, other: object) -> bool:
@@ -152,8 +160,10 @@ def _checked(family: BaseFamily, params: Mapping[str, Any]) -> Floats:
         raise ConfigError(f"params must map {arguments.quoted(space)} to values, got {params!r}")
     for name in params:
         if name not in space:
+            optional = [each for each in family.parameters if each not in space]
+            may = f", and may also have {arguments.quoted(optional)}" if optional else ""
             raise ConfigError(
-                f"{family.name} has no task parameter {name!r}. It has {arguments.quoted(space)}."
+                f"{family.name} has no task parameter {name!r}. It has {arguments.quoted(space)}{may}."
             )
     batch = {}
     for name, values in space.items():

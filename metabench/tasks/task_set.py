@@ -32,7 +32,9 @@ FINGERPRINT_DIGITS = 16
 RULES = ("goal_visible", "random_init", "horizon")
 SPLITS = ("train", "test", "validation")
 _OTHER_SPLIT: dict[str | None, str] = {"train": "test", "test": "train"}
-_DERIVED_NOTE = re.compile(r"The \w+ set of [\d,]+ tasks? includes |Not the standard rules: ")
+_DERIVED_NOTE = re.compile(
+    r"The \w+ set of [\d,]+ tasks? includes |Not the standard (rules|physics): "
+)
 
 
 class TaskSet(HasCard, Sequence[Task]):
@@ -146,11 +148,11 @@ class TaskSet(HasCard, Sequence[Task]):
     @functools.cached_property
     def goals(self) -> Floats:
         """The tasks' goals `(len(self), goal_size)`. Shorter goals are padded with zeros."""
-        size = max((family.goal_size for family in self.definitions), default=0)
+        size = max((family.full_goal_size for family in self.definitions), default=0)
         goals = np.zeros((len(self), size))
         for number, positions in group_by(self.family_indices):
             family = self.definitions[number]
-            goals[positions, : family.goal_size] = family.goal(self.params_at(positions))
+            goals[positions, : family.full_goal_size] = family.full_goal(self.params_at(positions))
         return _frozen(goals)
 
     def params_at(self, positions: Ints) -> dict[str, Floats]:
@@ -212,7 +214,7 @@ class TaskSet(HasCard, Sequence[Task]):
         columns: dict[str, Array] = {}
         groups = [(self.definitions[n], rows) for n, rows in group_by(self.family_indices)]
         for family, rows in groups:
-            parts = frames.spread("goal", self.goals[rows, : family.goal_size])
+            parts = frames.spread("goal", self.goals[rows, : family.full_goal_size])
             for name, values in self.params_at(rows).items():
                 parts |= frames.spread(f"params/{name}", values)
             for name, values in parts.items():
@@ -228,6 +230,8 @@ class TaskSet(HasCard, Sequence[Task]):
     def _derive_notes(self) -> Iterator[str]:
         if self and (changed := changed_rules(self)):
             yield f"Not the standard rules: {', '.join(changed)}."
+        if added := sorted({name for each in self.definitions for name in each.added_physics}):
+            yield f"Not the standard physics: tasks have their own hidden {', '.join(added)}."
         origins = Counter(task.split for task in self)
         for origin, word in (("train", "training"), ("validation", "validation"), ("test", "test")):
             if origins[origin] and origin != (self.split or "train"):

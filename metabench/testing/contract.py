@@ -23,7 +23,8 @@ from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.task_set import TaskSet
-from metabench.testing.strategies import FamilyLike, family_of
+from metabench.testing import effects
+from metabench.testing.strategies import FamilyLike, member_of
 
 PASSED = "passed"
 _STEPS = 12
@@ -53,7 +54,7 @@ def check_contract(
     Args:
         family: its name, or its class.
         skip: names of rules to leave out, such as "copies" for a simulator that cannot be pickled.
-        options: the family's options.
+        options: the family's options, and `physics=` as in `mb.ML1`.
 
     Returns:
         For each rule, "passed" or why it was not exercised.
@@ -61,7 +62,7 @@ def check_contract(
     skip = [skip] if isinstance(skip, str) else skip
     for name in skip:
         arguments.one_of("a rule to skip", name, RULES)
-    definition = family_of(family, options)
+    definition = member_of(family, options).narrowed_family()
     results, broken, cause = {}, {}, None
     for name, rule in RULES.items():
         try:
@@ -81,10 +82,15 @@ def check_contract(
     return results
 
 
+def _benchmark(family: BaseFamily) -> ML1:
+    physics = {name: family.task_space[name] for name in family.added_physics}
+    return ML1(family.name, **{**family.options, **({"physics": physics} if physics else {})})
+
+
 def _few_tasks(family: BaseFamily, **rules: Any) -> TaskSet:
     if not family.has_random_init:
         rules["random_init"] = False
-    return ML1(family.name, **family.options).train_tasks[:4].replace(**rules)
+    return _benchmark(family).train_tasks[:4].replace(**rules)
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -108,7 +114,7 @@ def _collect(tasks: TaskSet, policy: Any = None, workers: int = 0) -> Rollouts:
 
 
 def _tasks_are_fixed(family: BaseFamily) -> None:
-    first, second = ML1(family.name, **family.options), ML1(family.name, **family.options)
+    first, second = _benchmark(family), _benchmark(family)
     if first != second or not _same(first.train_tasks.goals, second.train_tasks.goals):
         raise _Broken(
             "the same seed gave other tasks or goals: `quantile` and `goal` must be pure functions"
@@ -166,6 +172,22 @@ def _tasks_differ(family: BaseFamily) -> None:
     )
 
 
+def _every_parameter_has_an_effect(family: BaseFamily) -> None:
+    tasks = _benchmark(family).train_tasks
+    idle = effects.find_idle_parameters(tasks)
+    # Without an expert, an effect may lie where random actions never get to.
+    unused = [name for name in idle if family.has_expert or not effects.is_read(tasks[0], name)]
+    if unused:
+        raise _Broken(
+            f"tasks that differ only in {arguments.quoted(unused)} gave the same observations, "
+            "rewards and successes: use every task parameter, or take it out of task_space"
+        )
+    if idle:
+        raise _NotApplicable(
+            f"random actions showed no effect of {arguments.quoted(idle)}, and there is no expert"
+        )
+
+
 def _goal_is_hidden(family: BaseFamily) -> None:
     place = family.observation_parts.get("goal")
     if place is None:
@@ -173,8 +195,8 @@ def _goal_is_hidden(family: BaseFamily) -> None:
     shown = _few_tasks(family, goal_visible=True, horizon=2)
     if _collect(shown.replace(goal_visible=False)).obs[..., place].any():
         raise _Broken("a hidden goal is not zero")
-    seen = _collect(shown).obs[:, 0, 0, place]
-    if seen.shape != shown.goals.shape or not np.allclose(seen, shown.goals, atol=1e-5):
+    seen, goals = _collect(shown).obs[:, 0, 0, place], shown.goals[:, : family.goal_size]
+    if seen.shape != goals.shape or not np.allclose(seen, goals, atol=1e-5):
         raise _Broken('the part "goal" of the observation does not show task.goal')
 
 
@@ -266,6 +288,7 @@ RULES: dict[str, Callable[[BaseFamily], None]] = {
     "gymnasium": _gymnasium_accepts_it,
     "spaces": _observations_stay_in_their_space,
     "variety": _tasks_differ,
+    "effect": _every_parameter_has_an_effect,
     "goal": _goal_is_hidden,
     "start": _reset_keeps_the_start,
     "info": _info_tells_the_truth,

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
 from metabench._util import arguments
 from metabench._util.arrays import Floats
+from metabench.benchmarks.drawing import Member, split_physics
 from metabench.errors import ConfigError, DependencyError
 from metabench.tasks.compatibility import check_same_spaces, common_horizon
 from metabench.tasks.family import BaseFamily
@@ -30,16 +31,20 @@ _MOST_CHOSEN = 16
 """Hypothesis chooses this many of a parameter's numbers. Any others come from a seed that it picks."""
 
 
-def family_of(family: FamilyLike, options: Mapping[str, Any]) -> BaseFamily:
-    """The registered family with that name or of that class."""
-    if not (isinstance(family, type) and issubclass(family, BaseFamily)):
-        return find_family(family, options)
+def member_of(family: FamilyLike, keywords: Mapping[str, Any]) -> Member:
+    """The registered family with that name or of that class, with its options and `physics=`."""
+    cls = family if isinstance(family, type) and issubclass(family, BaseFamily) else None
     # A subclass inherits its parent's name, under which the parent would be tested in its place.
-    if "name" not in vars(family) or type(found := find_family(family.name, options)) is not family:
-        raise ConfigError(
-            f'{family.__name__} is not registered: put @mb.register("my-family") above the class'
-        )
-    return found
+    if cls is None or "name" in vars(cls):
+        name = cls.name if cls else cast(str, family)
+        physics, options = split_physics(name, keywords)
+        found = find_family(name, options)
+        if cls in (None, type(found)):
+            return Member(found, {}, 0).with_physics(physics)
+    assert cls
+    raise ConfigError(
+        f'{cls.__name__} is not registered: put @mb.register("my-family") above the class'
+    )
 
 
 def tasks(family: FamilyLike, **options: Any) -> SearchStrategy[Task]:
@@ -47,9 +52,9 @@ def tasks(family: FamilyLike, **options: Any) -> SearchStrategy[Task]:
 
     Args:
         family: a registered family's name, or its class.
-        options: the family's options.
+        options: the family's options, and `physics=` as in `mb.ML1`.
     """
-    return _tasks_of(family_of(family, options))
+    return _tasks_of(member_of(family, options))
 
 
 def task_sets(
@@ -66,20 +71,21 @@ def task_sets(
     Args:
         horizon: by default, what the families agree on.
         goal_visible, random_init: by default, both ways are tried.
-        options: the families' options.
+        options: the families' options, and `physics=` as in `mb.ML1`.
     """
     st = _strategies()
     arguments.integer("the number of families", len(families))
-    definitions = [family_of(family, options) for family in families]
+    members = [member_of(family, options) for family in families]
+    definitions = [member.narrowed_family() for member in members]
     check_same_spaces(definitions)
     if (listed := sum(map(_task_count, definitions))) < min_size:
         raise ConfigError(f"min_size is {min_size}, but there are only {listed} distinct tasks")
     if random_init is None and not all(family.has_random_init for family in definitions):
         random_init = False
-    members = st.one_of([_tasks_of(family) for family in definitions])
+    any_task = st.one_of([_tasks_of(member) for member in members])
     strategy: SearchStrategy[TaskSet] = st.builds(
         TaskSet,
-        st.lists(members, min_size=min_size, max_size=max_size, unique=True),
+        st.lists(any_task, min_size=min_size, max_size=max_size, unique=True),
         goal_visible=st.booleans() if goal_visible is None else st.just(goal_visible),
         random_init=st.booleans() if random_init is None else st.just(random_init),
         horizon=st.just(common_horizon(definitions) if horizon is None else horizon),
@@ -87,13 +93,15 @@ def task_sets(
     return strategy
 
 
-def _tasks_of(family: BaseFamily) -> SearchStrategy[Task]:
+def _tasks_of(member: Member) -> SearchStrategy[Task]:
+    family = member.narrowed_family()
+
     def task(draw: DrawFn) -> Task:
         params = {
             name: values.quantile(_units(draw, math.prod(values.shape)).reshape(1, *values.shape))
             for name, values in family.task_space.items()
         }
-        return tasks_from_rows(family, family.pack(params))[0]
+        return tasks_from_rows(member.family, family.pack(params))[0]
 
     # With `map`, Hypothesis would report a failure by its quantiles rather than by the task.
     strategy: SearchStrategy[Task] = _strategies().composite(task)()

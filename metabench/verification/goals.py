@@ -198,7 +198,7 @@ class Reference:
         """How many numbers the families' goals have, and how many their parameters."""
         families = self.tasks.definitions
         parameters = {max(part.stop for part in family.columns.values()) for family in families}
-        return {family.goal_size for family in families}, parameters
+        return {family.full_goal_size for family in families}, parameters
 
     @functools.cached_property
     def apart(self) -> bool:
@@ -214,7 +214,7 @@ class Reference:
 
 def parameter_vectors(task: Task, size: int) -> list[list[float]]:
     """A task's parameters as `size` numbers, in the order of their names and in the declared one."""
-    if len(task.packed) != 8 * size or task.definition.goal_size == size:
+    if len(task.packed) != 8 * size or task.definition.full_goal_size == size:
         return []
     declared = np.concatenate([np.ravel(values) for values in task.params.values()])
     return [task_rows([task])[0].tolist(), declared.tolist()]

@@ -71,7 +71,7 @@ class Verifier:
             steps = info_steps(data, ids, source)
             self._rules.check(steps, self._info_episodes, self._fixed_start({}))
             self._infos += 1
-            self._randomized.update(names_under("parameters", data))
+            self._note_randomized(names_under("parameters", data), tasks)
             self._rules.distrust(filter(_is_unread, set(names_under("family", data))))
         elif sent is not None:
             raise ConfigError("`sent` goes with info dicts only: Rollouts know what they were sent")
@@ -188,15 +188,21 @@ class Verifier:
     ) -> list[str]:
         """The columns of `env_info` to check. Notes what else the rollouts reveal."""
         self._rules.distrust(unread_families(tasks))
-        self._randomized.update(
-            name.removeprefix(_PARAMETERS) for name in env_info if name.startswith(_PARAMETERS)
-        )
+        listed = (name for name in env_info if name.startswith(_PARAMETERS))
+        self._note_randomized((name.removeprefix(_PARAMETERS) for name in listed), tasks)
         for rule, value in ({} if self._tasks is None else self._tasks.rules).items():
             if rules.get(rule, value) != value:
                 note = f"data was collected with {rule}={rules[rule]}, but the set has {value}"
                 self._notes[note] = None
         wanted = ["task_id", "goal"] + ["start_id"] * self._fixed_start(rules)
         return [name for name in wanted if name in env_info]
+
+    def _note_randomized(self, names: Iterable[str], sent: Iterable[Any] = ()) -> None:
+        """Data lists the tasks' own physical parameters beside the randomized ones."""
+        if new := set(names) - self._randomized:
+            families = () if self._tasks is None else self._tasks.definitions
+            new = new.difference(*(family.task_physics for family in families))
+            self._randomized |= new and new.difference(*(task.params for task in sent))
 
     def _fixed_start(self, rules: Mapping[str, Any]) -> bool:
         """Whether `random_init` is known to be off. The task set has the last word."""
@@ -227,7 +233,7 @@ class Verifier:
                     rules.checked.add(rule)
                 elif status == NOT_CHECKED:
                     rules.gaps.setdefault(rule, report.details[rule])
-        self._randomized.update(report.randomized)
+        self._note_randomized(report.randomized)
         self._notes.update(dict.fromkeys(report.notes))
         self._logs += report.logs
         self._merged += 1

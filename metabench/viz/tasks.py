@@ -46,7 +46,7 @@ def plot_goals(
     Args:
         family: show only this family's goals.
         coordinates: which two of the goals' `(tasks, goal_size)` columns to show. Goals that are one
-            number lie along a line.
+            number lie along a line. Physical parameters are the last columns.
     """
     if not isinstance(tasks, Benchmark | TaskSet):
         raise ConfigError(f"expected a benchmark or a TaskSet, got a {type(tasks).__name__}")
@@ -58,7 +58,7 @@ def plot_goals(
     if not (sides := [side for side in sides if side]):
         raise ConfigError("the task set is empty, so there are no goals to plot")
     definition = sides[0].definitions[0]
-    size = min(family.goal_size for side in sides for family in side.definitions)
+    size = min(family.full_goal_size for side in sides for family in side.definitions)
     columns = _columns(coordinates, size)
 
     ax = drawing.axes(ax, _SQUARE if size > 1 else (5.0, 1.8))
@@ -69,10 +69,15 @@ def plot_goals(
         marker = _MARKERS.get(side.split or "", "o")
         ax.plot(x, y, linestyle="", marker=marker, markersize=5, alpha=0.8, label=label)
     if size == 1:
-        ax.set_xlabel("goal")
+        ax.set_xlabel("goal" if definition.goal_size else definition.task_physics[0])
         ax.margins(y=0.5)
         return ax
-    _name_axes(ax, columns, "goal", is_place=_place(definition) is not None)
+    physics = dict(enumerate(definition.task_physics, definition.goal_size))
+    is_place = _place(definition) is not None and physics.keys().isdisjoint(columns)
+    _name_axes(ax, columns, "goal", is_place)
+    if len({family.task_physics for side in sides for family in side.definitions}) == 1:
+        for axis, column in zip((ax.xaxis, ax.yaxis), columns, strict=True):
+            axis.set_label_text(drawing.plain(physics.get(column, axis.get_label_text())))
     drawing.legend(ax, columns_above=2)
     return ax
 

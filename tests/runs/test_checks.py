@@ -136,3 +136,14 @@ def test_a_released_run_is_a_seed_beside_a_new_one(run, learner):
     assert run("train old/config.yaml seed=1 --out new")[0] == 0
     status, out, _ = run("report new old --json")
     assert (status, [row["seeds"] for row in json.loads(out)["rows"]]) == (0, [2])
+
+
+def test_a_run_with_physics_is_checked_against_its_distribution(run):
+    noise = "{sampler_type: uniform, sampler_parameters: {max_value: 0.25}}"
+    folder = train("noisy", f"benchmark.physics.action_noise={noise}")
+    assert run("report noisy")[0] == 0
+    config = folder / "config.yaml"
+    config.write_text(config.read_text().replace("0.25", "0.5"))
+    status, _, err = run("report noisy")
+    assert status != 0
+    assert "benchmark" in err

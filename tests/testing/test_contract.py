@@ -3,6 +3,7 @@
 import itertools
 import os
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -76,6 +77,7 @@ FAULTS = {
     "gymnasium": {"observation_space": spaces.Box(4.0, 5.0, (2,))},
     "spaces": {"observe": lambda self, state: Walk.observe(self, state) * [100, 1]},
     "variety": {"step": lambda self, state, actions, draws: mb.Outcome(actions[:, 0])},
+    "effect": {"task_space": {**Walk.task_space, "drag": mb.Uniform(0, 1)}},
     "goal": {"observation_parts": {"goal": slice(0, 1)}},
     "start": {"start": lambda self, task, draws: {"x": np.full(len(task["goal"]), tick() / 1e4)}},
     "info": {"step": drifting_goal},
@@ -105,6 +107,60 @@ def test_a_bound_that_only_persistent_actions_cross_is_found():
     broken(horizon=60)  # Random steps of 0.1 stay far inside ±5.
     with pytest.raises(testing.ContractError, match="outside observation_space"):
         testing.check_contract("walk", skip=set(RULES) - {"spaces"})
+
+
+def effect_of(name, **options):
+    return testing.check_contract(name, skip=set(RULES) - {"effect"}, **options)["effect"]
+
+
+def bonus_after_resting(self, state, actions, draws):
+    outcome = Walk.step(self, state, actions, draws)
+    return mb.Outcome(outcome.reward + state["bonus"] * (outcome.reward > -1e-6))
+
+
+def test_an_effect_that_random_actions_miss_is_no_fault():
+    space = {**Walk.task_space, "bonus": mb.Uniform(0, 1), "fixed": 2.0}
+    broken(task_space=space, step=bonus_after_resting)
+    assert effect_of("walk") == "passed"
+    broken(task_space=space, step=bonus_after_resting, expert=mb.Family.expert)
+    assert effect_of("walk").startswith("not checked: random actions showed no effect of 'bonus'")
+    broken(task_space=space, expert=mb.Family.expert)
+    with pytest.raises(testing.ContractError, match="differ only in 'bonus'"):
+        effect_of("walk")
+
+
+def test_an_effect_on_success_or_on_random_starts_counts():
+    def start(self, task, draws):
+        return {"x": Walk.start(self, task, draws)["x"] * task["spread"]}
+
+    def step(self, state, actions, draws):
+        reward = Walk.step(self, state, actions, draws).reward
+        return mb.Outcome(reward, success=reward > -state["radius"])
+
+    more = dict.fromkeys(["spread", "radius"], mb.Uniform(0, 1))
+    broken(task_space={**Walk.task_space, **more}, start=start, step=step)
+    assert effect_of("walk") == "passed"
+
+
+def test_a_parameter_that_set_task_drops_or_that_physics_adds_in_vain_is_found():
+    mb.from_gymnasium(
+        "cartpole",
+        lambda: gymnasium.make("CartPole-v1"),
+        {"gravity": mb.Uniform(5, 15), "length": mb.Uniform(0.3, 1)},
+        lambda env, task: setattr(env.unwrapped, "gravity", task["gravity"]),
+        horizon=10,
+    )
+    with pytest.raises(testing.ContractError, match="differ only in 'length'"):
+        effect_of("cartpole")
+    for expert in (Walk.expert, mb.Family.expert):
+        broken(parameters={"drag": mb.Parameter("unused", 0.0)}, expert=expert)
+        with pytest.raises(testing.ContractError, match="differ only in 'drag'"):
+            effect_of("walk", physics={"drag": mb.Uniform(0, 1)})
+
+
+def test_physics_that_matters_on_contact_keeps_the_contract():
+    physics = {"mass": mb.LogUniform(0.5, 2), "friction": mb.Uniform(0.5, 1.5)}
+    assert testing.check_contract("push", physics=physics) == dict.fromkeys(RULES, "passed")
 
 
 def test_all_broken_rules_are_reported_at_once():

@@ -71,6 +71,15 @@ def test_goals_are_drawn_by_split_and_family():
     assert (legend(ax), ax.get_ylabel()) == (["train (4)", "test (4)"], "z")
 
 
+def test_a_physical_parameter_can_be_an_axis():
+    tasks = mb.ML1("push", physics={"mass": mb.Uniform(1, 9)}).train_tasks
+    ax = mb.viz.plot_goals(tasks, coordinates=(0, 3))
+    assert (ax.get_ylabel(), ax.get_aspect()) == ("mass", "auto")
+    assert ax.lines[0].get_ydata().tolist() == [task.params["mass"] for task in tasks]
+    assert mb.viz.plot_goals(tasks).get_ylabel() == "y"
+    assert "goal" in legend(mb.viz.plot_paths(expert_rollouts(tasks[:2])))
+
+
 def test_goals_of_one_number_lie_along_a_line():
     tasks = mb.MT1("cheetah-vel")
     (line,) = mb.viz.plot_goals(tasks).lines

@@ -180,6 +180,19 @@ class GymnasiumSimulator(Simulator):
             ) from None
         return family.goal(task)
 
+    def read_parameter(self, name: str, slots: Rows) -> Floats:
+        numbers = row_numbers(slots, self._settings.size).tolist()
+        if (get_task := self._family.hooks.get_task) is None:
+            return np.array([self._histories[slot].parameters[name] for slot in numbers])
+        live = [get_task(self._envs[slot]) for slot in numbers]
+        try:
+            return np.array([each[name] for each in live], float).reshape(len(live))
+        except (LookupError, TypeError, ValueError):
+            raise ConfigError(
+                f"{name!r} is part of these tasks of {self._family.name}, so get_task must also "
+                f"return its value, for the verifier to check. It returned {live[0]!r}."
+            ) from None
+
     def render(self, slot: int, view: View) -> Array:
         if view != View():
             raise ConfigError(f"{self._family.name} is drawn as make_env sets it up: choose there")
@@ -278,7 +291,8 @@ def from_gymnasium(
             what the environment really runs. Without it, the verifier cannot check the tasks.
         success: the key of the environment's `info` that means success, or a function of `info`.
         expert: `expert(obs, task)` gives the action for one observation.
-        parameters: what `randomize=` may vary, as a `mb.Parameter` for each name.
+        parameters: what `randomize=` and `physics=` may vary, as a `mb.Parameter` for each name.
+            `get_task` must also return those that `physics=` makes part of the task.
         set_parameters: `set_parameters(env, values)` applies them all, after `set_task`.
     """
     hooks = Hooks(make_env, set_task, get_task, success, expert, set_parameters)

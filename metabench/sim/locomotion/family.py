@@ -15,7 +15,14 @@ from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
 from metabench.sim import rendering
 from metabench.sim.locomotion import robots
 from metabench.sim.locomotion.robots import LIMITS, TORSO, UNBOUNDED, ContactGauge, Robot
-from metabench.sim.physics import PHYSICS_PARAMETERS, Physics, load_mujoco, randomized_factors
+from metabench.sim.physics import (
+    PHYSICS_PARAMETERS,
+    ParameterGauge,
+    Physics,
+    load_mujoco,
+    randomized_factors,
+    scaled_fields,
+)
 from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
 
@@ -49,11 +56,16 @@ class Locomotion(BaseFamily):
 
     horizon = 200
     has_success = False
+    physics_in_task_space = True
     render_modes = ("rgb_array", "depth_array")
     cameras = tuple(_CAMERAS)
 
     def __init__(self) -> None:
         robot = self.robot
+        self.parameters = dict(PHYSICS_PARAMETERS) | {
+            name: replace(PHYSICS_PARAMETERS[name], low=low, high=high)
+            for name, (low, high) in LIMITS[robot.file].items()
+        }
         parts = [(part.name, part.stop - part.start, part.bound) for part in robot.readings]
         names, sizes, bounds = zip(*parts, ("goal", self.goal_size, UNBOUNDED), strict=True)
         ends = np.cumsum(sizes).tolist()
@@ -64,10 +76,6 @@ class Locomotion(BaseFamily):
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Box(-robot.action_bound, robot.action_bound, (robot.motors,))
         self.render_fps = 1 / robot.period
-        self.parameters = dict(PHYSICS_PARAMETERS) | {
-            name: replace(PHYSICS_PARAMETERS[name], low=low, high=high)
-            for name, (low, high) in LIMITS[robot.file].items()
-        }
 
     @abstractmethod
     def reward(self, s: Stride) -> Floats:
@@ -151,6 +159,9 @@ class LocomotionSimulator(Simulator):
     def goal(self, slots: Rows) -> Floats:
         return self._goal[slots]
 
+    def read_parameter(self, name: str, slots: Rows) -> Floats:
+        return self._live.gauge.read(name, slots, self.family.model_factors(self._goal[slots]))
+
     def render(self, slot: int, view: View) -> Array:
         """The camera "track" follows the robot, and "overview" stays on the start."""
         family, qpos = self.family, self._live.qpos[slot]
@@ -222,6 +233,8 @@ class _Live:
             (flat(field)[:, start:stop], family.observation_parts[name], bound)
             for name, field, start, stop, bound in robot.readings
         ]
+        pairs = {"friction": ("pair_friction", True)} if robot.floor_pairs else {}
+        self.gauge = ParameterGauge(physics, {**scaled_fields(), **pairs})
         if robot.feels_contacts:
             self.contact_forces, self.step = flat("cfrc_ext"), ContactGauge(physics).step
         else:

@@ -11,7 +11,7 @@ import numpy as np
 from metabench._util.arrays import Array, Floats, Ints
 from metabench._util.kernels import kernel
 from metabench.sim import rendering
-from metabench.sim.physics import Physics, randomized_factors
+from metabench.sim.physics import ParameterGauge, Physics, randomized_factors, scaled_fields
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene
 from metabench.sim.tabletop.poses import pose_terms
@@ -93,6 +93,14 @@ class SceneBatch:
         physics.reset(rows)
         self._qpos[rows], self._ctrl[rows], self._mocap[rows] = qpos, qpos[:, : robot.JOINTS], mocap
         return start_state
+
+    @functools.cached_property
+    def gauge(self) -> ParameterGauge:
+        """Reads back what `_randomize` applied."""
+        model = self.physics.model
+        heavy = model.body_rootid != model.body("hand").id
+        loose = model.body_dofnum[model.geom_bodyid] == 6
+        return ParameterGauge(self.physics, {**scaled_fields(heavy), "scale": ("geom_size", loose)})
 
     def render(self, row: int, view: View) -> Array:
         """Pose the visual model as simulation `row` stands, and draw it."""

@@ -52,6 +52,7 @@ class Tabletop(BaseFamily):
     min_objects: int = 2
 
     horizon = 200
+    physics_in_task_space = True
     action_space = spaces.Box(-1.0, 1.0, (4,))
     render_modes = ("rgb_array", "depth_array")
     cameras = mjcf.CAMERAS

@@ -150,6 +150,14 @@ class TabletopSimulator(Simulator):
         goal: Floats = self.state["goal"][slots]
         return goal
 
+    def read_parameter(self, name: str, slots: Rows) -> Floats:
+        plan = self._plan(slots)
+        values = np.zeros(plan.size)
+        for batch, rows, positions, _ in plan.jobs:
+            if name in batch.family.task_physics:
+                values[positions] = batch.gauge.read(name, rows)
+        return values
+
     def render(self, slot: int, view: View) -> Array:
         batch = self.batch_of[slot]
         assert batch is not None

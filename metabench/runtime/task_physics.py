@@ -1,0 +1,76 @@
+"""The tasks' physical parameters in a batch of slots: where `info` has them, and reading them back."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from metabench._util.arrays import Bools, Ints, Rows, row_numbers
+from metabench.tasks.family import NOISE_PARAMETERS, BaseFamily, Simulator
+from metabench.tasks.task_set import TaskSet
+
+if TYPE_CHECKING:
+    from metabench.runtime.slots import Frame
+
+
+def physics_names(families: tuple[BaseFamily, ...]) -> list[str]:
+    """The physical parameters that the tasks of any of these families have."""
+    return sorted({name for family in families for name in family.task_physics})
+
+
+class PhysicsReader:
+    """Copies physical parameters from the simulators to a frame's `goal` and `parameters`.
+
+    Args:
+        parameters: the names of the columns of `frame.parameters`.
+
+    Attributes:
+        partial: the names that only some of the tasks have.
+    """
+
+    def __init__(self, tasks: TaskSet, parameters: tuple[str, ...]) -> None:
+        self._tasks, self._parameters = tasks, parameters
+        families = tasks.definitions
+        self._goal_columns = {
+            name: np.array([_goal_column(family, name) for family in families])
+            for name in physics_names(families)
+        }
+        self.partial = {name for name, columns in self._goal_columns.items() if columns.min() < 0}
+
+    def fill_defaults(self, frame: Frame, family: BaseFamily, slots: Ints) -> None:
+        """Show what `slots` run with, of the parameters that only other tasks have."""
+        for name in self.partial.difference(family.task_physics):
+            known = name in family.parameters and name not in family.task_space
+            default = family.parameters[name].default if known else math.nan
+            frame.parameters[slots, self._parameters.index(name)] = default
+
+    def has(self, frame: Frame, name: str, slots: Rows) -> Bools:
+        """Whether each slot's task has the parameter, `(n,)`."""
+        return self._columns(frame, name, slots) >= 0
+
+    def read(self, frame: Frame, simulator: Simulator, slots: Rows, decimals: int | None) -> None:
+        """Report what `simulator` runs `slots` with, rounded as task parameters are."""
+        numbers = row_numbers(slots, len(frame.obs))
+        for name in self._goal_columns:
+            columns = self._columns(frame, name, slots)
+            if not (has := columns >= 0).any():
+                continue
+            rows, index = numbers[has], self._parameters.index(name)
+            if name not in NOISE_PARAMETERS:  # Noise is applied from the frame itself.
+                values = simulator.read_parameter(name, slots)[has]
+                frame.parameters[rows, index] = (
+                    values if decimals is None else values.round(decimals)
+                )
+            frame.goal[rows, columns[has]] = frame.parameters[rows, index]
+
+    def _columns(self, frame: Frame, name: str, slots: Rows) -> Ints:
+        columns: Ints = self._goal_columns[name]
+        return columns[self._tasks.family_indices[frame.task_index[slots]]]
+
+
+def _goal_column(family: BaseFamily, name: str) -> int:
+    """Where `task.goal` has the parameter, or -1."""
+    physics = family.task_physics
+    return family.goal_size + physics.index(name) if name in physics else -1
