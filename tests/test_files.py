@@ -30,7 +30,7 @@ def test_valid_data_may_have_unknown_keys():
     assert files.validated(Row, {"steps": [1], "later": 2}, "the row").steps == [1]
 
 
-def test_a_write_removes_the_draft_of_a_killed_write_and_spares_a_live_one(tmp_path):
+def test_a_write_removes_the_temp_file_of_a_killed_write_and_spares_a_live_one(tmp_path):
     program = (
         "import os, sys; from metabench._util import files\n"
         "with files.atomic_write(sys.argv[1]) as file: file.write(b'x'); file.flush(); os._exit(9)"
@@ -40,7 +40,7 @@ def test_a_write_removes_the_draft_of_a_killed_write_and_spares_a_live_one(tmp_p
     (killed,) = tmp_path.iterdir()
     with files.atomic_write(target) as live:
         assert not killed.exists()
-        for _ in range(2):  # While the draft is empty, and once it is not.
+        for _ in range(2):  # While the file is empty, and once it is not.
             files.write_text(target, "second")
             live.write(b"first")
             live.flush()

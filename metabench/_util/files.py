@@ -60,27 +60,27 @@ def writing(path: Path) -> Iterator[None]:
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once the block has finished without an error."""
     target = check_writable(path)
-    for old in drafts(target.parent, glob.escape(target.name[:100])):
-        # A live writer locks its draft before the first byte, and a killed one has lost that lock.
+    for old in find_temp_files(target.parent, glob.escape(target.name[:100])):
+        # A live writer locks its file before the first byte, and a killed one has lost that lock.
         with contextlib.suppress(OSError), old.open("r+b") as file:
             if old.stat().st_size:
                 _lock(file)
                 old.unlink()
-    draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
+    temp_file = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
-        with writing(target), draft.open("xb") as file:
-            with contextlib.suppress(OSError):  # Where there are no locks, no draft is removed.
+        with writing(target), temp_file.open("xb") as file:
+            with contextlib.suppress(OSError):  # Where there are no locks, no file is removed.
                 _lock(file)
             yield file
             file.flush()
             os.fsync(file.fileno())
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temp_file)
             if sys.platform == "win32":  # It cannot rename an open file.
                 file.close()
-            draft.replace(target)
+            temp_file.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temp_file.unlink(missing_ok=True)
 
 
 def _lock(file: BinaryIO) -> None:
@@ -90,7 +90,7 @@ def _lock(file: BinaryIO) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def drafts(folder: Path, pattern: str = "*") -> Iterator[Path]:
+def find_temp_files(folder: Path, pattern: str = "*") -> Iterator[Path]:
     """The temporary files of unfinished atomic writes to the names that match `pattern`."""
     return folder.glob(f".{pattern}.{'[0-9a-f]' * 12}.tmp")
 

@@ -199,11 +199,11 @@ def parse(text: str, source: str, folder: Path | None = None) -> Node:
         origin = place(node.start_mark)
         if isinstance(node, yaml.ScalarNode):
             if undecoded and _UNREADABLE in node.value:
-                raise _Refusal(f"{node.value!r:.100} has an unreadable character", node)
+                raise _UnsupportedYaml(f"{node.value!r:.100} has an unreadable character", node)
             is_text = node.tag == f"{_STANDARD}str" or (node.style and not node.tag)
             return Node(node.value if is_text else scalar(node.value), origin, base, node.value)
         if depth == MAX_DEPTH:
-            raise _Refusal(_TOO_DEEP, node)
+            raise _UnsupportedYaml(_TOO_DEEP, node)
         if isinstance(node, yaml.SequenceNode):
             return Node([convert(item, depth + 1) for item in node.value], origin, base)
         pairs = [[convert(part, depth + 1) for part in pair] for pair in node.value]
@@ -226,7 +226,7 @@ def dump(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=100)
 
 
-class _Refusal(yaml.MarkedYAMLError):
+class _UnsupportedYaml(yaml.MarkedYAMLError):
     """Valid YAML that is not read."""
 
     def __init__(self, problem: str, at: Any) -> None:
@@ -244,13 +244,15 @@ class _Composer(yaml.composer.Composer):
             node: Any = super().compose_node(parent, index)
             self._size += getattr(node, "size", MAX_NODES)  # One that holds itself has no size yet.
             if self._size > MAX_NODES:
-                raise _Refusal(f"aliases expand past the limit of {MAX_NODES:,} nodes", event)
+                raise _UnsupportedYaml(
+                    f"aliases expand past the limit of {MAX_NODES:,} nodes", event
+                )
             return node
         if event.tag not in _TAGS:
             tag = event.tag.replace(_STANDARD, "!!")
-            raise _Refusal(f"the tag {tag} is refused: only plain data is read", event)
+            raise _UnsupportedYaml(f"the tag {tag} is refused: only plain data is read", event)
         if self._depth > MAX_DEPTH:
-            raise _Refusal(_TOO_DEEP, event)
+            raise _UnsupportedYaml(_TOO_DEEP, event)
         self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again.
         self._depth += 1
         node = super().compose_node(parent, index)
@@ -272,7 +274,7 @@ class _Loader(_Composer, _SafeLoader):  # type: ignore[misc]
 def _explain(error: Any, text: str) -> str:
     mark, began, problem = error.problem_mark, error.context_mark, str(error.problem)
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
-    if not isinstance(error, _Refusal):
+    if not isinstance(error, _UnsupportedYaml):
         problem = f"this is not valid YAML: {problem}"
         if began and began.line != mark.line:
             problem += f" ({error.context} from line {began.line + 1})"

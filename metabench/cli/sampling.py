@@ -29,10 +29,10 @@ from metabench.viz.filming import Episode, check_encoder
 from metabench.wrappers import NormalizeObservation
 from metabench.wrappers.names import as_wrappers
 
-_BLIND: dict[str, Callable[[TaskSet], Policy]] = {"random": RandomPolicy, "zero": ZeroPolicy}
+_OPEN_LOOP: dict[str, Callable[[TaskSet], Policy]] = {"random": RandomPolicy, "zero": ZeroPolicy}
 
 PolicyName = Annotated[
-    str, common.checked(arguments.one_of, ("expert", *_BLIND), help="expert, random or zero.")
+    str, common.checked(arguments.one_of, ("expert", *_OPEN_LOOP), help="expert, random or zero.")
 ]
 Batches = Annotated[
     int, common.checked(arguments.integer, help="How many meta-batches to collect.")
@@ -97,7 +97,7 @@ def collect(
     kept: list[Rollouts] = []
     scores: list[tuple[Any, Any, Any]] = []
     steps = 0
-    options["verify"] = False  # A breach is told by the report and the exit status instead.
+    options["verify"] = False  # The report and the exit status show a violation instead.
     with Sampler(tasks, **options) as sampler:
         began = time.perf_counter()
         for _ in track(range(batches), "Collecting"):
@@ -194,7 +194,7 @@ def render(
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Film an episode of the expert. A PNG shows its start, middle and end side by side."""
+    """Record a video of the expert. A PNG shows its start, middle and end side by side."""
     kind = arguments.one_of("the ending of --out", out.suffix.lower(), (".png", ".gif", ".mp4"))
     files.check_writable(out)
     check_encoder(kind)
@@ -208,7 +208,7 @@ def render(
         raise ConfigError(f"{chosen.family} has no expert: pass --policy random or --policy zero")
     view: dict[str, Any] = {"camera": camera, "width": width, "height": height}
     with make(tasks, "rgb_array", show_goal=show_goal, **view) as env:
-        episode = Episode(env, expert(chosen) if policy == "expert" else _BLIND[policy](tasks))
+        episode = Episode(env, expert(chosen) if policy == "expert" else _OPEN_LOOP[policy](tasks))
         content, text = episode.encode(kind), f"Wrote {out}: {episode.describe()}"
     with files.atomic_write(out) as file:
         file.write(content)
@@ -256,8 +256,8 @@ def _collect_one(sampler: Sampler, policy: str, episodes: int, training: bool = 
     tasks = sampler.sample_tasks()
     if policy == "expert":  # One call for all tasks is quicker than shipping one to each.
         return sampler.collect(expert(tasks), tasks, episodes, training=training)
-    blind = _BLIND[policy](sampler.tasks)
-    policies = [blind] * len(tasks) if sampler.worker_pids else blind
+    baseline = _OPEN_LOOP[policy](sampler.tasks)
+    policies = [baseline] * len(tasks) if sampler.worker_pids else baseline
     return sampler.collect(policies, tasks, episodes, training=training)
 
 

@@ -137,7 +137,7 @@ def load_run(path: Path, label: str | None = None) -> Run:
             gaps.append("its config needs a wrapper that is not available here (see --import)")
         if result is not None:
             _check_finished(folder, header, result)
-        # A kill can leave the report behind the checkpoint, so a breach in either counts.
+        # A kill can leave the report behind the checkpoint, so a violation in either counts.
         if benchmark is not None:
             verifier = Verifier(benchmark.train_tasks)
             verifier.load_state_dict(header.sampler.get("verifier", {}))

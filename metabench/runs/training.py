@@ -173,8 +173,8 @@ class Training(contextlib.ExitStack):
                 check_checkpoint(folder, resolved.benchmark)
                 self.learner.load(folder.checkpoint)
                 self._accept_changes()
-            for draft in files.drafts(folder.path):
-                draft.unlink()
+            for temp_file in files.find_temp_files(folder.path):
+                temp_file.unlink()
             self.experiment.save(folder.config)
             self.save()
             self._log = MetricsLog(folder, self.learner.iteration)
@@ -281,7 +281,7 @@ def _check_unused(folder: RunFolder, fingerprint: str) -> None:
         )
     if folder.path.exists() and not folder.path.is_dir():
         raise FormatError(f"{folder.path} is a file, and --out takes a folder")
-    leftovers = {folder.path / _LOCK, *files.drafts(folder.path)}
+    leftovers = {folder.path / _LOCK, *files.find_temp_files(folder.path)}
     with contextlib.suppress(FormatError):
         if manifest.read_plain(folder.manifest)["fingerprint"] == fingerprint:
             leftovers.add(folder.manifest)

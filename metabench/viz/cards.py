@@ -167,11 +167,11 @@ def _card(
         for name, value in facts.items()
         if value is not None
     )
-    remarks = "".join(f"<div><i>Note: {_escape(note)}</i></div>" for note in notes)
+    footnotes = "".join(f"<div><i>Note: {_escape(note)}</i></div>" for note in notes)
     return (
         f'<div class="{_NO_MATH}" style="border-left:3px solid {colour};padding:2px 10px;'
         f'line-height:1.5;overflow-x:auto"><b>{_escape(title)}</b><div>{line}</div>'
-        f"{''.join(tables)}{remarks}</div>"
+        f"{''.join(tables)}{footnotes}</div>"
     )
 
 

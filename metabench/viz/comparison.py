@@ -197,7 +197,7 @@ def notes(groups: Sequence[Group]) -> list[str]:
         lines.append(f"There are {count} task sets here. Compare only rows with one fingerprint.")
     for fingerprint, own in task_sets(groups).items():
         for name in protocol_differences([group.results[0] for group in own]):
-            # How a learner adapts is its own affair, and whether it saw the tasks has a column.
+            # Learners differ in how they adapt, and whether they saw the tasks has a column.
             if name not in ("adaptation", "hide_tasks"):
                 each = "; ".join(f"{g.label}: {g.results[0].protocol.get(name)}" for g in own)
                 lines.append(f"On {fingerprint}, the evaluations differ in {name} ({each}).")

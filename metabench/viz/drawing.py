@@ -60,7 +60,7 @@ def legend(ax: Axes, columns_above: int = 0) -> None:
         ax.legend(fontsize="small", framealpha=0.7)
 
 
-def name_axis(ax: Axes, which: str, measure: str) -> None:
+def label_axis(ax: Axes, which: str, measure: str) -> None:
     """Label the axis "x" or "y", and show success from 0 to 100%."""
     ticker = require("matplotlib.ticker", "viz")
     axis = ax.xaxis if which == "x" else ax.yaxis
@@ -72,7 +72,7 @@ def name_axis(ax: Axes, which: str, measure: str) -> None:
         axis.set_major_formatter(ticker.EngFormatter(sep=""))
 
 
-def whole_ticks(axis: Any) -> None:
+def use_integer_ticks(axis: Any) -> None:
     """Put ticks on whole numbers only."""
     ticker = require("matplotlib.ticker", "viz")
     locator = ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)

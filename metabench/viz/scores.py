@@ -55,8 +55,8 @@ def plot_learning(
     for label, grid, curves in aligned:
         band = t_interval(curves, measure.endswith("success")) if len(curves) > 1 else None
         drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
-    drawing.name_axis(ax, "x", x)
-    drawing.name_axis(ax, "y", measure)
+    drawing.label_axis(ax, "x", x)
+    drawing.label_axis(ax, "y", measure)
     drawing.legend(ax)
     return ax
 
@@ -147,8 +147,8 @@ def plot_adaptation(
         points = np.array([estimates(summarize(runs, step))[measure] for step in steps.tolist()]).T
         drawing.curve(ax, steps, points[0], points[1:], label, dots=True)
     ax.set_xlabel("adaptation steps")
-    drawing.whole_ticks(ax.xaxis)
-    drawing.name_axis(ax, "y", measure)
+    drawing.use_integer_ticks(ax.xaxis)
+    drawing.label_axis(ax, "y", measure)
     drawing.legend(ax)
     return ax
 
@@ -176,7 +176,7 @@ def plot_families(
     ax.set_ylim(len(families) - 0.5, -0.5)
     ax.grid(axis="x", alpha=0.25)
     ax.set_axisbelow(True)
-    drawing.name_axis(ax, "x", measure)
+    drawing.label_axis(ax, "x", measure)
     drawing.legend(ax, columns_above=2)
     return ax
 

@@ -74,7 +74,7 @@ def plot_goals(
         return ax
     physics = dict(enumerate(definition.task_physics, definition.goal_size))
     is_place = _place(definition) is not None and physics.keys().isdisjoint(columns)
-    _name_axes(ax, columns, "goal", is_place)
+    _label_axes(ax, columns, "goal", is_place)
     if len({family.task_physics for side in sides for family in side.definitions}) == 1:
         for axis, column in zip((ax.xaxis, ax.yaxis), columns, strict=True):
             axis.set_label_text(drawing.plain(physics.get(column, axis.get_label_text())))
@@ -127,7 +127,7 @@ def plot_paths(
     if size == 1:
         ax.set(xlabel="step", ylabel=drawing.plain(name))
     else:
-        _name_axes(ax, columns, name, is_place=name.endswith("position") and size <= 3)
+        _label_axes(ax, columns, name, is_place=name.endswith("position") and size <= 3)
     drawing.legend(ax, columns_above=3)
     return ax
 
@@ -210,7 +210,7 @@ def _columns(coordinates: Sequence[int], size: int) -> list[int]:
     return [int(number) for number in coordinates]
 
 
-def _name_axes(ax: Axes, columns: list[int], name: str, is_place: bool) -> None:
+def _label_axes(ax: Axes, columns: list[int], name: str, is_place: bool) -> None:
     x, y = ("xyz"[column] if is_place else drawing.plain(f"{name}[{column}]") for column in columns)
     ax.set(xlabel=x, ylabel=y)
     if is_place:
@@ -241,8 +241,8 @@ def plot_task_counts(sampled: Any, tasks: TaskSet | None = None, *, ax: Axes | N
         _bars(ax, 0, inside, "C0", f"{np.count_nonzero(inside):,} of the set's {len(tasks):,}")
         _bars(ax, len(inside), others, BAD, f"{len(others):,} outside the set")
     ax.set(xlabel="task", ylabel="times sampled")
-    drawing.whole_ticks(ax.xaxis)
-    drawing.whole_ticks(ax.yaxis)
+    drawing.use_integer_ticks(ax.xaxis)
+    drawing.use_integer_ticks(ax.yaxis)
     drawing.legend(ax, columns_above=2)
     return ax
 

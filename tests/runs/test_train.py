@@ -280,7 +280,7 @@ def test_a_kill_before_any_rename_leaves_a_folder_that_goes_on(run, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", copy_the_folder)
         assert run("train run.yaml learner.total_steps=30 --out whole")[0] == 0
-    assert sum(len(list(files.drafts(Path(folder)))) for folder in left) == 8
+    assert sum(len(list(files.find_temp_files(Path(folder)))) for folder in left) == 8
     for folder in map(Path, left):
         resume = "--resume" * (folder / "config.yaml").exists()
         status, _, err = run(f"train run.yaml learner.total_steps=30 --out {folder} {resume}")
