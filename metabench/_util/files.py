@@ -101,6 +101,23 @@ def write_text(path: PathLike, text: str) -> None:
         file.write(text.encode())
 
 
+def make_rereadable(path: Path, stack: contextlib.ExitStack) -> Path:
+    """`path` itself or, for a named pipe, a copy of its content that lasts as long as `stack`."""
+    if not (os.path.exists(path) and path.is_fifo()):  # noqa: PTH110
+        return path
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+    with path.open("rb") as pipe, copy.open("wb") as file:
+        shutil.copyfileobj(pipe, file)
+    return copy
+
+
+def is_zip(path: Path) -> bool:
+    """Whether the file begins like a ZIP archive, even a truncated one."""
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    return False
+
+
 def as_text(stream: io.BufferedReader | gzip.GzipFile, errors: str) -> io.TextIOWrapper:
     """A user's file as text, from UTF-8, UTF-16 or UTF-32, with its line ends as they are.
 

@@ -30,7 +30,7 @@ class Episodes:
     """Follows the episodes of one source of steps, and finds a task that changes inside one.
 
     A step may count over a whole run, an episode number may restart for every task, and several
-    environments may share the rows. Each looks like a change of task, so `doubt` weighs the signs.
+    environments may share the rows. Each looks like a change of task, so `skip_reason` weighs them.
 
     Attributes:
         exact: the source says for certain which rows are one episode.
@@ -51,7 +51,7 @@ class Episodes:
     def __post_init__(self) -> None:
         self._running: dict[tuple[Hashable, ...], _Episode] = {}
         self._latest: dict[tuple[Hashable, ...], _Episode] = {}
-        self._begun = self._changed = self._restarts = self._run_ons = 0
+        self._begun = self._changed = self._restarts = self._continuations = 0
         self._numbered = self._counted = self._marked = self._sampled = False
         self._changed_at_end = self._changed_oddly = self._stayed = self._began_late = False
         self._first_counter = math.inf
@@ -82,7 +82,7 @@ class Episodes:
                 self._lowest[task] = min(self._lowest.get(task, order), order)
             yield row, record, episode.first
 
-    def doubt(self) -> str | None:
+    def skip_reason(self) -> str | None:
         """Why the rows so far can neither pass the rule nor break it, if so."""
         if self.exact:
             return None
@@ -103,13 +103,13 @@ class Episodes:
     @property
     def _restarted(self) -> bool:
         """Whether the counter starts again with episodes, and not just with a joined log."""
-        return self._restarts > 10 * self._run_ons
+        return self._restarts > 10 * self._continuations
 
     def _plain_change(self) -> bool:
         """Whether a change stands without a counter that starts again with each numbered episode."""
         if self._changed_oddly or self._changed_at_end:
             return False
-        if self._numbered and self._counted and not self._run_ons:
+        if self._numbered and self._counted and not self._continuations:
             return True
         # Numbers that restart for each task put episodes of several tasks under one number.
         per_task = len(set(self._lowest.values())) == 1 and (self._counted or self._stayed)
@@ -123,7 +123,7 @@ class Episodes:
             before.overtaken = True
             episode.from_its_start |= before.ended
             self._restarts += counter < before.counter or counter == before.counter <= 1
-            self._run_ons += counter > before.counter
+            self._continuations += counter > before.counter
             self._marked |= before.ended
         else:
             self._began_late |= counter > self._first_counter

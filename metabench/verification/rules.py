@@ -16,114 +16,122 @@ from metabench.verification.steps import NO_TASK, Name, Record, Steps
 
 MAX_GOALS = 100_000
 """Past this many and twice the budget, goals without an id are no longer told apart."""
-UNREAD = "has no get_task, so nothing shows the tasks that it ran"
-_MAX_SETTLED = 50_000
+NO_GET_TASK = "has no get_task, so nothing shows the tasks that it ran"
+_MAX_CACHED = 50_000
 
 
 class Rules:
     """What is known of every task so far. A rule passes only if all the data was tested on it.
 
     Attributes:
-        facts: each record that taught something, as plain data with its place. The list only
+        evidence: each record that showed something new, as plain data with its place. The list only
             grows, so a report can refer to a part of it, and replaying it rebuilds the tasks.
-        breaches: the first breach of each rule.
+        violations: the first violation of each rule.
         checked: the rules that some data was tested on.
-        gaps: for a rule that other data could not be tested on, the reason.
+        skip_reasons: for a rule that other data could not be tested on, the reason.
     """
 
     def __init__(self, reference: Reference | None, limit: int | None) -> None:
         self.reference = reference
         self.limit = limit
-        self.facts: list[tuple[list[Any], str]] = []
-        self.breaches: dict[str, str] = {}
+        self.evidence: list[tuple[list[Any], str]] = []
+        self.violations: dict[str, str] = {}
         self.checked: set[str] = set()
-        self.gaps: dict[str, str] = {}
+        self.skip_reasons: dict[str, str] = {}
         self._tasks: dict[Name, str] = {}
         self._goals: dict[Name, tuple[Goal, str]] = {}
         self._starts: dict[Name, tuple[Name, str]] = {}
-        self._nameless: dict[tuple[str, ...], tuple[Goal, str]] = {}
-        self._unplaced: dict[Name, None] = {}
-        self._outsiders: dict[object, bool] = {}
+        self._unlabelled_goals: dict[tuple[str, ...], tuple[Goal, str]] = {}
+        self._unmatched_labels: dict[Name, None] = {}
+        self._foreign_tasks: dict[object, bool] = {}
         self._origins: Counter[str | None] = Counter()
         self._lookups: list[int] = [0, 0, 0]  # By how many of the set's goals they matched.
         self._has_ids = False
-        self._settled: set[tuple[Record, Record]] = set()
+        self._already_checked: set[tuple[Record, Record]] = set()
 
     def check(self, steps: Steps, episodes: Episodes, fixed_start: bool = True) -> None:
         """Test more steps, of the source that `episodes` follows."""
         for row, record, first in episodes.follow(steps):
-            if (record, first) in self._settled:
+            if (record, first) in self._already_checked:
                 continue
-            if len(self._settled) >= _MAX_SETTLED:
-                self._settled.clear()
+            if len(self._already_checked) >= _MAX_CACHED:
+                self._already_checked.clear()
             where, has_start = steps.where(row), fixed_start and record.task == first.task
-            self.see(record if has_start else record._replace(start=None), where)
+            self.check_record(record if has_start else record._replace(start=None), where)
             if record.task is not None and record.sent is not None:
                 self.checked.add("assignment")
                 if record.sent not in (record.task, first.task):
                     wrong = f"task {record.sent} was sent, but {record} was reported at {where}"
-                    self.breaches.setdefault("assignment", wrong)
+                    self.violations.setdefault("assignment", wrong)
             elif record is first and record.sent is None:
-                self.gaps.setdefault("assignment", "the data does not say what each slot was sent")
+                self.skip_reasons.setdefault(
+                    "assignment", "the data does not say what each slot was sent"
+                )
             if record is first and record.task is not None and record.start is None:
-                self.gaps.setdefault("start", "needs both task ids and start ids")
-            self._settled.add((record, first))
+                self.skip_reasons.setdefault("start", "needs both task ids and start ids")
+            self._already_checked.add((record, first))
 
-    def conclude(self, episodes: Episodes) -> None:
-        """Take the verdict on `episode` from a source that has ended."""
-        _conclude(episodes, self.breaches, self.checked, self.gaps)
+    def finish_source(self, episodes: Episodes) -> None:
+        """Decide the `episode` rule for a source that has ended."""
+        _check_episode_rule(episodes, self.violations, self.checked, self.skip_reasons)
 
-    def see(self, record: Record, where: str) -> None:
+    def check_record(self, record: Record, where: str) -> None:
         """Test one record on the task set and on all earlier records."""
         task, goal, start = record[:3]
         if goal and not all(map(math.isfinite, goal.values)):
-            self.breaches.setdefault("goal", f"{record} is not finite at {where}: {goal}")
+            self.violations.setdefault("goal", f"{record} is not finite at {where}: {goal}")
             goal = None
         if task is None:
-            news = [goal is not None and self._see_nameless(goal, where)]
+            is_new = [goal is not None and self._check_unlabelled_goal(goal, where)]
         else:
-            news = [
-                self._see_task(task, None if goal else record.split, where),
-                goal is not None and self._see_goal(task, goal, where),
-                start is not None and self._see_start(task, start, where),
+            is_new = [
+                self._check_task(task, None if goal else record.split, where),
+                goal is not None and self._check_goal(task, goal, where),
+                start is not None and self._check_start(task, start, where),
             ]
-        if any(news):
-            self.facts.append((Record(task, goal, start).plain(), where))
+        if any(is_new):
+            self.evidence.append((Record(task, goal, start).plain(), where))
 
-    def distrust(self, families: Iterable[str]) -> None:
-        """Note that these families report the ids and goals that they were given, whatever they ran."""
+    def skip_unverifiable(self, families: Iterable[str]) -> None:
+        """Skip the rules for families that report the task they were given, whatever they ran."""
         for family in families:
             for rule in ("budget", "membership", "goal", "episode"):
-                self.gaps[rule] = f"{family} {UNREAD}"
+                self.skip_reasons[rule] = f"{family} {NO_GET_TASK}"
 
     def verdicts(self, running: Episodes | None) -> dict[str, Any]:
         """The report's `unique_tasks`, `lower_bound`, `rules` and `details`, if `running` ended."""
-        breaches, checked, gaps = dict(self.breaches), set(self.checked), dict(self.gaps)
+        violations, checked, skip_reasons = (
+            dict(self.violations),
+            set(self.checked),
+            dict(self.skip_reasons),
+        )
         if running:
-            _conclude(running, breaches, checked, gaps)
-        gaps = self._shortfalls() | gaps
-        count, excess, doubt = self._count()
-        bound = bool(self._nameless) or "budget" in self.gaps
+            _check_episode_rule(running, violations, checked, skip_reasons)
+        skip_reasons = self._derive_skip_reasons() | skip_reasons
+        count, excess, skip_reason = self._count()
+        bound = bool(self._unlabelled_goals) or "budget" in self.skip_reasons
         seen = f"{'at least ' if bound else ''}{count}"
         if self.limit is not None and count:
             checked.add("budget")
             if count > self.limit:
                 too_many = f"{seen} unique tasks were seen, but only {self.limit} are allowed"
-                breaches["budget"] = f"{too_many}; the first too many is at {excess}"
-            elif doubt:
-                gaps["budget"] = doubt
-        if self.reference and self._has_ids and self._unplaced:
+                violations["budget"] = f"{too_many}; the first too many is at {excess}"
+            elif skip_reason:
+                skip_reasons["budget"] = skip_reason
+        if self.reference and self._has_ids and self._unmatched_labels:
             # Among real ids, a label is no other library's way of naming the same tasks.
-            label = next(iter(self._unplaced))
-            breaches.setdefault("membership", self._outside(f"task {label}", self._tasks[label]))
-        if self.reference and len(self._outsiders) > 1:
-            outside, others = len(self._outsiders), sum(self._outsiders.values())
+            label = next(iter(self._unmatched_labels))
+            violations.setdefault(
+                "membership", self._describe_foreign(f"task {label}", self._tasks[label])
+            )
+        if self.reference and len(self._foreign_tasks) > 1:
+            outside, others = len(self._foreign_tasks), sum(self._foreign_tasks.values())
             split = self.reference.other_split
             share = f", and {others} of those in the {split} set" if others else ""
-            breaches["membership"] += f". In all, {outside} tasks are outside it{share}"
+            violations["membership"] += f". In all, {outside} tasks are outside it{share}"
         held = {
             "budget": f"{seen} seen, {self.limit} allowed",
-            "membership": self._members(),
+            "membership": self._describe_membership(),
             "assignment": "every slot reported the task that it was sent",
             "goal": "every task shows one goal",
             "episode": "no task changed inside an episode",
@@ -131,52 +139,64 @@ class Rules:
         }
         rules, details = dict.fromkeys(RULES, NOT_CHECKED), {}
         for rule in RULES:
-            if rule in breaches:
-                rules[rule], details[rule] = BROKEN, breaches[rule]
-            elif rule in checked and rule not in gaps:
+            if rule in violations:
+                rules[rule], details[rule] = BROKEN, violations[rule]
+            elif rule in checked and rule not in skip_reasons:
                 rules[rule], details[rule] = PASSED, held[rule]
             else:
-                details[rule] = gaps.get(rule, "the data does not show it") if count else NO_TASK
+                details[rule] = (
+                    skip_reasons.get(rule, "the data does not show it") if count else NO_TASK
+                )
         return {"unique_tasks": count, "lower_bound": bound, "rules": rules, "details": details}
 
     def _count(self) -> tuple[int, str | None, str | None]:
         """The fewest distinct tasks, where they pass the budget, and why that may be too few."""
         limit, unsure = math.inf if self.limit is None else self.limit, 0
-        places = list(self._tasks.values()) if self._nameless or len(self._tasks) > limit else []
-        if self._nameless:
+        places = (
+            list(self._tasks.values()) if self._unlabelled_goals or len(self._tasks) > limit else []
+        )
+        if self._unlabelled_goals:
             named = [goal for goal, _ in self._goals.values()]
-            goals, wheres = zip(*self._nameless.values(), strict=True)
+            goals, wheres = zip(*self._unlabelled_goals.values(), strict=True)
             kept, unsure = distinct([*named, *goals])
             # A task whose goal was never shown may own one of the goals without a task.
             new = len(kept) - len(distinct(named)[0]) - (len(self._tasks) - len(named))
             places += [wheres[at - len(named)] for at in kept[len(kept) - max(new, 0) :]]
-        count, doubt = len(places) or len(self._tasks), None
+        count, skip_reason = len(places) or len(self._tasks), None
         if count + unsure > limit or self._full():
-            doubt = (
+            skip_reason = (
                 f"there are {count} to {count + unsure} goals, as short ones such as 0.51 may be "
                 "roundings of longer ones such as 0.512: log task ids, or more digits"
             )
-        return count, places[int(limit)] if count > limit else None, doubt
+        return count, places[int(limit)] if count > limit else None, skip_reason
 
-    def _shortfalls(self) -> dict[str, str]:
-        """The gaps that follow from what the tasks have shown."""
-        gaps = {}
+    def _derive_skip_reasons(self) -> dict[str, str]:
+        """The skip reasons that follow from what the tasks have shown."""
+        skip_reasons = {}
         if self.limit is None:
-            gaps["budget"] = "needs the task set or a maximum number of tasks"
-        elif self._nameless and not any(any(goal.values) for goal, _ in self._nameless.values()):
-            gaps["budget"] = "every goal without an id is zero, as a hidden goal is observed"
+            skip_reasons["budget"] = "needs the task set or a maximum number of tasks"
+        elif self._unlabelled_goals and not any(
+            any(goal.values) for goal, _ in self._unlabelled_goals.values()
+        ):
+            skip_reasons["budget"] = (
+                "every goal without an id is zero, as a hidden goal is observed"
+            )
         if self.reference is None:
-            gaps["membership"] = "needs the task set"
-        elif self._unplaced:
-            gaps["membership"] = "needs goals, because the data's task ids are not metabench's"
+            skip_reasons["membership"] = "needs the task set"
+        elif self._unmatched_labels:
+            skip_reasons["membership"] = (
+                "needs goals, because the data's task ids are not metabench's"
+            )
         elif self._lookups[2] > sum(self._lookups) / 2:
-            gaps["membership"] = "the goals are too coarse to tell the set's tasks from others"
-            gaps |= {"budget": gaps["membership"]} if self._nameless else {}
+            skip_reasons["membership"] = (
+                "the goals are too coarse to tell the set's tasks from others"
+            )
+            skip_reasons |= {"budget": skip_reasons["membership"]} if self._unlabelled_goals else {}
         if len(self._goals) < len(self._tasks) or not self._goals:
-            gaps["goal"] = "needs both an id and a goal for every task"
-        return gaps
+            skip_reasons["goal"] = "needs both an id and a goal for every task"
+        return skip_reasons
 
-    def _members(self) -> str:
+    def _describe_membership(self) -> str:
         if self.reference is None:
             return ""
         tasks, other = self.reference.tasks, self.reference.other_split
@@ -190,30 +210,30 @@ class Rules:
         apart = f"; no {other} task" if other and self.reference.apart else ""
         return f"every task is in {tasks.describe()}{''.join(moved) or apart}"
 
-    def _see_task(self, task: Name, split: str | None, where: str) -> bool:
+    def _check_task(self, task: Name, split: str | None, where: str) -> bool:
         reference, new = self.reference, task not in self._tasks
         self._tasks.setdefault(task, where)
         if reference and not is_id(task, reference):
             if new:
-                self._unplaced[task] = None
+                self._unmatched_labels[task] = None
             if split and split in (reference.other_split or "") and reference.apart:
-                self._outsider(task, f"task {task}", where, True, " by the log's own account")
+                self._record_foreign(task, f"task {task}", where, True, " by the log's own account")
         elif reference and new:
             self._has_ids = True
             self.checked.add("membership")
             if (member := reference.find(int(task))) is None:
-                self._outsider(task, f"task {task}", where, task in reference.tasks.other_ids)
+                self._record_foreign(task, f"task {task}", where, task in reference.tasks.other_ids)
             else:
                 self._origins[member.split] += 1
-                self.distrust(unread_families([member]))
+                self.skip_unverifiable(unread_families([member]))
         return new
 
-    def _see_goal(self, task: Name, goal: Goal, where: str) -> bool:
+    def _check_goal(self, task: Name, goal: Goal, where: str) -> bool:
         known, place = self._goals.get(task, (None, None))
         if goal == known:
             return False
         if self.reference and not is_id(task, self.reference):
-            self._unplaced.pop(task, None)
+            self._unmatched_labels.pop(task, None)
             self._look_up(task, f"task {task} with the goal {goal}", goal, where)
         elif self.reference and (member := self.reference.find(int(task))):
             own = Goal(tuple(member.goal.tolist()))
@@ -221,35 +241,35 @@ class Rules:
             if not (goal.matches(own) or any(goal.matches(Goal(tuple(each))) for each in others)):
                 self._check_size(goal, where)
                 wrong = f"task {task} has the goal {own}, but shows {goal} at {where}"
-                self.breaches.setdefault("goal", wrong)
+                self.violations.setdefault("goal", wrong)
         self.checked.add("goal")
         if known and not goal.matches(known):
             two = f"task {task} shows two goals: {known} at {place}; {goal} at {where}"
-            self.breaches.setdefault("goal", two)
+            self.violations.setdefault("goal", two)
         elif known is None or sum(goal.slack) < sum(known.slack):
             self._goals[task] = goal, where
             return True
         return False
 
-    def _see_start(self, task: Name, start: Name, where: str) -> bool:
+    def _check_start(self, task: Name, start: Name, where: str) -> bool:
         self.checked.add("start")
         new = task not in self._starts
         first, place = self._starts.setdefault(task, (start, where))
         if start != first:
             two = f"task {task} shows two start states: {first} at {place}; {start} at {where}"
-            self.breaches.setdefault("start", f"random_init is off, but {two}")
+            self.violations.setdefault("start", f"random_init is off, but {two}")
         return new
 
-    def _see_nameless(self, goal: Goal, where: str) -> bool:
+    def _check_unlabelled_goal(self, goal: Goal, where: str) -> bool:
         key = tuple(f"{round(value, 9) + 0.0:.8g}" for value in goal.values)
-        if key in self._nameless or (self._full() and self._outsiders):
+        if key in self._unlabelled_goals or (self._full() and self._foreign_tasks):
             return False
         if self.reference:
             self._look_up(key, f"the goal {goal}", goal, where)
-        return not self._full() and bool(self._nameless.setdefault(key, (goal, where)))
+        return not self._full() and bool(self._unlabelled_goals.setdefault(key, (goal, where)))
 
     def _full(self) -> bool:
-        return len(self._nameless) > max(MAX_GOALS, 2 * (self.limit or 0))
+        return len(self._unlabelled_goals) > max(MAX_GOALS, 2 * (self.limit or 0))
 
     def _look_up(self, key: object, subject: str, goal: Goal, where: str) -> None:
         assert self.reference
@@ -258,10 +278,10 @@ class Rules:
         self._lookups[own] += 1
         self.checked.add("membership")
         if not own:
-            self._outsider(key, subject, where, bool(other))
+            self._record_foreign(key, subject, where, bool(other))
         elif other:
             both = f"the goal {goal} at {where} fits a {self.reference.other_split} task too"
-            self.gaps.setdefault("membership", both)
+            self.skip_reasons.setdefault("membership", both)
 
     def _check_size(self, goal: Goal, where: str) -> None:
         assert self.reference
@@ -273,24 +293,26 @@ class Rules:
                 f"{params}. Check the task set, and the goal's columns."
             )
 
-    def _outsider(self, key: object, subject: str, where: str, other: bool, why: str = "") -> None:
+    def _record_foreign(
+        self, key: object, subject: str, where: str, other: bool, why: str = ""
+    ) -> None:
         assert self.reference
         split = self.reference.other_split if other else None
-        self._outsiders[key] = split is not None
+        self._foreign_tasks[key] = split is not None
         cause = f": it is a {split} task{why}" if split else ""
-        self.breaches.setdefault("membership", self._outside(subject, where) + cause)
+        self.violations.setdefault("membership", self._describe_foreign(subject, where) + cause)
 
-    def _outside(self, subject: str, where: str) -> str:
+    def _describe_foreign(self, subject: str, where: str) -> str:
         assert self.reference
         return f"{subject} at {where} is not in {self.reference.tasks.describe()}"
 
 
-def _conclude(
-    episodes: Episodes, breaches: dict[str, str], checked: set[str], gaps: dict[str, str]
+def _check_episode_rule(
+    episodes: Episodes, violations: dict[str, str], checked: set[str], skip_reasons: dict[str, str]
 ) -> None:
-    if doubt := episodes.doubt():
-        gaps.setdefault("episode", doubt)
+    if skip_reason := episodes.skip_reason():
+        skip_reasons.setdefault("episode", skip_reason)
     elif episodes.change:
-        breaches.setdefault("episode", episodes.change)
+        violations.setdefault("episode", episodes.change)
     else:
         checked.add("episode")

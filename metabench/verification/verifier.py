@@ -6,8 +6,6 @@ import contextlib
 import copy
 import dataclasses
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,10 +23,10 @@ from metabench.verification.episodes import Episodes
 from metabench.verification.goals import LEAST_DECIMALS, Reference, as_reference
 from metabench.verification.logs import readers
 from metabench.verification.logs.cells import Labels
-from metabench.verification.logs.columns import Doubt, Reading, Source, flags
+from metabench.verification.logs.columns import Ambiguity, LogOptions, Source, flags
 from metabench.verification.logs.log import Log
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES, Report
-from metabench.verification.rules import UNREAD, Rules
+from metabench.verification.rules import NO_GET_TASK, Rules
 from metabench.verification.steps import NO_TASK, Record, array_steps, info_steps, names_under
 
 STATE_FORMAT = 1
@@ -72,7 +70,7 @@ class Verifier:
             self._rules.check(steps, self._info_episodes, self._fixed_start({}))
             self._infos += 1
             self._note_randomized(names_under("parameters", data), tasks)
-            self._rules.distrust(filter(_is_unread, set(names_under("family", data))))
+            self._rules.skip_unverifiable(filter(_lacks_get_task, set(names_under("family", data))))
         elif sent is not None:
             raise ConfigError("`sent` goes with info dicts only: Rollouts know what they were sent")
         elif isinstance(data, Rollouts):
@@ -99,7 +97,7 @@ class Verifier:
             task_set=None if self._tasks is None else self._tasks.describe(),
             randomized=tuple(sorted(self._randomized)),
             notes=tuple(self._notes),
-            _evidence=_Evidence(rules.facts, len(rules.facts)),
+            _evidence=_Evidence(rules.evidence, len(rules.evidence)),
             logs=tuple(self._logs),
         )
 
@@ -108,10 +106,10 @@ class Verifier:
         return {
             "format": STATE_FORMAT,
             "tasks": None if self._tasks is None else self._tasks.fingerprint,
-            "facts": [list(fact) for fact in self._rules.facts],
-            "breaches": dict(self._rules.breaches),
+            "facts": [list(entry) for entry in self._rules.evidence],
+            "breaches": dict(self._rules.violations),
             "checked": sorted(self._rules.checked),
-            "excuses": dict(self._rules.gaps),
+            "excuses": dict(self._rules.skip_reasons),
             "infos": {"count": self._infos, **self._info_episodes.state()},
             "batches": self._batches,
             "merged": self._merged,
@@ -134,10 +132,10 @@ class Verifier:
         rules = fresh._rules = Rules(self._reference, self._rules.limit)
         try:
             for plain, where in state["facts"]:
-                rules.see(Record.from_plain(plain), where)
-            rules.breaches.update(state["breaches"])
+                rules.check_record(Record.from_plain(plain), where)
+            rules.violations.update(state["breaches"])
             rules.checked.update(state["checked"])
-            rules.gaps.update(state["excuses"])
+            rules.skip_reasons.update(state["excuses"])
             fresh._info_episodes = Episodes.restore(state["infos"])
             fresh._infos = int(state["infos"]["count"])
             fresh._batches, fresh._merged = int(state["batches"]), int(state["merged"])
@@ -161,7 +159,7 @@ class Verifier:
     def _check_log(self, log: Log, chunks: Iterable[readers.Chunk]) -> None:
         for steps in log.steps(chunks):
             self._rules.check(steps, log.episodes, self._fixed_start({}))
-        self._rules.conclude(log.episodes)
+        self._rules.finish_source(log.episodes)
         self._notes.update(dict.fromkeys(log.notes()))
         self._logs.append(log.summary())
 
@@ -179,15 +177,15 @@ class Verifier:
         if valid.size and columns.keys() & {"task_id", "goal"}:
             steps = array_steps([t.id for t in sent], np.asarray(valid, bool), columns, source, row)
             self._rules.check(steps, episodes := Episodes(exact=True))
-            self._rules.conclude(episodes)
+            self._rules.finish_source(episodes)
         elif valid.size:
-            self._rules.gaps |= dict.fromkeys(RULES, f"{source} has {NO_TASK}")
+            self._rules.skip_reasons |= dict.fromkeys(RULES, f"{source} has {NO_TASK}")
 
     def _wanted_columns(
         self, env_info: Mapping[str, Any], rules: Mapping[str, Any], tasks: Iterable[Any]
     ) -> list[str]:
         """The columns of `env_info` to check. Notes what else the rollouts reveal."""
-        self._rules.distrust(unread_families(tasks))
+        self._rules.skip_unverifiable(unread_families(tasks))
         listed = (name for name in env_info if name.startswith(_PARAMETERS))
         self._note_randomized((name.removeprefix(_PARAMETERS) for name in listed), tasks)
         for rule, value in ({} if self._tasks is None else self._tasks.rules).items():
@@ -208,9 +206,11 @@ class Verifier:
         """Whether `random_init` is known to be off. The task set has the last word."""
         random_init = rules.get("random_init") if self._tasks is None else self._tasks.random_init
         if random_init is None:
-            self._rules.gaps["start"] = "needs the task set, to know that random_init is off"
+            self._rules.skip_reasons["start"] = (
+                "needs the task set, to know that random_init is off"
+            )
         elif random_init:
-            self._rules.gaps["start"] = "random_init is on"
+            self._rules.skip_reasons["start"] = "random_init is on"
         return random_init is not None and not random_init
 
     def _merge(self, report: Report) -> None:
@@ -223,16 +223,17 @@ class Verifier:
         random_init = self._tasks is not None and not self._fixed_start({})
         for plain, where in report._evidence:
             record = Record.from_plain(plain)
-            rules.see(record._replace(start=None) if random_init else record, f"{source}, {where}")
+            record = record._replace(start=None) if random_init else record
+            rules.check_record(record, f"{source}, {where}")
         for violation in report.violations:
-            rules.breaches.setdefault(violation.rule, f"in {source}, {violation.message}")
+            rules.violations.setdefault(violation.rule, f"in {source}, {violation.message}")
         for rule, status in report.rules.items() if report.unique_tasks else ():
             # The other rules are checked again on the evidence, unless that cannot be trusted.
-            if rule in ("assignment", "episode", "start") or UNREAD in report.details[rule]:
+            if rule in ("assignment", "episode", "start") or NO_GET_TASK in report.details[rule]:
                 if status == PASSED:
                     rules.checked.add(rule)
                 elif status == NOT_CHECKED:
-                    rules.gaps.setdefault(rule, report.details[rule])
+                    rules.skip_reasons.setdefault(rule, report.details[rule])
         self._note_randomized(report.randomized)
         self._notes.update(dict.fromkeys(report.notes))
         self._logs += report.logs
@@ -241,19 +242,19 @@ class Verifier:
 
 @dataclasses.dataclass(frozen=True)
 class _Evidence:
-    """The first `count` of a growing list of facts. Copying them after each collect would be slow."""
+    """The first `count` of a growing list of records. Copying them at each collect is slow."""
 
-    facts: list[tuple[list[Any], str]]
+    evidence: list[tuple[list[Any], str]]
     count: int
 
     def __iter__(self) -> Iterator[tuple[list[Any], str]]:
-        return iter(self.facts[: self.count])
+        return iter(self.evidence[: self.count])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
 
-def _is_unread(name: str) -> bool:
+def _lacks_get_task(name: str) -> bool:
     with contextlib.suppress(ConfigError):  # It needs options, so it is not from_gymnasium's.
         return name in family_names() and not find_family(name).reads_task
     return False
@@ -293,7 +294,7 @@ def verify(
         ignore_column: columns that do not mean what their names suggest.
     """
     verifier = Verifier(tasks, max_tasks=max_tasks)
-    reading = Reading().given(
+    reading = LogOptions().given(
         task_column=task_column,
         goal_column=goal_column,
         goal_size=goal_size,
@@ -306,44 +307,35 @@ def verify(
         paths: Files = []
         for part in [data] if single else data:
             if isinstance(part, str | os.PathLike):
-                paths.append((f"{part}", _rereadable(files.location(part), stack)))
+                paths.append((f"{part}", files.make_rereadable(files.location(part), stack)))
             else:
                 verifier.update(part)
-        return _settled(verifier, paths, reading)
+        return _read_unambiguously(verifier, paths, reading)
 
 
-def _rereadable(path: Path, stack: contextlib.ExitStack) -> Path:
-    if not (os.path.exists(path) and path.is_fifo()):  # noqa: PTH110
-        return path
-    kept = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
-    with path.open("rb") as pipe, kept.open("wb") as file:
-        shutil.copyfileobj(pipe, file)
-    return kept
-
-
-def _settled(before: Verifier, paths: Files, reading: Reading) -> Report:
+def _read_unambiguously(before: Verifier, paths: Files, reading: LogOptions) -> Report:
     """The report under `reading`, if no other reasonable one gives another verdict."""
     precisions: dict[str, int | None] = {}
 
-    def read(options: Mapping[str, Any]) -> tuple[Report, dict[str, Doubt]]:
+    def read(options: Mapping[str, Any]) -> tuple[Report, dict[str, Ambiguity]]:
         return _read(before, paths, reading.given(**options), precisions)
 
-    report, doubts = read({})
-    if (split := doubts.get("scope split")) and report.rules["goal"] == BROKEN:
+    report, ambiguities = read({})
+    if (split := ambiguities.get("scope split")) and report.rules["goal"] == BROKEN:
         apart = read(split.other)  # One label, another goal: does each split number its own tasks?
         if apart[0].rules["goal"] != BROKEN:
-            (report, doubts), reading = apart, reading.given(**split.other)
-    scopes = [doubts.pop(kind) for kind in list(doubts) if kind.startswith("scope ")]
+            (report, ambiguities), reading = apart, reading.given(**split.other)
+    scopes = [ambiguities.pop(kind) for kind in list(ambiguities) if kind.startswith("scope ")]
     if report.rules["goal"] == PASSED:  # The goals show that a label is always one task.
         scopes = []
     if len(scopes) > 1:
-        names = [doubt.other["task_column"] for doubt in scopes]
+        names = [ambiguity.other["task_column"] for ambiguity in scopes]
         together = (*(name for name, _ in names), names[0][1])
         scopes.append(scopes[0]._replace(other={"task_column": together}))
     notes = list(report.notes)
-    for doubt in [*doubts.values(), *scopes]:
+    for ambiguity in [*ambiguities.values(), *scopes]:
         try:
-            other, _ = read(doubt.other)
+            other, _ = read(ambiguity.other)
         except ConfigError:
             continue  # A reading that fails is not a reasonable one.
         ours, theirs = ({each.rule for each in r.violations} for r in (report, other))
@@ -351,29 +343,29 @@ def _settled(before: Verifier, paths: Files, reading: Reading) -> Report:
             continue  # Nor is one under which nothing can be checked.
         if ours != theirs and not ours & theirs:
             raise FormatError(
-                f"{doubt.cause}. So it can be read in two ways, with different verdicts. Choose one "
-                f"(in Python, by the argument of that name):\n"
-                f"  {flags(doubt.taken)} gives {report._headline()}\n"
-                f"  {flags(doubt.other)} gives {other._headline()}"
+                f"{ambiguity.cause}. So it can be read in two ways, with different verdicts. "
+                f"Choose one (in Python, by the argument of that name):\n"
+                f"  {flags(ambiguity.taken)} gives {report._headline()}\n"
+                f"  {flags(ambiguity.other)} gives {other._headline()}"
             )
         for rule in ours ^ theirs:
             report.rules[rule], report.details[rule] = NOT_CHECKED, "depends on the reading"
         if ours != theirs or other.unique_tasks != report.unique_tasks:
-            notes.append(f"{doubt.cause}. {flags(doubt.other)} gives {other._headline()}")
+            notes.append(f"{ambiguity.cause}. {flags(ambiguity.other)} gives {other._headline()}")
     return dataclasses.replace(report, notes=tuple(notes))
 
 
 def _read(
-    before: Verifier, paths: Files, reading: Reading, precisions: dict[str, int | None]
-) -> tuple[Report, dict[str, Doubt]]:
+    before: Verifier, paths: Files, reading: LogOptions, precisions: dict[str, int | None]
+) -> tuple[Report, dict[str, Ambiguity]]:
     """The report under one reading. A log that proves to have hidden or coarse goals is read again."""
     verifier, reference, assumed = copy.copy(before), before._reference, dict(precisions)
     labels, logs = Labels(reference), []
-    doubts: dict[str, Doubt] = {}
+    ambiguities: dict[str, Ambiguity] = {}
     for name, path in paths:
-        source = Source(name, reading, doubts)
+        source = Source(name, reading, ambiguities)
         with contextlib.ExitStack() as stack:
-            npz = stack.enter_context(files.open_npz(path, name)) if _is_zip(path) else None
+            npz = stack.enter_context(files.open_npz(path, name)) if files.is_zip(path) else None
             if npz and HEADER in npz.names:
                 verifier._check_archive(Archive(npz), name)
                 continue
@@ -391,10 +383,4 @@ def _read(
         raise ConfigError(f"the logs lack a column to ignore, of {', '.join(sorted(names))}")
     if reading.goal_size and all(log.decimals is None for log in logs):
         raise ConfigError("a goal size was given, but the logs have no goals")
-    return verifier.report(), doubts
-
-
-def _is_zip(path: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
-        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
-    return False
+    return verifier.report(), ambiguities

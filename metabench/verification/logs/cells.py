@@ -60,7 +60,9 @@ def goals_in_cell(
         readings = [each for each in readings if reference.fits(each[0])] or readings[:1]
     if len(readings) > 1:
         sizes = [{"goal_size": len(each[0])} for each in readings]
-        source.doubt("size", f"has {text[:60]!r}, where the size of a goal is unclear", *sizes)
+        source.add_ambiguity(
+            "size", f"has {text[:60]!r}, where the size of a goal is unclear", *sizes
+        )
     return readings[0]
 
 
@@ -157,7 +159,7 @@ class Labels:
             return items
         ways = [{"labels": "exact"}, {"labels": "normalized"}]
         cause = f"has {text[:60]!r}, which may be a list"
-        source.doubt("lists", cause, *(reversed(ways) if plural else ways))
+        source.add_ambiguity("lists", cause, *(reversed(ways) if plural else ways))
         return items if plural else [text]
 
     def read(self, text: str, source: Source) -> Name | None:
@@ -166,7 +168,7 @@ class Labels:
         exact = source.reading.labels == "exact"
         if tidy.lower() in (EMPTY if exact else MISSING):
             if tidy.lower() not in EMPTY and int not in self._types:
-                _doubt_spelling(source, f"has {tidy!r}, which may be a label")
+                _add_spelling_ambiguity(source, f"has {tidy!r}, which may be a label")
             return None
         if re.fullmatch(r"#+|#[A-Z/0]+[!?]", tidy):
             raise CellError(f"{tidy!r} is a spreadsheet's error, not an id")
@@ -187,7 +189,7 @@ class Labels:
             self.has_ids = True
             return ""
         if (first := self._spellings.setdefault(label, text)) != text:
-            _doubt_spelling(source, f"has the label {text[:60]!r}, after {first[:60]!r}")
+            _add_spelling_ambiguity(source, f"has the label {text[:60]!r}, after {first[:60]!r}")
         scopes = {c: row[c].strip() for c in roles["possible group"] if row[c].strip()}
         families = [column for column, name in scopes.items() if self.names_family(name)]
         family = "".join(f"{row[column].strip()}/" for column in (*roles["family"], *families))
@@ -199,7 +201,9 @@ class Labels:
                 name = layout.names[column]
                 cause = f"has labels that come again with another {name!r}"
                 apart = {"task_column": (name, task)}
-                source.doubt(f"scope {layout.short[column]}", cause, {"task_column": task}, apart)
+                source.add_ambiguity(
+                    f"scope {layout.short[column]}", cause, {"task_column": task}, apart
+                )
         return prefix
 
     def check_index(self, column: str, has_goals: bool, source: Source) -> None:
@@ -208,7 +212,7 @@ class Labels:
         cause = f"may have families, and not tasks, in its column {column!r}"
         numbered = labels == [0] or (None not in labels and len(set(labels)) == len(labels) > 1)
         if has_goals and (numbered or isinstance(self._only_label.get(""), str)):
-            source.doubt("index", cause, {"task_column": column}, {"ignore_column": column})
+            source.add_ambiguity("index", cause, {"task_column": column}, {"ignore_column": column})
         elif numbered:
             raise FormatError(
                 f"{source.path} numbers families in its column {column!r}, which then says nothing "
@@ -236,14 +240,14 @@ class Labels:
     def _check_summary(self, text: str, column: str, source: Source) -> None:
         count, leave_out = {"task_column": column}, {"where": f"{column}!={text}"}
         among_numbers = self._types == {int} and (text in SUMMARIES or " " in text)
-        second = text in SUMMARIES and not (SUMMARIES - {text}).isdisjoint(source.doubts)
+        second = text in SUMMARIES and not (SUMMARIES - {text}).isdisjoint(source.ambiguities)
         if among_numbers or second or text.lower().rstrip(":") in _TOTALS:
             raise CellError(
-                f"{text[:60]!r} seems to be a total or a remark, and would count as a task. Leave it "
+                f"{text[:60]!r} seems to be a total or a comment, and would count as a task. Leave it "
                 f"out with {flags(leave_out)}, or count it with {flags(count)}"
             )
         if text in SUMMARIES:
-            source.doubt(text, f"has {text!r}, which may be a summary", count, leave_out)
+            source.add_ambiguity(text, f"has {text!r}, which may be a summary", count, leave_out)
 
 
 def read_list(text: str) -> list[str] | None:
@@ -256,9 +260,9 @@ def read_list(text: str) -> list[str] | None:
     return [item[1:-1] if item[0] in "'\"" else item for item in items]
 
 
-def _doubt_spelling(source: Source, cause: str) -> None:
+def _add_spelling_ambiguity(source: Source, cause: str) -> None:
     if not source.reading.labels:
-        source.doubt("labels", cause, {"labels": "normalized"}, {"labels": "exact"})
+        source.add_ambiguity("labels", cause, {"labels": "normalized"}, {"labels": "exact"})
 
 
 def _whole_number(text: str, reference: Reference | None) -> int | None:

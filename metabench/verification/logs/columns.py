@@ -1,4 +1,4 @@
-"""Which of a log's columns mean what: the options that say so, and the doubts that they settle."""
+"""Which of a log's columns mean what: the options that say so, and the ambiguities they resolve."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class CellError(ValueError):
     """A cell cannot be read. The reader adds where it stands."""
 
 
-class Reading(NamedTuple):
+class LogOptions(NamedTuple):
     """`mb.verify`'s options for logs. What is None or empty is left to the reader."""
 
     task_column: tuple[str, ...] = ()
@@ -28,8 +28,8 @@ class Reading(NamedTuple):
     goal_size: int | None = None
     labels: str | None = None
 
-    def given(self, **options: Any) -> Reading:
-        """This reading with more options, checked."""
+    def given(self, **options: Any) -> LogOptions:
+        """These options with some more, checked."""
         fields = self._asdict()
         for name, value in options.items():
             names = tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -45,10 +45,10 @@ class Reading(NamedTuple):
                 raise ConfigError(f"where takes COLUMN=VALUE or COLUMN!=VALUE, got {value!r}")
             else:
                 fields[name] += names
-        return Reading(**fields)
+        return LogOptions(**fields)
 
 
-class Doubt(NamedTuple):
+class Ambiguity(NamedTuple):
     """Something that could be read in two ways: the options for the one taken, and for the other."""
 
     cause: str
@@ -61,21 +61,25 @@ class Source:
     """A log that is being read.
 
     Attributes:
-        doubts: the first of each kind in the whole job.
+        ambiguities: the first of each kind in the whole job.
         left_out: how many rows, by reason.
         typed: whether a list in it is known to be a list, as in JSON.
         place: that of the row being read.
     """
 
     path: str
-    reading: Reading
-    doubts: dict[str, Doubt]
+    reading: LogOptions
+    ambiguities: dict[str, Ambiguity]
     left_out: Counter[str] = dataclasses.field(default_factory=Counter)
     typed: bool = False
     place: str = ""
 
-    def doubt(self, kind: str, cause: str, taken: dict[str, Any], other: dict[str, Any]) -> None:
-        self.doubts.setdefault(kind, Doubt(f"{self.place or self.path} {cause}", taken, other))
+    def add_ambiguity(
+        self, kind: str, cause: str, taken: dict[str, Any], other: dict[str, Any]
+    ) -> None:
+        self.ambiguities.setdefault(
+            kind, Ambiguity(f"{self.place or self.path} {cause}", taken, other)
+        )
 
 
 def flags(options: Mapping[str, Any]) -> str:
@@ -177,7 +181,7 @@ class Layout:
         """Whether a column's name, such as `task_ids`, promises several values."""
         return not _words(self.names[column]).endswith(self.short[column])
 
-    def complaint(self, path: str) -> FormatError:
+    def make_error(self, path: str) -> FormatError:
         """The error for a log whose layout is not usable."""
         shown = arguments.quoted(name[:40] for name in self.names[:20])
         has = f"It has {shown}{', ...' if len(self.names) > 20 else ''}."

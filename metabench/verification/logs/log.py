@@ -176,7 +176,7 @@ class Log:
             if not (labels or is_id(int(numbers[0]), None)):
                 name, cause = layout.names[column], "has a goal, or else a list of tasks"
                 listed = {"task_column": name, "labels": "normalized"}
-                self.source.doubt("list", cause, {"goal_column": name}, listed)
+                self.source.add_ambiguity("list", cause, {"goal_column": name}, listed)
                 return True
         return False
 
@@ -198,7 +198,7 @@ class Log:
                 if (any(values) or not (filler or values)) and shown not in self._valid:
                     cause = f"shows a new task, although its {name!r} is false"
                     taken = {"where": f"{name}!={flag}"}
-                    source.doubt("valid", cause, taken, {"ignore_column": name})
+                    source.add_ambiguity("valid", cause, taken, {"ignore_column": name})
                 return f"{name} is false"
             if len(self._valid) < _MAX_REMEMBERED:
                 self._valid.add(shown)

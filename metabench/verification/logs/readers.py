@@ -33,8 +33,8 @@ MAX_BLANK_LINES = 2**20
 _RECORD_KEYS = frozenset(columns.TASK_IDS + columns.GOAL)
 _HEADER_LINES = 50
 _BLOCK, _CHUNK = 1 << 16, 500  # Characters, and rows.
-_REMARK = r"(?:##?(?: |(?=[\r\n]))|// |```)"
-_BETWEEN_OBJECTS = re.compile(rf"(?:[\s,\[\]\ufeff\x1a]+|{_REMARK}[^\r\n]*)*+")
+_COMMENT = r"(?:##?(?: |(?=[\r\n]))|// |```)"
+_BETWEEN_OBJECTS = re.compile(rf"(?:[\s,\[\]\ufeff\x1a]+|{_COMMENT}[^\r\n]*)*+")
 
 
 class Chunk(NamedTuple):
@@ -131,12 +131,12 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
                     continue
                 names = [cell.strip() for cell in (cells[0].removeprefix("# "), *cells[1:])]
                 summary = cells[0] in SUMMARIES and 0 not in layout.identity
-                remark = len(cells) < len(layout.names) and text.startswith("#")
+                comment = len(cells) < len(layout.names) and text.startswith("#")
                 if set(layout.names) - {""} <= set(names):  # Logs were joined, in any column order.
                     yield _chunk(layout, kept, places, None)
                     layout, kept, places = find_layout(names, source), [], []
                     source.left_out["a repeated header"] += 1
-                elif summary or remark or re.match(_REMARK, text + "\n"):
+                elif summary or comment or re.match(_COMMENT, text + "\n"):
                     source.left_out["a remark or a summary"] += 1
                 else:
                     where = f"{source.path}, line {line}"
@@ -149,7 +149,7 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
 
 
 def _are_plain(rows: list[list[str]], layout: Layout) -> bool:
-    """Whether all have the header's width, and none can be blank, a header, a remark or a summary."""
+    """Whether all have the header's width, and none can be blank, a header, a comment or a summary."""
     if {*map(len, rows)} != {len(layout.names)}:
         return False
     firsts = {*map(operator.itemgetter(0), rows)}
@@ -183,22 +183,22 @@ def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
         raise FormatError(f"the log {path} has no header row that names its columns")
     _, number, delimiter, layout = max(found, key=operator.itemgetter(0))
     if not layout.usable:
-        raise layout.complaint(path)
+        raise layout.make_error(path)
     return number, delimiter, layout
 
 
 def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: bool) -> list[str]:
     """A row with as many cells as the header, if that can be done without guessing."""
     width = len(layout.names)
-    pieces: list[list[str]] = []
+    groups: list[list[str]] = []
     depth = 0
     for cell in cells:  # A list that was printed without quotes falls apart at its commas.
         if depth <= 0:
-            pieces.append([])
+            groups.append([])
             depth = 0
-        pieces[-1].append(cell)
+        groups[-1].append(cell)
         depth += unclosed(cell) if len(cells) > width else 0
-    joined = [f"{delimiter} ".join(piece) for piece in pieces]
+    joined = [f"{delimiter} ".join(group) for group in groups]
     if "".join(joined[width:]).strip():
         raise FormatError(
             f"{where} has {len(joined)} cells, but the header has {width}. "
@@ -226,7 +226,7 @@ def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
         elif layout.usable or layout.roles["nested task"]:
             yield layout, line, [_cell(fields, layout.names[column]) for column in layout.used]
         elif layout.essential and len(layout.roles["where"]) < len(source.reading.where):
-            raise layout.complaint(f"{source.path}, at line {line},")
+            raise layout.make_error(f"{source.path}, at line {line},")
         else:
             source.left_out[NO_TASK] += 1
             unusable = max(unusable or layout, layout, key=lambda each: len(each.names))
@@ -244,7 +244,7 @@ def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
             _, lines, cells = zip(*part, strict=True)
             yield Chunk(layout, dict(zip(layout.used, zip(*cells), strict=True)), lines)  # noqa: B905
     if unusable and not found:
-        raise unusable.complaint(source.path)
+        raise unusable.make_error(source.path)
 
 
 def _objects(blocks: Iterator[str], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -324,7 +324,7 @@ def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
     if not npz.names:
         raise FormatError(f"{path} is a workbook or zip file without arrays. Save the log as CSV.")
     if not (layout := find_layout(npz.names, source)).usable:
-        raise layout.complaint(path)
+        raise layout.make_error(path)
     task, goal = layout.roles["task"], layout.roles["goal"]
     arrays = {column: npz.mapped(npz.names[column]) for column in layout.used}
     listed = ", ".join(f"{npz.names[c]!r} {arrays[c].dtype} {arrays[c].shape}" for c in task + goal)
