@@ -91,7 +91,7 @@ def check(
     """Measure families with their expert, a goal-blind expert and two baselines, and stress them.
 
     The exit status is 1 if a simulation diverged or an observation left its space. A weak expert
-    or an easy task gets a remark.
+    or an easy task gets a warning.
     """
     within = (
         common.load_benchmark(name, None, option) if name and common.is_benchmark(name) else None
@@ -104,7 +104,7 @@ def check(
     findings = [
         f"{kind}: {label(each)}: {finding}"
         for each in checks
-        for kind, found in (("FAULT", each.faults), ("remark", each.remarks))
+        for kind, found in (("ERROR", each.faults), ("warning", each.remarks))
         for finding in found
     ]
     parts = [table(rows(checks)), _LEGEND, "\n".join(findings)]

@@ -64,7 +64,7 @@ def table(rows: Iterable[Sequence[object]]) -> str:
     from tabulate import tabulate
 
     cells = [[printable(cell) for cell in row] for row in rows]
-    return tabulate(cells, tablefmt="plain", disable_numparse=True, preserve_whitespace=True)
+    return str(tabulate(cells, tablefmt="plain", disable_numparse=True, preserve_whitespace=True))
 
 
 def parse_options(options: Sequence[str] | None) -> dict[str, Any]:

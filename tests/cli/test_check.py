@@ -49,10 +49,10 @@ def test_the_table_and_the_json_agree():
     assert f"0 / 0 ({family['zero']['mean_return']:.0f})" in text.splitlines()[1]
 
 
-def test_remarks_do_not_fail_the_command():
+def test_warnings_do_not_fail_the_command():
     status, text = run("bandit --tasks 10 -o pulls=50")
     assert status == 0
-    assert "remark: bandit: the random policy succeeds in 100.0%" in text
+    assert "warning: bandit: the random policy succeeds in 100.0%" in text
 
 
 def test_a_users_broken_family_fails_and_what_it_lacks_is_said(tmp_path):
@@ -66,7 +66,7 @@ def test_a_users_broken_family_fails_and_what_it_lacks_is_said(tmp_path):
     row = done.stdout.splitlines()[1]
     assert done.returncode == 1
     assert (row.count("no expert"), row.count("not defined (5.0)"), row[-2:]) == (3, 2, "NO")
-    assert "FAULT: ml-drift: under random actions, an observation left" in done.stdout
+    assert "ERROR: ml-drift: under random actions, an observation left" in done.stdout
 
 
 def test_a_manifest_passes_on_its_options_and_horizon(tmp_path):
