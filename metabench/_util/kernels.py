@@ -1,7 +1,7 @@
 """Compiled loops. Numba is imported when the first of them runs, and keeps its machine code on disk.
 
 There is no fast math, so a slot's results are the same bits in any batch. Compiled code checks no
-index, and cannot call other functions of ours.
+index, and can call only the functions that are marked `inlined`.
 """
 
 from __future__ import annotations
@@ -14,6 +14,17 @@ from metabench._util.arrays import Array
 from metabench.errors import warn
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_unregistered: list[Callable[..., Any]] = []
+
+
+def inlined(function: Function) -> Function:
+    """Let compiled code call `function`, with one slot's numbers. It stays plain Python for others.
+
+    Numba's cache notices a change only in the compiled function's own file.
+    """
+    _unregistered.append(function)
+    return function
 
 
 def kernel(*signatures: str) -> Callable[[Function], Function]:
@@ -52,11 +63,21 @@ def _lazily(function: Function, build: Callable[[Function, bool], Any]) -> Calla
     def call(*arguments: Any) -> Any:
         nonlocal compiled
         if compiled is None:
-            try:
-                compiled = build(function, True)
-            except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
-                warn("every process compiles metabench anew: set NUMBA_CACHE_DIR to a folder")
-                compiled = build(function, False)
+            compiled = _compile(function, build)
         return compiled(*arguments)
 
     return call
+
+
+def _compile(function: Function, build: Callable[[Function, bool], Any]) -> Any:
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.extending import register_jitable
+
+    with global_compiler_lock:
+        while _unregistered:
+            register_jitable(error_model="numpy")(_unregistered.pop())
+    try:
+        return build(function, True)
+    except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
+        warn("every process compiles metabench anew: set NUMBA_CACHE_DIR to a folder")
+        return build(function, False)

@@ -10,7 +10,7 @@ import pytest
 
 import metabench as mb
 from metabench._util.arrays import ALL
-from metabench.families.tabletop.manipulation import fitting
+from metabench.families.tabletop.manipulation import scoring
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.mjcf import compile_scene
 from metabench.sim.tabletop.state import State, distance
@@ -305,7 +305,7 @@ def test_the_tip_turns_with_its_object():
     expected = np.empty((20, 3))
     for row, quaternion in zip(expected, s.object_quaternion, strict=True):
         mujoco.mju_rotVecQuat(row, np.array([0.0, 0.1, 0.0]), quaternion)
-    np.testing.assert_allclose(fitting.tip(s, 0.1), s.object + expected, atol=1e-12)
+    np.testing.assert_allclose(scoring.tip(s, 0.1), s.object + expected, atol=1e-12)
 
 
 def test_a_rolling_ball_comes_to_rest():

@@ -32,7 +32,7 @@ def length(vectors: Floats) -> Floats:
 
 def distance(a: Floats, b: Floats) -> Floats:
     """The distances `(n,)` between points `(n, 3)`."""
-    return _length(a - b)
+    return _distance(a, b)
 
 
 @ufunc("(k)->()")
@@ -40,6 +40,14 @@ def _length(vector: Floats, out: Floats) -> None:
     total = 0.0
     for x in vector:
         total += x * x
+    out[0] = math.sqrt(total)
+
+
+@ufunc("(k),(k)->()")
+def _distance(a: Floats, b: Floats, out: Floats) -> None:
+    total = 0.0
+    for axis in range(len(a)):
+        total += (a[axis] - b[axis]) ** 2
     out[0] = math.sqrt(total)
 
 

@@ -10,10 +10,9 @@ from metabench._util.arrays import Bools, Floats
 from metabench.families.tabletop.manipulation.fitting import (
     Delivery,
     deliver,
-    deliver_reward,
-    fitted,
     set_down,
 )
+from metabench.families.tabletop.manipulation.scoring import deliver_reward, fitted
 from metabench.families.tabletop.mechanisms.buttons import COFFEE_MACHINE
 from metabench.families.tabletop.props import (
     AIR_GOAL,

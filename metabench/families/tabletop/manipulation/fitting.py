@@ -1,7 +1,4 @@
-"""Families in which a ring fits over a peg, or a peg into a socket.
-
-They read it from the state, so that a mixed batch calls each of them once for all such families.
-"""
+"""Families in which a ring fits over a peg, or a peg into a socket."""
 
 from __future__ import annotations
 
@@ -9,8 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from metabench._util.arrays import Bools, Floats
-from metabench._util.kernels import ufunc
+from metabench._util.arrays import Floats
+from metabench.families.tabletop.manipulation.scoring import (
+    astray,
+    deliver_reward,
+    fitted,
+    inside,
+    tip,
+)
 from metabench.families.tabletop.props import GRIP_HALF
 from metabench.sim.tabletop.state import Fit
 from metabench.tabletop import (
@@ -21,116 +24,20 @@ from metabench.tabletop import (
     Loose,
     Scene,
     Seen,
-    State,
     Tabletop,
     box,
     cylinder,
     decor,
-    distance,
     first,
     frame,
-    grasp,
     holding,
-    length,
     move_to,
-    near,
     pick_up,
-    progress,
     region,
-    staged,
 )
 from metabench.tabletop.skills import FLAT, UP
 from metabench.tasks.family import Params
 from metabench.tasks.registry import register
-
-FUNNEL = 0.04  # m beside the way in, from which the route leads to its entrance instead
-LEVEL = 0.1  # the sine of half the tilt, 11 degrees, up to which an object is upright
-
-
-def tip(s: Seen, along: Floats | float) -> Floats:
-    """The point of the object that lies `along` its own y axis."""
-    return _tip(s.object, s.object_quaternion, along)
-
-
-@ufunc("(k),(q),()->(k)")
-def _tip(origin: Floats, quaternion: Floats, along: float, out: Floats) -> None:
-    w, x, y, z = quaternion
-    out[0] = origin[0] + 2 * (x * y - w * z) * along
-    out[1] = origin[1] + (1 - 2 * (x * x + z * z)) * along
-    out[2] = origin[2] + 2 * (y * z + w * x) * along
-
-
-def astray(offset: Floats, approach: Floats) -> Floats:
-    """How far a point at `offset` from its target is from the way in."""
-    return _astray(offset, approach)
-
-
-@ufunc("(k),(k)->()")
-def _astray(offset: Floats, approach: Floats, out: Floats) -> None:
-    total = 0.0
-    for axis in range(len(offset)):
-        x, end = offset[axis], approach[axis]
-        total += (x - min(max(x, min(end, 0.0)), max(end, 0.0))) ** 2
-    out[0] = np.sqrt(total)
-
-
-def route_length(offset: Floats, approach: Floats) -> Floats:
-    """How far a point at `offset` from its target has to go, by the way in.
-
-    The straight distance would be least when pressed against the outside of a bin or a socket.
-    """
-    last_leg = approach * np.minimum(astray(offset, approach) / FUNNEL, 1.0)[:, None]
-    return distance(offset, last_leg) + length(last_leg)
-
-
-def inside(point: Floats, centre: Floats, half: Floats) -> Bools:
-    """Whether each point is in the box that reaches `half` from `centre` along each axis."""
-    return _inside(point, centre, half)
-
-
-@ufunc("(k),(k),(k)->()", returns="b1")
-def _inside(point: Floats, centre: Floats, half: Floats, out: Bools) -> None:
-    out[0] = True
-    for axis in range(len(point)):
-        out[0] &= abs(point[axis] - centre[axis]) < half[axis]
-
-
-def gripped(s: State) -> Bools:
-    """Whether the object's origin is between the fingers, and they have closed on it."""
-    return (s.reach < 0.03) & (s.opening > 0.1) & (s.opening < 0.7)
-
-
-def fitted(s: State) -> Bools:
-    """The object's tip is at the goal, and it is upright or held if it has to be."""
-    there = inside(tip(s, s.tip_length), s.goal, s.slack)
-    if not there.any():
-        return there
-    upright = length(s.object_quaternion[:, 1:3]) < LEVEL
-    return there & (upright | s.may_tilt) & (gripped(s) | s.may_let_go)
-
-
-def worked(s: State) -> Bools:
-    """The second object is at the goal, and the tool is in the hand with its tip at that object."""
-    there = distance(s.second, s.goal) < s.tolerance
-    if not there.any():
-        return there
-    return there & gripped(s) & inside(tip(s, s.tip_length), s.second, s.slack)
-
-
-def deliver_reward(s: State) -> Floats:
-    """Reach the object, grasp it, then bring its tip to the goal by the way in."""
-    left = route_length(tip(s, s.tip_length) - s.goal, s.approach)
-    # One half pulls evenly from afar, and the other is steep where precision is needed.
-    delivered = 0.5 * np.maximum(1.0 - left / 0.5, 0.0) + 0.05 / (left + 0.1)
-    return staged(near(s.reach, within=0.01), grasp(s), delivered)
-
-
-def tool_reward(s: State) -> Floats:
-    """Reach the tool, grasp it, bring its tip to the second object, then move that to the goal."""
-    left = route_length(tip(s, s.tip_length) - s.second, s.approach)
-    engaged = 0.15 / np.maximum(left + 0.11, 0.15)  # 1 within 4 cm, where the two touch
-    moved = progress(distance(s.second, s.goal), distance(s.start.second, s.goal))
-    return staged(near(s.reach, within=0.01), grasp(s), engaged, moved)
 
 
 def guide(s: Seen, fit: Fit, to: Floats, aim: float = 0.005) -> Floats:

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.manipulation.fitting import Delivery, deliver, fitted
+from metabench.families.tabletop.manipulation.fitting import Delivery, deliver
+from metabench.families.tabletop.manipulation.scoring import fitted
 from metabench.families.tabletop.props import BLOCK, BLOCK_HALF
 from metabench.sim.tabletop.scene import TABLE_CENTRE, TABLE_HALF, circle
 from metabench.sim.tabletop.state import Fit

@@ -7,7 +7,8 @@ from abc import abstractmethod
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.manipulation.fitting import guide, inside, tip, tool_reward, worked
+from metabench.families.tabletop.manipulation.fitting import guide
+from metabench.families.tabletop.manipulation.scoring import inside, tip, tool_reward, worked
 from metabench.families.tabletop.props import GRIP_HALF
 from metabench.sim.tabletop.scene import Vector
 from metabench.sim.tabletop.state import Fit
