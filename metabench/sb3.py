@@ -77,7 +77,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
             for slot in np.flatnonzero(ended):
                 self.reset_infos[slot] = first_infos[slot]
                 infos[slot] = last_infos[slot] | {"terminal_observation": last_obs[slot]}
-        self._solved |= [each.get("success", False) for each in infos]
+        self._solved |= [each.get("repeat_success", each.get("success", False)) for each in infos]
         for each, cut in zip(infos, (truncated & ~terminated).tolist(), strict=True):
             each["TimeLimit.truncated"] = cut
         for slot in np.flatnonzero(ended):

@@ -19,6 +19,7 @@ from tests.wrappers.own import Clip, EndAtRandom, Everything
 
 NAMES = st.sampled_from(family_names())
 SEEDS = st.integers(0, 2**70)
+REPEATS = st.sampled_from([1, 2, 3, 8])
 COPIERS = st.sampled_from(
     [
         copy.deepcopy,
@@ -103,9 +104,12 @@ def test_3_copies_and_manifests_keep_the_tasks(tmp_path_factory, name, seed, cop
         assert twin.train_tasks.other_ids == {task.id for task in benchmark.test_tasks}
 
 
-@given(TASK_SETS, SEEDS, st.integers(0, 15), COPIERS)
-def test_3_an_environment_copied_in_mid_episode_continues_bit_for_bit(tasks, seed, steps, copier):
-    envs = mb.make_vec(tasks, 3, randomize={"observation_noise": 0.01}, wrappers=["rl2"])
+@given(TASK_SETS, SEEDS, st.integers(0, 15), COPIERS, REPEATS)
+def test_3_an_environment_copied_in_mid_episode_continues_bit_for_bit(
+    tasks, seed, steps, copier, repeat
+):
+    noise = {"observation_noise": 0.01}
+    envs = mb.make_vec(tasks, 3, randomize=noise, wrappers=["rl2"], action_repeat=repeat)
     envs.reset(seed=seed)
     actions = actions_for(envs, seed, steps + 12)
     for action in actions[:steps]:
@@ -115,9 +119,9 @@ def test_3_an_environment_copied_in_mid_episode_continues_bit_for_bit(tasks, see
         assert same(envs.step(action), twin.step(action))
 
 
-@given(TASK_SETS, st.lists(st.none() | SEEDS, min_size=2, max_size=4))
-def test_4_reset_never_changes_the_task(tasks, seeds):
-    env, task = mb.make(tasks), tasks[-1]
+@given(TASK_SETS, st.lists(st.none() | SEEDS, min_size=2, max_size=4), REPEATS)
+def test_4_reset_never_changes_the_task(tasks, seeds, repeat):
+    env, task = mb.make(tasks, action_repeat=repeat), tasks[-1]
     env.set_task(task)
     starts = [env.reset(seed=seed) for seed in seeds]
     for _, info in starts:
@@ -149,6 +153,7 @@ def test_5_a_foreign_task_is_refused_and_changes_nothing(seed, index, stranger):
             lambda task: envs.set_task([tasks[9], task]),
             lambda task: envs.reset(options={"task": task}),
             lambda task: sampler.collect(RandomPolicy(tasks), [tasks[9], task]),
+            lambda task: sampler.collect(RandomPolicy(tasks), [task]),
         ):
             with pytest.raises(mb.ForeignTaskError, match="a test task"):
                 offer(benchmark.test_tasks[index])
@@ -216,6 +221,36 @@ def test_7_parallelism_never_changes_results(tasks, seed, workers, one_policy):
     assert same(run(workers=workers), expected)
 
 
+@settings(max_examples=6)
+@given(TASK_SETS, SEEDS, st.integers(2, 3), st.booleans(), st.integers(1, 4), REPEATS)
+def test_6_and_7_hold_for_held_actions_and_fewer_tasks(
+    tasks, seed, workers, one_policy, count, repeat
+):
+    batch, blind = tasks.sample(count, seed), RandomPolicy(tasks)
+
+    def run(meta_batch_size, **parallelism):
+        with mb.Sampler(
+            tasks,
+            meta_batch_size,
+            envs_per_task=3,
+            seed=seed,
+            wrappers=["normalize_reward", "rl2"],
+            randomize={"observation_noise": mb.Uniform(0, 0.3)},
+            action_repeat=repeat,
+            **parallelism,
+        ) as sampler:
+            policy = blind if one_policy else [blind] * count
+            return [vars(sampler.collect(policy, batch, episodes=2)) for _ in range(2)]
+
+    expected = run(count, threads=1)
+    assert same(run(5, threads=2), expected)
+    assert same(run(5, workers=workers), expected)
+    info = expected[1]["env_info"]
+    for task, ids, goals in zip(batch, info["task_id"], info["goal"], strict=True):
+        assert (ids == task.id).all()
+        assert np.allclose(goals, task.goal, rtol=0, atol=1e-6)
+
+
 @given(st.sampled_from(["point-nav", "point-nav-v1"]), st.integers(1, 99), SEEDS)
 def test_8_a_revision_stands_beside_a_released_family_and_never_replaces_it(name, minor, seed):
     released = mb.ML1("point-nav", seed=seed)
@@ -274,10 +309,11 @@ def test_7_parallelism_never_changes_a_users_wrappers_results(tasks, seed, worke
 class EnvironmentLife(RuleBasedStateMachine):
     """One environment is copied again and again, another never is, and a model knows the rest."""
 
-    @initialize(tasks=TASK_SETS, seed=SEEDS)
-    def begin(self, tasks, seed):
+    @initialize(tasks=TASK_SETS, seed=SEEDS, repeat=REPEATS)
+    def begin(self, tasks, seed, repeat):
         self.tasks, self.task = tasks, tasks[0]
-        self.copied, self.original = mb.make(tasks), mb.make(tasks)
+        self.copied, self.original = (mb.make(tasks, action_repeat=repeat) for _ in range(2))
+        self.repeat = repeat
         self.verifier = mb.Verifier(tasks)
         self.reset(seed)
 
@@ -299,7 +335,8 @@ class EnvironmentLife(RuleBasedStateMachine):
             self.steps += 1
             outcome = self.copied.step(action)
             self.check(outcome, self.original.step(action))
-            assert outcome[3] == (self.steps == self.tasks.horizon)
+            timed_out = self.steps * self.repeat >= self.tasks.horizon
+            assert outcome[3] == timed_out or (timed_out and outcome[2] and self.repeat > 1)
             if outcome[2] or outcome[3]:
                 self.steps = None
                 return

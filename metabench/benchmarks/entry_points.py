@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from metabench._util import arguments
 from metabench.benchmarks.suites import ONE_FAMILY, by_name
 from metabench.envs.single import Env, make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
+from metabench.tasks.registry import family_names, has_option, versioned
 
 # `gymnasium.make_vec` keeps the keyword `wrappers` to itself, so those hints lead away from the ids.
 _METAWORLD_KEYWORDS = {
@@ -35,6 +37,9 @@ def single(**settings: Any) -> Env:
 
 def vector(max_episode_steps: int | None = None, **settings: Any) -> VectorEnv:
     if max_episode_steps is not None:
+        # It counts calls of `step`, as it does in `gymnasium.make`.
+        if "action_repeat" in _for_maker(make_vec, settings.get("family"), settings):
+            max_episode_steps *= arguments.integer("action_repeat", settings["action_repeat"])
         settings.setdefault("horizon", max_episode_steps)
     envs: VectorEnv = _build(make_vec, **settings)
     return envs
@@ -60,8 +65,15 @@ def _build(
     if (suite in ONE_FAMILY) != (family is not None):
         needs = "needs family=, such as 'pick-place'" if family is None else "takes no family="
         raise ConfigError(f"metabench/{suite}-{split} {needs}")
-    own = {
-        name: settings.pop(name) for name in inspect.signature(maker).parameters & settings.keys()
-    }
+    own = {name: settings.pop(name) for name in _for_maker(maker, family, settings)}
     benchmark = by_name(f"{suite}:{family or ''}", seed=benchmark_seed, **settings)
     return maker(benchmark.train_tasks if split == "train" else benchmark.test_tasks, **own)
+
+
+def _for_maker(maker: Callable[..., Any], family: object, settings: Mapping[str, Any]) -> set[str]:
+    """The keywords that `maker` takes. A family with an option `action_repeat` keeps that one."""
+    names = inspect.signature(maker).parameters & settings.keys()
+    registered = isinstance(family, str) and versioned(family) in family_names()
+    if "action_repeat" in names and registered and has_option(f"{family}", "action_repeat"):
+        names.remove("action_repeat")
+    return names

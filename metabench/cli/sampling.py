@@ -37,6 +37,8 @@ PolicyName = Annotated[
 Batches = Annotated[
     int, common.checked(arguments.integer, help="How many meta-batches to collect.")
 ]
+_HOLD = "Hold each action for this many steps, which then count as one."
+ActionRepeat = Annotated[int, common.checked(arguments.integer, help=_HOLD)]
 
 
 def _unless_in_file(text: str, default: int) -> Any:
@@ -67,6 +69,7 @@ def collect(
     sampler_seed: Annotated[
         int | None, _unless_in_file("The seed of all but the tasks.", 0)
     ] = None,
+    action_repeat: Annotated[int | None, _unless_in_file(_HOLD, 1)] = None,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -78,6 +81,7 @@ def collect(
         "sampler.envs_per_task": envs_per_task,
         "sampler.workers": workers,
         "sampler.threads": threads,
+        "sampler.action_repeat": action_repeat,
         "seed": sampler_seed,
     }
     given = {name: value for name, value in flags.items() if value is not None}
@@ -132,7 +136,10 @@ def collect(
         "report": report.to_dict(),
     }
     rows = [
-        ("steps", f"{steps:,} in {seconds:.1f} s, {steps / seconds:,.0f} per second"),
+        (
+            "steps" if sampler.action_repeat == 1 else "decisions",
+            f"{steps:,} in {seconds:.1f} s, {steps / seconds:,.0f} per second",
+        ),
         ("sampler seed", sampler.seed),
         ("mean return", f"{mean_return:.2f}"),
         ("success at any step", _percent(success)),
@@ -151,13 +158,16 @@ def bench(
     envs_per_task: Annotated[int, typer.Option(help="Environments for each task.")] = 10,
     workers: Annotated[int, typer.Option(help="Worker processes; 0 runs on threads.")] = 0,
     threads: common.Threads = None,
+    action_repeat: ActionRepeat = 1,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure this machine's sampling speed, with resets, storage and verification included."""
     tasks = common.load_tasks(benchmark, "train", None, option)
     rates = []
-    with Sampler(tasks, meta_batch_size, envs_per_task, workers, threads=threads) as sampler:
+    with Sampler(
+        tasks, meta_batch_size, envs_per_task, workers, threads=threads, action_repeat=action_repeat
+    ) as sampler:
         _collect_one(sampler, policy, 1)  # Compiles the models.
         for _ in track(range(batches), "Measuring"):
             began = time.perf_counter()
@@ -167,14 +177,16 @@ def bench(
         "benchmark": benchmark,
         "environments": meta_batch_size * envs_per_task,
         "workers": workers,
+        "action_repeat": action_repeat,
         "cpus": usable_cpus(),
         "steps_per_second": statistics.median(rates),
         "slowest": min(rates),
         "fastest": max(rates),
     }
+    unit = "steps" if action_repeat == 1 else f"decisions of {action_repeat} steps"
     text = (
         f"{benchmark}, {meta_batch_size} × {envs_per_task} environments, workers={workers}: "
-        f"{statistics.median(rates):,.0f} steps per second "
+        f"{statistics.median(rates):,.0f} {unit} per second "
         f"(median of {batches} collects, from {min(rates):,.0f} to {max(rates):,.0f})"
     )
     emit(data, text, as_json)
@@ -191,6 +203,7 @@ def render(
     height: Annotated[int, typer.Option(help="A frame's height in pixels.")] = View.height,
     show_goal: Annotated[bool, typer.Option("--show-goal/--hide-goal", help="The marker.")] = True,
     seed: common.Seed = None,
+    action_repeat: ActionRepeat = 1,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -207,7 +220,7 @@ def render(
     if policy == "expert" and not chosen.definition.has_expert:
         raise ConfigError(f"{chosen.family} has no expert: pass --policy random or --policy zero")
     view: dict[str, Any] = {"camera": camera, "width": width, "height": height}
-    with make(tasks, "rgb_array", show_goal=show_goal, **view) as env:
+    with make(tasks, "rgb_array", show_goal=show_goal, action_repeat=action_repeat, **view) as env:
         episode = Episode(env, expert(chosen) if policy == "expert" else _OPEN_LOOP[policy](tasks))
         content, text = episode.encode(kind), f"Wrote {out}: {episode.describe()}"
     with files.atomic_write(out) as file:

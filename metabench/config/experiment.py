@@ -55,6 +55,7 @@ class Experiment:
         self.rank, self.world_size = rank, world_size
         self._resolved = resolved
         self._settings = copy.deepcopy(resolved.settings)
+        self._settings["sampler"].setdefault("action_repeat", 1)  # Older pickles have none.
         for section, names in _SHARED_OUT.items():
             values = self._settings[section]
             values |= {name: -(-values[name] // world_size) for name in names if values.get(name)}
@@ -111,10 +112,13 @@ class Experiment:
 
         The wrappers default to the experiment's, without any that end episodes. Normalisers are
         those of `sampler` or `env`, whichever is in use, with what they have learned.
+        `action_repeat` defaults to the sampler's.
         """
         if self.rank:
             return None
         options = copy.deepcopy(dict(self._settings["evaluation"]))
+        if (repeat := self._settings["sampler"]["action_repeat"]) > 1:
+            options.setdefault("action_repeat", repeat)
         if "randomize" in options:
             options["randomize"] = dict(self._resolved.evaluation_randomize)
         in_use = self._sampler or self._env
@@ -226,7 +230,9 @@ class Experiment:
     def _new_env(self) -> Env | VectorEnv:
         """The ranks' environments are consecutive slots of one vector environment."""
         tasks, given = self.benchmark.train_tasks, self._settings["sampler"] | self.sampler_options
-        options = {name: given[name] for name in ("resample", "randomize", "wrappers")}
+        options = {
+            name: given[name] for name in ("resample", "randomize", "wrappers", "action_repeat")
+        }
         size = given["num_envs"] or 1
         first = self.rank * size
         spread = spread_over_families(tasks, size * self.world_size)[first : first + size]

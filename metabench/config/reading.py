@@ -17,6 +17,7 @@ from metabench.config.schema import FORMAT, Document, Learner, validated
 from metabench.errors import ConfigError
 from metabench.evaluation.evaluating import check_whole_episodes
 from metabench.runtime.randomization import Randomization
+from metabench.runtime.slots import count_decisions
 from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.curricula import Curriculum
 from metabench.tasks.task_set import TaskSet
@@ -55,6 +56,8 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     _check_sampling(document, _given(nodes.get("sampler")), found)
 
     evaluation_nodes = _given(nodes.get("evaluation"))
+    _check_action_repeat(_given(nodes.get("sampler")), document.sampler.action_repeat, train)
+    _check_action_repeat(evaluation_nodes, document.evaluation.action_repeat, test)
     evaluation_found = _parameters(evaluation_nodes.get("randomize"), test)
     evaluation = document.evaluation.model_dump(
         exclude={"wrappers", "randomize"}, exclude_none=True
@@ -87,6 +90,12 @@ def _check_evaluation_wrappers(node: Node, chosen: list[Any], trained: list[Any]
     for wrapper in as_wrappers(chosen):
         if wrapper.state_dict() and type(wrapper) not in learned:
             raise node.error(f"{wrapper!r} would have no statistics: add it to `wrappers` too")
+
+
+def _check_action_repeat(nodes: Mapping[str, Node], repeat: int | None, tasks: TaskSet) -> None:
+    if repeat and "action_repeat" in nodes:
+        with nodes["action_repeat"].blamed():
+            count_decisions(tasks, repeat)
 
 
 def _given(section: Node | None) -> dict[str, Node]:

@@ -34,6 +34,7 @@ class Sampling(_Section):
     backend: Literal["local", "ray"] = "local"
     address: str | None = None
     verify: bool = True
+    action_repeat: Positive = 1
     total_steps: Positive | None = None
     timeout: Seconds | None = DEFAULT_TIMEOUT
     max_restarts: Natural = DEFAULT_RESTARTS
@@ -61,6 +62,7 @@ class Evaluation(_Section):
     workers: Natural = 0
     hide_tasks: bool | None = None
     restore_memory: bool | None = None
+    action_repeat: Positive | None = None
     wrappers: Any = None
     randomize: Any = None
 

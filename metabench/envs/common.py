@@ -61,9 +61,9 @@ class BoundToTasks(PickledByKind):
         self._make_lock()
         self._randomization = randomization
         self._display = display
+        if slots.stepping.action_repeat > 1:
+            display.metadata["render_fps"] /= slots.stepping.action_repeat
         self.render_mode, self.metadata = display.mode, dict(display.metadata)
-        if "render_fps" in self.metadata and slots.stepping.action_repeat > 1:
-            self.metadata["render_fps"] /= slots.stepping.action_repeat
         self._open = True
         try:
             resample = arguments.flag("resample", resample)

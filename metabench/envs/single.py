@@ -123,6 +123,8 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         }
         if self._has_success:
             info["success"] = frame.success.item()
+            if frame.repeat_success is not frame.success:
+                info["repeat_success"] = frame.repeat_success.item()
         if names := loop.slots.parameters:
             info["parameters"] = dict(zip(names, frame.parameters[0].tolist(), strict=True))
         if self.render_mode == "human":

@@ -189,7 +189,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
     def _info(self, mask: Bools) -> dict[str, Any]:
         loop = self._live_loop
         facts = loop.frame.facts
-        columns: dict[str, Any] = {name: facts[name].copy() for name in info_names(self.tasks)}
+        columns: dict[str, Any] = {name: facts[name].copy() for name in info_names(loop.slots)}
         if names := loop.slots.parameters:
             columns["parameters"] = dict(zip(names, loop.frame.parameters.T.copy(), strict=True))
         columns["family"] = self._family_names[columns["task_index"]]

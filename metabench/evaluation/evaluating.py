@@ -29,7 +29,7 @@ LARGEST_META_BATCH = 500
 SIZE_LIMIT = 1_000_000
 PLACEMENT = ("workers", "threads", "backend", "address", "timeout", "max_restarts")
 """The Sampler's options for where episodes run, which never changes them."""
-SAMPLER_OPTIONS = (*PLACEMENT, "wrappers", "randomize")
+SAMPLER_OPTIONS = (*PLACEMENT, "wrappers", "randomize", "action_repeat")
 
 
 def evaluate(
@@ -66,7 +66,8 @@ def evaluate(
         restore_memory: start each scored episode from the memory that adaptation left, so that
             none profits from another. Without `adapt`, each then ends a trial of its own.
         options: the Sampler's `workers`, `threads`, `backend`, `address`, `timeout`,
-            `max_restarts`, `wrappers` and `randomize`. Normalisers and curricula are frozen.
+            `max_restarts`, `wrappers`, `randomize` and `action_repeat`. Normalisers and curricula
+            are frozen.
     """
     count = len(runnable(tasks))
     arguments.flag("progress", progress)
@@ -185,7 +186,8 @@ def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
     wrappers = [frozen_copy(wrapper) for wrapper in as_wrappers(options.get("wrappers"))]
     check_whole_episodes(wrappers)
     lessons = Randomization(options.get("randomize"), tasks).lessons
-    return {**options, "wrappers": wrappers, "randomize": lessons}
+    repeat = arguments.integer("action_repeat", options.get("action_repeat", 1))
+    return {**options, "wrappers": wrappers, "randomize": lessons, "action_repeat": repeat}
 
 
 def _protocol(plan: trials.Plan, adaptation: str) -> dict[str, Any]:
@@ -198,6 +200,7 @@ def _protocol(plan: trials.Plan, adaptation: str) -> dict[str, Any]:
         "hide_tasks": plan.hide_tasks,
         "restore_memory": plan.restore_memory,
         **plan.tasks.rules,
+        "action_repeat": plan.options["action_repeat"],
         "wrappers": [repr(wrapper) for wrapper in plan.options["wrappers"]],
         "randomize": {name: repr(lesson.value) for name, lesson in lessons.items()},
     }

@@ -78,7 +78,7 @@ class Scorer(PolicyPlayer):
         self._solved[starting] = False
 
     def observe(self, active: Rows) -> None:
-        self._solved |= self._loop.frame.success
+        self._solved |= self._loop.frame.repeat_success
 
     def end(self, ended: Ints) -> None:
         frame = self._loop.frame

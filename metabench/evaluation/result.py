@@ -114,6 +114,8 @@ def caveats(runs: Sequence[Result]) -> tuple[str, ...]:
         "a policy with memory may have adapted across the scored episodes": any(
             "restore_memory" not in run.protocol for run in runs
         ),
+        f"each action was held for {protocol['action_repeat']} steps": protocol["action_repeat"]
+        > 1,
         "with one seed, the intervals cover tasks only": len(runs) == 1,
         "with one task, the intervals cover seeds only": len(runs[0].task_ids) == 1 < len(runs),
     }
@@ -170,6 +172,7 @@ class Result(HasCard):
     def __post_init__(self) -> None:
         # Older results lack these keys. Without adaptation, their `restore_memory` is unknown.
         protocol = {**self.protocol, "hide_tasks": self.protocol.get("hide_tasks", False)}
+        protocol.setdefault("action_repeat", 1)
         if protocol["adaptation"] == "function" or protocol["episodes"] == 1:
             protocol["restore_memory"] = True  # No scored episode follows another.
         elif protocol["adaptation"]:

@@ -28,6 +28,7 @@ class _Protocol(BaseModel):
     goal_visible: bool
     hide_tasks: bool = False
     restore_memory: bool = False
+    action_repeat: PositiveInt = 1
 
 
 class _Report(BaseModel):

@@ -27,7 +27,7 @@ from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.verifier import Verifier
 
-_VISIBLE = ("success", "step")
+_VISIBLE = ("success", "repeat_success", "step")
 
 
 class HiddenError(ConfigError, AttributeError, KeyError):

@@ -116,9 +116,10 @@ class Learner(ABC, Generic[OwnOptions]):
             yield self.iterate()
 
     def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
-        """`mb.evaluate` with its options, by default with `hide_tasks` and the trained wrappers."""
+        """`mb.evaluate` with its options, by default with `hide_tasks`, and stepping as in training."""
         trained = evaluation_wrappers(self.sampler.wrappers)
-        options = {"wrappers": trained, "hide_tasks": True, **options}
+        repeat = self.sampler.action_repeat
+        options = {"wrappers": trained, "action_repeat": repeat, "hide_tasks": True, **options}
         return mb.evaluate(self.policy, tasks, self._adapt, **options)
 
     def save(self, path: files.PathLike) -> None:

@@ -103,7 +103,7 @@ class MAML(Learner[MAMLOptions]):
             policy = self._inner_update(policy, inner[-1])
             rollouts = self.sampler.collect(policy, tasks)
         outer = to_batch(rollouts, self.options)
-        stride = min(max(self.sampler.tasks.horizon // FISHER_STEPS, 1), FISHER_STRIDE)
+        stride = min(max(rollouts.valid.shape[2] // FISHER_STEPS, 1), FISHER_STRIDE)
         params, stats = _trpo_step(self.options, stride, self.state["params"], inner, outer)
         return {"params": params}, scores(rollouts) | scores(before, "before/") | stats
 

@@ -72,30 +72,29 @@ class Decisions(NamedTuple):
 
 
 class Policy:
-    """Holds each slot's action until its count runs out, or the horizon is reached.
-
-    A policy is not told when an episode terminates early, so collect one such episode at a time.
+    """Holds each slot's action until its count runs out, or its next episode begins.
 
     Args:
         mode: "random" decisions, or the actor's, "stochastic" or "deterministic".
     """
 
-    def __init__(self, state: State, space: spaces.Box, horizon: int, mode: str) -> None:
+    def __init__(self, state: State, space: spaces.Box, mode: str) -> None:
         encoder = state["critic"]["params"]["encoder"]
         self._networks = (state["scale"], encoder, state["actor"]["params"])
-        self._space, self._horizon, self._mode = space, horizon, mode
+        self._space, self._mode = space, mode
         self._max_repeat = len(state["actor"]["params"][-1]["b"]) - 2 * space.shape[0]
         self.reset()
 
     def reset(self) -> None:
-        self._step = 0
         self._left: Array = np.zeros((), int)
         self._held: Array = np.zeros((), np.float32)
 
+    def on_episode_start(self, mask: Array) -> None:
+        self._left = np.where(mask, 0, self._left)
+
     def __call__(self, obs: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
         actions, counts = self._decide(obs, rng)
-        due = (self._left == 0) | (self._step % self._horizon == 0)
-        self._step += 1
+        due = self._left == 0
         self._held = np.where(due[..., None], actions, self._held)
         self._left = np.where(due, counts - 1, self._left - 1)
         low, high = self._space.low, self._space.high
@@ -128,7 +127,7 @@ class SAC(Learner[SACOptions]):
 
     def _policy(self, mode: str) -> Policy:
         assert isinstance(self.sampler.action_space, spaces.Box)
-        return Policy(self.state, self.sampler.action_space, self.sampler.tasks.horizon, mode)
+        return Policy(self.state, self.sampler.action_space, mode)
 
     def _check_spaces(self) -> None:
         space = self.sampler.action_space

@@ -173,6 +173,7 @@ def check_checkpoint(folder: RunFolder, benchmark: Benchmark | None) -> Header:
         "learner": (header.learner.lower(), options.get("name")),
         "seed": (state.get("seed"), settings.get("seed")),
         **{name: (layout.get(name), sizes[name]) for name in ("meta_batch_size", "envs_per_task")},
+        "action_repeat": (layout.get("action_repeat", 1), sizes["action_repeat"]),
         **{k: (v, options.get(k, v)) for k, v in header.options.items() if k != "total_steps"},
     }
     if benchmark is not None:
@@ -239,8 +240,9 @@ def _check_finished(folder: RunFolder, header: Header, result: Result) -> None:
     if steps < settings["learner"].get("total_steps", 0):
         raise FormatError(f"{folder.result} is from another run: this one has not finished")
     used = result.protocol | {"seed": result.seed}
-    for name in ("seed", "adaptation_steps", "episodes"):
-        _expect(folder.result, folder.config, **{name: (used[name], settings["evaluation"][name])})
+    given = {"action_repeat": settings["sampler"]["action_repeat"]} | settings["evaluation"]
+    for name in ("seed", "adaptation_steps", "episodes", "action_repeat"):
+        _expect(folder.result, folder.config, **{name: (used[name], given[name])})
 
 
 def _expect(path: Path, source: Path, /, **pairs: tuple[object, object]) -> None:

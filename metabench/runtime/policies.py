@@ -90,7 +90,8 @@ def bounds_of(space: Space[Any]) -> tuple[Any, Any]:
 Policy: TypeAlias = Callable[[Any, np.random.Generator], Any]
 """`policy(obs, rng)` returns actions, or `(actions, extras)` with a dict of arrays.
 
-It may have the methods `reset()`, called before each collect, and `on_episode_start(mask)`.
+It may have the methods `reset()`, called before each collect, and `on_episode_start(mask)`, called
+before an episode's first action. `mask` has the leading axes of `obs`, and is true in those slots.
 """
 
 Extras: TypeAlias = dict[str, Array]

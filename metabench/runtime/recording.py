@@ -187,14 +187,14 @@ def _joined(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts)
 
 
-def check_room(slots: Slots, obs: np.dtype[Any], episodes: int) -> None:
-    """Refuse a collect whose arrays cannot fit in memory."""
+def check_room(slots: Slots, obs: np.dtype[Any], size: int, episodes: int) -> None:
+    """Refuse a collect in `size` of the slots whose arrays cannot fit in memory."""
     tasks = slots.tasks
     action = dtype_of(tasks.definitions[0].action_space)
     step_bytes = obs.itemsize + action.itemsize + 2 * slots.frame.facts.itemsize
     check_fits(
-        slots.size * episodes * slots.horizon * step_bytes,
-        f"{slots.size:,} environments × {episodes:,} episodes × {slots.horizon:,} steps",
+        size * episodes * slots.horizon * step_bytes,
+        f"{size:,} environments × {episodes:,} episodes × {slots.horizon:,} steps",
         "Collect fewer episodes or environments at a time.",
     )
 
@@ -215,7 +215,7 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
         for name in _CONSTANT_FACTS:
             values = facts[name]
             values[~valid] = np.broadcast_to(values[last][:, :, None], values.shape)[~valid]
-    env_info = {name: facts[name] for name in info_names(tasks)}
+    env_info = {name: facts[name] for name in info_names(slots)}
     for number, name in enumerate(slots.parameters):
         env_info[f"parameters/{name}"] = facts["parameters"][..., number].copy()
     names = np.array([family.name for family in tasks.definitions])

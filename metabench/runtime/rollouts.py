@@ -67,7 +67,8 @@ class Rollouts(HasCard):
         """Whether any step succeeded, `(tasks, episodes)`; None if the family has no success."""
         if "success" not in self.env_info:
             return None
-        return np.asarray(np.logical_and(self.env_info["success"], self.valid).any(axis=-1))
+        solved = self.env_info.get("repeat_success", self.env_info["success"])
+        return np.asarray(np.logical_and(solved, self.valid).any(axis=-1))
 
     @property
     def final_success(self) -> Bools | None:

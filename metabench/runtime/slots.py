@@ -21,7 +21,9 @@ from metabench.tasks.keyed import Draws, hash_rows
 from metabench.tasks.task_set import TaskSet
 
 
-def _facts_dtype(tasks: TaskSet, parameters: Sequence[str]) -> np.dtype[np.void]:
+def _facts_dtype(
+    tasks: TaskSet, parameters: Sequence[str], action_repeat: int
+) -> np.dtype[np.void]:
     """Everything but the observation that a slot reports after a reset or a step."""
     goal_size = max(family.full_goal_size for family in tasks.definitions)
     return np.dtype(
@@ -37,6 +39,7 @@ def _facts_dtype(tasks: TaskSet, parameters: Sequence[str]) -> np.dtype[np.void]
             ("terminated", np.bool_),
             ("truncated", np.bool_),
             ("success", np.bool_),
+            *[("repeat_success", np.bool_)] * (action_repeat > 1),
         ],
         align=True,
     )
@@ -48,6 +51,7 @@ class Frame:
     Attributes:
         obs: `(size, ...)`.
         packed: the facts as bytes `(size, bytes)`, so that storing or sending them is one copy.
+        repeat_success: whether any step of the last held action succeeded, and not just its last.
     """
 
     def __init__(self, size: int, obs: np.dtype[Any], facts: np.dtype[np.void]) -> None:
@@ -65,6 +69,8 @@ class Frame:
         self.terminated = self.facts["terminated"]
         self.truncated = self.facts["truncated"]
         self.success = self.facts["success"]
+        held = "repeat_success" in (facts.names or ())
+        self.repeat_success = self.facts["repeat_success"] if held else self.success
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of the observations, and of each fact by its name."""
@@ -76,10 +82,20 @@ class Frame:
             getattr(self, name)[:] = values
 
 
-def info_names(tasks: TaskSet) -> list[str]:
+def info_names(slots: Slots) -> list[str]:
     """The facts that are entries of `info` as they are."""
-    success = ["success"] if tasks.has_success else []
+    success = ["success"] if slots.tasks.has_success else []
+    if success and slots.stepping.action_repeat > 1:
+        success.append("repeat_success")
     return ["task_id", "task_index", "goal", *success, "step", "start_id"]
+
+
+def count_decisions(tasks: TaskSet, action_repeat: int) -> int:
+    """The most actions in an episode. The horizon may cut the last one short."""
+    repeat = arguments.integer("action_repeat", action_repeat)
+    if repeat > tasks.horizon:
+        raise ConfigError(f"action_repeat={repeat} is longer than the horizon, {tasks.horizon}")
+    return (tasks.horizon + repeat - 1) // repeat
 
 
 @dataclass(frozen=True)
@@ -115,14 +131,11 @@ class Slots(ABC):
         self.tasks = tasks
         self.size = size
         self.stepping = stepping
-        repeat = arguments.integer("action_repeat", stepping.action_repeat)
-        if repeat > tasks.horizon:
-            raise ConfigError(f"action_repeat={repeat} is longer than the horizon, {tasks.horizon}")
-        self.horizon = math.ceil(tasks.horizon / repeat)
+        self.horizon = count_decisions(tasks, stepping.action_repeat)
         self.parameters = parameters = (*stepping.randomized, *physics_names(tasks.definitions))
         self.first = first
         obs = dtype_of(tasks.definitions[0].observation_space)
-        self.frame = Frame(size, obs, _facts_dtype(tasks, parameters))
+        self.frame = Frame(size, obs, _facts_dtype(tasks, parameters, stepping.action_repeat))
         self.interrupted = False
 
     @property
@@ -220,19 +233,22 @@ class LocalSlots(Slots):
 
     def _step(self, which: int, slots: Rows, actions: Array) -> None:
         self.frame.step[slots] = step = self.frame.step[slots] + 1
-        if (repeat := self.stepping.action_repeat) == 1:
+        if self.stepping.action_repeat == 1:
             self._advance(which, slots, actions, step)
+            self._report(which, slots)
         else:
-            self._hold(which, slots, actions, (step - 1) * repeat)
-        self._report(which, slots)
+            self._hold(which, slots, actions, step)
 
-    def _hold(self, which: int, slots: Rows, actions: Array, elapsed: Ints) -> None:
+    def _hold(self, which: int, slots: Rows, actions: Array, decision: Ints) -> None:
         """Repeat the actions, each until its episode ends at the latest, and sum the rewards."""
         frame, moving, total = self.frame, slots, np.zeros(self.size)
+        elapsed = (decision - 1) * self.stepping.action_repeat
+        frame.repeat_success[slots] = False
         for _ in range(self.stepping.action_repeat):
-            elapsed = elapsed + 1
+            frame.step[moving] = elapsed = elapsed + 1
             self._advance(which, moving, actions.copy(), elapsed)  # A family may overwrite them.
             total[moving] += frame.reward[moving]
+            frame.repeat_success[moving] |= frame.success[moving]
             going_on = ~(frame.terminated[moving] | frame.truncated[moving])
             if (count := np.count_nonzero(going_on)) == 0:
                 break
@@ -240,6 +256,8 @@ class LocalSlots(Slots):
                 moving = row_numbers(moving, self.size)[going_on]
                 actions, elapsed = actions[going_on], elapsed[going_on]
         frame.reward[slots] = total[slots]
+        self._report(which, slots)  # Its noise is keyed by `step`, so that still counts every step.
+        frame.step[slots] = decision
 
     def _advance(self, which: int, slots: Rows, actions: Array, elapsed: Ints) -> None:
         """Take the simulator's step number `elapsed`, counted from 1, of each slot's episode."""

@@ -131,7 +131,7 @@ class Sampler:
 
     @property
     def steps(self) -> int:
-        """The environment steps of all finished training collects."""
+        """The environment steps, or under `action_repeat` the decisions, of all training collects."""
         return self._progress.steps
 
     @property
@@ -263,14 +263,16 @@ class Sampler:
         if self._slots.interrupted:
             raise ConfigError("this Sampler has been closed: make a new one")
         arguments.flag("training", training)
-        check_room(self._slots, self._obs_dtype, arguments.integer("episodes", episodes))
+        count = len(tasks) if tasks else self.meta_batch_size
+        episodes = arguments.integer("episodes", episodes)
+        check_room(self._slots, self._obs_dtype, count * self.envs_per_task, episodes)
         if callable(policy):
             return policy
         if not isinstance(policy, Sequence) or not all(map(callable, policy)) or not policy:
             raise ConfigError(
                 f"a policy is a function policy(obs, rng), or a list of those, got {policy!r:.200}"
             )
-        if len(policy) != (count := len(tasks) if tasks else self.meta_batch_size):
+        if len(policy) != count:
             raise ConfigError(
                 f"a list of policies needs one for each of the {count} tasks, got {len(policy)}"
             )

@@ -24,6 +24,7 @@ from metabench.tasks.task_set import TaskSet, runnable
 from metabench.wrappers.names import as_wrappers
 from metabench.wrappers.normalizers import NormalizeReward, frozen_copy
 
+_OPTIONS = ("camera", "show_goal", "wrappers", "randomize", "action_repeat")
 _MOST_FRAMES_PER_SECOND = {".gif": 25, ".mp4": 50}
 
 
@@ -67,8 +68,8 @@ def video(
         task: a task of the set, or its position.
         seed: picks the start state and the noise.
         width, height: a frame's size in pixels.
-        options: `camera`, `show_goal`, `wrappers` and `randomize`, as for `mb.make`. Normalisers
-            stay as they are.
+        options: `camera`, `show_goal`, `wrappers`, `randomize` and `action_repeat`, as for
+            `mb.make`. Normalisers stay as they are.
     """
     runnable(tasks)
     if not isinstance(task, Task):
@@ -77,7 +78,7 @@ def video(
         task = tasks[task]
     position = tasks.position(task)
     for name in options:
-        arguments.one_of("an option", name, ("camera", "show_goal", "wrappers", "randomize"))
+        arguments.one_of("an option", name, _OPTIONS)
     if policy is None and not task.definition.has_expert:
         raise ConfigError(f"{task.family} has no expert: pass a policy")
     if policy is not None and not callable(policy):
@@ -117,7 +118,8 @@ class Episode:
         steps = recording.facts["step"] > 0
         self.actions = recording.actions[steps]
         self.total_reward = float(recording.facts["reward"][steps].cumsum()[-1])
-        solved = recording.facts["step"][recording.facts["success"] & env.tasks.has_success]
+        success = recording.facts.get("repeat_success", recording.facts["success"])
+        solved = recording.facts["step"][success & env.tasks.has_success]
         self.solved_at = int(solved[0]) if len(solved) else None
 
     @property
@@ -129,9 +131,10 @@ class Episode:
         """The family, the length, the return and the success, in a line."""
         scaled = any(isinstance(wrapper, NormalizeReward) for wrapper in self.env.wrappers)
         earned = f"{'normalised ' * scaled}return {self.total_reward:.1f}"
-        text = f"{self.env.task.family}, {len(self.actions)} steps, {earned}"
+        unit = "step" if self.env.max_path_length == self.env.tasks.horizon else "decision"
+        text = f"{self.env.task.family}, {len(self.actions)} {unit}s, {earned}"
         if self.env.tasks.has_success:
-            text += f", solved at step {self.solved_at}" if self.solved_at else ", not solved"
+            text += f", solved at {unit} {self.solved_at}" if self.solved_at else ", not solved"
         return text
 
     def pictures(self, steps: Sequence[int]) -> Iterator[Array]:

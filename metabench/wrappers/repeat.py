@@ -41,7 +41,7 @@ class ActionRepeat(PickledByKind, gymnasium.Wrapper[Any, Any, Any, Any]):
         for steps in range(1, int(count) + 1):
             obs, reward, terminated, truncated, info = self.env.step(held)
             total += self.gamma ** (steps - 1) * float(reward)
-            succeeded |= bool(info.get("success"))
+            succeeded |= bool(info.get("repeat_success", info.get("success")))
             if terminated or truncated:
                 break
         more = {"repeat_steps": steps, "bootstrap": 0.0 if terminated else self.gamma**steps}

@@ -44,6 +44,18 @@ def test_show_describes_a_family_a_benchmark_and_a_manifest(run):
     )
 
 
+def test_collect_and_bench_hold_actions(run, tmp_path):
+    (tmp_path / "run.yaml").write_text("benchmark: ML1:bandit\nsampler: {action_repeat: 10}")
+    small = "--meta-batch-size 2 --envs-per-task 1 --json"
+    assert run(f"collect ML1:bandit --action-repeat 30 --out run.npz {small}")["steps"] == 2 * 4
+    assert run("verify run.npz --tasks ML1:bandit --json")["ok"]
+    assert run(f"collect run.yaml {small}")["steps"] == 2 * 10
+    assert run(f"collect run.yaml --action-repeat 50 {small}")["steps"] == 2 * 2
+    assert run(f"bench ML1:bandit --batches 1 --action-repeat 9 {small}")["action_repeat"] == 9
+    for command in ("collect", "bench"):
+        assert "longer than the horizon" in run(f"{command} ML1:bandit --action-repeat 101", 2)
+
+
 def test_export_collect_and_verify_work_together(run):
     run("export ML1:pick-place --seed 0 --out ml1.json")
     result = run(

@@ -100,3 +100,9 @@ def test_bad_input_is_named_and_the_old_file_stays(line, message):
     with pytest.raises(mb.ConfigError, match=message):
         run(line)
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("a.png", "old")]
+
+
+def test_held_actions_are_filmed_as_decisions():
+    assert "4 decisions" in run("reach -o horizon=10 --action-repeat 3 --out held.gif")
+    frames = iio.imread("held.gif", index=None)
+    assert not np.array_equal(frames[0], frames[-1])

@@ -56,3 +56,21 @@ def test_hide_tasks_and_restore_memory_reach_the_evaluation_only_where_they_are_
     tasks = exp.benchmark.test_tasks
     protocol = mb.evaluate(lambda obs, rng: 0 * obs[..., :2], tasks, **exp.evaluation).protocol
     assert (protocol["hide_tasks"], protocol["restore_memory"]) == (True, True)
+
+
+@pytest.mark.parametrize("vector", [[], ["sampler.num_envs=2"]])
+def test_action_repeat_reaches_the_sampler_the_environment_and_the_evaluation(parse, vector):
+    with parse("sampler: {action_repeat: 2}", *vector) as exp:
+        rollouts = exp.sampler.collect(lambda obs, rng: 0 * obs[..., :2])
+        assert rollouts.valid.shape[2] == exp.env.max_path_length == 2
+        assert exp.evaluation["action_repeat"] == 2
+    own = parse("sampler: {action_repeat: 2}", "evaluation.action_repeat=1")
+    assert own.evaluation["action_repeat"] == 1
+    assert "action_repeat" not in parse("").evaluation
+
+
+@pytest.mark.parametrize("section", ["sampler", "evaluation"])
+@pytest.mark.parametrize(("repeat", "message"), [(4, "longer than the horizon"), (0, "equal to 1")])
+def test_a_bad_action_repeat_is_refused_with_its_line(parse, section, repeat, message):
+    with pytest.raises(mb.ConfigError, match=f"line 2: {section}.action_repeat.*{message}"):
+        parse(f"{section}: {{action_repeat: {repeat}}}")

@@ -1,9 +1,12 @@
 """Evaluation is tested with scripted agents whose true scores are known."""
 
+import json
+
 import numpy as np
 import pytest
 
 import metabench as mb
+from tests.runtime.test_action_repeat import blinking
 
 BENCHMARK = mb.ML1("point-nav", horizon=12)
 TASKS = BENCHMARK.test_tasks
@@ -294,6 +297,47 @@ def test_an_agent_learns_from_normalised_rewards_and_is_scored_on_true_ones():
     assert scaled.total != pytest.approx(plain.total, rel=0.1)
 
 
+@pytest.mark.parametrize("way", ["trial", "function", "agent"])
+def test_a_constant_policy_scores_the_same_under_any_action_repeat(way):
+    def constant(obs, rng=None):
+        seen.update(obs.ravel().tolist())
+        return np.zeros((*obs.shape[:-1], 1))
+
+    class Constant(Agent):
+        eval_action = staticmethod(constant)
+
+        def adapt_action(self, observations):
+            return constant(observations), {"log_prob": None}
+
+    def adapt(policy, rollouts):
+        assert rollouts.success[:, 0].sum() == 3
+        seen.update(rollouts.obs.ravel().tolist())
+        return policy
+
+    tasks, seen = blinking((2, 0), (8, 0), (4, 4), (5, 4)), set()
+    policy, adapt = Constant() if way == "agent" else constant, adapt if way == "function" else None
+    held = mb.evaluate(policy, tasks, adapt, hide_tasks=True, action_repeat=np.int64(3))
+    assert seen == (set() if way == "trial" else {0, 3, 6})  # A trial runs a copy.
+    plain = mb.evaluate(policy, tasks, adapt, hide_tasks=True)
+    assert np.array_equal(held.measured, plain.measured)
+    assert (held.success, held.final_success) == (0.75, 0.5)
+    assert (held.protocol["action_repeat"], plain.protocol["action_repeat"]) == (3, 1)
+    assert held.report["rules"] == plain.report["rules"]
+
+
+def test_a_result_keeps_its_action_repeat_and_is_not_pooled_with_another(tmp_path):
+    mb.evaluate(still, TASKS, action_repeat=np.int64(4)).save(tmp_path / "held.json")
+    held, plain = mb.Result.load(tmp_path / "held.json"), mb.evaluate(still, TASKS)
+    assert "each action was held for 4 steps" in repr(held)
+    assert "held" not in repr(plain)
+    document = json.loads(json.dumps(plain.to_dict()))
+    del document["protocol"]["action_repeat"]  # As the first release saved it.
+    (tmp_path / "older.json").write_text(json.dumps(document))
+    assert mb.Result.load(tmp_path / "older.json").protocol == plain.protocol
+    with pytest.raises(mb.ConfigError, match="their action_repeat is 1, 4"):
+        mb.aggregate([tmp_path / "older.json", held])
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -309,6 +353,8 @@ def test_an_agent_learns_from_normalised_rewards_and_is_scored_on_true_ones():
         ({"hide_tasks": "false"}, "True or False"),
         ({"restore_memory": 1}, "True or False"),
         ({"policy": Agent(), "restore_memory": True}, "not for agents"),
+        ({"action_repeat": 0}, "action_repeat must be"),
+        ({"action_repeat": 13, "policy": Agent()}, "longer than the horizon"),
         ({"adapt": False}, "adapt must be a function"),
         ({"adaptation_steps": 10**9}, "The limit of each"),
         ({"adaptation_episodes": 10**9, "adapt": peek}, "The limit of each"),

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 import metabench as mb
 from metabench.sb3 import VecEnv
 from tests.manual import blocks
+from tests.runtime.test_action_repeat import blinking
 
 torch.set_num_threads(1)
 
@@ -48,6 +49,16 @@ def test_it_behaves_as_sb3s_own_vector_of_single_environments(mode):
         np.testing.assert_equal(ours.reset_infos, theirs.reset_infos)
     assert rewards.flags.writeable
     assert endings == {(True, False), (False, True)}
+
+
+@pytest.mark.parametrize("mode", ["next_step", "same_step"])
+def test_is_success_counts_the_steps_inside_a_held_action(mode):
+    tasks = blinking((2, 0), (7, 0), (9, 0))
+    envs = VecEnv(mb.make_vec(tasks, 3, action_repeat=3, autoreset_mode=mode))
+    envs.reset()
+    *_, (_, rewards, ended, infos) = (envs.step(np.zeros((3, 1))) for _ in range(3))
+    assert (rewards.tolist(), ended.all()) == ([15] * 3, True)
+    assert [info["is_success"] for info in infos] == [True, True, False]
 
 
 def test_is_success_means_at_any_step():

@@ -9,12 +9,12 @@ from metabench.learners import SAC, sac
 from tests.wrappers.test_repeat import counting
 
 
-def scripted(counts, horizon=100):
+def scripted(counts):
     """SAC's policy, with its decisions replaced: the action is the step at which it was decided."""
 
     class Scripted(sac.Policy):
         def __init__(self):
-            self._space, self._horizon = spaces.Box(-1, 1, (1,)), horizon
+            self._space = spaces.Box(-1, 1, (1,))
             self.reset()
 
         def _decide(self, obs, rng):
@@ -61,10 +61,13 @@ def test_every_scored_episode_begins_with_a_decision(monkeypatch):
     ]
 
 
-def test_episodes_that_run_back_to_back_each_begin_with_a_decision():
-    with mb.Sampler(counting(4), 1, 1) as sampler:
-        rollouts = sampler.collect(scripted(3, horizon=4), episodes=2)
-    assert rollouts.agent_info["counts"][0].tolist() == [[3, 0, 0, 3]] * 2
+@pytest.mark.parametrize(
+    ("horizon", "ends_at", "action_repeat"), [(4, None, 1), (9, 4, 1), (7, None, 2), (20, 8, 2)]
+)
+def test_episodes_that_run_back_to_back_each_begin_with_a_decision(horizon, ends_at, action_repeat):
+    with mb.Sampler(counting(horizon, ends_at), 1, 1, action_repeat=action_repeat) as sampler:
+        rollouts = sampler.collect(scripted(3), episodes=2)
+    assert rollouts.agent_info["counts"][rollouts.valid].tolist() == [3, 0, 0, 3] * 2
 
 
 def test_updates_are_counted_by_the_steps_taken_and_not_by_the_horizon():

@@ -8,6 +8,7 @@ import metabench as mb
 from metabench.learners import MAML, PPO, RL2, SAC
 from tests.manual import ROOT
 from tests.runtime.workers import rigs
+from tests.wrappers.test_repeat import counting
 
 SMALL = {
     MAML: {"hidden": (4,)},
@@ -41,6 +42,18 @@ def test_a_loaded_learner_continues_bit_for_bit_on_other_workers(kind, tmp_path)
         assert everything(first)[0] != saved[0]
     with np.load(tmp_path / "saved.npz", allow_pickle=False) as arrays:
         assert all(arrays[name].dtype.kind in "fiu" for name in arrays)
+
+
+@pytest.mark.parametrize("kind", SMALL)
+def test_a_learner_counts_decisions_and_is_scored_under_its_action_repeat(kind):
+    tasks = counting(horizon=8)
+    with mb.Sampler(tasks, 3, 2, wrappers=["rl2"], action_repeat=3) as sampler:
+        learner = kind(sampler, **SMALL[kind])
+        metrics = learner.iterate()
+    episodes = 3 * 2 * (2 if kind in (MAML, RL2) else 1)
+    assert (metrics["steps"], metrics["mean_return"]) == (3 * episodes, 36)
+    result = learner.evaluate(tasks, adaptation_episodes=1, episodes=1)
+    assert (result.protocol["action_repeat"], result.mean_return) == (3, 36)
 
 
 def test_an_iteration_that_fails_halfway_changes_nothing(monkeypatch):

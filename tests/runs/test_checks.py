@@ -147,3 +147,17 @@ def test_a_run_with_physics_is_checked_against_its_distribution(run):
     status, _, err = run("report noisy")
     assert status != 0
     assert "benchmark" in err
+
+
+def test_a_run_is_trained_scored_and_checked_under_its_action_repeat(run, folder):
+    held = train("held", "sampler.action_repeat=2")
+    assert mb.Result.load(held / "result.json").protocol["action_repeat"] == 2
+    status, out, _ = run("report a held")
+    assert status == 0
+    assert "sampler.action_repeat=2" in out
+    assert "each action was held for 2 steps" in out
+    status, out, _ = run("evaluate held evaluation.action_repeat=1 --json")
+    assert (status, json.loads(out)["protocol"]["action_repeat"]) == (0, 1)
+    for name in ("result.json", "checkpoint.npz"):
+        shutil.copy(held / name, folder)
+        assert_refused(run, name, "action_repeat 2")

@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 
 import metabench as mb
+from metabench.viz.filming import Episode
+from tests.runtime.test_action_repeat import blinking
+from tests.runtime.test_episode_starts import Clock
 
 TASKS = mb.ML1("point-nav", horizon=12).test_tasks
 
@@ -72,3 +75,21 @@ def test_a_policy_is_called_as_the_sampler_calls_one_for_a_task():
 def test_bad_input_is_named(tasks, options, message):
     with pytest.raises(mb.ConfigError, match=message):
         mb.viz.video(tasks, **options)
+
+
+def test_a_film_of_held_actions_has_a_frame_for_each_and_keeps_real_time():
+    def creep(obs, rng):
+        return np.full((1, 2), 0.01)
+
+    plain, held = (mb.viz.video(TASKS, creep, width=64, height=48, action_repeat=n) for n in (1, 4))
+    assert held.caption == plain.caption.replace("12 steps", "3 decisions")
+    held.save("held.mp4")
+    frames, seconds = imageio_ffmpeg.count_frames_and_secs("held.mp4")
+    assert frames == 4
+    assert 12 <= round(seconds * TASKS.definitions[0].render_fps) <= 16
+
+
+def test_a_film_tells_of_a_success_inside_a_held_action_and_the_policy_of_the_start():
+    clock = Clock()
+    assert Episode(mb.make(blinking((5, 0)), action_repeat=3), clock).solved_at == 2
+    assert clock.masks == [[True]]
