@@ -232,6 +232,11 @@ def other_environments():
         pushes = mb.ML1("push", horizon=9, tasks_per_family=1).train_tasks
         yield "env-action-repeat", in_mid_episode(mb.make(pushes, action_repeat=2))
 
+    if "physics" in inspect.signature(mb.ML1).parameters:
+        heavy = {"family": "push", "physics": {"mass": mb.Uniform(2, 5), "action_noise": 0.1}}
+        mix = mb.Benchmark.from_families([heavy, "door-open"], [], **small).train_tasks
+        yield "env-vector-physics", in_mid_episode(mb.make_vec(mix, 3, threads=1, resample=True))
+
 
 def metaworld_objects():
     tasks = mb.ML1("metaworld/push-v3").train_tasks[:2]

@@ -43,8 +43,9 @@ HANDED_OUT = [
 FOR_ANNOTATIONS = [mb.tabletop.Geom, mb.tabletop.Seen, mb.tabletop.State, mb.wrappers.Transition]
 """Users import these, but do not construct them."""
 INTERNAL = {
-    "BaseFamily": "check clips_actions columns decimals identity pack reads_task simulator "
-    "simulator_key unpack",
+    "BaseFamily": "added_physics check clips_actions columns decimals full_goal full_goal_size "
+    "identity pack physics_in_task_space reads_task simulator simulator_key task_physics unpack "
+    "variant_of",
     "Curriculum": "measures",
     "Draws": "keys noise",
     "Family": "simulator",

@@ -21,6 +21,7 @@ _MAKERS = {
     "TaskSet": "tasks.task_set:_unpickled",
     "family": "tasks.registry:find_family",
     "user family": "tasks.registry:_receive",
+    "family with physics": "tasks.physics:add_physics",
 }
 """Any other kind is a class that one of `_NAMESPACES` exports under that name."""
 _NAMESPACES = ("metabench", "metabench.wrappers")

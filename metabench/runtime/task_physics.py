@@ -66,8 +66,9 @@ class PhysicsReader:
             frame.goal[rows, columns[has]] = frame.parameters[rows, index]
 
     def _columns(self, frame: Frame, name: str, slots: Rows) -> Ints:
-        columns: Ints = self._goal_columns[name]
-        return columns[self._tasks.family_indices[frame.task_index[slots]]]
+        families = self._tasks.family_indices[frame.task_index[slots]]
+        columns: Ints = self._goal_columns[name][families]
+        return columns
 
 
 def _goal_column(family: BaseFamily, name: str) -> int:

@@ -20,7 +20,7 @@ from metabench._util.pickling import reduced
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_distribution
 from metabench.tasks.family import BaseFamily
-from metabench.tasks.physics import add_physics, check_limits
+from metabench.tasks.physics import check_limits
 
 FamilyClass = TypeVar("FamilyClass", bound=type[BaseFamily])
 
@@ -118,7 +118,7 @@ def is_native(family: BaseFamily | type[BaseFamily]) -> bool:
 def _reduce(family: BaseFamily) -> tuple[Any, ...]:
     """How a family is pickled. A user's class goes along, since the receiver may not have it."""
     if family.variant_of:
-        return add_physics, (family.variant_of, family.added_physics)
+        return reduced("family with physics", family.variant_of, family.added_physics)
     if is_native(family):
         return reduced("family", family.name, dict(family.options))
     import cloudpickle

@@ -18,6 +18,7 @@ from metabench.runtime.policies import RandomPolicy, expert
 from metabench.tasks.array_family import Family
 from metabench.tasks.family import NOISE_PARAMETERS
 from metabench.tasks.keyed import Draws, derive
+from metabench.tasks.physics import QUANTILES
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet
 
@@ -27,7 +28,7 @@ _HELD_STEPS = (1, 20)
 
 
 def find_idle_parameters(tasks: TaskSet) -> list[str]:
-    """The parameters that vary among one family's `tasks`, yet change nothing that a learner gets.
+    """The parameters that can vary among one family's `tasks`, yet change nothing that a learner gets.
 
     Goals are hidden. The expert acts first, since it finds the contacts that random actions miss.
     """
@@ -79,14 +80,20 @@ class _Watched(collections.UserDict[str, Any]):
 
 
 def _pair_up(tasks: TaskSet, name: str) -> list[tuple[Task, Task]]:
-    """Tasks, each with a twin that has another task's value of `name`."""
+    """Tasks, each with a twin that has another value of `name`. None for a constant."""
     (family,) = tasks.definitions
     rows, column = task_rows(list(tasks)), family.columns[name]
-    values, own = np.unique(rows[:, column], axis=0, return_inverse=True)
+    seen, space = rows[:, column], family.task_space[name]
+    if (seen == seen[0]).all():  # Its other values may be rare, so try the ends of its range.
+        ends = space.quantile(np.multiply.outer(QUANTILES[[0, -1]], np.ones(space.shape)))
+        seen = np.concatenate(
+            [seen, family.pack(family.unpack(rows[[0, 0]]) | {name: ends})[:, column]]
+        )
+    values, own = np.unique(seen, axis=0, return_inverse=True)
     if len(values) == 1:
         return []
     twins = rows[:_PAIRS].copy()
-    twins[:, column] = values[(own.ravel()[:_PAIRS] + len(values) // 2) % len(values)]
+    twins[:, column] = values[(own.ravel()[: len(twins)] + len(values) // 2) % len(values)]
     return list(zip(tasks, tasks_from_rows(family, twins), strict=False))
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pickle
 
 import gymnasium
 import numpy as np
@@ -74,6 +75,35 @@ def test_a_mixed_set_shares_a_simulator_and_no_task_inherits_anothers_physics():
             alone = mb.make(tasks[number : number + 1])
             alone.reset(seed=0)
             assert np.array_equal([alone.step(actions[0]) for _ in range(5)][-1][0], obs[slot])
+
+
+def test_a_task_without_noise_is_untouched_by_the_noise_of_others():
+    mb.register("quiet")(type("Quiet", (PointNav,), {"__module__": __name__, "parameters": {}}))
+    noise = {"action_noise": 0.5, "observation_noise": 0.5}
+    members = [mb.ML1("quiet"), mb.ML1("point-nav"), mb.ML1("point-nav", physics=noise)]
+    tasks = mb.TaskSet([each.train_tasks[0] for each in members])
+    envs, action = mb.make_vec(tasks, 3), np.array([0.03, -0.02])
+    envs.reset(seed=[0] * 3, options={"task": list(tasks)})
+    obs, *_, info = envs.step(np.tile(action, (3, 1)))
+    assert np.array_equal(info["parameters"]["action_noise"], [np.nan, 0, 0.5], equal_nan=True)
+    for slot in range(3):
+        alone = mb.make(tasks[slot : slot + 1])
+        alone.reset(seed=0)
+        assert np.array_equal(alone.step(action)[0], obs[slot])
+
+
+def test_lanes_and_their_copies_read_back_each_slots_own_value():
+    tasks = mb.ML10(physics=MASS, tasks_per_family=4, horizon=3).train_tasks
+    envs = mb.make_vec(tasks, 33, threads=2, resample=True)
+    envs.reset(seed=0)
+    envs.step(actions := np.full((33, 4), 0.5))
+    envs.reset(options={"reset_mask": np.arange(33) % 3 == 0})
+    twin = pickle.loads(pickle.dumps(envs))
+    for _ in range(6):
+        (obs, *_, info), (same, *_, copied) = envs.step(actions), twin.step(actions)
+        assert np.array_equal(obs, same)
+        assert np.array_equal(info["goal"], tasks.goals[info["task_index"]])
+        assert np.array_equal(info["goal"], copied["goal"])
 
 
 def test_rollouts_keep_it_and_the_report_tells_it_from_what_is_randomized(tmp_path):

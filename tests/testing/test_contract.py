@@ -11,6 +11,7 @@ from hypothesis import find, given
 
 import metabench as mb
 from metabench import testing
+from metabench.tasks.registry import find_family
 from metabench.testing.contract import RULES
 
 
@@ -127,6 +128,30 @@ def test_an_effect_that_random_actions_miss_is_no_fault():
     broken(task_space=space, expert=mb.Family.expert)
     with pytest.raises(testing.ContractError, match="differ only in 'bonus'"):
         effect_of("walk")
+
+
+def test_a_parameter_that_is_the_same_in_all_drawn_tasks_is_tried_too():
+    def step(self, state, actions, draws):
+        return mb.Outcome(Walk.step(self, state, actions, draws).reward + state["bonus"])
+
+    space = {**Walk.task_space, "bonus": mb.Choice([0] * 9999 + [1])}
+    broken(task_space=space, step=step)
+    assert effect_of("walk") == "passed"
+    broken(task_space=space)
+    with pytest.raises(testing.ContractError, match="differ only in 'bonus'"):
+        effect_of("walk")
+
+
+def test_a_scene_that_only_stores_a_parameter_is_found_and_its_mass_counts():
+    def register(name, **methods):
+        push = type(find_family("push"))
+        space = {**push.task_space, name: mb.Uniform(1, 2)}
+        declared = {"task_space": space, "__module__": __name__, **methods}
+        return mb.register("laden")(type("Laden", (push,), declared))
+
+    assert effect_of(register("mass")) == "passed"
+    with pytest.raises(testing.ContractError, match="differ only in 'weight'"):
+        effect_of(register("weight", start=lambda self, task, draws: {"weight": task["weight"]}))
 
 
 def test_an_effect_on_success_or_on_random_starts_counts():
