@@ -228,9 +228,11 @@ def other_environments():
     poles = mb.ML1("sampled-pole", tasks_per_family=2).train_tasks
     yield "env-vector-gymnasium", in_mid_episode(mb.make_vec(poles, 2))
 
-    if "action_repeat" in inspect.signature(mb.make).parameters:
+    if "action_repeat" in inspect.signature(mb.make).parameters:  # Release 0.1.0 lacks these.
         pushes = mb.ML1("push", horizon=9, tasks_per_family=1).train_tasks
         yield "env-action-repeat", in_mid_episode(mb.make(pushes, action_repeat=2))
+        pushes = mb.ML1("push", physics={"mass": mb.LogUniform(0.2, 5)}, **small).train_tasks
+        yield "env-physics", in_mid_episode(mb.make(pushes, wrappers=["sparse_reward"]))
 
     if "physics" in inspect.signature(mb.ML1).parameters:
         heavy = {"family": "push", "physics": {"mass": mb.Uniform(2, 5), "action_noise": 0.1}}

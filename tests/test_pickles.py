@@ -1,6 +1,7 @@
 """Stored pickles open whole, environments continue as they would, and new pickles name one function."""
 
 import copy
+import importlib.util
 import pickle
 import pickletools
 import runpy
@@ -11,10 +12,9 @@ import psutil
 import pytest
 
 import metabench as mb
-from metabench._util import pickling
+from metabench._util import migration, pickling
 from metabench.envs import display
 from metabench.runtime.workers import pool
-from metabench.runtime.wrapping import Wrapper
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "pickles.py"))
 STORED = sorted(Path(__file__).with_name("samples").glob("pickles-*/*.pkl"))
@@ -61,8 +61,14 @@ def test_every_kind_of_object_and_todays_format_have_samples():
     assert f"pickles-format-{pickling.FORMAT}" in {path.parent.name for path in STORED}
 
 
+def test_every_former_module_leads_to_one_that_exists():
+    for name in migration._FORMERLY:
+        assert importlib.util.find_spec(f"metabench.{name}"), name
+    assert pickle.loads(b"cmetabench.episodes.wrapper\nWrapper\n.") is mb.wrappers.Wrapper
+
+
 def test_every_public_part_of_an_environment_is_pickled_by_its_kind():
-    bases = (Wrapper, mb.Distribution)
+    bases = (mb.wrappers.Wrapper, mb.Distribution)
     classes = [getattr(space, name) for space in (mb, mb.wrappers) for name in space.__all__]
     parts = [c for c in classes if isinstance(c, type) and issubclass(c, bases) and c not in bases]
     assert len(parts) >= 11
@@ -77,12 +83,26 @@ class Uniform(mb.Uniform):
     """A user's class with the name of one of ours."""
 
 
-class Counting(Wrapper):
-    steps = 0
+class Counting(mb.wrappers.Wrapper):
+    """Pays for each step of the slot so far, and for each one that all slots have taken."""
+
+    total = 0.0
+
+    def memory(self, space, tasks):
+        return {"steps": ()}
 
     def apply(self, transition, memory):
-        self.steps += 1
-        transition.reward = transition.reward + self.steps
+        memory["steps"] += 1
+        transition.reward = transition.reward + memory["steps"] + self.total
+
+    def learn(self, memory):
+        self.total += len(memory["steps"])
+
+    def state_dict(self):
+        return {"total": self.total}
+
+    def load_state_dict(self, state):
+        self.total = state["total"]
 
 
 @copies

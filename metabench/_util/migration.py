@@ -18,7 +18,7 @@ _FORMERLY = {
     "families.adapters.gymnasium": "families.adapters.wrapped",
     "runtime.policies": "episodes.policies episodes.expert episodes.baselines",
     "runtime.rollouts": "rollouts.archive rollouts.rollouts",
-    "runtime.wrapping": "episodes.wrapper",
+    "runtime.wrapping.interface": "episodes.wrapper",
     "sim.locomotion.family": "families.locomotion.family",
     "sim.locomotion.robots": "families.locomotion.robots",
     "sim.tabletop.family": "families.tabletop.family",

@@ -20,6 +20,7 @@ _MAKERS = {
     "Task": "tasks.task:_unpacked",
     "TaskSet": "tasks.task_set:_unpickled",
     "family": "tasks.registry:find_family",
+    "family with physics": "tasks.physics:add_physics",
     "user family": "tasks.registry:_receive",
     "family with physics": "tasks.physics:add_physics",
 }
