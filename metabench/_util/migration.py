@@ -61,6 +61,16 @@ class _Tuple:
         return fields
 
 
+class _Evidence(list[Any]):
+    """Opens a report's evidence as the list that today's pickles hold."""
+
+    def __setstate__(self, old: dict[str, Any]) -> None:
+        self.extend(old["facts"][: old["count"]])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
 class _Verifier:
     """Becomes today's Verifier, by way of the plain state that the old one would have saved."""
 
@@ -211,6 +221,7 @@ _REPLACED: dict[str, type] = {
     "rollouts.goals.Goal": _Tuple,
     "rollouts.ledger.Sighting": _Tuple,
     "rollouts.verifier.Verifier": _Verifier,
+    "rollouts.verifier._Evidence": _Evidence,
 }
 _MODULES = {*_MOVED, *(name.rpartition(".")[0] for name in _REPLACED)}
 
