@@ -47,7 +47,7 @@ INTERNAL = {
     "identity pack physics_in_task_space reads_task simulator simulator_key task_physics unpack "
     "variant_of",
     "Curriculum": "measures",
-    "Draws": "keys noise",
+    "Draws": "branch keys noise",
     "Family": "simulator",
     "Geom": "at axis half material shape slant solid",
     "Scene": "fixtures loose observed pit_depth",

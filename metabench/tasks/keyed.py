@@ -71,6 +71,10 @@ class Draws:
     def __getitem__(self, rows: Rows | Bools) -> Draws:
         return Draws(self._roots[rows], None if self._counters is None else self._counters[rows])
 
+    def branch(self, key: np.uint64) -> Draws:
+        """Streams for the same rows that are independent of these, and of any other `key`'s."""
+        return Draws(self._roots ^ key, self._counters)
+
     def uniform(self, purpose: str, shape: tuple[int, ...] = ()) -> Floats:
         """Numbers `(n, *shape)` strictly between 0 and 1."""
         streams = self.keys ^ _purpose_key(purpose)

@@ -60,11 +60,14 @@ def plotted(path, tag):
 
 def test_a_run_with_a_users_wrapper_resumes_exactly_and_opens_without_its_module(run, monkeypatch):
     own = "tests.wrappers.own"
-    train = f"--import {own} train run.yaml wrappers=[{own}:EndAtRandom,{own}:Everything]"
+    wrappers = f"wrappers=[{own}:EndAtRandom,{own}:Everything]"
+    train = f"--import {own} train run.yaml {wrappers}"
     assert run(f"{train} --out whole")[0] == 0
-    assert run(f"{train} learner.total_steps=40 --out parts")[0] == 0
+    with Training("run.yaml", [wrappers], "parts", resume=False) as training:
+        rows = training.iterations()
+        next(rows), next(rows), training.save(), rows.close()
     assert run(f"{train} --out parts --resume")[0] == 0
-    assert outcome("parts")[0] == outcome("whole")[0]
+    assert outcome("parts") == outcome("whole")
     loaded = load_run(Path("parts"))
     assert (list(loaded.result.protocol["wrappers"]), loaded.notes) == (
         ["Everything(noise=0.1)"],

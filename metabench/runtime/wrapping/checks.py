@@ -14,9 +14,9 @@ from metabench._util.arrays import ALL, Array, Bools, Rows
 from metabench.errors import ConfigError
 from metabench.runtime.policies import bounds_of
 from metabench.runtime.wrapping.interface import HOOKS, Memory, Transition, Wrapper
-from metabench.runtime.wrapping.state import snapshot
+from metabench.runtime.wrapping.state import shared_containers, snapshot
 from metabench.tasks.family import dtype_of, for_user
-from metabench.tasks.keyed import Draws, key_of
+from metabench.tasks.keyed import key_of
 from metabench.tasks.task_set import TaskSet
 
 _WRITABLE = ("obs", "reward", "terminated")
@@ -61,6 +61,7 @@ class CheckedWrapper:
                 f"{name}.observation_space must return a Gymnasium space, got {self.space!r:.100}"
             )
         self._dtype = dtype_of(self.space)
+        self._same_space = self.space is space
         self.shapes = wrapper.memory(space, tasks)
         if not isinstance(self.shapes, Mapping) or not all(map(_is_shape, self.shapes.values())):
             raise ConfigError(
@@ -68,6 +69,7 @@ class CheckedWrapper:
                 f"{{'count': (), 'last_obs': space.shape}}, got {self.shapes!r:.100}"
             )
         self._stream = np.uint64(key_of("wrapper", position))
+        self._shared = shared_containers(wrapper)
         self._calls = 0
         self._small = True
 
@@ -75,7 +77,7 @@ class CheckedWrapper:
         wrapper = self._wrapper
         self._calls += 1
         thorough = self._calls & (self._calls - 1) == 0  # Calls 1, 2, 4, 8 and so on.
-        before = snapshot(wrapper) if thorough or self._small else None
+        before = snapshot(wrapper, self._shared) if thorough or self._small else None
         result = self._run(transition, memory, ALL)
         if before is not None:
             self._small = sum(map(len, before.values())) < _SMALL_SNAPSHOT_BYTES
@@ -93,7 +95,7 @@ class CheckedWrapper:
         facts = {name: getattr(given, name) for name in _READ_ONLY}
         facts = {name: values[rows] for name, values in facts.items() if values is not None}
         obs, reward, terminated = given.obs[rows], given.reward[rows], given.terminated[rows]
-        draws = Draws(given.draws.keys[rows] ^ self._stream)
+        draws = given.draws[rows].branch(self._stream)
         fixed: dict[str, Any] = {"tasks": given.tasks, "online": False, "draws": draws}
         fixed |= {"actions": None} | {name: values.copy() for name, values in facts.items()}
         own = Transition.__new__(Transition)
@@ -101,7 +103,7 @@ class CheckedWrapper:
         own.obs = for_user(obs.copy())
         remembered = {name: values[rows].copy() for name, values in memory.items()}
 
-        returned: object = self._wrapper.apply(own, remembered)  # type: ignore[func-returns-value]
+        returned: object = self._wrapper.apply(own, remembered)
 
         if returned is not None and returned is not own:
             raise self._error("returned a value. Assign it instead, as in transition.obs = ...")
@@ -144,7 +146,7 @@ class CheckedWrapper:
 
     def _checked_reward(self, given: object, count: int) -> Array:
         reward = self._array("transition.reward", given, (count,), "fiub").astype(float)
-        if not np.isfinite(reward).all():
+        if np.count_nonzero(np.isfinite(reward)) < count:
             raise self._error(f"gave the reward {reward[~np.isfinite(reward)][0]}")
         return reward
 
@@ -165,15 +167,18 @@ class CheckedWrapper:
 
     def _checked_obs(self, given: object, before: Array) -> Array:
         obs = np.zeros(len(before), self._dtype)
+        if self._same_space and isinstance(given, np.ndarray) and _identical(given, before):
+            obs[...] = before
+            return obs
         for name, space, values, out in self._leaves("transition.obs", self.space, given, obs):
             kinds = "fiub" if out.dtype.kind == "f" else "iub"
             values = self._array(name, values, out.shape, kinds, _DECLARE)
             out[...] = values
             # Floats count as they are stored, and integers before they can overflow.
             outside = _outside(space, out if out.dtype.kind == "f" else values)
-            if outside.any():
-                # What was outside its space already is the family's fault.
-                outside[self._outside_rows(before)] = False
+            if not np.count_nonzero(outside):
+                continue
+            outside[self._outside_rows(before)] = False  # Those are the family's fault.
             if outside.any():
                 where = tuple(np.argwhere(outside)[0].tolist())
                 raise self._error(
@@ -221,7 +226,7 @@ class CheckedWrapper:
         return values
 
     def _check_unchanged(self, before: dict[str, bytes]) -> None:
-        if (after := snapshot(self._wrapper)) != before:
+        if (after := snapshot(self._wrapper, self._shared)) != before:
             name = next(name for name in before | after if before.get(name) != after.get(name))
             raise self._error(
                 f"changed self.{name}, which would be neither saved nor sent back by workers. Keep "
@@ -256,9 +261,14 @@ def _is_shape(shape: object) -> bool:
     )
 
 
+def _identical(first: Array, second: Array) -> bool:
+    alike = first.shape == second.shape and first.dtype == second.dtype
+    return alike and first.tobytes() == second.tobytes()
+
+
 def _outside(space: Space[Any], values: Array) -> Bools:
     """Which entries of `values` `(n, ...)` are NaN or beyond the bounds."""
-    low, high = bounds_of(space)
+    low, high = (space.low, space.high) if isinstance(space, spaces.Box) else bounds_of(space)
     return np.asarray(~((values >= low) & (values <= high)))
 
 
@@ -270,7 +280,7 @@ def _equal(whole: Any, part: Any, rows: Rows = ALL, tolerance: float = 0) -> boo
         return False
     if whole.dtype.names:
         return _equal(for_user(whole), for_user(part), rows, tolerance)
-    if whole[rows].tobytes() == part.tobytes():
+    if _identical(whole[rows], part):
         return True
     scale = np.abs(whole[np.isfinite(whole)].astype(float)).max(initial=1)
     return np.allclose(whole[rows], part, rtol=0, atol=tolerance * scale, equal_nan=True)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import json
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,24 +26,21 @@ def check_name(wrapper: Wrapper) -> None:
         )
 
 
-def snapshot(wrapper: Wrapper) -> dict[str, bytes]:
-    """The wrapper's attributes, with its classes' containers and arrays, in a form to compare."""
-    attributes: dict[str, Any] = {}
-    for base in reversed(type(wrapper).__mro__):
-        if base in Wrapper.__mro__:
-            continue
-        attributes |= {
-            name: value
-            for name, value in vars(base).items()
-            if name[:2] != "__" and isinstance(value, _MUTABLE)
-        }
-    return {name: _pickled(value) for name, value in (attributes | vars(wrapper)).items()}
+def snapshot(wrapper: Wrapper, shared: Sequence[str] = ()) -> dict[str, bytes]:
+    """The wrapper's attributes, and those of its class named in `shared`, in a form to compare."""
+    return {name: _pickled(getattr(wrapper, name)) for name in (*shared, *vars(wrapper))}
+
+
+def shared_containers(wrapper: Wrapper) -> list[str]:
+    """The names of class attributes that could be changed in place."""
+    attributes = inspect.getmembers_static(type(wrapper), lambda value: isinstance(value, _MUTABLE))
+    return [name for name, _ in attributes if not name.startswith("__")]
 
 
 def _pickled(value: object) -> bytes:
     try:
         return pickle.dumps(value, protocol=5)
-    except Exception:  # A lambda, say. Only its replacement can be noticed.
+    except Exception:  # A lambda, say. The digits of its id show only that it was replaced.
         return b"%d" % id(value)
 
 
@@ -68,6 +66,7 @@ def learn_after_collect(wrapper: Wrapper, memory: Memory) -> None:
         wrapper.learn(memory)
         return
     kind, name, resumed = type(wrapper).__name__, repr(wrapper), copy.deepcopy(wrapper)
+    before = snapshot(wrapper)
     wrapper.learn(memory)
     if repr(wrapper) != name:
         raise ConfigError(
@@ -76,7 +75,8 @@ def learn_after_collect(wrapper: Wrapper, memory: Memory) -> None:
         )
     resumed.load_state_dict(saved_state(wrapper))
     for attribute, value in vars(wrapper).items():
-        if not _same(value, getattr(resumed, attribute, None)):
+        untouched = before.get(attribute) == (now := _pickled(value)) and not now.isdigit()
+        if not untouched and not _same(value, getattr(resumed, attribute, None)):
             raise ConfigError(
                 f"{kind}.learn changed self.{attribute}, which a resumed run would not get back. "
                 "Return it from state_dict, and restore it exactly in load_state_dict."
@@ -93,7 +93,7 @@ def _same(first: Any, second: Any) -> bool:
         alike = isinstance(second, np.ndarray) and first.dtype == second.dtype
         return alike and np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
     if isinstance(first, int | float | str | set | np.generic):
-        return np.array_equal(first, second) or _pickled(first) == _pickled(second)
+        return np.ndim(second) == 0 and (first == second or _pickled(first) == _pickled(second))
     if first is second or _pickled(first) == _pickled(second):
         return True
     if hasattr(first, "__array__"):  # A tensor.
