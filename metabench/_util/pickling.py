@@ -22,7 +22,6 @@ _MAKERS = {
     "family": "tasks.registry:find_family",
     "family with physics": "tasks.physics:add_physics",
     "user family": "tasks.registry:_receive",
-    "family with physics": "tasks.physics:add_physics",
 }
 """Any other kind is a class that one of `_NAMESPACES` exports under that name."""
 _NAMESPACES = ("metabench", "metabench.wrappers")

@@ -79,6 +79,7 @@ class Benchmark(HasCard):
         random_init: bool = False,
         horizon: int | None = None,
         physics: TaskPhysics | None = None,
+        vary: str = "all",
     ) -> Benchmark:
         """Draw a benchmark of your own. A family on both sides has other tasks on each.
 
@@ -93,9 +94,9 @@ class Benchmark(HasCard):
         """
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
-        members = drawing.as_members("train", train, count, physics)
+        members = drawing.as_members("train", train, count, physics, vary)
         drawn = drawing.draw_benchmark(
-            members, drawing.as_members("test", test, count, physics), seed, shift
+            members, drawing.as_members("test", test, count, physics, vary), seed, shift
         )
         rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
         benchmark = _custom(name, seed, shift, drawn, rules)

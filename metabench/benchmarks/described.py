@@ -15,13 +15,21 @@ from metabench.benchmarks.drawing import MEMBER_KEYS, as_member, split_physics
 from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, load
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import Distribution, read_distribution
-from metabench.tasks.registry import find_family
+from metabench.tasks.registry import find_family, has_option
 from metabench.tasks.task import Task
 
 FORMAT = 1
 KIND = "benchmark file"
 
-_STANDARD_OPTIONS = ("seed", "random_init", "horizon", "tasks_per_family", "shift", "physics")
+_STANDARD_OPTIONS = (
+    "seed",
+    "random_init",
+    "horizon",
+    "tasks_per_family",
+    "shift",
+    "physics",
+    "vary",
+)
 _CUSTOM_OPTIONS = (*_STANDARD_OPTIONS, "goal_visible")
 
 
@@ -71,7 +79,8 @@ def _family_options(name: str, entries: Mapping[str, Node]) -> Mapping[str, Any]
     try:
         return find_family(name).options
     except ConfigError:  # It may have an option without a default.
-        own = {k: n for k, n in entries.items() if k == "physics" or k not in _STANDARD_OPTIONS}
+        shared = {"physics", "vary"} if has_option(name, "vary") else {"physics"}
+        own = {k: n for k, n in entries.items() if k in shared or k not in _STANDARD_OPTIONS}
         return find_family(name, split_physics(name, _options(own))[1]).options
 
 

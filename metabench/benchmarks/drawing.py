@@ -13,6 +13,7 @@ import numpy as np
 
 from metabench._util import arguments, resources
 from metabench.benchmarks.catalog import SUITES, Suite
+from metabench.benchmarks.starts import start_parameters
 from metabench.errors import ConfigError
 from metabench.tasks.compatibility import check_same_spaces
 from metabench.tasks.distributions import Constant, Distribution, Numbers, as_distribution
@@ -36,6 +37,18 @@ NO_PHYSICS: TaskPhysics = MappingProxyType({})
 """The default of `physics=`. None could be meant for a family's own option of that name."""
 
 
+class _Default(str):
+    """Text that `is` tells from a user's, which may be meant for a family's own option."""
+
+    __slots__ = ()
+
+
+VARY_ALL = _Default("all")
+VARY_NOTE = (
+    "Not the standard tasks: those of a family share one start, and differ only in the goal."
+)
+
+
 class Drawn(NamedTuple):
     """A benchmark's tasks, with what its notes must say about them."""
 
@@ -46,11 +59,16 @@ class Drawn(NamedTuple):
 
 @dataclass(frozen=True)
 class Member:
-    """Tasks that are yet to be drawn. Equal members of the two sides are drawn apart."""
+    """Tasks that are yet to be drawn. Equal members of the two sides are drawn apart.
+
+    Attributes:
+        fixed: the parameters that `vary="goal"` narrowed to one value.
+    """
 
     family: BaseFamily
     narrowed: Mapping[str, Distribution] = field(hash=False)
     count: int = field(compare=False)
+    fixed: tuple[str, ...] = field(default=(), compare=False)
 
     def narrowed_family(self) -> BaseFamily:
         """A copy of the family with the narrowed task space, to draw from."""
@@ -68,7 +86,24 @@ class Member:
         family = self.family.variant_of or self.family
         physics = as_physics(family, NO_PHYSICS if given is None else given) | self.physics
         variant = add_physics(family, tuple(sorted(physics)))
-        return Member(variant, {**self.narrowed, **physics}, self.count)
+        return replace(self, family=variant, narrowed={**self.narrowed, **physics})
+
+    def varying(self, vary: object) -> Member:
+        """This member or, for "goal", one whose start lies at the median of each of its ranges."""
+        if not varies_only_goal(vary):
+            return self
+        space = self.narrowed_family().task_space
+        fixed = start_parameters(self.family.variant_of or self.family)
+        medians = {
+            name: Constant(space[name].quantile(np.full((1, *space[name].shape), 0.5))[0])
+            for name in fixed
+        }
+        return replace(self, narrowed={**self.narrowed, **medians}, fixed=fixed)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has all the goals of its family."""
+        return self.narrowed.keys() == {*self.physics, *self.fixed}
 
     def adopt(self, tasks: list[Task]) -> list[Task]:
         """Tasks of `narrowed_family` as tasks of the family itself, which must be able to hold them."""
@@ -83,6 +118,11 @@ class Member:
                     f"{values[~inside][0].tolist()}, and in {family.name} it ranges over {whole!r}"
                 )
         return tasks_from_rows(family, rows)
+
+
+def varies_only_goal(vary: object) -> bool:
+    """A `vary=` argument, checked."""
+    return arguments.one_of("vary", vary, ("all", "goal")) == "goal"
 
 
 def as_member(given: object) -> Member | Task:
@@ -117,16 +157,28 @@ def split_physics(family: str, keywords: Mapping[str, Any]) -> tuple[Any, dict[s
     return None, options
 
 
-def as_members(split: str, given: object, count: int, physics: object) -> list[Member | Task]:
+def as_members(
+    split: str, given: object, count: int, physics: object, vary: object
+) -> list[Member | Task]:
     """A `train` or `test` list, checked. `count` tasks are drawn where an entry does not say."""
     if not isinstance(given, Sequence) or isinstance(given, str):
         raise ConfigError(f"{split} must be a list, such as ['reach', 'push'], got {given!r}")
-    members = [_with_physics(as_member(each), physics) for each in given]
+    members = [_varying(_with_physics(as_member(each), physics), vary) for each in given]
     drawn = [member for member in members if isinstance(member, Member)]
     for number, member in enumerate(drawn):
         if member in drawn[:number]:
             raise ConfigError(f"{split} lists {member.family.name} twice, with the same task space")
     return [replace(m, count=m.count or count) if isinstance(m, Member) else m for m in members]
+
+
+def _varying(member: Member | Task, vary: object) -> Member | Task:
+    if isinstance(member, Member):
+        return member.varying(vary)
+    if varies_only_goal(vary):
+        raise ConfigError(
+            f"vary='goal' cannot move the start of a task that is given whole: {member!r}"
+        )
+    return member
 
 
 def _with_physics(member: Member | Task, physics: object) -> Member | Task:
@@ -195,8 +247,10 @@ def draw_benchmark(
         for m in members
     }
     # A whole task space that is too small to split is shared. Any other overlap is a mistake.
-    whole = [split.train for m, split in splits.items() if split.shared and m.narrowed == m.physics]
+    whole = [split.train for m, split in splits.items() if split.shared and m.is_whole]
     notes = [*map(shared_note, whole), *([SHIFT_NOTE] if shift else []), *_physics_notes(*counts)]
+    if any(member.fixed for member in members):
+        notes.append(VARY_NOTE)
     drawn = Drawn([], [], notes)
     for each in train:
         drawn.train.extend([each] if isinstance(each, Task) else each.adopt(splits[each].train))
@@ -232,19 +286,22 @@ def validation_tasks(
 
 def _whole_families(train: TaskSet, seed: int, shift: str | None) -> list[Member]:
     """A manifest records no task spaces, so drawing its tasks again shows that none was narrowed."""
-    counts = Counter(task.definition for task in train)
-    for family, count in counts.items():
+    members = []
+    for family, count in Counter(task.definition for task in train).items():
         if family.added_physics:
             raise ConfigError(
                 "a manifest or a list of tasks does not record the distributions of physics=: "
                 "make the benchmark again from its name or its YAML file"
             )
-        if not all(task in train for task in draw_splits(family, seed, count, 0, shift).train):
+        member = Member(family, {}, count).varying("goal" if VARY_NOTE in train.notes else "all")
+        drawn = draw_splits(member.narrowed_family(), seed, count, 0, shift).train
+        if not all(task in train for task in drawn):
             raise ConfigError(
                 f"its {family.name} tasks were given one by one, or come from a narrowed space that "
                 "only its YAML file or its call of from_families records"
             )
-    return [Member(family, {}, count) for family, count in counts.items()]
+        members.append(member)
+    return members
 
 
 def versions_of(sides: Iterable[TaskSet]) -> dict[str, str]:

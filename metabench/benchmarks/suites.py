@@ -13,17 +13,26 @@ from metabench.benchmarks.catalog import SUITES, TABLETOP, Suite
 from metabench.benchmarks.drawing import (
     NO_PHYSICS,
     TASKS_PER_FAMILY,
+    VARY_ALL,
+    VARY_NOTE,
     Member,
     TaskPhysics,
     describe_physics,
     draw_benchmark,
     draw_metaworld,
     split_physics,
+    varies_only_goal,
     versions_of,
 )
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError, FormatError
-from metabench.tasks.registry import METAWORLD_PREFIX, family_names, find_family, versioned
+from metabench.tasks.registry import (
+    METAWORLD_PREFIX,
+    family_names,
+    find_family,
+    has_option,
+    versioned,
+)
 from metabench.tasks.task_set import changed_rules
 
 SOURCES = ("native", "metaworld")
@@ -43,6 +52,7 @@ class _Standard(Benchmark):
         random_init: bool,
         horizon: int | None,
         physics: object,
+        vary: object,
     ) -> None:
         kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == __name__)
         suite = Suite((subject,), (subject,) if kind == "ML1" else ()) if subject else SUITES[kind]
@@ -55,10 +65,18 @@ class _Standard(Benchmark):
                     "Meta-World cannot honour physics=: it draws its tasks itself, and has one model "
                     "for each family. Use metabench's own families."
                 )
+            if varies_only_goal(vary):
+                raise ConfigError(
+                    "Meta-World cannot honour vary='goal': it draws a task's start and goal together. "
+                    "Use metabench's own families."
+                )
             drawn = draw_metaworld(kind, suite, options, seed, count, shift)
         else:
             train, test = (
-                [Member(find_family(n, options), {}, count).with_physics(physics) for n in side]
+                [
+                    Member(find_family(n, options), {}, count).with_physics(physics).varying(vary)
+                    for n in side
+                ]
                 for side in suite
             )
             drawn = draw_benchmark(train, test, seed, shift)
@@ -74,6 +92,8 @@ class _Standard(Benchmark):
         unusual += changed_rules(*sets)
         if shift:
             unusual.append(f"shift={shift}")
+        if VARY_NOTE in drawn.notes:
+            unusual.append("vary=goal")
         if count != TASKS_PER_FAMILY:
             unusual.append(f"non-standard: tasks_per_family={count}")
         if train and train[0].physics:
@@ -108,16 +128,28 @@ class _OneFamily(_Standard):
         shift: str | None = None,
         source: str | None = None,
         physics: TaskPhysics | Any = NO_PHYSICS,
+        vary: str | Any = VARY_ALL,
         **options: Any,
     ) -> None:
         if source is not None and isinstance(family, str):
             family = _in_source(family, arguments.one_of("source", source, SOURCES))
+        if vary is not VARY_ALL and has_option(family, "vary"):
+            options["vary"], vary = vary, VARY_ALL
         if physics is not NO_PHYSICS:
             physics, options = split_physics(family, {**options, "physics": physics})
         name = find_family(family, options).name
         source = "metaworld" if name.startswith(METAWORLD_PREFIX) else "native"
         self._draw(
-            name, options, seed, source, tasks_per_family, shift, random_init, horizon, physics
+            name,
+            options,
+            seed,
+            source,
+            tasks_per_family,
+            shift,
+            random_init,
+            horizon,
+            physics,
+            vary,
         )
 
 
@@ -132,14 +164,17 @@ class _ManyFamilies(_Standard):
         shift: str | None = None,
         source: str = "native",
         physics: TaskPhysics | None = None,
+        vary: str = "all",
         **unknown: Any,
     ) -> None:
         if unknown:
             raise ConfigError(
                 f"{type(self).__name__} has no option {next(iter(unknown))!r}. It has 'seed', "
-                "'random_init', 'horizon', 'tasks_per_family', 'shift', 'source' and 'physics'."
+                "'random_init', 'horizon', 'tasks_per_family', 'shift', 'source', 'physics' and 'vary'."
             )
-        self._draw(None, {}, seed, source, tasks_per_family, shift, random_init, horizon, physics)
+        self._draw(
+            None, {}, seed, source, tasks_per_family, shift, random_init, horizon, physics, vary
+        )
 
 
 class ML1(_OneFamily):
@@ -157,6 +192,8 @@ class ML1(_OneFamily):
         physics: a distribution for any of the parameters that `randomize=` takes, such as
             `{"mass": mb.LogUniform(0.2, 5)}`. Each task gets its own values, which are part of its
             id, follow its goal in `task.goal` and `info["goal"]`, and are never observed.
+        vary: "goal" gives all tasks one start, so that the first observation reveals nothing. It
+            is an error where the goal belongs to something that is observed, such as a door.
         options: the family's own, such as `arms=10` for "bandit".
     """
 
