@@ -19,6 +19,21 @@ Rows: TypeAlias = slice | Ints
 ALL = slice(None)
 
 
+def any_true(mask: Bools) -> bool:
+    """`mask.any()`, several times quicker on the few slots of a step."""
+    return 1 in mask.tobytes()
+
+
+def all_true(mask: Bools) -> bool:
+    """`mask.all()`, likewise."""
+    return 0 not in mask.tobytes()
+
+
+def as_items(rows: Array) -> Array:
+    """A view `(n,)` in which each row of `(n, width)` is one item, and so much quicker to copy."""
+    return rows.view((np.void, rows.shape[1] * rows.itemsize))[:, 0]
+
+
 def rows_where(mask: Bools) -> Rows:
     """The slots at which `mask` is true."""
     return ALL if mask.all() else np.flatnonzero(mask)

@@ -19,8 +19,8 @@ FORKED_WHILE_BUSY = (
     "process cannot use it: make a new one there"
 )
 
-_ALWAYS_FITS = 10**7  # bytes
-"""Less than the interpreter itself takes, so not worth reading the limits for."""
+_ALWAYS_FITS = 10**8  # bytes
+"""About what the process itself takes, so not worth reading the limits for."""
 _fork_hooks: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
 
 

@@ -21,7 +21,7 @@ from metabench.envs.display import Display
 from metabench.errors import ConfigError, WorkerError
 from metabench.runtime.loop import EpisodeLoop, Player, StopPlaying
 from metabench.runtime.randomization import Randomization
-from metabench.runtime.slots import Slots, Stepping
+from metabench.runtime.slots import Slots, Stepping, info_names
 from metabench.runtime.workers.pool import restore_slots
 from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.curricula import Lesson
@@ -30,7 +30,10 @@ from metabench.tasks.task_set import TaskSet
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_REBUILT = ("_lock", "_live_loop", "_randomization", "_display", "_family_names", "_open")
+_REBUILT = (
+    *("_lock", "_live_loop", "_randomization", "_display", "_open"),
+    *("_family_names", "_reported", "_everywhere"),
+)
 """The attributes that a pickle describes in its own way. It holds all others as they are."""
 
 
@@ -74,6 +77,9 @@ class BoundToTasks(PickledByKind):
         self._live_loop.seed(ALL, slot_seeds(arguments.seed_or_entropy(None), slots.size))
         names = np.array([family.name for family in self.tasks.definitions], object)
         self._family_names = names[self.tasks.family_indices]
+        facts = self._live_loop.frame.facts
+        self._reported = [(name, facts[name]) for name in info_names(slots)]
+        self._everywhere = np.ones(slots.size, bool)
 
     @property
     def tasks(self) -> TaskSet:

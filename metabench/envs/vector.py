@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from metabench._util import arguments
-from metabench._util.arrays import ALL, Array, Bools, Floats, Ints, rows_where
+from metabench._util.arrays import ALL, Array, Bools, Floats, Ints, any_true, rows_where
 from metabench.envs.common import (
     BoundToTasks,
     locked,
@@ -22,7 +22,7 @@ from metabench.envs.common import (
 from metabench.envs.display import Display
 from metabench.errors import ConfigError
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.slots import Stepping, info_names
+from metabench.runtime.slots import Stepping
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.tasks.family import View, for_user
@@ -146,7 +146,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         """
         loop, frame = self._loop, self._loop.frame
         actions = loop.actions.convert(actions, (self.num_envs,), "the actions")
-        if self.autoreset_mode is AutoresetMode.NEXT_STEP and loop.ended.any():
+        if self.autoreset_mode is AutoresetMode.NEXT_STEP and any_true(loop.ended):
             ended = loop.ended.copy()
             if not ended.all():
                 loop.step(np.flatnonzero(~ended), actions)
@@ -155,7 +155,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
             loop.step(ALL, actions)
         outcome = frame.reward.copy(), frame.terminated.copy(), frame.truncated.copy()
         final = {}
-        if self.autoreset_mode is AutoresetMode.SAME_STEP and loop.ended.any():
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and any_true(loop.ended):
             ended = loop.ended.copy()
             final_obs = np.full(self.num_envs, None, object)
             for slot in np.flatnonzero(ended):
@@ -163,7 +163,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
             final = _masked({"final_obs": final_obs}, ended)
             final |= {"final_info": self._info(ended), "_final_info": ended.copy()}
             self._reset(rows_where(ended))
-        info = self._info(np.ones(self.num_envs, bool)) | final
+        info = self._info(self._everywhere) | final
         return self._observations(), *outcome, info
 
     @locked
@@ -188,11 +188,10 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
 
     def _info(self, mask: Bools) -> dict[str, Any]:
         loop = self._live_loop
-        facts = loop.frame.facts
-        columns: dict[str, Any] = {name: facts[name].copy() for name in info_names(loop.slots)}
+        columns: dict[str, Any] = {name: values.copy() for name, values in self._reported}
         if names := loop.slots.parameters:
             columns["parameters"] = dict(zip(names, loop.frame.parameters.T.copy(), strict=True))
-        columns["family"] = self._family_names[columns["task_index"]]
+        columns["family"] = self._family_names.take(columns["task_index"])
         return _masked(columns, mask)
 
     def _positions(self, tasks: Task | Sequence[Task]) -> Ints:

@@ -15,6 +15,8 @@ from metabench._util.arrays import (
     Ints,
     Keys,
     Rows,
+    all_true,
+    any_true,
     row_numbers,
     rows_where,
 )
@@ -108,8 +110,7 @@ class EpisodeLoop:
 
     def step(self, slots: Rows, actions: Array) -> None:
         """Advance `slots`. `actions` has a row for every slot, and came from `actions.convert`."""
-        running = self.running[slots]
-        if np.count_nonzero(running) < len(running):  # Several times quicker than `all`.
+        if not all_true(self.running[slots]):
             raise self._reset_needed(slots)
         prepared = self.actions.prepare(actions, slots, self.name)
         try:
@@ -118,8 +119,10 @@ class EpisodeLoop:
         except BaseException:
             self._abandon()
             raise
-        self.ended[slots] = ended = self.frame.terminated[slots] | self.frame.truncated[slots]
-        self.running[slots] = ~ended
+        terminated, truncated = self.frame.terminated[slots], self.frame.truncated[slots]
+        if any_true(terminated) or any_true(truncated):
+            self.ended[slots] = ended = terminated | truncated
+            self.running[slots] = ~ended
 
     def play(self, player: Player, episodes: Ints, varied: tuple[Varied, ...]) -> None:
         """Run `episodes` `(size,)` whole episodes in each slot, and then let it wait for the rest.
@@ -132,7 +135,7 @@ class EpisodeLoop:
         while self.running.any():
             active = rows_where(self.running)
             player.begin(starting, active)
-            while not np.count_nonzero(self.ended):
+            while not any_true(self.ended):
                 self.step(active, player.act(active))
                 player.observe(active)
             player.end(np.flatnonzero(self.ended))

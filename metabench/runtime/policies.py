@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import Space, spaces
 
-from metabench._util.arrays import Array, Bools, Rows, row_numbers
+from metabench._util.arrays import Array, Bools, Rows, any_true, row_numbers
 from metabench.errors import ActionError, ConfigError
 from metabench.tasks.family import BaseFamily, dtype_of, for_user, from_user
 from metabench.tasks.task import Task, task_rows
@@ -30,6 +30,7 @@ class ActionRules:
         self._continuous = self.dtype.kind == "f"
         self._clip = clip
         self.low, self.high = bounds_of(space)
+        self._low, self._high = np.asarray(self.low), np.asarray(self.high)  # Quicker than scalars.
 
     def convert(self, actions: Any, leading: tuple[int, ...], who: str) -> Array:
         """`actions` as an array of numbers shaped `(*leading, *shape)`."""
@@ -55,10 +56,10 @@ class ActionRules:
         if not self._continuous:
             wrong = ~((chosen >= self.low) & (chosen <= self.high) & (chosen == chosen.round()))
             problem = f"must be whole numbers from {self.low} to {self.high}"
-        elif np.count_nonzero(np.isnan(chosen)):
+        elif any_true(np.isnan(chosen)):
             wrong, problem = np.isnan(chosen), "contains NaN"
         elif self._clip:
-            return np.asarray(np.minimum(np.maximum(chosen, self.low), self.high), self.dtype)
+            return np.asarray(np.minimum(np.maximum(chosen, self._low), self._high), self.dtype)
         else:
             return chosen.astype(chosen.dtype if chosen.dtype == float else self.dtype)
         if wrong.any():

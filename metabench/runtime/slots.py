@@ -20,6 +20,8 @@ from metabench.tasks.family import Diverged, Settings, Simulator, View, dtype_of
 from metabench.tasks.keyed import Draws, hash_rows
 from metabench.tasks.task_set import TaskSet
 
+_ONE = np.array(1, np.int32)  # NumPy would convert a Python number at every step.
+
 
 def _facts_dtype(
     tasks: TaskSet, parameters: Sequence[str], action_repeat: int
@@ -181,6 +183,7 @@ class LocalSlots(Slots):
     ) -> None:
         super().__init__(tasks, size, stepping, first)
         self._threads = threads
+        self._time_limit = np.array(tasks.horizon)
         keys = [family.simulator_key for family in tasks.definitions]
         sharing = collections.Counter(keys)
         # Simulators take turns, but an idle thread pool spins for a while, so they split the threads.
@@ -232,7 +235,7 @@ class LocalSlots(Slots):
             self._step(which, ALL if len(within) == self.size else numbers[within], actions[within])
 
     def _step(self, which: int, slots: Rows, actions: Array) -> None:
-        self.frame.step[slots] = step = self.frame.step[slots] + 1
+        self.frame.step[slots] = step = self.frame.step[slots] + _ONE
         if self.stepping.action_repeat == 1:
             self._advance(which, slots, actions, step)
             self._report(which, slots)
@@ -272,8 +275,9 @@ class LocalSlots(Slots):
         frame.reward[slots] = outcome.reward
         frame.earned[slots] += outcome.reward
         frame.success[slots] = outcome.success
-        frame.terminated[slots] = outcome.terminated
-        timed_out = elapsed >= self.tasks.horizon
+        if outcome.terminated is not False:  # It has been false since the reset.
+            frame.terminated[slots] = outcome.terminated
+        timed_out = elapsed >= self._time_limit
         frame.truncated[slots] = (
             timed_out if outcome.truncated is False else timed_out | outcome.truncated
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from metabench._util.arrays import Floats
+from metabench._util.arrays import Bools, Floats
 from metabench._util.kernels import kernel
 from metabench.errors import ConfigError
 from metabench.runtime.wrapping import Memory, Transition, Wrapper
@@ -118,16 +118,33 @@ class RL2Observation(_Appending):
                 isinstance(space, spaces.Box) and not transition.tasks.definitions[0].clips_actions
             ):
                 actions = actions.clip(space.low, space.high)
-            memory["stepped"].fill(1)
-            previous[0][:] = actions.reshape(len(actions), -1)
-            previous[1][:, 0] = transition.reward
-            previous[2][:, 0] = transition.terminated | transition.truncated
+            flat = np.ascontiguousarray(actions, np.float32).reshape(len(actions), -1)
+            ends = transition.terminated, transition.truncated
+            _remember(flat, transition.reward, *ends, *previous, memory["stepped"])
         obs = np.ascontiguousarray(transition.obs, np.float32)
         transition.obs = np.empty((len(obs), obs.shape[1] + previous[0].shape[1] + 2), np.float32)
         _append(obs, *previous, transition.obs)
 
     def __repr__(self) -> str:
         return "RL2Observation()"
+
+
+@kernel("void(f4[:, ::1], f8[:], b1[:], b1[:], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1])")
+def _remember(
+    actions: Floats,
+    rewards: Floats,
+    terminated: Bools,
+    truncated: Bools,
+    action: Floats,
+    reward: Floats,
+    done: Floats,
+    stepped: Floats,
+) -> None:
+    for slot in range(len(actions)):
+        for i in range(actions.shape[1]):
+            action[slot, i] = actions[slot, i]
+        reward[slot, 0], done[slot, 0] = rewards[slot], terminated[slot] or truncated[slot]
+        stepped[slot, 0] = 1.0
 
 
 @kernel("void(f4[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f4[:, ::1])")

@@ -43,7 +43,7 @@ class SceneBatch:
     def __init__(
         self, family: Tabletop, state: Arrays, first: int, size: int, threads: int
     ) -> None:
-        self.family, self.first = family, first
+        self.family, self.first, self._depth = family, first, family.scene.pit_depth
         self.physics = Physics(functools.partial(compile_scene, family.scene), size, threads)
         self._qpos, self._ctrl, self._mocap = map(self.physics.bind, ("qpos", "ctrl", "mocap_pos"))
         written = [state[name][first : first + size] for name in _READ]
@@ -57,8 +57,7 @@ class SceneBatch:
 
     def drive(self, rows: Ints, actions: Floats, positions: Ints) -> None:
         """Move the servos' targets of `rows` by the `actions` at `positions`."""
-        depth = self.family.scene.pit_depth
-        robot.move_servos(rows, actions, positions, depth, self._qpos, self._ctrl)
+        robot.move_servos(rows, actions, positions, self._depth, self._qpos, self._ctrl)
 
     def read(self, rows: Ints) -> None:
         """Bring the named state of `rows` up to date with the physics."""

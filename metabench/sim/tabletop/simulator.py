@@ -11,7 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from metabench._util import arguments
-from metabench._util.arrays import ALL, Array, Floats, Ints, Rows, compact, group_by, row_numbers
+from metabench._util.arrays import (
+    ALL,
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    Rows,
+    as_items,
+    compact,
+    group_by,
+    row_numbers,
+)
+from metabench._util.kernels import kernel
 from metabench._util.resources import after_fork
 from metabench.errors import ConfigError
 from metabench.sim.tabletop.batch import SceneBatch
@@ -42,18 +54,31 @@ class _Job(NamedTuple):
 
 
 class _Call:
-    """A function of `State`, and the stepped slots of all the families that have it."""
+    """A function of `State`, and the stepped slots of all the families that have it.
+
+    Args:
+        pure: whether it may as well be given the slots in between, and its results there dropped.
+    """
 
     def __init__(
-        self, function: Callable[[State], Any], arrays: Arrays, slots: Ints, positions: Ints
+        self, function: Callable[[State], Any], arrays: Arrays, slots: Ints, pure: bool
     ) -> None:
-        self.function, self.slots, self.positions = function, compact(slots), compact(positions)
-        self._arrays = arrays
+        self._function, self._arrays = function, arrays
+        self.rows, self._wanted = compact(slots), None
+        if pure and not isinstance(self.rows, slice):
+            self.rows = slice(int(slots[0]), int(slots[-1]) + 1)
+            self._wanted = np.bincount(slots - slots[0]) > 0
         # Slices give views, which stay up to date. Other rows are copies, taken at each step.
-        self._views = State(arrays, self.slots) if isinstance(self.slots, slice) else None
+        self._views = State(arrays, self.rows) if isinstance(self.rows, slice) else None
 
     def __call__(self) -> Any:
-        return self.function(self._views or State(self._arrays, self.slots))
+        return self._function(self._views or State(self._arrays, self.rows))
+
+    def fill(self, results: Array) -> None:
+        if self._wanted is None:
+            results[self.rows] = self()
+        else:
+            np.putmask(results[self.rows], self._wanted, self())
 
 
 class _Plan(NamedTuple):
@@ -86,6 +111,9 @@ class TabletopSimulator(Simulator):
         self._obs = np.zeros((size, layout.size))
         self._now, self._previous = self._obs[:, layout.now], self._obs[:, layout.previous]
         self._start = np.zeros(self._now.shape)
+        self._now_rows, self._previous_rows = as_items(self._now), as_items(self._previous)
+        self._shaping, self._rewards = np.zeros(size), np.zeros(size)
+        self._success = np.zeros(size, bool)
         self.state: dict[str, Any] = {
             **layout.views(self._obs),
             "start": layout.moment(self._start),
@@ -127,7 +155,7 @@ class TabletopSimulator(Simulator):
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
         plan, actions = self._plan(slots), np.asarray(actions, np.float32)
-        self._previous[slots] = self._now[slots]
+        self._previous_rows[slots] = self._now_rows[slots]
         for _ in range(self.substeps):
             for batch, rows, positions, _ in plan.jobs:
                 batch.drive(rows, actions, positions)
@@ -138,10 +166,13 @@ class TabletopSimulator(Simulator):
             for job in plan.jobs:
                 job.batch.read(job.rows)
             for family, update in plan.updates:
-                self._store_own(family, update.slots, update())
-        success = _combine(plan.successes, plan.size, bool)
-        shaping = _combine(plan.rewards, plan.size, float)
-        return Outcome(np.where(success, SOLVED_REWARD, shaping * SHAPED_REWARD), success)
+                self._store_own(family, update.rows, update())
+        for call in plan.successes:
+            call.fill(self._success)
+        for call in plan.rewards:
+            call.fill(self._shaping)
+        _pay(self._success, self._shaping, self._rewards)
+        return Outcome(self._rewards[slots], self._success[slots])
 
     def observe(self, slots: Rows) -> Array:
         return self._obs[slots]
@@ -253,13 +284,14 @@ class TabletopSimulator(Simulator):
                 key = (getattr(family, method), family.identity if alone else None)
                 groups.setdefault(key, []).append(job)
             made = []
-            for (function, _), group in groups.items():
+            for (function, alone_as), group in groups.items():
                 family = group[0].batch.family
                 if method != "update" and not is_native(family):
                     function = functools.partial(_checked, family, method)
                 positions = np.sort(np.concatenate([job.positions for job in group]))
                 arrays = self.state | self.own[family.identity]
-                made.append((family, _Call(function, arrays, slots[positions], positions)))
+                pure = alone_as is None and method != "update"
+                made.append((family, _Call(function, arrays, slots[positions], pure)))
             return made
 
         updates = calls("update", [job for job in jobs if job.batch.family.has_update])
@@ -306,13 +338,10 @@ def _simulate(jobs: Iterable[_Job]) -> None:
             raise Diverged(error.slots + job.batch.first, error.reason) from None
 
 
-def _combine(calls: list[_Call], size: int, dtype: type) -> Array:
-    if len(calls) == 1:
-        return cast(Array, calls[0]())
-    results: Array = np.empty(size, dtype)
-    for call in calls:
-        results[call.positions] = call()
-    return results
+@kernel("void(b1[::1], f8[::1], f8[::1])")
+def _pay(success: Bools, shaping: Floats, rewards: Floats) -> None:
+    for slot in range(len(rewards)):
+        rewards[slot] = SOLVED_REWARD if success[slot] else shaping[slot] * SHAPED_REWARD
 
 
 def _checked(family: Tabletop, method: str, s: State) -> Array:
