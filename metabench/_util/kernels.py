@@ -56,6 +56,17 @@ def ufunc(layout: str, returns: str = "f8") -> Callable[[Function], Callable[...
     return lambda function: _lazily(function, build)
 
 
+def c_function(signature: str, function: Callable[..., Any]) -> Any:
+    """`function` as a Numba `cfunc`. Its code lives as long as the result does."""
+
+    def build(function: Callable[..., Any], cache: bool) -> Any:
+        import numba
+
+        return numba.cfunc(signature, cache=cache)(function)
+
+    return _compile(function, build)
+
+
 def _lazily(function: Function, build: Callable[[Function, bool], Any]) -> Callable[..., Any]:
     compiled = None
 

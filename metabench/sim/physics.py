@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from metabench._util.arrays import ALL, Bools, Floats, Ints, Rows, row_numbers
+from metabench._util.kernels import c_function
 from metabench._util.resources import after_fork, never_free
 from metabench.errors import ConfigError, DependencyError, WorkerError
 from metabench.tasks.family import NOISE_PARAMETERS, Diverged, Parameter, Params
@@ -39,6 +41,22 @@ def load_mujoco() -> Any:
             "upgrade in one step leaves it broken. (Meta-World pins 3.3.0, but runs on 4 too.)"
         )
     return mujoco
+
+
+@functools.cache
+def stop_profiler() -> object:
+    """Give MuJoCo a clock that stands still, unless the user has installed one.
+
+    Its profiler reads the time some forty times in a step, which is a seventh of a small model's.
+    """
+    mujoco, clock = load_mujoco(), c_function("f8()", _no_time)
+    if mujoco.get_mjcb_time() is None:
+        mujoco.set_mjcb_time(clock.ctypes)
+    return clock  # The cache keeps it alive.
+
+
+def _no_time() -> float:
+    return 0.0
 
 
 class Physics:

@@ -18,6 +18,7 @@ from metabench.tasks.task_set import TaskSet
 
 _ANY_REWARD = float(np.finfo(np.float32).max) / 2
 """A finite bound, since Gymnasium's checker warns about infinite ones."""
+_REWARD, _DONE = spaces.Box(-_ANY_REWARD, _ANY_REWARD, (1,)), spaces.Box(0.0, 1.0, (1,))
 
 
 def flat_box(space: Space[Any], wrapper: Wrapper) -> spaces.Box:
@@ -97,13 +98,13 @@ class RL2Observation(_Appending):
         space = tasks.definitions[0].action_space
         if not isinstance(space, spaces.Box | spaces.Discrete):
             raise ConfigError(f"RL2Observation needs Box or Discrete actions, got {space}")
-        flat = spaces.flatten_space(space)
+        flat = spaces.flatten_space(space) if isinstance(space, spaces.Discrete) else space
         assert isinstance(flat, spaces.Box)
-        low, high = np.minimum(flat.low, 0), np.maximum(flat.high, 0)
+        low, high = np.minimum(flat.low, 0).ravel(), np.maximum(flat.high, 0).ravel()
         return {
             "previous_action": spaces.Box(low.astype(np.float32), high.astype(np.float32)),
-            "previous_reward": spaces.Box(-_ANY_REWARD, _ANY_REWARD, (1,)),
-            "previous_done": spaces.Box(0.0, 1.0, (1,)),
+            "previous_reward": _REWARD,
+            "previous_done": _DONE,
         }
 
     def apply(self, transition: Transition, memory: Memory) -> None:

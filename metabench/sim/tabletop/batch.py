@@ -11,7 +11,13 @@ import numpy as np
 from metabench._util.arrays import Array, Floats, Ints
 from metabench._util.kernels import kernel
 from metabench.sim import rendering
-from metabench.sim.physics import ParameterGauge, Physics, randomized_factors, scaled_fields
+from metabench.sim.physics import (
+    ParameterGauge,
+    Physics,
+    randomized_factors,
+    scaled_fields,
+    stop_profiler,
+)
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene
 from metabench.sim.tabletop.poses import pose_terms
@@ -44,6 +50,7 @@ class SceneBatch:
         self, family: Tabletop, state: Arrays, first: int, size: int, threads: int
     ) -> None:
         self.family, self.first, self._depth = family, first, family.scene.pit_depth
+        stop_profiler()
         self.physics = Physics(functools.partial(compile_scene, family.scene), size, threads)
         self._qpos, self._ctrl, self._mocap = map(self.physics.bind, ("qpos", "ctrl", "mocap_pos"))
         written = [state[name][first : first + size] for name in _READ]
