@@ -30,8 +30,8 @@ def all_true(mask: Bools) -> bool:
 
 
 def as_items(rows: Array) -> Array:
-    """A view `(n,)` in which each row of `(n, width)` is one item, and so much quicker to copy."""
-    return rows.view((np.void, rows.shape[1] * rows.itemsize))[:, 0]
+    """A view in which the last axis is one item, and so much quicker to copy."""
+    return rows.view((np.void, rows.shape[-1] * rows.itemsize))[..., 0]
 
 
 def rows_where(mask: Bools) -> Rows:

@@ -75,6 +75,7 @@ def _lazily(function: Function, build: Callable[[Function, bool], Any]) -> Calla
         nonlocal compiled
         if compiled is None:
             compiled = _compile(function, build)
+            function.__globals__[function.__name__] = compiled  # Later calls go straight to it.
         return compiled(*arguments)
 
     return call

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows
+from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows, as_items
 from metabench._util.resources import check_fits
 from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import Actor, Extras, PackedPolicy, Policy, check_same_extras
@@ -156,10 +156,8 @@ class _History:
 
     def __init__(self, live: Array, length: int) -> None:
         self.kept = _zeros(live, length)
-        # As one opaque item, a row is copied several times faster.
-        item = np.dtype((np.void, math.prod(live.shape[1:]) * live.itemsize))
-        self._live: Array = np.ndarray(len(live), item, live.data)
-        self._kept: Array = np.ndarray((len(live), length), item, self.kept.data)
+        self._live = as_items(live.reshape(len(live), -1))
+        self._kept = as_items(self.kept.reshape(len(live), length, -1))
 
     def store(self, rows: Rows, columns: Ints | int) -> None:
         self._kept[rows, columns] = self._live[rows]

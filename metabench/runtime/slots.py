@@ -292,10 +292,12 @@ class LocalSlots(Slots):
 
     def _observe(self, which: int, slots: Rows) -> None:
         frame, simulator, family = self.frame, self.simulators[which], self._leaders[which]
-        obs, count = simulator.observe(slots), self.size if isinstance(slots, slice) else len(slots)
-        if obs.shape != (count, *frame.obs.shape[1:]):
+        obs, shape = simulator.observe(slots), frame.obs.shape
+        if not isinstance(slots, slice):
+            shape = (len(slots), *shape[1:])
+        if obs.shape != shape:
             raise ConfigError(
-                f"{family.name} gave observations shaped {obs.shape} for {count} slots, but its "
+                f"{family.name} gave observations shaped {obs.shape} for {shape[0]} slots, but its "
                 f"observation space has the shape {family.observation_space.shape}"
             )
         place = self._goal_places[which]

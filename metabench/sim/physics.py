@@ -76,8 +76,10 @@ class Physics:
         self.scaled: dict[str, Floats] = {}
         self._batch = Batch(self.model, size, min(threads, size))
         self._failure = SimulationError
-        self._no_warnings = bytes(self._batch.warning.nbytes)
+        self._warnings = self._batch.warning
+        self._no_warnings = bytes(self._warnings.nbytes)
         self.state: Floats = self._batch.state
+        self._defaults = self.state[0].copy()
         if self._batch.nthread > 1:
             after_fork(self, Physics._abandon_threads)
 
@@ -96,7 +98,7 @@ class Physics:
 
     def reset(self, slots: Ints) -> None:
         """Return `slots` to the model's defaults, mocap bodies included, computing nothing."""
-        self._batch.reset(slots, stage=0)
+        self.state[slots] = self._defaults
 
     def forward(self, slots: Ints) -> None:
         """Compute the derived fields of `slots` from their state."""
@@ -121,12 +123,12 @@ class Physics:
             self._batch.step(None if isinstance(slots, slice) else slots, substeps)
         except self._failure as error:
             raise Diverged(error.ids, self._batch.error(int(error.ids[0]))) from None
-        if self._batch.warning.tobytes() != self._no_warnings:  # Far cheaper than asking NumPy.
+        if self._warnings.tobytes() != self._no_warnings:  # Far cheaper than asking NumPy.
             self._raise_warnings(row_numbers(slots, self.size))
 
     def _raise_warnings(self, slots: Ints) -> None:
-        counts = self._batch.warning[slots, :, 1]
-        self._batch.warning[...] = 0
+        counts = self._warnings[slots, :, 1]
+        self._warnings[...] = 0
         if counts.any():
             kind = load_mujoco().mjtWarning(int(counts.any(axis=0).argmax()))
             raise Diverged(slots[counts.any(axis=1)], f"MuJoCo reported {kind.name}")

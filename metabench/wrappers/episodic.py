@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -18,7 +18,8 @@ from metabench.tasks.task_set import TaskSet
 
 _ANY_REWARD = float(np.finfo(np.float32).max) / 2
 """A finite bound, since Gymnasium's checker warns about infinite ones."""
-_REWARD, _DONE = spaces.Box(-_ANY_REWARD, _ANY_REWARD, (1,)), spaces.Box(0.0, 1.0, (1,))
+
+Bounds: TypeAlias = dict[str, tuple[Any, Any]]
 
 
 def flat_box(space: Space[Any], wrapper: Wrapper) -> spaces.Box:
@@ -30,20 +31,18 @@ def flat_box(space: Space[Any], wrapper: Wrapper) -> spaces.Box:
 
 class _Appending(Wrapper):
     @abstractmethod
-    def _bounds(self, tasks: TaskSet) -> dict[str, spaces.Box]:
-        """The space of each appended part."""
+    def _bounds(self, tasks: TaskSet) -> Bounds:
+        """The lowest and the highest values of each appended part."""
 
     def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
-        boxes = [flat_box(space, self), *self._bounds(tasks).values()]
-        return spaces.Box(
-            np.concatenate([box.low for box in boxes], dtype=np.float32),
-            np.concatenate([box.high for box in boxes], dtype=np.float32),
-        )
+        box = flat_box(space, self)
+        lows, highs = zip((box.low, box.high), *self._bounds(tasks).values(), strict=True)
+        return spaces.Box(*(np.concatenate(ends, dtype=np.float32) for ends in (lows, highs)))
 
     def added_parts(self, space: Space[Any], tasks: TaskSet) -> dict[str, slice]:
         parts, end = {}, flat_box(space, self).shape[0]
-        for name, box in self._bounds(tasks).items():
-            start, end = end, end + box.shape[0]
+        for name, (low, _) in self._bounds(tasks).items():
+            start, end = end, end + len(low)
             parts[name] = slice(start, end)
         return parts
 
@@ -63,7 +62,7 @@ class OneHotFamily(_Appending):
             raise ConfigError(f"families must be a list of names, got {families!r}")
         self.families = None if families is None else tuple(map(versioned, families))
 
-    def _bounds(self, tasks: TaskSet) -> dict[str, spaces.Box]:
+    def _bounds(self, tasks: TaskSet) -> Bounds:
         # Once bound, a code keeps its meaning on every other set that this wrapper is used with.
         self.families = names = self.families or tasks.families
         if missing := [name for name in tasks.families if name not in names]:
@@ -71,7 +70,7 @@ class OneHotFamily(_Appending):
                 f"OneHotFamily has no place for {', '.join(missing)}. To use it on several sets, "
                 "give it all their families: OneHotFamily(train.families + test.families)."
             )
-        return {"family": spaces.Box(0.0, 1.0, (len(names),))}
+        return {"family": (np.zeros(len(names)), np.ones(len(names)))}
 
     def apply(self, transition: Transition, memory: Memory) -> None:
         tasks = transition.tasks
@@ -92,32 +91,32 @@ class RL2Observation(_Appending):
     """
 
     def memory(self, space: Space[Any], tasks: TaskSet) -> dict[str, tuple[int, ...]]:
-        return {"stepped": (1,), **{name: box.shape for name, box in self._bounds(tasks).items()}}
+        return {"stepped": (1,)} | {name: (len(b[0]),) for name, b in self._bounds(tasks).items()}
 
-    def _bounds(self, tasks: TaskSet) -> dict[str, spaces.Box]:
+    def _bounds(self, tasks: TaskSet) -> Bounds:
         space = tasks.definitions[0].action_space
-        if not isinstance(space, spaces.Box | spaces.Discrete):
+        if isinstance(space, spaces.Discrete):
+            action = np.zeros(space.n), np.ones(space.n)
+        elif isinstance(space, spaces.Box):
+            action = np.minimum(space.low, 0).ravel(), np.maximum(space.high, 0).ravel()
+        else:
             raise ConfigError(f"RL2Observation needs Box or Discrete actions, got {space}")
-        flat = spaces.flatten_space(space) if isinstance(space, spaces.Discrete) else space
-        assert isinstance(flat, spaces.Box)
-        low, high = np.minimum(flat.low, 0).ravel(), np.maximum(flat.high, 0).ravel()
         return {
-            "previous_action": spaces.Box(low.astype(np.float32), high.astype(np.float32)),
-            "previous_reward": _REWARD,
-            "previous_done": _DONE,
+            "previous_action": action,
+            "previous_reward": ([-_ANY_REWARD], [_ANY_REWARD]),
+            "previous_done": ([0.0], [1.0]),
         }
 
     def apply(self, transition: Transition, memory: Memory) -> None:
-        actions, space = transition.actions, transition.tasks.definitions[0].action_space
+        actions, family = transition.actions, transition.tasks.definitions[0]
         previous = memory["previous_action"], memory["previous_reward"], memory["previous_done"]
         if actions is None:  # A reset in mid-episode ends that episode too.
             memory["previous_done"][:] = memory["stepped"]
         else:
+            space: Any = family.action_space
             if isinstance(space, spaces.Discrete):
                 actions = actions[:, None] == space.start + np.arange(space.n)
-            elif (
-                isinstance(space, spaces.Box) and not transition.tasks.definitions[0].clips_actions
-            ):
+            elif not family.clips_actions:
                 actions = actions.clip(space.low, space.high)
             flat = np.ascontiguousarray(actions, np.float32).reshape(len(actions), -1)
             ends = transition.terminated, transition.truncated

@@ -142,13 +142,16 @@ class NormalizeObservation(_Normalizer):
     def apply(self, transition: Transition, memory: Memory) -> None:
         obs = transition.obs
         obs = np.ascontiguousarray(obs, np.float32 if obs.dtype == np.float32 else float)
-        if not self.frozen:
-            _add_obs(obs, _row(self.mean, obs), memory["count"], memory["sum"], memory["squares"])
-            if transition.online:
-                self.learn(memory)
         transition.obs = np.empty(obs.shape, np.float32)
+        self._scale(obs, not self.frozen, memory, transition.obs)
+        if transition.online and not self.frozen:
+            self.learn(memory)
+            self._scale(obs, False, memory, transition.obs)
+
+    def _scale(self, obs: Floats, gather: bool, memory: Memory, out: Floats) -> None:
         mean, variance = _row(self.mean, obs), _row(self.variance, obs)
-        _standardize(obs, mean, variance, self.min_std, self.clip, transition.obs)
+        sums = memory["count"], memory["sum"], memory["squares"]
+        _standardize(obs, mean, variance, self.min_std, self.clip, gather, *sums, out)
 
     def __repr__(self) -> str:
         return f"NormalizeObservation(clip={self.clip}, min_std={self.min_std})"
@@ -174,13 +177,16 @@ class NormalizeReward(_Normalizer):
         if transition.actions is None:
             memory["return"][:] = 0
             return
-        reward = np.asarray(transition.reward, float)
-        sums = memory["count"], memory["sum"], memory["squares"]
-        _add_returns(reward, self.gamma, float(self.mean), self.frozen, memory["return"], *sums)
+        reward, transition.reward = transition.reward, np.empty(len(transition.reward))
+        self._scale(reward, True, memory, transition.reward)
         if transition.online and not self.frozen:
             self.learn(memory)
-        transition.reward = np.empty(len(reward))
-        _scale(reward, float(self.variance), self.clip, transition.reward)
+            self._scale(reward, False, memory, transition.reward)
+
+    def _scale(self, reward: Floats, gather: bool, memory: Memory, out: Floats) -> None:
+        statistics = float(self.mean), float(self.variance), self.clip, self.gamma
+        sums = memory["return"], memory["count"], memory["sum"], memory["squares"]
+        _divide(reward, *statistics, gather, self.frozen, *sums, out)
 
     def __repr__(self) -> str:
         return f"NormalizeReward(gamma={self.gamma}, clip={self.clip})"
@@ -192,51 +198,60 @@ def _row(statistic: Floats, values: Floats) -> Floats:
     return row if len(row) == values.shape[1] else np.full(values.shape[1], row)
 
 
-@kernel(*(f"void({x}[:, ::1], f8[::1], f8[::1], f8[:, ::1], f8[:, ::1])" for x in ("f4", "f8")))
-def _add_obs(values: Floats, mean: Floats, counts: Floats, sums: Floats, squares: Floats) -> None:
-    for slot in range(len(values)):
-        counts[slot] += 1
-        for i in range(len(mean)):
-            offset = (
-                values[slot, i] - mean[i]
-            )  # Sums of offsets keep their precision far from zero.
-            sums[slot, i] += offset
-            squares[slot, i] += offset * offset
-
-
-@kernel(*(f"void({x}[:, ::1], f8[::1], f8[::1], f8, f8, f4[:, ::1])" for x in ("f4", "f8")))
+@kernel(
+    *(
+        f"void({x}[:, ::1], f8[::1], f8[::1], f8, f8, b1, f8[::1], f8[:, ::1], f8[:, ::1], f4[:, ::1])"
+        for x in ("f4", "f8")
+    )
+)
 def _standardize(
-    obs: Floats, mean: Floats, variance: Floats, min_std: float, clip: float, out: Floats
+    obs: Floats,
+    mean: Floats,
+    variance: Floats,
+    min_std: float,
+    clip: float,
+    gather: bool,
+    counts: Floats,
+    sums: Floats,
+    squares: Floats,
+    out: Floats,
 ) -> None:
+    """Fill `out`. With `gather`, also sum the offsets, which keep their precision far from zero."""
     std = np.maximum(np.sqrt(variance), min_std)
     for slot in range(len(obs)):
+        counts[slot] += gather
         for i in range(len(mean)):
-            scaled = (obs[slot, i] - mean[i]) / std[i]
+            offset = obs[slot, i] - mean[i]
+            scaled = offset / std[i]
             out[slot, i] = -clip if scaled < -clip else clip if scaled > clip else scaled
+            if gather:
+                sums[slot, i] += offset
+                squares[slot, i] += offset * offset
 
 
-@kernel("void(f8[:], f8, f8, b1, f8[::1], f8[::1], f8[::1], f8[::1])")
-def _add_returns(
+@kernel("void(f8[:], f8, f8, f8, f8, b1, b1, f8[::1], f8[::1], f8[::1], f8[::1], f8[::1])")
+def _divide(
     rewards: Floats,
-    gamma: float,
     mean: float,
+    variance: float,
+    clip: float,
+    gamma: float,
+    gather: bool,
     frozen: bool,
     returns: Floats,
     counts: Floats,
     sums: Floats,
     squares: Floats,
+    out: Floats,
 ) -> None:
-    for slot in range(len(returns)):
-        returns[slot] = gamma * returns[slot] + rewards[slot]
-        if not frozen:
+    """Fill `out`. With `gather`, also advance the returns and, unless `frozen`, their sums."""
+    std = np.sqrt(variance + _EPSILON)
+    for slot in range(len(rewards)):
+        out[slot] = min(max(rewards[slot] / std, -clip), clip)
+        if gather:
+            returns[slot] = gamma * returns[slot] + rewards[slot]
+        if gather and not frozen:
             offset = returns[slot] - mean
             counts[slot] += 1
             sums[slot] += offset
             squares[slot] += offset * offset
-
-
-@kernel("void(f8[:], f8, f8, f8[::1])")
-def _scale(rewards: Floats, variance: float, clip: float, out: Floats) -> None:
-    std = np.sqrt(variance + _EPSILON)
-    for slot in range(len(rewards)):
-        out[slot] = min(max(rewards[slot] / std, -clip), clip)

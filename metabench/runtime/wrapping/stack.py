@@ -65,16 +65,12 @@ class WrapperStack:
         Args:
             seeds, episodes: of every slot. The episode that a reset begins is not yet counted.
         """
+        given = raw.task_index, raw.obs, raw.reward, raw.terminated, raw.truncated, raw.success
+        index, obs, reward, terminated, truncated, success = (
+            given if slots is ALL else [values[slots] for values in given]
+        )
         transition = Transition(
-            self.tasks,
-            raw.task_index[slots],
-            actions,
-            raw.obs[slots],
-            raw.reward[slots],
-            raw.terminated[slots],
-            raw.truncated[slots],
-            raw.success[slots],
-            self.online,
+            self.tasks, index, actions, obs, reward, terminated, truncated, success, self.online
         )
         if self._has_users_own:
             transition.step, transition.goal = raw.step[slots], raw.goal[slots]
@@ -91,7 +87,8 @@ class WrapperStack:
         out.packed[slots] = raw.packed[slots]
         out.obs[slots] = transition.obs
         out.reward[slots] = transition.reward
-        out.terminated[slots] = transition.terminated
+        if self._has_users_own or transition.terminated is not terminated:
+            out.terminated[slots] = transition.terminated
 
 
 def _begins_with(wrapped: Space[Any], space: Space[Any]) -> bool:

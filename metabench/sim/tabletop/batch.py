@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from metabench._util.arrays import Array, Floats, Ints
-from metabench._util.kernels import kernel
+from metabench._util.kernels import inlined, kernel
 from metabench.sim import rendering
 from metabench.sim.physics import (
     ParameterGauge,
@@ -176,6 +176,11 @@ class SceneBatch:
         return kinds, terms
 
 
+@inlined
+def _within(x: float, bound: float) -> float:
+    return bound if x > bound else -bound if x < -bound else x
+
+
 @kernel(
     "void(intp[::1], f8[:, :], f8[:, :], f8[:, :, :], intp[:, ::1], f8[:, :, ::1], f8[:, :], f8[:], "
     "f8[:], f8[:, :, :], f8[:, :, :], f8[:, :], f8[:, :], f8[:], f8[:])"
@@ -199,15 +204,14 @@ def _read(
 ) -> None:
     """Fill the arrays from `hand` on. What is observed stays inside the observation space."""
     pose = np.empty(POSE)
-    for row in rows:
-        for place in range(len(kinds)):
-            kind, address, count, mount = kinds[place]
-            if kind == _ABSENT:
-                pose[:] = 0.0
-            elif kind == _FREE:
+    for place in range(len(kinds)):
+        kind, address, count, mount = kinds[place]
+        pose[:] = 0.0
+        for row in rows:
+            if kind == _FREE:
                 for i in range(POSE):
                     pose[i] = qpos[row, address + i]
-            else:  # See `PoseTerms`, whose fields are the rows of `terms[place]`.
+            elif kind != _ABSENT:  # See `PoseTerms`, whose fields are the rows of `terms[place]`.
                 for i in range(POSE):
                     pose[i] = terms[place, 0, i] + (mocap[row, mount, i] if i < 3 else 0.0)
                 if kind == _HINGE:
@@ -222,13 +226,14 @@ def _read(
                             pose[i] += terms[place, 3 + slide, i] * qpos[row, address + slide]
             joints[row, place] = qpos[row, address] if count else 0.0
             for i in range(3):
-                objects[row, place, i] = min(max(pose[i], -EXTENT), EXTENT)
+                objects[row, place, i] = _within(pose[i], EXTENT)
             for i in range(4):
-                quaternions[row, place, i] = min(max(pose[3 + i], -1.0), 1.0)
+                quaternions[row, place, i] = _within(pose[3 + i], 1.0)
 
+    for row in rows:
         to_object = to_goal = 0.0
         for i in range(3):
-            hand[row, i] = min(max(qpos[row, i], -EXTENT), EXTENT)
+            hand[row, i] = _within(qpos[row, i], EXTENT)
             goal[row, i] = mocap[row, _GOAL_MOCAP, i]
             to_object += (hand[row, i] - objects[row, 0, i]) ** 2
             to_goal += (objects[row, 0, i] - goal[row, i]) ** 2

@@ -157,14 +157,10 @@ class TabletopSimulator(Simulator):
         plan, actions = self._plan(slots), np.asarray(actions, np.float32)
         self._previous_rows[slots] = self._now_rows[slots]
         for _ in range(self.substeps):
-            for batch, rows, positions, _ in plan.jobs:
-                batch.drive(rows, actions, positions)
             if self._lanes == 1:
-                _simulate(plan.jobs)
+                _simulate(plan.jobs, actions)
             else:
-                self._simulate_on_threads(plan.jobs)
-            for job in plan.jobs:
-                job.batch.read(job.rows)
+                self._simulate_on_threads(plan.jobs, actions)
             for family, update in plan.updates:
                 self._store_own(family, update.rows, update())
         for call in plan.successes:
@@ -243,11 +239,11 @@ class TabletopSimulator(Simulator):
             if name in family.signals:
                 self.state[name][slots] = values.reshape(len(values), -1)
 
-    def _simulate_on_threads(self, jobs: list[_Job]) -> None:
+    def _simulate_on_threads(self, jobs: list[_Job], actions: Floats) -> None:
         queue = iter(jobs)
-        helpers = [self._pool.submit(_simulate, queue) for _ in jobs[1 : self._lanes]]
+        helpers = [self._pool.submit(_simulate, queue, actions) for _ in jobs[1 : self._lanes]]
         try:
-            _simulate(queue)
+            _simulate(queue, actions)
         finally:
             failures = [helper.exception() for helper in helpers if not helper.cancel()]
         for failure in failures:
@@ -330,12 +326,15 @@ class TabletopSimulator(Simulator):
             self._begin_own(family, slots, group["own"])
 
 
-def _simulate(jobs: Iterable[_Job]) -> None:
-    for job in jobs:
+def _simulate(jobs: Iterable[_Job], actions: Floats) -> None:
+    """One physics step, from the actions to the named state."""
+    for batch, rows, positions, ids in jobs:
+        batch.drive(rows, actions, positions)
         try:
-            job.batch.physics.step(job.ids)
+            batch.physics.step(ids)
         except Diverged as error:
-            raise Diverged(error.slots + job.batch.first, error.reason) from None
+            raise Diverged(error.slots + batch.first, error.reason) from None
+        batch.read(rows)
 
 
 @kernel("void(b1[::1], f8[::1], f8[::1])")
