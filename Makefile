@@ -24,7 +24,7 @@ test-interop: .venv-interop/installed
 	PYTHONPATH="$(CURDIR)/.venv-interop/mujoco4" .venv-interop/bin/pytest tests/interop/test_sb3.py
 
 # What needs no extra, less the slow checks of every family and of every fault.
-CORE_TESTS = $(addprefix tests/,benchmarks config envs samplers tasks testing util wrappers \
+CORE_TESTS = $(addprefix tests/,benchmarks config envs samplers tabletop tasks testing util wrappers \
 	cli/test_commands.py evaluation/test_evaluate.py sim/test_tabletop.py \
 	runtime/test_randomization.py runtime/test_recording.py runtime/test_rollouts.py \
 	runtime/workers/test_processes.py verification/test_rules.py verification/test_verifier.py \
@@ -42,6 +42,7 @@ test-install: dist
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/breakdown.py
 
 results: .venv/installed-dev
@@ -75,6 +76,6 @@ results: .venv/installed-dev
 		hypothesis psutil pytest pytest-timeout pytest-xdist
 	touch $@
 
-.venv-peers/installed: | .venv-peers/bin/python
-	.venv-peers/bin/python $(PIP_INSTALL) envpool==1.2.5 metaworld==3.1.2
+.venv-peers/installed: pyproject.toml | .venv-peers/bin/python
+	.venv-peers/bin/python $(PIP_INSTALL) envpool==1.2.5 metaworld==3.1.2 --editable .
 	touch $@

@@ -1,4 +1,4 @@
-"""Prints where the time of a pick-place collect goes, as a table for docs/performance.md.
+"""Prints where the time of a pick-place training collect goes, as a table for docs/performance.md.
 
     python benchmarks/breakdown.py         # a few seconds; it needs no peers
     python benchmarks/breakdown.py ML45    # another benchmark
@@ -14,38 +14,37 @@ import sys
 import time
 from unittest import mock
 
-from metabench.sim.tabletop.buffer import StateBuffer
 from mujoco.batch import Batch
+from workloads import TRAINING_WRAPPERS
 
 import metabench as mb
 from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import ActionRules, RandomPolicy
 from metabench.runtime.recording import RolloutBuffer
 from metabench.runtime.slots import LocalSlots
+from metabench.runtime.wrapping import WrapperStack
 from metabench.samplers import sampler
-from metabench.sim.tabletop.simulator import LateScorer, TabletopSimulator
+from metabench.sim.tabletop.batch import SceneBatch
+from metabench.sim.tabletop.simulator import TabletopSimulator
 
 ROUNDS = 15
 PARTS = {
     "physics (`Batch.step`)": [(Batch, "step")],
     "the random policy": [(RandomPolicy, "__call__")],
-    "calling it, and storing observations and actions": [
-        (RolloutBuffer, "ask"),
-        (RolloutBuffer, "accept"),
-    ],
+    "calling it, and storing the step": [(RolloutBuffer, "act"), (RolloutBuffer, "observe")],
     "checking actions, and moving the servos' targets": [
         (ActionRules, "prepare"),
-        (StateBuffer, "apply_actions"),
+        (SceneBatch, "drive"),
     ],
-    "writing controls to MuJoCo, and reading its state": [(TabletopSimulator, "_move")],
-    "observations": [(StateBuffer, "update_state"), (LocalSlots, "_observe")],
-    "rewards and success": [
-        (LateScorer, "__init__"),
-        (LateScorer, "store"),
-        (LateScorer, "scores"),
-    ],
+    "reading the state, and observations": [(SceneBatch, "read"), (LocalSlots, "_report")],
+    "rewards and success": [(TabletopSimulator, "step")],
+    "the three wrappers": [(WrapperStack, "apply")],
     "resets": [(EpisodeLoop, "reset")],
-    "assembling and verifying the rollouts": [(sampler, "assemble"), (mb.Verifier, "update")],
+    "assembling and verifying the rollouts": [
+        (RolloutBuffer, "recording"),
+        (sampler, "assemble"),
+        (mb.Verifier, "update"),
+    ],
     "the rest: the loop, `info`, and these timers": [(mb.Sampler, "collect")],
 }
 
@@ -73,7 +72,9 @@ def measure(tasks):
     """Each part's median microseconds for one step of all 200 environments."""
     watch, policy, rounds = Stopwatch(), RandomPolicy(tasks), []
     with contextlib.ExitStack() as stack:
-        opened = stack.enter_context(mb.Sampler(tasks, 20, 10, threads=1))
+        opened = stack.enter_context(
+            mb.Sampler(tasks, 20, 10, threads=1, wrappers=TRAINING_WRAPPERS)
+        )
         opened.collect(policy)  # Models are compiled and memory is touched on first use.
         for part, places in PARTS.items():
             for owner, name in places:

@@ -1,6 +1,6 @@
 """Measures this checkout beside an earlier commit, and prints a table for docs/performance.md.
 
-    python benchmarks/compare.py            # beside the last release; about four minutes
+    python benchmarks/compare.py            # beside the last release; about five minutes
     python benchmarks/compare.py HEAD~1     # beside any commit
 
 Run it with nothing else running. Each version runs in a process of its own, and they take turns.
@@ -57,11 +57,6 @@ def new_worker(tasks):
     yield workloads.timed(start)
 
 
-def drawing(count):
-    tasks = mb.ML1("point-nav", tasks_per_family=count).train_tasks
-    return contextlib.nullcontext(workloads.timed(lambda: bool(tasks.sample(20, seed=0))))
-
-
 def pick_place():
     return mb.ML1("pick-place").train_tasks
 
@@ -80,7 +75,7 @@ def per_step(per_second):
 
 
 def duration(per_second):
-    return f"{1000 / per_second:,.2f} ms"
+    return f"{1 / per_second:,.2f} s"
 
 
 ROWS = {
@@ -111,13 +106,6 @@ ROWS = {
         9,
         duration,
         "1.5 s more at most",
-    ),
-    "drawing 20 of 50 tasks": (lambda: drawing(50), 101, duration, ""),
-    "drawing 20 of a million tasks": (
-        lambda: drawing(10**6),
-        21,
-        duration,
-        "3 times the row above",
     ),
 }
 

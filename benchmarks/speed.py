@@ -12,7 +12,7 @@ import statistics
 import sys
 
 import workloads
-from workloads import peer, sampler
+from workloads import peer, sampler, training
 
 import metabench as mb
 from metabench._util.resources import usable_cpus
@@ -20,6 +20,13 @@ from metabench._util.resources import usable_cpus
 PICK_PLACE = mb.ML1("pick-place").train_tasks
 ROUNDS = 75
 """For the close comparisons: enough to outlast the fast and slow spells of a shared machine."""
+
+
+class OwnSparseReward(mb.wrappers.Wrapper):
+    """What `sparse_reward` does, but under all the checks that a user's wrapper gets."""
+
+    def apply(self, transition, memory):
+        transition.reward = transition.success.astype(float)
 
 
 def medians(rounds, *runs):
@@ -56,7 +63,7 @@ def envpool_id(family):
 
 def row(measure, rates, target, unit="steps/s"):
     ours, theirs = rates
-    shown = [f"{r:,.0f} steps/s" if unit == "steps/s" else f"{1000 / r:,.1f} ms" for r in rates]
+    shown = [f"{r:,.0f} steps/s" if unit == "steps/s" else f"{1000 / r:,.2f} ms" for r in rates]
     ratio = (
         f"{ours / theirs:.0%}"
         if not target.endswith("×")
@@ -72,7 +79,7 @@ def building(name, target, rounds, suite, *arguments):
 
 
 def core():
-    with sampler(PICK_PLACE) as ours:
+    with training(PICK_PLACE) as ours:
         kind, rates = beside_metaworld(ours, ["pick-place"], 200)
         row(f"pick-place, against Meta-World ({kind})", rates, "70×")
         rates = beside_envpool(ours, {envpool_id("pick-place"): 200})
@@ -92,15 +99,21 @@ def overhead():
     noise = {"action_noise": 0.05, "observation_noise": 0.001}
     comparisons = [
         (
-            "against a bare `Batch.step` loop",
+            "training wrappers, against a bare `Batch.step` loop",
+            training(PICK_PLACE),
+            workloads.bare_physics(PICK_PLACE),
+            "75%",
+        ),
+        (
+            "no wrappers, against that loop",
             sampler(PICK_PLACE),
             workloads.bare_physics(PICK_PLACE),
             "80%",
         ),
         (
-            "with both normalising wrappers, against that loop",
-            sampler(PICK_PLACE, wrappers=["normalize_observation", "normalize_reward"]),
-            workloads.bare_physics(PICK_PLACE),
+            "a user's own wrapper, against none",
+            sampler(PICK_PLACE, wrappers=[OwnSparseReward()]),
+            sampler(PICK_PLACE),
             "",
         ),
         (
@@ -131,6 +144,8 @@ def overhead():
     for measure, first, second, target in comparisons:
         with first as ours, second as theirs:
             row(f"pick-place, {measure}", medians(ROUNDS, ours, theirs), target)
+    rates = medians(ROUNDS, workloads.drawing(10**6), workloads.drawing(50))
+    row("drawing 20 of a million tasks, against 20 of 50", rates, "33%", unit="ms")
     extra = (workloads.resident_bytes(2000) - workloads.resident_bytes(200)) / 1800
     print(f"| memory for each extra environment | {extra / 1000:.1f} KB | | | 50 KB or less |")
 
@@ -149,7 +164,7 @@ def suites():
         batch = tasks.sample(20, seed=0)
         families = [task.family.removesuffix("-v1") for task in batch]
         counts = {envpool_id(family): 10 * n for family, n in collections.Counter(families).items()}
-        with sampler(tasks, batch) as ours:
+        with training(tasks, batch) as ours:
             kind, rates = beside_metaworld(ours, families, 10)
             row(f"{name}, against Meta-World ({kind})", rates, target)
             row(f"{name}, against EnvPool", beside_envpool(ours, counts), "8×")
@@ -162,7 +177,7 @@ def families():
     with peer("metaworld_single", "reach") as (theirs, ask):
         for family in (name.removesuffix("-v1") for name in mb.ML1.ENV_NAMES):
             ask("metaworld_single", family)
-            with sampler(mb.ML1(family).train_tasks) as ours:
+            with training(mb.ML1(family).train_tasks) as ours:
                 results[family] = medians(3, ours, lambda: usable_cpus() * theirs())
     ranked = sorted(results, key=lambda family: results[family][0] / results[family][1])
     for rank, family in (("worst", ranked[0]), ("median", ranked[len(ranked) // 2])):
@@ -182,6 +197,9 @@ def same_physics():
         ours, _ = stack.enter_context(peer("adapter", "pick-place", 20, 2))
         theirs, _ = stack.enter_context(peer("metaworld_vector", ["pick-place"], 20, "async"))
         row("the Meta-World adapter on 2 workers, against async", medians(5, ours, theirs), "1.1×")
+        request = "envpool_pools", {envpool_id("pick-place"): 20}, usable_cpus()
+        pool, _ = stack.enter_context(peer(*request))
+        row("the Meta-World adapter on 2 workers, against EnvPool", medians(5, ours, pool), "1×")
     tasks = mb.ML1("point-nav").train_tasks
     with (
         workloads.stepping(mb.make_vec(tasks, 800), 100) as ours,

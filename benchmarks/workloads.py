@@ -1,6 +1,7 @@
 """The workloads that are compared. Each yields a function that runs once and returns a rate."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -61,6 +62,12 @@ def sampler(tasks, batch=None, size=20, per_task=False, **settings):
 
 def training(tasks, batch=None):
     return sampler(tasks, batch, wrappers=TRAINING_WRAPPERS)
+
+
+def drawing(count):
+    """Meta-batches from a set of `count` tasks, each with a new seed."""
+    tasks, seeds = mb.ML1("point-nav", tasks_per_family=count).train_tasks, itertools.count()
+    return timed(lambda: bool(tasks.sample(20, seed=next(seeds))))
 
 
 @contextlib.contextmanager
