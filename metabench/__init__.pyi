@@ -1,6 +1,7 @@
 # The public names. Type checkers read them here, and so does `lazy_loader` at import.
 from . import tabletop as tabletop, testing as testing, viz as viz, wrappers as wrappers
 from .benchmarks.benchmark import Benchmark as Benchmark
+from .benchmarks.loading import load as load
 from .benchmarks.suites import (
     ML1 as ML1,
     ML10 as ML10,
@@ -10,7 +11,6 @@ from .benchmarks.suites import (
     MT10 as MT10,
     MT25 as MT25,
     MT50 as MT50,
-    load as load,
 )
 from .config.experiment import parse_config as parse_config
 from .config.parameters import load_parameters as load_parameters

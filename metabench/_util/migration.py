@@ -14,7 +14,6 @@ from types import ModuleType
 from typing import Any
 
 _FORMERLY = {
-    "benchmarks.suites": "benchmarks.loading",
     "families.adapters.gymnasium": "families.adapters.wrapped",
     "runtime.policies": "episodes.policies episodes.expert episodes.baselines",
     "runtime.rollouts": "rollouts.archive rollouts.rollouts",

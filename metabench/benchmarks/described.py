@@ -1,9 +1,7 @@
-"""Benchmarks that YAML describes: a custom one in full, or any other by its name."""
+"""Custom benchmarks, which a YAML file describes in full."""
 
 from __future__ import annotations
 
-import dataclasses
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,17 +9,14 @@ from typing import Any
 from metabench._util import arguments, files, yaml_files
 from metabench._util.yaml_files import Node
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.drawing import MEMBER_KEYS, as_member, split_physics
-from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, load
-from metabench.errors import ConfigError
+from metabench.benchmarks.drawing import MEMBER_KEYS, as_member
 from metabench.tasks.distributions import Distribution, read_distribution
-from metabench.tasks.registry import find_family, has_option
 from metabench.tasks.task import Task
 
 FORMAT = 1
 KIND = "benchmark file"
 
-_STANDARD_OPTIONS = (
+STANDARD_OPTIONS = (
     "seed",
     "random_init",
     "horizon",
@@ -30,7 +25,7 @@ _STANDARD_OPTIONS = (
     "physics",
     "vary",
 )
-_CUSTOM_OPTIONS = (*_STANDARD_OPTIONS, "goal_visible")
+CUSTOM_OPTIONS = (*STANDARD_OPTIONS, "goal_visible")
 
 
 def read_file(path: files.PathLike, options: Mapping[str, Any]) -> Benchmark:
@@ -42,69 +37,31 @@ def read_file(path: files.PathLike, options: Mapping[str, Any]) -> Benchmark:
             "`metabench collect` or `metabench config show`"
         )
     for option in options:
-        arguments.one_of("an option of a custom benchmark", option, _CUSTOM_OPTIONS)
-    return _custom(root, Path(path).stem, options)
+        arguments.one_of("an option of a custom benchmark", option, CUSTOM_OPTIONS)
+    return read_custom(root, Path(path).stem, options)
 
 
-def read_reference(node: Node) -> tuple[Benchmark, dict[str, Any]]:
-    """An experiment's `benchmark:`, and a mapping that stands for it in a file in any folder."""
-    if node.has("train"):
-        return _custom(node, "custom", {}), node.plain(unquote=False)
-    entries = node.mapping() if isinstance(node.value, dict) else {"name": node}
-    if "name" not in entries:
-        raise node.error("name is missing, such as ML1:reach or the path of a benchmark file")
-    named = entries.pop("name")
-    nested = entries.pop("options").mapping() if "options" in entries else {}
-    for key, option in nested.items():
-        if entries.setdefault(key, option) is not option:
-            raise option.error(f"{key} is repeated: it is also at {entries[key].origin}")
-    name = named.text()
-    kind, _, subject = name.partition(":")
-    known: tuple[str, ...] = _CUSTOM_OPTIONS
-    if kind in ONE_FAMILY and subject:
-        with named.blamed():
-            known = (*_STANDARD_OPTIONS, *_family_options(subject, entries))
-    elif kind in MANY_FAMILIES:
-        known = (*_STANDARD_OPTIONS, "source")
-    elif Path(name).suffix or os.path.isfile(named.path()):  # noqa: PTH113
-        name = str(named.path())
-    dataclasses.replace(node, value=entries).mapping(known)
-    options = _settings(entries)
-    with node.blamed():
-        benchmark = load(name, **options)
-    return benchmark, {"name": name, **_options(entries), "seed": benchmark.seed}
-
-
-def _family_options(name: str, entries: Mapping[str, Node]) -> Mapping[str, Any]:
-    try:
-        return find_family(name).options
-    except ConfigError:  # It may have an option without a default.
-        shared = {"physics", "vary"} if has_option(name, "vary") else {"physics"}
-        own = {k: n for k, n in entries.items() if k in shared or k not in _STANDARD_OPTIONS}
-        return find_family(name, split_physics(name, _options(own))[1]).options
-
-
-def _custom(node: Node, name: str, options: Mapping[str, Any]) -> Benchmark:
+def read_custom(node: Node, name: str, options: Mapping[str, Any]) -> Benchmark:
     node.check_format(KIND, FORMAT)
-    entries = node.mapping(("format", "name", *_CUSTOM_OPTIONS, "train", "test"))
+    entries = node.mapping(("format", "name", *CUSTOM_OPTIONS, "train", "test"))
     entries.pop("format", None)
     if "train" not in entries:
         raise node.error("train is missing: a list of families, such as [reach, push]")
     train, test = (_side(entries.pop(split, None)) for split in ("train", "test"))
     if "name" in entries:
         name = entries.pop("name").text()
-    settings = {**_settings(entries), **options}
+    settings = {**read_settings(entries), **options}
     with node.blamed():
         return Benchmark.from_families(train, test, name=name, **settings)
 
 
-def _options(entries: Mapping[str, Node]) -> dict[str, Any]:
+def read_options(entries: Mapping[str, Node]) -> dict[str, Any]:
     return {key: node.count() for key, node in entries.items()}
 
 
-def _settings(entries: Mapping[str, Node]) -> dict[str, Any]:
-    """Like `_options`, with the distributions of a mapping under "physics"."""
-    settings = _options(entries)
+def read_settings(entries: Mapping[str, Node]) -> dict[str, Any]:
+    """Like `read_options`, with the distributions of a mapping under "physics"."""
+    settings = read_options(entries)
     if isinstance(settings.get("physics"), dict):
         settings["physics"] = read_distributions(entries["physics"])
     return settings
@@ -122,9 +79,9 @@ def _member(node: Node) -> Any:
         entries = node.mapping(
             ("family", "options", "params") if node.has("params") else MEMBER_KEYS
         )
-        entry = _settings(entries)
+        entry = read_settings(entries)
         if "options" in entries:
-            entry["options"] = _options(entries["options"].mapping())
+            entry["options"] = read_options(entries["options"].mapping())
         if "task_space" in entries:
             entry["task_space"] = read_distributions(entries["task_space"])
     with node.blamed():

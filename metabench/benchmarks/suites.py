@@ -1,13 +1,11 @@
-"""The standard benchmarks, and finding any benchmark by its name or its file."""
+"""The standard benchmarks."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from metabench._util import arguments, files
-from metabench.benchmarks import manifest
+from metabench._util import arguments
 from metabench.benchmarks.benchmark import Benchmark, paired
 from metabench.benchmarks.catalog import SUITES, TABLETOP, Suite
 from metabench.benchmarks.drawing import (
@@ -25,10 +23,9 @@ from metabench.benchmarks.drawing import (
     versions_of,
 )
 from metabench.envs.single import Env, make
-from metabench.errors import ConfigError, FormatError
+from metabench.errors import ConfigError
 from metabench.tasks.registry import (
     METAWORLD_PREFIX,
-    family_names,
     find_family,
     has_option,
     versioned,
@@ -253,63 +250,3 @@ def by_name(name: str, /, **settings: Any) -> Benchmark:
     if subject and settings.setdefault("source", subject) != subject:
         raise ConfigError(f"{name} names its source already, so source= cannot be another")
     return MANY_FAMILIES[kind](**settings)
-
-
-def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Benchmark:
-    """A benchmark, from a name such as "ML1:pick-place", "ML10" or "ML10:metaworld", or a file.
-
-    A file is a JSON manifest, or a `.yaml` file that describes a custom benchmark.
-
-    Args:
-        seed: picks the tasks; by default the YAML file's seed, or else 0.
-        options: those of `mb.ML1`. A manifest fixes everything, so it takes none.
-    """
-    if not isinstance(name, str | os.PathLike):
-        raise ConfigError(f"expected a benchmark's name or a file's path, got {name!r}")
-    if isinstance(name, str) and name.partition(":")[0] in ONE_FAMILY | MANY_FAMILIES:
-        return by_name(name, seed=0 if seed is None else seed, **options)
-    path = files.location(name)
-    if isinstance(name, str) and not path.suffix and not os.path.exists(path):  # noqa: PTH110
-        raise ConfigError(_unknown(name))
-    if path.suffix.lower() in manifest.YAML_SUFFIXES:
-        from metabench.benchmarks.described import read_file
-
-        return read_file(name, options if seed is None else {**options, "seed": seed})
-    benchmark = _from_manifest(name)
-    if options or seed not in (None, benchmark.seed):
-        asked = ", ".join(options) or f"seed={seed}"
-        raise ConfigError(
-            f"the manifest {name} fixes its tasks and rules (seed {benchmark.seed}), so {asked} "
-            "cannot be applied to it"
-        )
-    return benchmark
-
-
-def _from_manifest(path: files.PathLike) -> Benchmark:
-    head = manifest.read_plain(path)
-    train = manifest.read_tasks(path, head["train"], "train")
-    test = manifest.read_tasks(path, head["test"], "test")
-    try:
-        sets = paired(train, test, head["notes"], **head["rules"])
-    except ConfigError as error:
-        raise FormatError(f"the manifest {path} has been edited: {error}") from None
-    benchmark = Benchmark(head["name"], head["seed"], *sets, head["shift"], head["versions"])
-    if benchmark.fingerprint != head["fingerprint"]:
-        raise FormatError(
-            f"the manifest {path} has been edited: its tasks and rules have the fingerprint "
-            f"{benchmark.fingerprint}, but it records {head['fingerprint']}. Export it again."
-        )
-    return benchmark
-
-
-def _unknown(name: str) -> str:
-    kind, colon, subject = name.partition(":")
-    if versioned(name) in family_names():
-        hint = f" Did you mean 'ML1:{name}'?"
-    else:
-        known = [f"{each}{colon}{subject}" for each in ONE_FAMILY | MANY_FAMILIES]
-        hint = arguments.did_you_mean(f"{kind.upper()}{colon}{subject}", known)
-    return (
-        f"{name!r} is neither a benchmark nor a file.{hint} The benchmarks are ML1:FAMILY, "
-        f"MT1:FAMILY, {', '.join(MANY_FAMILIES)}."
-    )

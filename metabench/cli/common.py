@@ -14,7 +14,7 @@ from metabench._util import arguments, yaml_files
 from metabench._util.text import printable
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.described import read_distributions
-from metabench.benchmarks.suites import load
+from metabench.benchmarks.loading import load
 from metabench.errors import ConfigError
 from metabench.tasks.registry import family_names, versioned
 from metabench.tasks.task_set import SPLITS, TaskSet

@@ -10,7 +10,7 @@ from typing import Any
 from metabench._util import arguments, files, yaml_files
 from metabench._util.yaml_files import Node
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.described import read_reference
+from metabench.benchmarks.loading import read_reference
 from metabench.config import parameters
 from metabench.config.parameters import CURRENT, Entry
 from metabench.config.schema import FORMAT, Document, Learner, validated

@@ -14,7 +14,7 @@ from metabench._util import files, yaml_files
 from metabench._util.schemas import ENTRY, Header
 from metabench.benchmarks import manifest, suites
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.described import read_reference
+from metabench.benchmarks.loading import load, read_reference
 from metabench.config import reading, schema
 from metabench.errors import ConfigError, DependencyError, FormatError
 from metabench.evaluation.evaluating import PLACEMENT
@@ -192,7 +192,7 @@ def _load_benchmark(folder: RunFolder, head: manifest.Manifest) -> Benchmark | N
             find_family(entry["family"], entry.get("options"))
     except (ConfigError, DependencyError):
         return None
-    benchmark, named = suites.load(folder.manifest), folder.read_settings().get("benchmark", {})
+    benchmark, named = load(folder.manifest), folder.read_settings().get("benchmark", {})
     # A suite draws the same tasks for good, whereas a file or another package may have changed.
     kind = f"{named.get('name')}".partition(":")[0] if isinstance(named, dict) else None
     if kind in suites.ONE_FAMILY | suites.MANY_FAMILIES and not benchmark.versions:

@@ -1,0 +1,129 @@
+"""Finding any benchmark by its name or its file."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from metabench._util import arguments, files
+from metabench._util.yaml_files import Node
+from metabench.benchmarks import manifest
+from metabench.benchmarks.benchmark import Benchmark, paired
+from metabench.benchmarks.described import (
+    CUSTOM_OPTIONS,
+    STANDARD_OPTIONS,
+    read_custom,
+    read_file,
+    read_options,
+    read_settings,
+)
+from metabench.benchmarks.drawing import (
+    split_physics,
+)
+from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, by_name
+from metabench.errors import ConfigError, FormatError
+from metabench.tasks.registry import (
+    family_names,
+    find_family,
+    has_option,
+    versioned,
+)
+
+
+def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Benchmark:
+    """A benchmark, from a name such as "ML1:pick-place", "ML10" or "ML10:metaworld", or a file.
+
+    A file is a JSON manifest, or a `.yaml` file that describes a custom benchmark.
+
+    Args:
+        seed: picks the tasks; by default the YAML file's seed, or else 0.
+        options: those of `mb.ML1`. A manifest fixes everything, so it takes none.
+    """
+    if not isinstance(name, str | os.PathLike):
+        raise ConfigError(f"expected a benchmark's name or a file's path, got {name!r}")
+    if isinstance(name, str) and name.partition(":")[0] in ONE_FAMILY | MANY_FAMILIES:
+        return by_name(name, seed=0 if seed is None else seed, **options)
+    path = files.location(name)
+    if isinstance(name, str) and not path.suffix and not os.path.exists(path):  # noqa: PTH110
+        raise ConfigError(_unknown(name))
+    if path.suffix.lower() in manifest.YAML_SUFFIXES:
+        return read_file(name, options if seed is None else {**options, "seed": seed})
+    benchmark = _from_manifest(name)
+    if options or seed not in (None, benchmark.seed):
+        asked = ", ".join(options) or f"seed={seed}"
+        raise ConfigError(
+            f"the manifest {name} fixes its tasks and rules (seed {benchmark.seed}), so {asked} "
+            "cannot be applied to it"
+        )
+    return benchmark
+
+
+def _from_manifest(path: files.PathLike) -> Benchmark:
+    head = manifest.read_plain(path)
+    train = manifest.read_tasks(path, head["train"], "train")
+    test = manifest.read_tasks(path, head["test"], "test")
+    try:
+        sets = paired(train, test, head["notes"], **head["rules"])
+    except ConfigError as error:
+        raise FormatError(f"the manifest {path} has been edited: {error}") from None
+    benchmark = Benchmark(head["name"], head["seed"], *sets, head["shift"], head["versions"])
+    if benchmark.fingerprint != head["fingerprint"]:
+        raise FormatError(
+            f"the manifest {path} has been edited: its tasks and rules have the fingerprint "
+            f"{benchmark.fingerprint}, but it records {head['fingerprint']}. Export it again."
+        )
+    return benchmark
+
+
+def _unknown(name: str) -> str:
+    kind, colon, subject = name.partition(":")
+    if versioned(name) in family_names():
+        hint = f" Did you mean 'ML1:{name}'?"
+    else:
+        known = [f"{each}{colon}{subject}" for each in ONE_FAMILY | MANY_FAMILIES]
+        hint = arguments.did_you_mean(f"{kind.upper()}{colon}{subject}", known)
+    return (
+        f"{name!r} is neither a benchmark nor a file.{hint} The benchmarks are ML1:FAMILY, "
+        f"MT1:FAMILY, {', '.join(MANY_FAMILIES)}."
+    )
+
+
+def read_reference(node: Node) -> tuple[Benchmark, dict[str, Any]]:
+    """An experiment's `benchmark:`, and a mapping that stands for it in a file in any folder."""
+    if node.has("train"):
+        return read_custom(node, "custom", {}), node.plain(unquote=False)
+    entries = node.mapping() if isinstance(node.value, dict) else {"name": node}
+    if "name" not in entries:
+        raise node.error("name is missing, such as ML1:reach or the path of a benchmark file")
+    named = entries.pop("name")
+    nested = entries.pop("options").mapping() if "options" in entries else {}
+    for key, option in nested.items():
+        if entries.setdefault(key, option) is not option:
+            raise option.error(f"{key} is repeated: it is also at {entries[key].origin}")
+    name = named.text()
+    kind, _, subject = name.partition(":")
+    known: tuple[str, ...] = CUSTOM_OPTIONS
+    if kind in ONE_FAMILY and subject:
+        with named.blamed():
+            known = (*STANDARD_OPTIONS, *_family_options(subject, entries))
+    elif kind in MANY_FAMILIES:
+        known = (*STANDARD_OPTIONS, "source")
+    elif Path(name).suffix or os.path.isfile(named.path()):  # noqa: PTH113
+        name = str(named.path())
+    dataclasses.replace(node, value=entries).mapping(known)
+    options = read_settings(entries)
+    with node.blamed():
+        benchmark = load(name, **options)
+    return benchmark, {"name": name, **read_options(entries), "seed": benchmark.seed}
+
+
+def _family_options(name: str, entries: Mapping[str, Node]) -> Mapping[str, Any]:
+    try:
+        return find_family(name).options
+    except ConfigError:  # It may have an option without a default.
+        shared = {"physics", "vary"} if has_option(name, "vary") else {"physics"}
+        own = {k: n for k, n in entries.items() if k in shared or k not in STANDARD_OPTIONS}
+        return find_family(name, split_physics(name, read_options(own))[1]).options
