@@ -55,7 +55,6 @@ class Experiment:
         self.rank, self.world_size = rank, world_size
         self._resolved = resolved
         self._settings = copy.deepcopy(resolved.settings)
-        self._settings["sampler"].setdefault("action_repeat", 1)  # Older pickles have none.
         for section, names in _SHARED_OUT.items():
             values = self._settings[section]
             values |= {name: -(-values[name] // world_size) for name in names if values.get(name)}
@@ -117,7 +116,7 @@ class Experiment:
         if self.rank:
             return None
         options = copy.deepcopy(dict(self._settings["evaluation"]))
-        if (repeat := self._settings["sampler"]["action_repeat"]) > 1:
+        if (repeat := self._settings["sampler"].get("action_repeat", 1)) > 1:
             options.setdefault("action_repeat", repeat)
         if "randomize" in options:
             options["randomize"] = dict(self._resolved.evaluation_randomize)
@@ -231,7 +230,8 @@ class Experiment:
         """The ranks' environments are consecutive slots of one vector environment."""
         tasks, given = self.benchmark.train_tasks, self._settings["sampler"] | self.sampler_options
         options = {
-            name: given[name] for name in ("resample", "randomize", "wrappers", "action_repeat")
+            "action_repeat": given.get("action_repeat", 1),
+            **{name: given[name] for name in ("resample", "randomize", "wrappers")},
         }
         size = given["num_envs"] or 1
         first = self.rank * size

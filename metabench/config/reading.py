@@ -69,11 +69,15 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     if evaluation_found:
         evaluation["randomize"] = parameters.forms_of(evaluation_found)
 
+    sampler = document.sampler.model_dump()
+    if sampler["action_repeat"] == 1:  # A file that does without it keeps the settings it had.
+        del sampler["action_repeat"]
+
     settings = {
         "format": FORMAT,
         "benchmark": reference,
         "seed": arguments.seed_or_entropy(document.seed),
-        "sampler": document.sampler.model_dump(),
+        "sampler": sampler,
         "wrappers": wrappers,
         CURRENT: parameters.forms_of(found),
         "learner": document.learner.model_dump(exclude_unset=True),

@@ -21,7 +21,8 @@ LIFT = 0.025  # m by which an object has to rise to count as lifted
 @inlined
 def near(gap: Floats, within: float = 0.0, scale: float = 0.1) -> Floats:
     """1 while a distance `(n,)` is `within` bounds, and a half when it is longer by `scale`."""
-    return scale / np.maximum(gap + (scale - within), scale)
+    score: Floats = scale / np.maximum(gap + (scale - within), scale)
+    return score
 
 
 @inlined
@@ -38,7 +39,8 @@ def grasp(s: State) -> Floats:
 @inlined
 def grasp_term(reach: Floats, closing: Floats, opening: Floats) -> Floats:
     around, away = reach < BETWEEN_FINGERS, reach >= BETWEEN_FINGERS
-    return around * (0.3 + 0.7 * closing) + away * (0.2 * opening)
+    score: Any = around * (0.3 + 0.7 * closing) + away * (0.2 * opening)
+    return score  # type: ignore[no-any-return]
 
 
 def lifted(s: State) -> Floats:
@@ -48,11 +50,12 @@ def lifted(s: State) -> Floats:
 
 @inlined
 def _lift_term(rise: Floats) -> Floats:
-    return np.minimum(np.maximum(rise * (1.0 / LIFT), 0.0), 1.0)
+    score: Floats = np.minimum(np.maximum(rise * (1.0 / LIFT), 0.0), 1.0)
+    return score
 
 
 @inlined
-def staged(*stages: Floats) -> Floats:
+def staged(*stages: Floats | float) -> Floats:
     """Scores `(n,)` that build on each other: each is worth more, as far as the earlier are done."""
     whole = len(stages) * (len(stages) + 1) / 2
     score: Any = 0.0

@@ -37,7 +37,8 @@ class _Appending(Wrapper):
     def observation_space(self, space: Space[Any], tasks: TaskSet) -> Space[Any]:
         box = flat_box(space, self)
         lows, highs = zip((box.low, box.high), *self._bounds(tasks).values(), strict=True)
-        return spaces.Box(*(np.concatenate(ends, dtype=np.float32) for ends in (lows, highs)))
+        low, high = (np.concatenate(ends, dtype=np.float32) for ends in (lows, highs))
+        return spaces.Box(low, high)
 
     def added_parts(self, space: Space[Any], tasks: TaskSet) -> dict[str, slice]:
         parts, end = {}, flat_box(space, self).shape[0]
