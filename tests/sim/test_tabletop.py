@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import mujoco
 import numpy as np
 import pytest
@@ -54,3 +57,16 @@ def test_an_old_mujoco_is_told_to_upgrade(monkeypatch):
     monkeypatch.setattr(mujoco, "__version__", "3.3.0")
     with pytest.raises(mb.DependencyError, match="pip uninstall --yes mujoco"):
         mb.make(mb.ML1("reach").train_tasks).reset()
+
+
+@pytest.mark.parametrize(("own_clock", "timed"), [("", False), ("time.perf_counter", True)])
+def test_the_profilers_clock_is_stopped_unless_the_user_has_set_one(own_clock, timed):
+    script = f"""
+import time, mujoco, metabench as mb
+mujoco.set_mjcb_time({own_clock or None})
+mb.make(mb.ML1("reach").train_tasks).reset()
+model = mujoco.MjModel.from_xml_string("<mujoco/>")
+mujoco.mj_step(model, data := mujoco.MjData(model), 100)
+print(data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration > 0)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{timed}\n"
