@@ -154,7 +154,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
-        """Advance by one step. `actions` are valid and within bounds."""
+        """Advance by one step. `actions` are valid and within bounds. The next may reuse the result."""
 
     @abstractmethod
     def observe(self, slots: Rows) -> Array:

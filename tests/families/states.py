@@ -9,6 +9,7 @@ LAYOUT = Layout(2, ())
 
 
 class Posed(SimpleNamespace):
+    substeps = 1
     reach = property(lambda s: distance(s.hand, s.object))
     way_left = property(lambda s: distance(s.object, s.goal))
 

@@ -70,7 +70,7 @@ def play(name, policy=None, steps=200):
         obs = simulator.observe(ALL)
         actions = policy(seen(obs)) if policy else find_family(name).expert(obs, task)
         outcome = simulator.step(ALL, actions.clip(-1, 1), draws)
-        kept.append((simulator.observe(ALL).copy(), outcome.reward, outcome.success))
+        kept.append(tuple(map(np.copy, (simulator.observe(ALL), outcome.reward, outcome.success))))
     return Episodes(*map(np.array, zip(*kept, strict=True)))
 
 

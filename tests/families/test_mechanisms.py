@@ -48,7 +48,7 @@ def play(name, policy=None, steps=200):
         seen, qpos = simulator.observe(ALL).copy(), physics.bind("qpos").copy()
         actions = policy(states.seen(seen), step) if policy else family.expert(seen, task)
         outcome = simulator.step(ALL, actions.clip(-1, 1), draws)
-        rows.append((seen, qpos, outcome.reward, outcome.success))
+        rows.append((seen, qpos, outcome.reward.copy(), outcome.success.copy()))
     return Episodes(*map(np.array, zip(*rows, strict=True)), physics.bind("mocap_pos").copy())
 
 
