@@ -9,7 +9,7 @@ from scipy import stats
 
 from metabench.evaluation.intervals import interquartile_mean, mean
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "coverage.py"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "intervals.py"))
 MODELS, coverage = SCRIPT["MODELS"], SCRIPT["coverage"]
 ONE_FAMILY = np.zeros(50, int)
 
