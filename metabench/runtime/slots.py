@@ -183,7 +183,9 @@ class LocalSlots(Slots):
     ) -> None:
         super().__init__(tasks, size, stepping, first)
         self._threads = threads
-        self._time_limit = np.array(tasks.horizon)
+        self._time_limit = np.array(
+            min(tasks.horizon, 2**31 - 1), _ONE.dtype
+        )  # Mixed types compare slowly.
         keys = [family.simulator_key for family in tasks.definitions]
         sharing = collections.Counter(keys)
         # Simulators take turns, but an idle thread pool spins for a while, so they split the threads.

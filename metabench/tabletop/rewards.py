@@ -12,7 +12,7 @@ import numpy as np
 
 from metabench._util.arrays import Floats
 from metabench._util.kernels import inlined, ufunc
-from metabench.sim.tabletop.state import State, distance
+from metabench.sim.tabletop.state import State, separation
 
 BETWEEN_FINGERS = 0.025  # m from the hand within which an object is inside the gripper
 LIFT = 0.025  # m by which an object has to rise to count as lifted
@@ -66,7 +66,12 @@ def staged(*stages: Floats | float) -> Floats:
 
 def reach_reward(s: State) -> Floats:
     """A whole reward `(n,)`: bring the hand to the goal."""
-    return near(distance(s.hand, s.goal), scale=0.15)
+    return _reach(s.hand, s.goal)
+
+
+@ufunc("(k),(k)->()")
+def _reach(hand: Floats, goal: Floats, out: Floats) -> None:
+    out[0] = near(separation(hand, goal), 0.0, 0.15)
 
 
 def move_reward(s: State) -> Floats:

@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from metabench._util import arguments
 from metabench._util.arrays import ALL, Bools, Floats, Ints, Rows
-from metabench._util.kernels import ufunc
+from metabench._util.kernels import inlined, ufunc
 from metabench.sim.tabletop.scene import ORIGIN, Vector
 
 EXTENT = 3.0  # m; a pinched object can fly off, and is then observed at this bound
@@ -45,10 +45,16 @@ def _length(vector: Floats, out: Floats) -> None:
 
 @ufunc("(k),(k)->()")
 def _distance(a: Floats, b: Floats, out: Floats) -> None:
+    out[0] = separation(a, b)
+
+
+@inlined
+def separation(a: Any, b: Any) -> Any:
+    """The distance between two points of one slot, for compiled code."""
     total = 0.0
     for axis in range(len(a)):
         total += (a[axis] - b[axis]) ** 2
-    out[0] = math.sqrt(total)
+    return math.sqrt(total)
 
 
 class Seen:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Bools, Floats
+from metabench._util.kernels import ufunc
 from metabench.families.tabletop.manipulation.fitting import (
     Delivery,
     deliver,
@@ -25,7 +26,7 @@ from metabench.families.tabletop.props import (
     PUCK_RADIUS,
     wall,
 )
-from metabench.sim.tabletop.state import Fit
+from metabench.sim.tabletop.state import Fit, separation
 from metabench.tabletop import (
     CLOSE,
     OPEN,
@@ -78,6 +79,13 @@ class Reach(Tabletop):
         return move_to(s, s.goal)
 
 
+@ufunc("(k),(k),(k)->()")
+def _climb_and_reach(hand: Floats, top: Floats, goal: Floats, out: Floats) -> None:
+    """Height still to be climbed counts double, so that rising beats leaning on the wall."""
+    climb = max(top[2] + WALL_CLEARANCE - hand[2], 0.0) if hand[1] < top[1] else 0.0
+    out[0] = 0.15 / (separation(hand, goal) + 2.0 * climb + 0.15)
+
+
 @register("reach-wall-v1")
 class ReachWall(Tabletop):
     """Move the hand over a wall, to a point behind it."""
@@ -93,10 +101,7 @@ class ReachWall(Tabletop):
 
     @staticmethod
     def reward(s: State) -> Floats:
-        # Height still to be climbed counts double, so that rising beats leaning on the wall.
-        climb = np.maximum(s.second[:, 2] + WALL_CLEARANCE - s.hand[:, 2], 0.0)
-        before = s.hand[:, 1] < s.second[:, 1]
-        return 0.15 / (distance(s.hand, s.goal) + 2.0 * climb * before + 0.15)
+        return _climb_and_reach(s.hand, s.second, s.goal)
 
     def solve(self, s: Seen) -> Floats:
         top, ahead = s.second + UP * WALL_CLEARANCE, s.hand[:, 1] - s.second[:, 1]
@@ -139,6 +144,14 @@ class PushBack(Push):
     }
 
 
+@ufunc("(k),(k),(),()->()")
+def _push_around(puck: Floats, top: Floats, reach: Floats, way_left: Floats, out: Floats) -> None:
+    """The way to the wall's nearer end counts double, so that it beats leaning on the wall."""
+    detour = max(WALL_END - abs(puck[0] - top[0]), 0.0) if puck[1] < top[1] else 0.0
+    left = way_left + 2.0 * detour
+    out[0] = staged(near(reach, 0.05, 0.1), np.maximum(1.0 - left / 0.75, 0.0))
+
+
 @register("push-wall-v1")
 class PushWall(Tabletop):
     """Push a puck around a wall, to a point on the table behind it."""
@@ -152,11 +165,7 @@ class PushWall(Tabletop):
 
     @staticmethod
     def reward(s: State) -> Floats:
-        # The way to the wall's nearer end counts double, so that it beats leaning on the wall.
-        from_wall = s.object - s.second
-        detour = np.maximum(WALL_END - np.abs(from_wall[:, 0]), 0.0) * (from_wall[:, 1] < 0.0)
-        left = s.way_left + 2.0 * detour
-        return staged(near(s.reach, within=0.05), np.maximum(1.0 - left / 0.75, 0.0))
+        return _push_around(s.object, s.second, s.reach, s.way_left)
 
     def solve(self, s: Seen) -> Floats:
         from_wall = s.object - s.second

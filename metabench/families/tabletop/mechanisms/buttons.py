@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Floats
+from metabench._util.kernels import ufunc
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
 from metabench.families.tabletop.props import wall
+from metabench.sim.tabletop.state import separation
 from metabench.tabletop import (
     CLOSE,
     Fixture,
@@ -21,7 +23,6 @@ from metabench.tabletop import (
     capsule,
     cylinder,
     decor,
-    distance,
     first,
     move_to,
     press,
@@ -78,12 +79,22 @@ PAST_WALL = np.array([0.0, 0.035, 0.0])
 def wall_reward(s: State) -> Floats:
     """Touch the object by way of the wall's top, so that leaning on the wall is no optimum."""
     crossing = s.second + OVER_WALL
-    way = np.where(
-        s.hand[:, 1] < crossing[:, 1],
-        distance(s.hand, crossing) + distance(crossing, s.object),
-        s.reach,
-    )
-    return staged(0.1 / np.maximum(way + 0.05, 0.1), progress(s.way_left, s.whole_way))
+    return _over_and_press(s.hand, crossing, s.object, s.reach, s.way_left, s.whole_way)
+
+
+@ufunc("(k),(k),(k),(),(),()->()")
+def _over_and_press(
+    hand: Floats,
+    crossing: Floats,
+    button: Floats,
+    reach: Floats,
+    way_left: Floats,
+    whole_way: Floats,
+    out: Floats,
+) -> None:
+    before = hand[1] < crossing[1]
+    way = separation(hand, crossing) + separation(crossing, button) if before else reach
+    out[0] = staged(0.1 / np.maximum(way + 0.05, 0.1), progress(way_left, whole_way))
 
 
 def over_wall(s: Seen, beyond: Floats) -> Floats:
