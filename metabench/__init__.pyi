@@ -11,6 +11,7 @@ from .benchmarks.suites import (
     MT10 as MT10,
     MT25 as MT25,
     MT50 as MT50,
+    Puzzles as Puzzles,
 )
 from .config.experiment import parse_config as parse_config
 from .config.parameters import load_parameters as load_parameters
@@ -32,7 +33,7 @@ from .evaluation.aggregation import aggregate as aggregate
 from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.result import Result as Result
 from .families.adapters.gymnasium import from_gymnasium as from_gymnasium
-from .runtime.policies import expert as expert
+from .runtime.policies import expert as expert, explorer as explorer
 from .runtime.rollouts import Rollouts as Rollouts
 from .samplers.sampler import Sampler as Sampler
 from .tasks.array_family import Family as Family

@@ -15,7 +15,7 @@ from metabench.benchmarks import drawing, manifest
 from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn, Member, TaskPhysics
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
-from metabench.tasks.compatibility import check_same_spaces, common_horizon
+from metabench.tasks.compatibility import check_horizon, check_same_spaces, common_horizon
 from metabench.tasks.drawing import is_shared
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
@@ -208,6 +208,7 @@ def paired(
     check_same_spaces(families)
     if rules.get("horizon") is None:
         rules["horizon"] = common_horizon(families)
+    check_horizon(families, arguments.integer("horizon", rules["horizon"]))
     rules["notes"] = tuple(notes)
     return (
         TaskSet(train, split="train", other_ids=(task.id for task in test), **rules),

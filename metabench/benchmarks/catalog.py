@@ -39,6 +39,9 @@ TABLETOP = tuple(
     )
 )
 _ML45_TEST = _names("bin-picking box-close hand-insert door-lock door-unlock")
+PUZZLES = _names("""
+    which-button which-drawer which-bin dial-guess keypad shuffleboard windy-drop sorting
+""")
 
 SUITES = {
     "MT10": Suite(_TEN),
@@ -54,6 +57,7 @@ SUITES = {
     # Meta-World's ML25 tests on basketball, which it also trains on. This one tests on soccer.
     "ML25": Suite(_TWENTY_FIVE, _names("soccer door-close shelf-place sweep button-press")),
     "ML45": Suite(tuple(name for name in TABLETOP if name not in _ML45_TEST), _ML45_TEST),
+    "Puzzles": Suite(PUZZLES, PUZZLES),
 }
 
 
@@ -63,7 +67,7 @@ _ENTRY_POINTS = "metabench.benchmarks.entry_points"
 def register_ids() -> None:
     """Register `metabench/ML1-train`, `metabench/ML1-test`, `metabench/MT10-train` and so on."""
     for suite in ("ML1", "MT1", *SUITES):
-        for split in ("train", "test") if suite.startswith("ML") else ("train",):
+        for split in ("train",) if suite.startswith("MT") else ("train", "test"):
             if (name := f"metabench/{suite}-{split}") not in gymnasium.registry:
                 # The environment makes these checks itself, and their wrappers would hide set_task.
                 gymnasium.register(

@@ -57,6 +57,8 @@ class _Standard(Benchmark):
         count = arguments.integer("tasks_per_family", tasks_per_family)
         train: list[Member] = []
         if arguments.one_of("source", source, SOURCES) == "metaworld":
+            if kind == "Puzzles":
+                raise ConfigError("Meta-World has no puzzles: leave source= out")
             if physics:
                 raise ConfigError(
                     "Meta-World cannot honour physics=: it draws its tasks itself, and has one model "
@@ -223,8 +225,12 @@ class MT50(_ManyFamilies):
     """Learn all 50 tabletop families at once, with goals shown."""
 
 
+class Puzzles(_ManyFamilies):
+    """The eight puzzles, which no policy solves without remembering its earlier episodes."""
+
+
 ONE_FAMILY = {cls.__name__: cls for cls in (ML1, MT1)}
-MANY_FAMILIES = {cls.__name__: cls for cls in (ML10, ML25, ML45, MT10, MT25, MT50)}
+MANY_FAMILIES = {cls.__name__: cls for cls in (ML10, ML25, ML45, MT10, MT25, MT50, Puzzles)}
 
 
 def _in_source(family: str, source: str) -> str:

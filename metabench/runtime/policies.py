@@ -15,6 +15,7 @@ from gymnasium import Space, spaces
 from metabench._util.arrays import Array, Bools, Rows, any_true, row_numbers
 from metabench.errors import ActionError, ConfigError
 from metabench.tasks.family import BaseFamily, dtype_of, for_user, from_user
+from metabench.tasks.registry import families_with_explorer, find_family
 from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import TaskSet, as_tasks
 
@@ -292,6 +293,28 @@ def expert(task: Task | Sequence[Task]) -> Expert:
     if not (tasks := as_tasks(task)):
         raise ConfigError("an expert needs a task, but the list is empty")
     return Expert(tasks, stacked=True)
+
+
+def explorer(family: str | TaskSet | BaseFamily, **options: Any) -> Any:
+    """A puzzle's scripted policy that adapts, `policy(obs, rng=None)`. It is told no task.
+
+    It takes unnormalised observations with any leading axes. Each slot remembers its earlier
+    episodes until `reset()`, which a Sampler calls before every collect.
+
+    Args:
+        family: the puzzle's name, with its `options`; or a task set of that one family.
+    """
+    if isinstance(family, TaskSet):
+        if len(family.definitions) != 1:
+            raise ConfigError(f"an explorer plays one family, but the set has {family.families}")
+        family = family.definitions[0]
+    if isinstance(family, BaseFamily) and options:
+        raise ConfigError(f"{family!r} has its options already, so it takes no {list(options)}")
+    chosen = family if isinstance(family, BaseFamily) else find_family(family, options)
+    if not chosen.has_explorer:
+        names = ", ".join(name.removesuffix("-v1") for name in families_with_explorer())
+        raise ConfigError(f"{chosen.name} has no explorer. These families have one: {names}.")
+    return chosen.explorer()
 
 
 class _OpenLoop:

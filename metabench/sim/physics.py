@@ -65,7 +65,7 @@ class Physics:
     Attributes:
         model: the `MjModel`, shared by all simulations.
         state: every simulation's whole state, live, `(size, state_size)`.
-        scaled: the model fields that `scale` has changed, live, each `(size, ...)`.
+        scaled: the model fields that have been expanded, live, each `(size, ...)`.
     """
 
     def __init__(self, build: Callable[[], Any], size: int, threads: int) -> None:
@@ -109,11 +109,16 @@ class Physics:
         values: Floats = operator.attrgetter(field)(self.model)
         return values
 
+    def expand(self, field: str) -> Floats:
+        """Give each simulation its own values of a model field, live, `(size, ...)`."""
+        if field not in self.scaled:
+            self.scaled[field] = self._batch.expand(field)
+        return self.scaled[field]
+
     def scale(self, slots: Ints, factors: Mapping[str, Floats]) -> None:
         """Set model fields of `slots` to the model's own values times `factors` `(n, ...)`."""
         for field, factor in factors.items():
-            self.scaled[field] = self._batch.expand(field)
-            self.scaled[field][slots] = self.nominal(field) * factor
+            self.expand(field)[slots] = self.nominal(field) * factor
         if not _FEEDS_CONSTANTS.isdisjoint(factors):
             self._batch.set_const(slots)
 
@@ -141,8 +146,7 @@ class Physics:
     def load_state_dict(self, saved: Mapping[str, Any], slots: Ints, rows: Rows = ALL) -> None:
         """Put `rows` of what `state_dict` returned into `slots`."""
         for field, values in saved["scaled"].items():
-            self.scaled[field] = self._batch.expand(field)
-            self.scaled[field][slots] = values[rows]
+            self.expand(field)[slots] = values[rows]
         if not _FEEDS_CONSTANTS.isdisjoint(saved["scaled"]):
             self._batch.set_const(slots)
         self.state[slots] = saved["state"][rows]

@@ -19,11 +19,13 @@ from metabench.sim.tabletop.scene import (
     cylinder,
     decor,
     frame,
+    lamp,
     region,
     sphere,
     wire,
 )
 from metabench.sim.tabletop.state import Seen, State, distance, length
+from metabench.tabletop.puzzle import Puzzle
 from metabench.tabletop.rewards import (
     carry_reward,
     grasp,
@@ -56,6 +58,7 @@ __all__ = [
     "Hinge",
     "Loose",
     "Moving",
+    "Puzzle",
     "Scene",
     "Seen",
     "Slide",
@@ -74,6 +77,7 @@ __all__ = [
     "frame",
     "grasp",
     "holding",
+    "lamp",
     "length",
     "lifted",
     "move_reward",

@@ -22,11 +22,22 @@ def check_same_spaces(families: Sequence[BaseFamily]) -> None:
 
 def common_horizon(families: Iterable[BaseFamily]) -> int:
     """The horizon that all `families` ask for. Stretching one would quietly change its tasks."""
+    families = list(families)
     asked = {family.horizon: family for family in families}
-    if len(asked) > 1:
+    if len(asked) > 1 and not all(family.horizon_is_minimum for family in families):
         listed = ", ".join(f"{steps} for {family!r}" for steps, family in asked.items())
         raise ConfigError(f"the families' horizons differ ({listed}): choose one with horizon=")
-    return next(iter(asked), 1)
+    return max(asked, default=1)
+
+
+def check_horizon(families: Iterable[BaseFamily], horizon: int) -> None:
+    """Refuse a horizon in which some tasks could not be solved."""
+    for family in families:
+        if family.horizon_is_minimum and horizon < family.horizon:
+            raise ConfigError(
+                f"an attempt in {family!r} does not fit in horizon={horizon}: it needs a horizon of "
+                f"{family.horizon} or more"
+            )
 
 
 def check_random_init(families: Iterable[BaseFamily]) -> None:

@@ -211,6 +211,8 @@ class BaseFamily(ABC):
     added_physics: tuple[str, ...] = ()
     """The `parameters` that this variant adds to the task space of `variant_of`."""
     variant_of: BaseFamily | None = None
+    horizon_is_minimum: bool = False
+    """True where a longer horizon leaves the tasks as they are, and a shorter one spoils them."""
     has_success: bool = True
     has_random_init: bool = True
     """False where start states cannot be drawn, so that task sets refuse `random_init`."""
@@ -258,6 +260,15 @@ class BaseFamily(ABC):
     def expert(self, obs: Array, task: Params) -> Array:
         """Actions `(n, ...)` that solve each task, from observations `(n, ...)`."""
         raise ConfigError(f"the family {self.name} has no expert: it defines no `expert` method")
+
+    @property
+    def has_explorer(self) -> bool:
+        """Whether `explorer` is defined."""
+        return type(self).explorer is not BaseFamily.explorer
+
+    def explorer(self) -> Any:
+        """A new scripted policy that adapts to any task, and has a method `reset()`."""
+        raise NotImplementedError
 
     def check(self) -> None:  # noqa: B027
         """Refuse a declaration that could not run as it reads. The registry calls this once."""

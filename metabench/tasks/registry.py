@@ -81,6 +81,11 @@ def family_names() -> list[str]:
     return sorted(name for name in _classes if not name.startswith(METAWORLD_PREFIX))
 
 
+def families_with_explorer() -> list[str]:
+    """Those of `family_names` that define `explorer`."""
+    return [name for name in family_names() if _classes[name].explorer is not BaseFamily.explorer]
+
+
 def summary(name: str) -> str:
     """The first line of a registered family's docstring."""
     _load_builtins()

@@ -359,7 +359,10 @@ def check_size(count: int) -> None:
 def changed_rules(*sets: TaskSet) -> list[str]:
     """Which of the sets' common rules depart from their families' own, such as "horizon=500"."""
     rules = sets[0].rules
-    stretched = any(family.horizon != each.horizon for each in sets for family in each.definitions)
+    families = [family for each in sets for family in each.definitions]
+    if all(family.horizon_is_minimum for family in families):
+        families = sorted(families, key=lambda family: family.horizon)[-1:]
+    stretched = any(family.horizon != rules["horizon"] for family in families)
     changed = {"horizon": stretched, "random_init": rules["random_init"]}
     return [f"{rule}={rules[rule]}" for rule in changed if changed[rule]]
 

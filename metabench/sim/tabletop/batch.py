@@ -19,7 +19,8 @@ from metabench.sim.physics import (
     stop_profiler,
 )
 from metabench.sim.tabletop import robot
-from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene
+from metabench.sim.tabletop.effects import Effects
+from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene, lamp_materials
 from metabench.sim.tabletop.poses import pose_terms
 from metabench.sim.tabletop.scene import Fixture, Hinge, Loose
 from metabench.sim.tabletop.state import EXTENT, POSE, Arrays
@@ -49,22 +50,26 @@ class SceneBatch:
     def __init__(
         self, family: Tabletop, state: Arrays, first: int, size: int, threads: int
     ) -> None:
-        self.family, self.first, self._depth = family, first, family.scene.pit_depth
+        self.family, self.first = family, first
+        self._bounds = _workspace(family)
+        self._lamps = state["lamps"][first : first + size] if "lamps" in family.signals else None
         stop_profiler()
         self.physics = Physics(functools.partial(compile_scene, family.scene), size, threads)
         self._qpos, self._ctrl, self._mocap = map(self.physics.bind, ("qpos", "ctrl", "mocap_pos"))
+        self.effects = Effects(self.physics, family.scene, family.layout.objects)
         written = [state[name][first : first + size] for name in _READ]
         self._reading: tuple[Array, ...] = (
             self._qpos,
             self._ctrl,
             self._mocap,
             *self._objects(),
+            np.array([self._address(part) for part in family.scene.unobserved], np.intp),
             *written,
         )
 
     def drive(self, rows: Ints, actions: Floats, positions: Ints) -> None:
         """Move the servos' targets of `rows` by the `actions` at `positions`."""
-        robot.move_servos(rows, actions, positions, self._depth, self._qpos, self._ctrl)
+        robot.move_servos(rows, actions, positions, self._bounds, self._qpos, self._ctrl)
 
     def read(self, rows: Ints) -> None:
         """Bring the named state of `rows` up to date with the physics."""
@@ -81,12 +86,14 @@ class SceneBatch:
         mocap[:, _GOAL_MOCAP] = family.goal(task)
         shares = np.full((len(rows), 3), 0.5) if draws is None else draws.uniform("hand", (3,))
         qpos[:, :3] = family.hand_start.quantile(shares)
-        qpos[:, 3 : robot.JOINTS] = robot.FINGER_TRAVEL
+        qpos[:, 3 : robot.JOINTS] = robot.FINGER_TRAVEL * family.start_opening
 
         for number, part in enumerate(family.scene.parts):
             name = f"part{number}"
             if isinstance(part, Loose):
-                place = self._loose_start(part, name, task, draws, len(rows))
+                place = qpos[:, :3] + part.offset
+                if not part.held:
+                    place = self._loose_start(part, name, task, draws, len(rows))
                 qpos[:, self._address(number) + np.arange(3)] = place
             else:
                 place = task[part.at] if part.at else np.zeros((len(rows), 3))
@@ -98,6 +105,9 @@ class SceneBatch:
             self._randomize(rows, parameters, qpos)
         physics.reset(rows)
         self._qpos[rows], self._ctrl[rows], self._mocap[rows] = qpos, qpos[:, : robot.JOINTS], mocap
+        if family.start_opening < 1:
+            self._ctrl[rows, 3:] = -robot.FINGER_SQUEEZE
+        self.effects.unlock(rows)
         return start_state
 
     @functools.cached_property
@@ -106,19 +116,31 @@ class SceneBatch:
         model = self.physics.model
         heavy = model.body_rootid != model.body("hand").id
         loose = model.body_dofnum[model.geom_bodyid] == 6
-        return ParameterGauge(self.physics, {**scaled_fields(heavy), "scale": ("geom_size", loose)})
+        # The family's own "frictions" may change the geoms that have priority.
+        own = {
+            "scale": ("geom_size", loose),
+            "friction": ("geom_friction", model.geom_priority == 0),
+        }
+        return ParameterGauge(self.physics, {**scaled_fields(heavy), **own})
+
+    def lamp_materials(self, rows: Ints) -> tuple[Ints, Ints]:
+        """The visual model's lamps `(k,)`, and the material `(n, k)` that each shows."""
+        lamps = np.zeros((len(rows), 0)) if self._lamps is None else self._lamps[rows]
+        return lamp_materials(self.family.scene, lamps)
 
     def render(self, row: int, view: View) -> Array:
         """Pose the visual model as simulation `row` stands, and draw it."""
         physics, visual = self.physics, compile_scene(self.family.scene, visual=True)
         state = {field: physics.bind(field)[row] for field in ("qpos", "mocap_pos")}
-        changes = {}
+        changes = {"geom_matid": visual.geom_matid.copy()}
+        lamps, (materials,) = self.lamp_materials(np.array([row]))
+        changes["geom_matid"][lamps] = materials
         if (sizes := physics.scaled.get("geom_size")) is not None:
             # The two models have the same bodies but other geoms, so the scale goes across by body.
             scale = np.ones((visual.nbody, 1))
             scale[physics.model.geom_bodyid, 0] = sizes[row, :, 0] / physics.model.geom_size[:, 0]
             by_geom = scale[visual.geom_bodyid]
-            changes = {name: getattr(visual, name) * by_geom for name in ("geom_size", "geom_pos")}
+            changes |= {name: getattr(visual, name) * by_geom for name in ("geom_size", "geom_pos")}
         return rendering.draw(visual, state, view, view.camera or CAMERAS[0], changes)
 
     def _loose_start(
@@ -151,7 +173,9 @@ class SceneBatch:
             factors["geom_size"] = factors["geom_pos"] = by_body[:, model.geom_bodyid]
             factors["body_inertia"] = factors.get("body_inertia", 1.0) * by_body**2
             for number, part in enumerate(self.family.scene.parts):
-                if isinstance(part, Loose):  # It grows from its underside, not into its support.
+                if isinstance(part, Loose) and part.held:
+                    qpos[:, 3 : robot.JOINTS] *= scale[:, None]
+                elif isinstance(part, Loose):  # It grows from its underside, not into its support.
                     below = max(geom.half[2] - geom.at[2] for geom in part.geoms if geom.solid)
                     qpos[:, self._address(number) + 2] += (scale - 1) * below
         self.physics.scale(rows, factors)
@@ -176,14 +200,23 @@ class SceneBatch:
         return kinds, terms
 
 
+def _workspace(family: Tabletop) -> Floats:
+    """The lowest and the highest targets of the hand, `(2, 3)`."""
+    if family.workspace is not None:
+        return np.array([family.workspace.min_value, family.workspace.max_value], float)
+    bounds = np.array([robot.WORKSPACE_LOW, robot.WORKSPACE_HIGH])
+    bounds[0, 2] -= family.scene.pit_depth
+    return bounds
+
+
 @inlined
 def _within(x: float, bound: float) -> float:
     return bound if x > bound else -bound if x < -bound else x
 
 
 @kernel(
-    "void(intp[::1], f8[:, :], f8[:, :], f8[:, :, :], intp[:, ::1], f8[:, :, ::1], f8[:, :], f8[:], "
-    "f8[:], f8[:, :, :], f8[:, :, :], f8[:, :], f8[:, :], f8[:], f8[:])"
+    "void(intp[::1], f8[:, :], f8[:, :], f8[:, :, :], intp[:, ::1], f8[:, :, ::1], intp[::1], "
+    "f8[:, :], f8[:], f8[:], f8[:, :, :], f8[:, :, :], f8[:, :], f8[:, :], f8[:], f8[:])"
 )
 def _read(
     rows: Ints,
@@ -192,6 +225,7 @@ def _read(
     mocap: Floats,
     kinds: Ints,
     terms: Floats,
+    unobserved: Ints,
     hand: Floats,
     opening: Floats,
     closing: Floats,
@@ -231,6 +265,8 @@ def _read(
                 quaternions[row, place, i] = _within(pose[3 + i], 1.0)
 
     for row in rows:
+        for i in range(len(unobserved)):
+            joints[row, len(kinds) + i] = qpos[row, unobserved[i]]
         to_object = to_goal = 0.0
         for i in range(3):
             hand[row, i] = _within(qpos[row, i], EXTENT)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import UserDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from metabench._util.arrays import Floats
 from metabench.errors import ConfigError
 from metabench.sim.tabletop.mjcf import MATERIALS
 from metabench.sim.tabletop.scene import Geom, Hinge, Loose, Moving, Part, Slide
-from metabench.sim.tabletop.state import Seen, State, shared_layout
+from metabench.sim.tabletop.state import TIME_LEFT, Seen, State, shared_layout
+from metabench.tasks.distributions import Uniform
 
 if TYPE_CHECKING:
     from metabench.sim.tabletop.family import Tabletop
@@ -40,6 +41,7 @@ def check_family(family: Tabletop) -> None:
     arguments.positive(f"the tolerance of {family.name}", family.tolerance)
     if getattr(family.hand_start, "shape", None) != (3,):
         raise ConfigError(f"the hand_start of {family.name} must be a region(...)")
+    _check_robot(family)
     task = _ReadLog(
         {
             name: values.quantile(np.full((_SLOTS, *values.shape), 0.5))
@@ -47,7 +49,7 @@ def check_family(family: Tabletop) -> None:
         }
     )
     for number, part in enumerate(family.scene.parts, 1):
-        for problem in _part_problems(part, task):
+        for problem in _part_problems(part, task, family.signals.get("lamps", 0)):
             raise ConfigError(f"{family.name}: part {number} of the scene {problem}")
     if np.shape(family.goal(task)) != (_SLOTS, 3):
         raise ConfigError(
@@ -63,19 +65,38 @@ def check_family(family: Tabletop) -> None:
         )
 
 
-def _part_problems(part: Part, task: _ReadLog) -> Iterator[str]:
-    if part.at is not None and (part.at not in task or task[part.at].shape != (_SLOTS, 3)):
+def _check_robot(family: Tabletop) -> None:
+    arguments.share(f"the start_opening of {family.name}", family.start_opening)
+    if (room := family.workspace) is None:
+        return
+    if not isinstance(room, Uniform) or room.shape != (3,):
+        raise ConfigError(f"the workspace of {family.name} must be a region(...)")
+    if not room.contains(family.hand_start.quantile(np.array([[0.0] * 3, [1.0] * 3]))).all():
+        raise ConfigError(f"the hand_start of {family.name} must lie inside its workspace")
+
+
+def _part_problems(part: Part, task: _ReadLog, lamps: int) -> Iterator[str]:
+    if isinstance(part, Loose) and part.held:
+        if part.at not in (None, Loose.at) or part.jitter:
+            yield "is held, so it starts in the hand and can have neither `at` nor `jitter`"
+    elif part.at is not None and (part.at not in task or task[part.at].shape != (_SLOTS, 3)):
         yield f"stands at={part.at!r}, so the task_space needs that name, with a region(...)"
     yield from _point_problems(offset=part.offset)
     yield from _shape_problems(part.geoms, mass=part.mass if isinstance(part, Loose) else None)
+    yield from _lamp_problems(part.geoms, lamps)
     if isinstance(part, Loose):
         yield from _point_problems(jitter=part.jitter)
+        if part.friction is not None and not part.friction > 0:
+            yield "needs a friction above zero"
         return
+    if not part.observed and not part.moving:
+        yield "has observed=False, which is for a moving part"
     yield from _point_problems(landmark=part.landmark)
     if part.moving is not None:
         if part.landmark is not None:
             yield "has a landmark and a moving part, but only the latter's handle can be observed"
         yield from _moving_problems(part.moving)
+        yield from _lamp_problems(part.moving.geoms, lamps)
 
 
 def _moving_problems(moving: Moving) -> Iterator[str]:
@@ -113,6 +134,14 @@ def _shape_problems(geoms: Any, mass: float | None) -> Iterator[str]:
         yield "moves, so it needs a mass above zero and a shape that is not decor"
 
 
+def _lamp_problems(geoms: Iterable[Geom], lamps: int) -> Iterator[str]:
+    for number, materials in (geom.lamp for geom in geoms if geom.lamp):
+        if number not in range(lamps):
+            yield f'has lamp {number!r}, but the signal "lamps" has {lamps} entries, from 0'
+        if not set(materials) <= MATERIALS.keys():
+            yield f"has a lamp of {materials}, but the materials are {arguments.quoted(MATERIALS)}"
+
+
 def _point_problems(**points: Any) -> Iterator[str]:
     for name, point in points.items():
         if point is not None and not (_is_list(point) and len(point) == 3):
@@ -126,7 +155,7 @@ def _is_list(value: object) -> bool:
 def _check_own_state(family: Tabletop, own: object) -> None:
     if not isinstance(own, Mapping):
         raise ConfigError(f"{family.name}: `start` must return a dict of arrays, got {own!r}")
-    taken = {*Seen.__annotations__, *State.__annotations__, *shared_layout(2, ()).parts}
+    taken = {*Seen.__annotations__, *State.__annotations__, *shared_layout(2, ()).parts, TIME_LEFT}
     for name, values in own.items():
         if name in taken:
             raise ConfigError(f"{family.name}: State has a {name!r} already. Rename your own.")
@@ -135,9 +164,36 @@ def _check_own_state(family: Tabletop, own: object) -> None:
                 f"{family.name}: `start` must return arrays with one row for each slot, but for "
                 f"{_SLOTS} slots {name!r} has the shape {np.shape(values)}"
             )
+    _check_effects(family, own)
     for name, size in family.signals.items():
-        if name not in own or own[name].size != _SLOTS * size:
+        if name == TIME_LEFT:
+            if size != 1:
+                raise ConfigError(f"{family.name}: the signal {name!r} has the size 1")
+        elif name not in own or own[name].size != _SLOTS * size:
             raise ConfigError(
                 f"{family.name} observes the signal {name!r}, so `start` must return it, shaped "
                 f"(n, {size})"
             )
+
+
+def _check_effects(family: Tabletop, own: Mapping[str, Any]) -> None:
+    scene, objects = family.scene, family.layout.objects
+    effects = {
+        "locks": ((family.joint_count,), "b", "a moving part", [f.moving for f in scene.fixtures]),
+        "forces": ((objects, 3), "f", "an observed object", scene.observed),
+        "frictions": (
+            (objects,),
+            "f",
+            "a Loose with a `friction`",
+            [p.friction for p in scene.loose],
+        ),
+    }
+    for name in own.keys() & effects.keys():
+        shape, kind, needs, targets = effects[name]
+        if own[name].shape[1:] != shape or own[name].dtype.kind != kind:
+            raise ConfigError(
+                f"{family.name}: {name!r} acts on the physics, so it must be "
+                f"{'bools' if kind == 'b' else 'floats'} shaped (n, {', '.join(map(str, shape))})"
+            )
+        if all(target is None for target in targets):
+            raise ConfigError(f"{family.name}: {name!r} acts on {needs}, and the scene has none")

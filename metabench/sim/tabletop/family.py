@@ -36,9 +36,11 @@ class Tabletop(BaseFamily):
         tolerance: how near to the goal counts as there, in metres.
         hand_start: the hand starts in the middle of this region or, under `random_init`, anywhere
             in it.
+        workspace: a region that the hand cannot leave; by default, nearly all of the table.
+        start_opening: how far the fingers start open, from 0 to 1. Below 1, they start squeezing.
         substeps: the physics steps of 12.5 ms that one action lasts.
         signals: the arrays of the family's own state that are observed too, with the size of each.
-            Their values lie between -1 and 1.
+            Their values lie between -1 and 1. "time_left" needs no state: it falls from 1 to 0.
         min_objects: the observation has room for at least this many objects, so that families with
             fewer can share a benchmark with others.
     """
@@ -47,6 +49,8 @@ class Tabletop(BaseFamily):
     tolerance: float = 0.05
     fit: Fit = Fit()
     hand_start: Uniform = region(x=(-0.05, 0.05), y=(0.55, 0.65), z=(0.17, 0.23))
+    workspace: Uniform | None = None
+    start_opening: float = 1.0
     substeps: int = 1
     signals: Mapping[str, int] = MappingProxyType({})
     min_objects: int = 2
@@ -73,7 +77,10 @@ class Tabletop(BaseFamily):
     def start(self, task: Params, draws: Draws | None) -> Mapping[str, Array]:
         """The family's own state at an episode's start, as arrays `(n, ...)`; by default none.
 
-        Each becomes an attribute of `State`. `draws` is None unless `random_init`.
+        Each becomes an attribute of `State`. `draws` is None unless `random_init`. Three names act
+        on the physics: "locks", shaped like `State.joints`, holds those joints where they are;
+        "forces" `(n, objects, 3)` pushes objects, in N; and "frictions" `(n, objects)` multiplies
+        the `friction` of loose ones.
         """
         return {}
 
@@ -99,6 +106,11 @@ class Tabletop(BaseFamily):
     @property
     def has_update(self) -> bool:
         return type(self).update is not Tabletop.update
+
+    @property
+    def joint_count(self) -> int:
+        """The width of `State.joints`."""
+        return self.layout.objects + len(self.scene.unobserved)
 
     @functools.cached_property
     def layout(self) -> Layout:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from metabench._util.arrays import Floats, Ints
 from metabench.sim import physics
 from metabench.sim.rendering import GOAL_GROUP
 from metabench.sim.tabletop import robot, scene as shapes
@@ -93,12 +94,33 @@ def compile_scene(scene: Scene, visual: bool = False) -> Any:
     return physics.load_mujoco().MjModel.from_xml_string(_Writer(visual).model(scene))
 
 
+def lamp_materials(scene: Scene, lamps: Floats) -> tuple[Ints, Ints]:
+    """The visual model's lamps `(k,)`, and their materials `(n, k)` under the signal `lamps`."""
+    geoms, numbers, materials = _lamps(scene)
+    return geoms, materials[np.arange(len(geoms)), np.sign(lamps[:, numbers]).astype(int) + 1]
+
+
+@functools.cache
+def _lamps(scene: Scene) -> tuple[Ints, Ints, Ints]:
+    model, writer = compile_scene(scene, visual=True), _Writer(visual=True)
+    writer.model(scene)
+    lamps = [geom.lamp for geom in writer.lamps if geom.lamp]
+    materials = [[model.material(name).id for name in names] for _, names in lamps]
+    return (
+        np.array([model.geom(f"lamp{i}").id for i in range(len(lamps))], int),
+        np.array([number for number, _ in lamps], int),
+        np.array(materials, int).reshape(-1, 3),
+    )
+
+
 class _Writer:
     def __init__(self, visual: bool) -> None:
         self.visual = visual
+        self.lamps: list[Geom] = []
 
     def model(self, scene: Scene) -> str:
         parts = "".join(self.part(f"part{i}", part) for i, part in enumerate(scene.parts))
+        marker = GOAL_MARKER if self.visual and scene.goal_marker else ""
         below = (0, 0, -scene.pit_depth)
         floor = _tag("geom", type="plane", size=(1, 1, 1), pos=below, **_MASKS["table"])
         # Damping is on the joints rather than in the servos, so that randomizing it reaches the robot.
@@ -118,7 +140,7 @@ class _Writer:
           {_assets() if self.visual else ""}
           <worldbody>
             {_room(scene) if self.visual else floor}
-            <body name="goal" mocap="true">{GOAL_MARKER if self.visual else ""}</body>
+            <body name="goal" mocap="true">{marker}</body>
             {self.hand()}
             {parts}
           </worldbody>
@@ -166,7 +188,8 @@ class _Writer:
         if isinstance(part, Loose):
             joint = _tag("joint", name=f"{name}/0", type="free", damping=part.rolling_drag)
             inertial = _inertial(part.mass, part.geoms)
-            return _tag("body", inertial, joint, self.geoms(part.geoms, "loose"), name=name)
+            own = {} if part.friction is None else {"friction": part.friction, "priority": 1}
+            return _tag("body", inertial, joint, self.geoms(part.geoms, "loose", **own), name=name)
         inside = [self.geoms(part.geoms, "fixture")]
         if moving := part.moving:
             joints = (_joint(f"{name}/{j}", joint) for j, joint in enumerate(moving.joints))
@@ -177,8 +200,14 @@ class _Writer:
 
     def geoms(self, geoms: Iterable[Geom], role: str, **extra: object) -> str:
         if self.visual:
-            return "".join(_geom(geom, material=geom.material) for geom in geoms if geom.material)
+            return "".join(self.drawn(geom) for geom in geoms if geom.material)
         return "".join(_geom(geom, **_MASKS[role], **extra) for geom in geoms if geom.solid)
+
+    def drawn(self, geom: Geom) -> str:
+        if not geom.lamp:
+            return _geom(geom, material=geom.material)
+        self.lamps.append(geom)
+        return _geom(geom, material=geom.material, name=f"lamp{len(self.lamps) - 1}")
 
 
 def _geom(geom: Geom, **attributes: object) -> str:
@@ -200,6 +229,7 @@ def _joint(name: str, joint: Joint) -> str:
         range=joint.limits,
         damping=joint.damping,
         frictionloss=joint.friction,
+        stiffness=joint.spring,
     )
 
 

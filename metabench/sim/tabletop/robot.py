@@ -38,18 +38,17 @@ WORKSPACE_LOW = (-0.5, 0.35, FINGERTIP + 0.002)
 WORKSPACE_HIGH = (0.5, 1.1, 0.5)
 
 
-@kernel("void(intp[::1], f4[:, :], intp[::1], f8, f8[:, :], f8[:, :])")
+@kernel("void(intp[::1], f4[:, :], intp[::1], f8[:, ::1], f8[:, :], f8[:, :])")
 def move_servos(
-    rows: Ints, actions: Floats, positions: Ints, pit_depth: float, qpos: Floats, ctrl: Floats
+    rows: Ints, actions: Floats, positions: Ints, bounds: Floats, qpos: Floats, ctrl: Floats
 ) -> None:
-    """Move the targets `ctrl[rows]` by `actions[positions]`, within the lead and the workspace."""
+    """Move the targets `ctrl[rows]` by `actions[positions]`, within the lead and the `bounds`."""
     for i in range(len(rows)):
         row, position = rows[i], positions[i]
         for axis in range(3):
             target = ctrl[row, axis] + actions[position, axis] * STRIDE
             target = max(min(target, qpos[row, axis] + LEAD), qpos[row, axis] - LEAD)
-            lowest = WORKSPACE_LOW[axis] - (pit_depth if axis == 2 else 0.0)
-            ctrl[row, axis] = max(min(target, WORKSPACE_HIGH[axis]), lowest)
+            ctrl[row, axis] = max(min(target, bounds[1, axis]), bounds[0, axis])
         for finger in range(3, JOINTS):
             target = ctrl[row, finger] - actions[position, 3] * GRIP_STRIDE
             ctrl[row, finger] = max(min(target, FINGER_TRAVEL), -FINGER_SQUEEZE)

@@ -32,6 +32,8 @@ class Geom:
     solid: bool = True
     slant: Vector | None = None
     """A direction that replaces `axis`."""
+    lamp: tuple[int, tuple[str, str, str]] | None = None
+    """The arguments of `lamp`, if this is one."""
 
 
 def box(half: Vector, at: Vector = ORIGIN, material: str | None = "wood") -> Geom:
@@ -70,6 +72,14 @@ def capsule(
 def decor(*geoms: Geom) -> tuple[Geom, ...]:
     """Shapes that are only drawn. The simulated model leaves them out, so they cost nothing."""
     return tuple(replace(geom, solid=False) for geom in geoms)
+
+
+def lamp(geom: Geom, number: int, on: str = "green", below_zero: str = "red") -> Geom:
+    """A shape, only drawn, that shows entry `number` of the signal "lamps".
+
+    It has its own material at 0, `on` above that, and `below_zero` below.
+    """
+    return replace(geom, solid=False, lamp=(number, (below_zero, geom.material or "", on)))
 
 
 def wire(points: Sequence[Vector], radius: float, material: str = "steel") -> tuple[Geom, ...]:
@@ -132,7 +142,9 @@ class Loose:
         at, offset: it starts at the task parameter `at` plus `offset`; with `at=None`, at `offset`.
         jitter: how far `random_init` may move it along each axis. By default, `at` is redrawn for it.
         mass: in kg.
-        rolling_drag: in N m s.
+        rolling_drag: in N m s. It also resists moving, by as many N s/m.
+        friction: a coefficient that all its contacts use, in place of the other surface's.
+        held: it starts between the fingers, and not `at` a place. See `Tabletop.start_opening`.
     """
 
     geoms: Sequence[Geom]
@@ -141,6 +153,8 @@ class Loose:
     jitter: Vector | None = None
     mass: float = 0.1
     rolling_drag: float = 0.0
+    friction: float | None = None
+    held: bool = False
 
 
 @dataclass(frozen=True)
@@ -155,6 +169,8 @@ class Joint:
     damping: float = 2.0
     friction: float = 0.0
     """Dry friction, in N or N m."""
+    spring: float = 0.0
+    """The stiffness with which it returns to 0, in N/m or N m/rad."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +178,8 @@ class Slide(Joint):
     """A joint that moves along `axis`, between `limits` in metres.
 
     It begins at `start` or, under `random_init`, anywhere in the range `random_start`. `damping` is
-    in N s/m, and `friction`, the force that it takes to move it at all, in N.
+    in N s/m, and `friction`, the force that it takes to move it at all, in N. A `spring`, in N/m,
+    pulls it back to 0.
     """
 
 
@@ -200,6 +217,8 @@ class Fixture:
         yaw: a turn about the vertical, in radians.
         landmark: the point to observe where nothing moves, such as a wall's top.
         pit_depth: if above zero, these shapes are the table, and a floor lies this far below its top.
+        observed: False keeps a moving part out of the observation. Its joint follows the objects'
+            in `State.joints`.
     """
 
     geoms: Sequence[Geom]
@@ -209,6 +228,7 @@ class Fixture:
     yaw: float = 0.0
     landmark: Vector | None = None
     pit_depth: float = 0.0
+    observed: bool = True
 
 
 Part: TypeAlias = Loose | Fixture
@@ -219,18 +239,27 @@ class Scene:
 
     Its objects, which are observed in this order, are the loose parts and the fixtures that have a
     moving part or a landmark.
+
+    Args:
+        goal_marker: False where the goal's three numbers are not a place, so that none is drawn.
     """
 
-    def __init__(self, *parts: Part) -> None:
+    def __init__(self, *parts: Part, goal_marker: bool = True) -> None:
         for part in parts:
             if not isinstance(part, Part):
                 raise ConfigError(f"a Scene's parts are each a Loose or a Fixture, got {part!r}")
-        self.parts = parts
+        self.parts, self.goal_marker = parts, goal_marker
         self.loose = tuple(part for part in parts if isinstance(part, Loose))
         self.fixtures = tuple(part for part in parts if isinstance(part, Fixture))
         self.pit_depth = max((fixture.pit_depth for fixture in self.fixtures), default=0.0)
         self.observed = tuple(
             number
             for number, part in enumerate(parts)
-            if isinstance(part, Loose) or part.moving or part.landmark is not None
+            if isinstance(part, Loose)
+            or (part.observed and (part.moving or part.landmark is not None))
+        )
+        self.unobserved = tuple(
+            number
+            for number, part in enumerate(parts)
+            if isinstance(part, Fixture) and part.moving and not part.observed
         )

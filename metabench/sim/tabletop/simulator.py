@@ -27,7 +27,8 @@ from metabench._util.kernels import kernel
 from metabench._util.resources import after_fork
 from metabench.errors import ConfigError
 from metabench.sim.tabletop.batch import SceneBatch
-from metabench.sim.tabletop.state import Arrays, Fit, Layout, State, family_constants
+from metabench.sim.tabletop.effects import EFFECTS
+from metabench.sim.tabletop.state import TIME_LEFT, Arrays, Fit, Layout, State, family_constants
 from metabench.tasks.family import BaseFamily, Diverged, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import is_native
@@ -117,11 +118,12 @@ class TabletopSimulator(Simulator):
         self.state: dict[str, Any] = {
             **layout.views(self._obs),
             "start": layout.moment(self._start),
-            "joints": np.zeros((size, layout.objects)),
             **{name: np.zeros(size) for name in ("reach", "way_left", "whole_way", "closing")},
             **{name: np.array([v] * size) for name, v in family_constants(0, Fit()).items()},
         }
         self.own: dict[bytes, dict[str, Array]] = {}
+        self._joints: dict[bytes, Floats] = {}
+        self._time_left = self.state.get(TIME_LEFT)
         self.batch_of: list[SceneBatch | None] = [None] * size
 
         self._lanes = 1
@@ -150,19 +152,26 @@ class TabletopSimulator(Simulator):
             batch.read(rows)
         self._previous[slots] = self._start[slots] = self._now[slots]
         self.state["whole_way"][slots] = self.state["way_left"][slots]
+        if self._time_left is not None:
+            self._time_left[slots] = 1.0
         self._begin_own(family, slots, family.start(task, random))
         return np.concatenate(start_states)
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
         plan, actions = self._plan(slots), np.asarray(actions, np.float32)
         self._previous_rows[slots] = self._now_rows[slots]
+        if self._time_left is not None:
+            horizon = self.settings.horizon
+            self._time_left[slots] = ((self._time_left[slots] * horizon).round() - 1) / horizon
         for _ in range(self.substeps):
             if self._lanes == 1:
                 _simulate(plan.jobs, actions)
             else:
                 self._simulate_on_threads(plan.jobs, actions)
             for family, update in plan.updates:
-                self._store_own(family, update.rows, update())
+                changes = update()
+                if not isinstance(changes, dict) or changes:
+                    self._store_own(family, update.rows, changes)
         for call in plan.successes:
             call.fill(self._success)
         for call in plan.rewards:
@@ -197,7 +206,9 @@ class TabletopSimulator(Simulator):
     def _assign(self, family: Tabletop, slots: Ints) -> list[tuple[SceneBatch, Ints]]:
         """Give `slots` to the family's batches. Returns those, each with its positions in `slots`."""
         self._last_plan = None
-        self.own.setdefault(family.identity, {})
+        if family.identity not in self.own:
+            self.own[family.identity] = {}
+            self._joints[family.identity] = np.zeros((self.settings.size, family.joint_count))
         for name, value in family_constants(family.tolerance, family.fit).items():
             self.state[name][slots] = value
         shares = []
@@ -205,7 +216,8 @@ class TabletopSimulator(Simulator):
             if (key := (family.identity, lane)) not in self._batches:
                 threads = self.settings.threads if self.settings.families == 1 else 1
                 first = lane * self._lane_size
-                self._batches[key] = SceneBatch(family, self.state, first, self._lane_size, threads)
+                state = self.state | {"joints": self._joints[family.identity]}
+                self._batches[key] = SceneBatch(family, state, first, self._lane_size, threads)
             for slot in slots[within].tolist():
                 self.batch_of[slot] = self._batches[key]
             shares.append((self._batches[key], within))
@@ -238,6 +250,11 @@ class TabletopSimulator(Simulator):
             own[name][slots] = values
             if name in family.signals:
                 self.state[name][slots] = values.reshape(len(values), -1)
+            if name in EFFECTS:
+                numbers = row_numbers(slots, self.settings.size)
+                for lane, within in group_by(numbers // self._lane_size):
+                    batch = self._batches[family.identity, lane]
+                    batch.effects.apply(name, numbers[within] - batch.first, values[within])
 
     def _simulate_on_threads(self, jobs: list[_Job], actions: Floats) -> None:
         queue = iter(jobs)
@@ -286,7 +303,8 @@ class TabletopSimulator(Simulator):
                     function = functools.partial(_checked, family, method)
                 positions = np.sort(np.concatenate([job.positions for job in group]))
                 arrays = self.state | self.own[family.identity]
-                pure = alone_as is None and method != "update"
+                if not (pure := alone_as is None and method != "update"):
+                    arrays["joints"] = self._joints[family.identity]
                 made.append((family, _Call(function, arrays, slots[positions], pure)))
             return made
 

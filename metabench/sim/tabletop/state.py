@@ -20,6 +20,8 @@ from metabench.sim.tabletop.scene import ORIGIN, Vector
 EXTENT = 3.0  # m; a pinched object can fly off, and is then observed at this bound
 POSE = 7
 """A position and a quaternion."""
+TIME_LEFT = "time_left"
+"""The signal that the simulator keeps itself."""
 
 Arrays: TypeAlias = Mapping[str, Any]
 """Arrays `(slots, ...)` by name. "previous" and "start" hold such mappings themselves."""
@@ -132,7 +134,8 @@ class State(Seen):
         whole_way: `way_left` when the episode began.
         start: the hand and the objects when the episode began.
         closing: how hard the fingers are told to close, from 0, fully open, to 1, `(n,)`.
-        joints: each object's first slide or hinge, in metres or radians, or 0; `(n, objects)`.
+        joints: each object's first slide or hinge, in metres or radians, or 0, and then those of
+            the unobserved moving parts; `(n, objects + unobserved)`.
         tolerance: that of each slot's family, `(n,)`.
     """
 
