@@ -78,7 +78,7 @@ class Keypad(Puzzle):
         self.scene, self.xs = _scene(self.keys, self.length), np.array(centred(self.keys, PITCH))
         self.task_space = {f"press{i + 1}": Choice(range(keys)) for i in range(self.length)}
         self.workspace = region(x=(self.xs[0], self.xs[-1]), y=CENTRE, z=(BOTTOM, TOP))
-        self.horizon = self.length * (4 + math.ceil(np.ptp(self.xs) / 0.05))
+        self.horizon = self.length * (5 + math.ceil(np.ptp(self.xs) / 0.05))
         self.trial_episodes = self.length * (self.keys - 1) + 1
 
     def goal(self, task: Arrays) -> Array:
@@ -118,8 +118,8 @@ class Keypad(Puzzle):
         turn, z = self._turn(s), s.hand[:, 2]
         x = self.xs[self._presses(guess)[np.arange(len(turn)), turn]]
         rising = z > s.previous.hand[:, 2]
-        lift = (z < BOTTOM + 0.008) | (rising & (z < ON_PAD))
         over = np.abs(s.hand[:, 0] - x) < 0.012
+        lift = (z < BOTTOM + 0.008) | ((rising | ~over) & (z < ON_PAD))
         height = np.where(over & ~lift, BOTTOM - 0.01, ON_PAD + np.where(lift, 0.04, 0.012))
         x = np.where(lift, s.hand[:, 0], x)
         return move_to(s, np.column_stack([x, np.full(len(x), CENTRE), height]), CLOSE)

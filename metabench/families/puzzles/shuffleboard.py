@@ -98,23 +98,26 @@ class Shuffleboard(Puzzle):
         return SHAPING * near(np.abs(s.object[:, 1] - LINE - SLIDE), ZONE, 0.05)
 
     def attempt(self, s: Seen, guess: Array) -> Array:
-        coasting = 0.013 + 0.025 * np.sqrt(guess[:, 0])  # m between the hand and the line
+        coasting = 0.011 + 0.025 * np.sqrt(guess[:, 0])  # m between the hand and the line
         speed = np.sqrt(2 * _DECELERATION * (SLIDE * guess[:, 0] + coasting))
         # Struck hard, the puck would bounce ahead of the hand.
         speed = np.minimum(speed, (s.object - s.previous.object)[:, 1] / _DECISION * 1.3 + 0.2)
         return (speed / _TOP_SPEED)[:, None] * (0.0, 1.0, 0.0, 0.0) + (0.0, 0.0, 0.0, CLOSE)
 
     def first_guess(self, count: int) -> dict[str, Array]:
-        return {"guess": np.tile((1.0, 0.0, 0.0), (count, 1)), "speed": np.zeros(count)}
+        guess = self.goal({"lane": np.ones(count)})
+        return {"guess": guess, "first_speed": np.zeros(count), "slid": np.zeros(count)}
 
     def revise(self, memory: Arrays, s: Seen) -> Arrays:
-        """The lane shows in how much slower the puck is than one action earlier."""
-        before, y = s.previous.object[:, 1], s.object[:, 1]
-        speed = np.where((before > LINE + 0.01) & (y < END - 0.05), (y - before) / _DECISION, 0.0)
-        sliding = (speed > 0.1) & (memory["speed"] > 0.1)
-        lane = ((memory["speed"] - speed) / (_DECISION * _DECELERATION)).clip(0.25, 4.0)
-        guess = np.where(sliding[:, None], self.goal({"lane": lane}), memory["guess"])
-        return {"guess": guess, "speed": speed}
+        """The lane shows in how fast the puck has lost speed since it crossed the line."""
+        before, y, slid = s.previous.object[:, 1], s.object[:, 1], memory["slid"]
+        speed = (y - before) / _DECISION
+        sliding = (before > LINE + 0.01) & (y < END - 0.05) & (speed > 0.1)
+        first_speed = np.where(slid > 0, memory["first_speed"], speed)
+        lane = (first_speed - speed) / (np.maximum(slid, 1) * _DECISION * _DECELERATION)
+        found = self.goal({"lane": lane.clip(0.25, 4.0)})
+        guess = np.where((sliding & (slid > 0))[:, None], found, memory["guess"])
+        return {"guess": guess, "first_speed": first_speed, "slid": (slid + 1) * sliding}
 
     def floor(self, task: Arrays) -> float:
         """One shove slides a distance that is inversely proportional to the friction."""

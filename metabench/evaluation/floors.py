@@ -1,0 +1,38 @@
+"""What a puzzle's scores are read against: its floor, and its scripted witnesses by episode."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from metabench._util.arrays import Floats
+from metabench.runtime.policies import explorer
+from metabench.samplers.sampler import Sampler
+from metabench.tabletop import Puzzle
+from metabench.tasks.task import Task, task_rows
+from metabench.tasks.task_set import TaskSet
+
+
+def floor(tasks: Sequence[Task]) -> float | None:
+    """The share of one puzzle's `tasks` that the best single attempt solves.
+
+    None for another family, and where hidden physics lets a policy tell the tasks apart.
+    """
+    family = tasks[0].definition
+    if not isinstance(family, Puzzle) or family.task_physics:
+        return None
+    return family.floor(family.unpack(task_rows(list(tasks))))
+
+
+def by_episode(policy: Any, tasks: TaskSet, episodes: int, threads: int | None = None) -> Floats:
+    """The share of `tasks` that end solved in each episode of a trial, `(episodes,)`."""
+    with Sampler(tasks, len(tasks), 1, threads=threads, verify=False) as sampler:
+        rollouts = sampler.collect(policy, list(tasks), episodes=episodes)
+    return np.asarray(rollouts.env_info["success"][..., -1].mean(axis=0))
+
+
+def explorer_curve(tasks: TaskSet, episodes: int, threads: int | None = None) -> Floats:
+    """`by_episode` for the explorer of the one family of `tasks`."""
+    return by_episode(explorer(tasks), tasks, episodes, threads)
