@@ -1,4 +1,4 @@
-"""Measure the families, and rewrite the tables in docs/families.md: `python scripts/check_table.py`."""
+"""Measure the families, and rewrite their tables in docs/: `python scripts/check_table.py`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 import itertools
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import mujoco
@@ -16,13 +16,17 @@ import metabench as mb
 from metabench._util import files
 from metabench._util.progress import track
 from metabench.benchmarks.catalog import TABLETOP
-from metabench.cli.catalog import cell, label, rows
+from metabench.benchmarks.labels import ACROSS_EPISODES, NO_ADAPTATION, WITHIN_EPISODE
+from metabench.cli.catalog import audit_rows, cell, rows, short_name
 from metabench.evaluation.checks import FamilyCheck, check_family, pick_tasks, score_policy
 from metabench.sim.tabletop import robot
 from metabench.tasks.registry import family_names
 
-PAGE = Path(__file__).parents[1] / "docs" / "families.md"
+PAGES = [
+    Path(__file__).parents[1] / "docs" / name for name in ("families.md", "which-benchmark.md")
+]
 TASKS = 200
+ORDER = [ACROSS_EPISODES, WITHIN_EPISODE, NO_ADAPTATION, None]
 
 
 class BlindSweep:
@@ -60,7 +64,7 @@ def summary(checks: Sequence[FamilyCheck]) -> str:
         return f"{np.mean([getattr(getattr(each, run), measure) for each in checks]):.2%}"
 
     misses = [
-        f"\n- {label(each)}: {text}" for each in checks for text in each.faults + each.remarks
+        f"\n- {short_name(each)}: {text}" for each in checks for text in each.faults + each.remarks
     ]
     return (
         f"Over all {len(checks)} families the expert succeeds in {mean('expert', 'success')} of the "
@@ -70,7 +74,7 @@ def summary(checks: Sequence[FamilyCheck]) -> str:
         + (
             f"These miss a standard:\n{''.join(misses)}"
             if misses
-            else "None has a fault or a remark."
+            else "None has an error or a warning."
         )
         + f"\n\nMeasured with MuJoCo {mujoco.__version__} on {platform.system()} {platform.machine()}."
     )
@@ -89,19 +93,26 @@ def main() -> None:
         name.removesuffix("-v1"): check_family(name, tasks=TASKS, threads=threads)
         for name in track(family_names(), "Checking")
     }
+    write(checks, threads)
+
+
+def write(checks: Mapping[str, FamilyCheck], threads: int | None) -> None:
     tabletop = [checks[name] for name in TABLETOP]
+    by_label = sorted(checks.values(), key=lambda each: ORDER.index(each.audit.label))
     sections = {
         "tabletop": f"{markdown(rows(tabletop))}\n\n{summary(tabletop)}",
         "sweep": sweep_table(checks["reach"], threads),
         "others": markdown(rows([each for name, each in checks.items() if name not in TABLETOP])),
+        "audit": markdown(audit_rows(by_label)),
     }
-    page = re.sub(
-        r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)",
-        lambda found: f"{found[1]}\n{sections[found[2]]}\n\n{found[3]}",
-        PAGE.read_text("utf-8"),
-        flags=re.DOTALL,
-    )
-    files.write_text(PAGE, page)
+    for path in PAGES:
+        page = re.sub(
+            r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)",
+            lambda found: f"{found[1]}\n{sections[found[2]]}\n\n{found[3]}",
+            path.read_text("utf-8"),
+            flags=re.DOTALL,
+        )
+        files.write_text(path, page)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ def test_1_tasks_with_physics_are_those_of_every_release():
 def test_2_train_and_test_share_no_task_unless_the_benchmark_says_so(name, seed, physics):
     benchmark = mb.ML1(name, seed=seed, physics=physics)
     train, test = set(benchmark.train_tasks), set(benchmark.test_tasks)
-    if benchmark.notes and not physics:
+    if any("share" in note for note in benchmark.notes) and not physics:
         assert train == test
         assert f"share all {len(train)} tasks" in benchmark.notes[0]
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,20 +21,19 @@ _PROBES = 8
 """The tasks on which each parameter is changed, to see what depends on it."""
 
 
-def first_observations(tasks: Sequence[Task]) -> Floats:
-    """What each task shows after a reset, with the goal hidden: flat rows `(len(tasks), any)`."""
-    distinct = TaskSet(dict.fromkeys(tasks), horizon=1)
-    with make_vec(distinct, len(tasks), threads=1) as envs:
+def first_observations(tasks: Sequence[Task], seed: int = 0, **rules: Any) -> Floats:
+    """What each task shows after a reset under a task set's `rules`: rows `(len(tasks), any)`."""
+    with make_vec(TaskSet(dict.fromkeys(tasks), **rules), len(tasks), threads=1) as envs:
         envs.set_task(tasks)
-        return flat_rows(envs.reset(seed=[0] * len(tasks))[0])
+        return flat_rows(envs.reset(seed=seed)[0])
 
 
-def flat_rows(obs: object) -> Floats:
-    """Observations `(n, ...)`, or a dict of those, as rows of numbers `(n, any)`."""
+def flat_rows(obs: object, leading: int = 1) -> Floats:
+    """An array, or a dict of those, with all numbers after the `leading` axes in one last axis."""
     if isinstance(obs, dict):
-        return np.concatenate([flat_rows(part) for part in obs.values()], axis=1)
+        return np.concatenate([flat_rows(part, leading) for part in obs.values()], axis=-1)
     array = np.asarray(obs, float)
-    return array.reshape(len(array), -1)
+    return array.reshape(*array.shape[:leading], -1)
 
 
 @functools.lru_cache(maxsize=256)

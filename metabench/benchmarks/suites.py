@@ -22,6 +22,7 @@ from metabench.benchmarks.drawing import (
     varies_only_goal,
     versions_of,
 )
+from metabench.benchmarks.labels import adaptation_notes
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.tasks.registry import (
@@ -83,6 +84,9 @@ class _Standard(Benchmark):
             drawn.notes.append(
                 f"Not the standard benchmark: it has {count} tasks per family, not {TASKS_PER_FAMILY}."
             )
+        if kind == "ML1" and train:
+            steps = None if horizon is None else arguments.integer("horizon", horizon)
+            drawn.notes.extend(adaptation_notes(train[0].family, shift, steps))
         sets = paired(*drawn, goal_visible=not suite.test, random_init=random_init, horizon=horizon)
         name = f"{kind}:{subject.removesuffix('-v1')}" if subject else kind
         if source == "metaworld" and not subject:

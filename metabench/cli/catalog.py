@@ -13,8 +13,10 @@ from metabench._util import arguments
 from metabench._util.progress import track
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.catalog import SUITES
+from metabench.benchmarks.labels import LABELS, label_of
 from metabench.cli import common
 from metabench.cli.common import JsonFlag, Options, emit, table
+from metabench.evaluation.audit import PROBES, Audit
 from metabench.evaluation.checks import POLICIES, STRESS_STEPS, FamilyCheck, Score, check_family
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.registry import family_names, find_family, is_native, summary
@@ -24,6 +26,14 @@ Each cell: % success at any step / % success at the last step (mean return).
 goal-blind expert: the expert, told the mean training task in place of the true one.
 ahead: the episodes in which the expert's return is above that of doing nothing and of random.
 stable: no divergence, and no observation outside its space in {STRESS_STEPS} steps of rough actions."""
+_AUDIT_LEGEND = f"""\
+The audit: % success at the last step, of policies that are told no task. -: not needed, or not possible.
+goal error: of the goal's linear prediction from the first observation, on test tasks.
+look-up: the expert of the training task with the nearest first observation, on train / test tasks.
+prediction: the expert of the predicted task. sweep: those of both ends of the goals' range, in turn.
+elimination: by episode, the expert of the first task that fits all observations and rewards so far.
+probes: R² of the goal inferred from 1 / {PROBES} half episodes of random actions."""
+_NOT_AUDITED = "not audited"
 
 
 def list_(as_json: JsonFlag = False) -> None:
@@ -38,8 +48,10 @@ def list_(as_json: JsonFlag = False) -> None:
         else:
             benchmarks[name] = f"{len(train)} families, goals shown"
     families = {name: summary(name) for name in family_names()}
-    text = f"Benchmarks\n{_indented(benchmarks)}\n\nFamilies\n{_indented(families)}"
-    emit({"benchmarks": benchmarks, "families": families}, text, as_json)
+    labels = {name: LABELS.get(name) for name in families}
+    lines = table(("", name, labels[name] or _NOT_AUDITED, families[name]) for name in families)
+    text = f"Benchmarks\n{_indented(benchmarks)}\n\nFamilies\n{lines}"
+    emit({"benchmarks": benchmarks, "families": families, "labels": labels}, text, as_json)
 
 
 def show(
@@ -88,10 +100,10 @@ def check(
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure families with their expert, a goal-blind expert and two baselines, and stress them.
+    """Measure families with their expert, a goal-blind expert and two baselines; stress and audit them.
 
     The exit status is 1 if a simulation diverged or an observation left its space. A weak expert
-    or an easy task gets a warning.
+    or an easy task gets a warning. The audit labels each family by the adaptation that it needs.
     """
     within = (
         common.load_benchmark(name, None, option) if name and common.is_benchmark(name) else None
@@ -102,12 +114,15 @@ def check(
     ]
     ok = all(each.ok for each in checks)
     findings = [
-        f"{kind}: {label(each)}: {finding}"
+        f"{kind}: {short_name(each)}: {finding}"
         for each in checks
         for kind, found in (("ERROR", each.faults), ("warning", each.remarks))
         for finding in found
     ]
-    parts = [table(rows(checks)), _LEGEND, "\n".join(findings)]
+    parts = [table(rows(checks)), _LEGEND]
+    if any(each.audit for each in checks):
+        parts += [table(audit_rows(checks)), _AUDIT_LEGEND]
+    parts.append("\n".join(findings))
     data = {"ok": ok, "families": [each.to_dict() for each in checks]}
     emit(data, "\n\n".join(filter(None, parts)), as_json, failed=not ok)
 
@@ -136,6 +151,7 @@ def _family_facts(family: BaseFamily) -> dict[str, Any]:
         "name": family.name,
         "description": summary(family.name),
         "options": dict(family.options),
+        "label": label_of(family),
         "horizon": family.horizon,
         "has_success": family.has_success,
         "observation_space": _space(family.observation_space),
@@ -159,6 +175,8 @@ def _as_text(data: dict[str, Any], indent: str = "") -> str:
             lines.append(f"{indent}{key}\n{_as_text(value, indent + '  ')}")
         elif value not in ([], {}):
             shown = ", ".join(value) if isinstance(value, list) else value
+            if key == "label" and value is None:
+                shown = f"{_NOT_AUDITED}: run `metabench check`"
             lines.append(f"{indent}{key:<{width}}  {shown}")
     return "\n".join(lines)
 
@@ -173,11 +191,39 @@ def rows(checks: Sequence[FamilyCheck]) -> list[list[str]]:
     for each in checks:
         cells = [_lack(each, run) or cell(getattr(each, run)) for run in POLICIES]
         ahead = "n/a" if each.expert_ahead is None else f"{_percent(each.expert_ahead)}%"
-        lines.append([label(each), str(each.tasks), *cells, ahead, "yes" if each.ok else "NO"])
+        lines.append([short_name(each), str(each.tasks), *cells, ahead, "yes" if each.ok else "NO"])
     return lines
 
 
-def label(checked: FamilyCheck) -> str:
+def audit_rows(checks: Sequence[FamilyCheck]) -> list[list[str]]:
+    """The audit's heading, and a row for each family that has one."""
+    heading = ["family", "goal error", "look-up", "prediction", "sweep", "elimination", "probes"]
+    lines = [[short_name(each), *_audit_cells(each.audit)] for each in checks if each.audit]
+    return [[*heading, "label"], *lines]
+
+
+def _audit_cells(audit: Audit) -> list[str]:
+    return [
+        f"{audit.goal_error:.3f} (R² {audit.goal_r2:.2f})",
+        _percents([audit.look_up_train, audit.look_up_test], " / "),
+        _percents([audit.prediction]),
+        _percents([audit.sweep]),
+        _percents(_until_level(audit.elimination or ())),
+        " / ".join(f"{r2:.2f}" for r2 in audit.probe_r2 or ()) or "-",
+        audit.label or "unclear",
+    ]
+
+
+def _percents(shares: Sequence[float | None], between: str = ", ") -> str:
+    return between.join(_percent(share) for share in shares if share is not None) or "-"
+
+
+def _until_level(curve: Sequence[float]) -> Sequence[float]:
+    """A curve without the repetitions of its last value."""
+    return _until_level(curve[:-1]) if len(curve) > 1 and curve[-1] == curve[-2] else curve
+
+
+def short_name(checked: FamilyCheck) -> str:
     """The family's shortest name."""
     return checked.family.removesuffix("-v1")
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from metabench._util import arguments, files, frames
 from metabench._util.notebook import HasCard
+from metabench.benchmarks.labels import NOTE_START
 from metabench.errors import ConfigError
 from metabench.evaluation.intervals import interquartile_mean
 from metabench.evaluation.result import (
@@ -118,6 +119,7 @@ def _design(run: Result, same_set: bool) -> dict[str, object]:
     if same_set:
         return shared | {"tasks": run.task_ids}
     split = f"{run.report.get('task_set')}".replace(run.fingerprint, "")
-    # The protocol holds the rules, of which older results have no note.
-    notes = [note for note in run.report["notes"] if not note.startswith("Not the standard rules")]
+    # Older results lack these notes, which follow from the protocol and the families.
+    newer = ("Not the standard rules", NOTE_START)
+    notes = [note for note in run.report["notes"] if not note.startswith(newer)]
     return shared | {"split": split, "notes": notes}

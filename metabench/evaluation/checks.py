@@ -18,6 +18,7 @@ from metabench.benchmarks.drawing import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
 from metabench.envs.vector import make_vec
 from metabench.errors import SimulationError
+from metabench.evaluation.audit import Audit, audit
 from metabench.evaluation.players import Scorer, SpaceChecker
 from metabench.runtime.policies import ActionRules, Policy, RandomPolicy, ZeroPolicy, expert
 from metabench.tasks.registry import find_family
@@ -59,6 +60,7 @@ class FamilyCheck:
         goal_blind: the expert, told the mean training task in place of the true one.
         expert_ahead: the share of episodes in which the expert's return is above both baselines'.
         faults: what is broken: a simulation diverged, or an observation left its space.
+        audit: what adaptation the tasks demand; None for a family with faults.
     """
 
     family: str
@@ -75,6 +77,7 @@ class FamilyCheck:
     random: Score | None
     expert_ahead: float | None
     faults: tuple[str, ...]
+    audit: Audit | None
 
     @property
     def ok(self) -> bool:
@@ -107,7 +110,13 @@ class FamilyCheck:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain data for JSON."""
-        return {**dataclasses.asdict(self), "remarks": self.remarks, "ok": self.ok}
+        audited = self.audit and self.audit.to_dict()
+        return {
+            **dataclasses.asdict(self),
+            "audit": audited,
+            "remarks": self.remarks,
+            "ok": self.ok,
+        }
 
 
 def check_family(
@@ -118,7 +127,7 @@ def check_family(
     threads: int | None = None,
     within: Benchmark | None = None,
 ) -> FamilyCheck:
-    """Run the expert, the goal-blind expert and two baselines on a family, and then a stress test.
+    """Run the expert, the goal-blind expert and two baselines on a family, a stress test and the audit.
 
     Each policy runs one episode on each of `tasks` test tasks, from several seeds of `mb.ML1`. The
     result is the same every time.
@@ -150,6 +159,11 @@ def check_family(
         if fault := _stress(policy, endless, chosen, threads):
             faults.append(f"under {kind} actions, {fault}")
 
+    try:
+        audited = None if faults else audit_family(name, tasks, options, within, threads)
+    except SimulationError as error:
+        audited, faults = None, [f"in the audit, {error}"]
+
     ahead = None
     if returns.keys() >= {"expert", "zero", "random"}:
         ahead = float(np.mean(returns["expert"] > np.maximum(returns["zero"], returns["random"])))
@@ -163,6 +177,7 @@ def check_family(
         has_random_init=varied.random_init,
         expert_ahead=ahead,
         faults=tuple(faults),
+        audit=audited,
         **{run: scores.get(run) for run in POLICIES},
     )
 
@@ -171,32 +186,60 @@ def pick_tasks(
     name: str, count: int, options: Mapping[str, Any] | None = None, within: Benchmark | None = None
 ) -> tuple[list[Task], TaskSet, Task]:
     """`count` test tasks taken from several seeds in turn, their set, and the mean training task."""
+    training, testing, rules = _sides(name, count, options, within)
+    training, testing = training or testing, testing or training
+    chosen = list(itertools.islice(itertools.cycle(testing), count))
+    mean_row = task_rows(_like(training[0], training)).mean(axis=0, keepdims=True)
+    (mean_task,) = tasks_from_rows(training[0].definition, mean_row)
+    return chosen, TaskSet(dict.fromkeys(chosen), **rules), mean_task
+
+
+def audit_family(
+    name: str,
+    count: int,
+    options: Mapping[str, Any] | None = None,
+    within: Benchmark | None = None,
+    threads: int | None = None,
+) -> Audit:
+    """Audit the tasks of `pick_tasks`. A family on only one side of a benchmark is cut in halves."""
+    training, testing, rules = _sides(name, count, options, within)
+    first = (testing or training)[0]
+    training, testing = _like(first, training), _like(first, testing)
+    if not (training and testing):
+        both = training + testing
+        training, testing = both[::2], both[1::2] or both
+    elif within is None:
+        training = training[: (options or {}).get("tasks_per_family", TASKS_PER_FAMILY)]
+    return audit(TaskSet(training, **rules), TaskSet(testing[:count], **rules), threads)
+
+
+def _sides(
+    name: str, count: int, options: Mapping[str, Any] | None, within: Benchmark | None
+) -> tuple[list[Task], list[Task], dict[str, Any]]:
+    """A family's distinct training tasks, seed after seed; its test tasks; and their rules."""
     check_size(count := arguments.integer("tasks", count))
     if within is None:
         seeds = range(max(SEEDS, math.ceil(count / TASKS_PER_FAMILY)))
         benchmarks = [ML1(name, seed, **(options or {})) for seed in seeds]
         in_turn = zip(*(benchmark.test_tasks for benchmark in benchmarks), strict=True)
-        testing = list(itertools.chain.from_iterable(in_turn))
-        training = [task for benchmark in benchmarks for task in benchmark.train_tasks]
-        within = benchmarks[0]
-    else:
-        wanted = find_family(name, options).identity
-        training, testing = (
-            [
-                task
-                for task in side
-                if (task.definition.variant_of or task.definition).identity == wanted
-            ]
-            for side in (within.train_tasks, within.test_tasks)
-        )
-        training, testing = training or testing, testing or training
-    chosen = list(itertools.islice(itertools.cycle(dict.fromkeys(testing)), count))
-    alike = [
-        task for task in training if task.definition.identity == training[0].definition.identity
-    ]
-    mean_row = task_rows(alike).mean(axis=0, keepdims=True)
-    (mean_task,) = tasks_from_rows(training[0].definition, mean_row)
-    return chosen, TaskSet(dict.fromkeys(chosen), **within.test_tasks.rules), mean_task
+        testing = list(dict.fromkeys(itertools.chain.from_iterable(in_turn)))
+        training = list(dict.fromkeys(task for each in benchmarks for task in each.train_tasks))
+        return training, testing, benchmarks[0].test_tasks.rules
+    wanted = find_family(name, options).identity
+    training, testing = (
+        [
+            task
+            for task in side
+            if (task.definition.variant_of or task.definition).identity == wanted
+        ]
+        for side in (within.train_tasks, within.test_tasks)
+    )
+    return training, testing, within.test_tasks.rules
+
+
+def _like(task: Task, tasks: list[Task]) -> list[Task]:
+    """Those that have the parameters of `task`, which `physics=` may have added to."""
+    return [each for each in tasks if each.definition.identity == task.definition.identity]
 
 
 def score_policy(

@@ -1,0 +1,54 @@
+"""What the audit found for each built-in family. A test measures every label again."""
+
+from __future__ import annotations
+
+from metabench.tasks.family import BaseFamily
+from metabench.tasks.registry import find_family, versioned
+
+NO_ADAPTATION = "needs no adaptation"
+WITHIN_EPISODE = "adapts within an episode"
+ACROSS_EPISODES = "needs memory across episodes"
+
+_GIVEN_AWAY = """
+    button-press button-press-topdown button-press-topdown-wall button-press-wall coffee-button
+    dial-turn disassemble door-close door-lock door-open door-unlock drawer-close drawer-open
+    faucet-close faucet-open hammer handle-press handle-press-side handle-pull handle-pull-side
+    lever-pull peg-unplug-side plate-slide plate-slide-back plate-slide-back-side plate-slide-side
+    window-close window-open
+"""
+_SWEPT = "sweep-into"
+_FAMILIES = {
+    NO_ADAPTATION: f"{_GIVEN_AWAY} {_SWEPT}",
+    WITHIN_EPISODE: """
+        assembly basketball bin-picking box-close coffee-pull coffee-push hand-insert
+        peg-insert-side pick-out-of-hole pick-place pick-place-wall push push-back push-wall reach
+        reach-wall shelf-place soccer stick-pull stick-push sweep
+        ant-dir ant-goal cheetah-dir cheetah-vel hopper-params humanoid-dir walker-params
+        bandit point-nav
+    """,
+    ACROSS_EPISODES: """
+        gridworld point-sparse tabular-mdp
+    """,
+}
+LABELS = {versioned(name): label for label, names in _FAMILIES.items() for name in names.split()}
+"""By versioned name. They hold for `mb.ML1` with the family's default options and rules."""
+
+NOTE_START = "This benchmark measures no adaptation: "
+
+
+def label_of(family: BaseFamily) -> str | None:
+    """The label of a built-in family; None with other options or added physics, or for a user's."""
+    audited = family.name in LABELS and family.identity == find_family(family.name).identity
+    return LABELS[family.name] if audited else None
+
+
+def adaptation_notes(family: BaseFamily, shift: str | None, horizon: int | None) -> list[str]:
+    """What `mb.ML1` says about a family that needs no adaptation, if that holds for its settings."""
+    if label_of(family) != NO_ADAPTATION:
+        return []
+    if family.name != versioned(_SWEPT):
+        return [f"{NOTE_START}the first observation gives the goal away."]
+    # The sweep takes a whole episode, and misses the outer goals.
+    if shift is None and (horizon is None or horizon >= family.horizon):
+        return [f"{NOTE_START}one fixed sweep solves most of its tasks."]
+    return []
