@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 import metabench as mb
 from metabench.benchmarks.catalog import TABLETOP
 from metabench.sim.tabletop.mjcf import CAMERAS
-from metabench.viz.filming import Episode
+from metabench.viz.filming import Trial
 
 FRAME = (200, 200)  # pixels
 SHEETS = 5
@@ -29,10 +29,9 @@ def key_frames(family: str, size: tuple[int, int], camera: str | None = None) ->
     tasks = mb.ML1(family).train_tasks
     width, height = (side * OVERSAMPLING for side in size)
     with mb.make(tasks, "rgb_array", camera=camera, width=width, height=height) as env:
-        episode = Episode(env, mb.expert(tasks[0]))
-        return [
-            Image.fromarray(p).reduce(OVERSAMPLING) for p in episode.pictures(episode.key_steps)
-        ]
+        trial = Trial(env, mb.expert(tasks[0]))
+        pictures = trial.pictures([trial.episodes[0].key_steps])
+        return [Image.fromarray(picture).reduce(OVERSAMPLING) for picture in pictures]
 
 
 def grid(tiles: Sequence[Image.Image], across: int, gap: int = GAP) -> Image.Image:

@@ -25,7 +25,7 @@ from metabench.runtime.rollouts import FIELDS, Rollouts
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.family import View
 from metabench.tasks.task_set import TaskSet
-from metabench.viz.filming import Episode, check_encoder
+from metabench.viz.filming import Trial, check_encoder
 from metabench.wrappers import NormalizeObservation
 from metabench.wrappers.names import as_wrappers
 
@@ -204,10 +204,11 @@ def render(
     show_goal: Annotated[bool, typer.Option("--show-goal/--hide-goal", help="The marker.")] = True,
     seed: common.Seed = None,
     action_repeat: ActionRepeat = 1,
+    episodes: Annotated[int, common.checked(arguments.integer, help="Episodes in the trial.")] = 1,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Record a video of the expert. A PNG shows its start, middle and end side by side."""
+    """Film an episode or a trial. A PNG shows the start, middle and end, or each episode's end."""
     kind = arguments.one_of("the ending of --out", out.suffix.lower(), (".png", ".gif", ".mp4"))
     files.check_writable(out)
     check_encoder(kind)
@@ -221,8 +222,9 @@ def render(
         raise ConfigError(f"{chosen.family} has no expert: pass --policy random or --policy zero")
     view: dict[str, Any] = {"camera": camera, "width": width, "height": height}
     with make(tasks, "rgb_array", show_goal=show_goal, action_repeat=action_repeat, **view) as env:
-        episode = Episode(env, expert(chosen) if policy == "expert" else _OPEN_LOOP[policy](tasks))
-        content, text = episode.encode(kind), f"Wrote {out}: {episode.describe()}"
+        actor = expert(chosen) if policy == "expert" else _OPEN_LOOP[policy](tasks)
+        trial = Trial(env, actor, episodes)
+        content, text = trial.encode(kind), f"Wrote {out}: {trial.describe()}"
     with files.atomic_write(out) as file:
         file.write(content)
 
@@ -230,9 +232,17 @@ def render(
         "out": str(out),
         "family": chosen.family,
         "task_id": chosen.id,
-        "steps": len(episode.actions),
-        "return": episode.total_reward,
-        "success": episode.solved_at is not None if tasks.has_success else None,
+        "steps": trial.steps,
+        "return": trial.total_reward,
+        "success": trial.episodes[-1].solved_at is not None if tasks.has_success else None,
+        "episodes": [
+            {
+                "steps": len(each.actions),
+                "return": each.total_reward,
+                "final_success": each.ends_solved if tasks.has_success else None,
+            }
+            for each in trial.episodes
+        ],
     }
     emit(data, text, as_json)
 

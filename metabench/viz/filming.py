@@ -1,4 +1,4 @@
-"""Filming an episode, for a file or for a notebook."""
+"""Filming an episode or a whole trial, for a file or for a notebook."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,17 @@ from metabench._util.resources import check_fits, require
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.runtime.policies import Actor, Policy, expert
-from metabench.runtime.recording import RolloutBuffer
+from metabench.runtime.recording import RolloutBuffer, check_room
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable
+from metabench.viz.overlay import with_progress
 from metabench.wrappers.names import as_wrappers
 from metabench.wrappers.normalizers import NormalizeReward, frozen_copy
 
 _OPTIONS = ("camera", "show_goal", "wrappers", "randomize", "action_repeat")
 _MOST_FRAMES_PER_SECOND = {".gif": 25, ".mp4": 50}
+_PAUSE = 0.6  # s for which a trial shows the end of each episode
+_MOST_ACROSS = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,17 +58,19 @@ def video(
     policy: Policy | None = None,
     *,
     task: Task | int = 0,
+    episodes: int = 1,
     seed: int = 0,
     width: int = 320,
     height: int = 320,
     **options: Any,
 ) -> Video:
-    """Film one episode. A notebook plays the result, and its `save("episode.mp4")` keeps it.
+    """Film an episode or a trial. A notebook plays the result, and its `save("episode.mp4")` keeps it.
 
     Args:
         tasks: the set whose rules the episode runs under.
         policy: one task's `policy(obs, rng)`, which sees `obs` `(1, obs_dim)`; by default the expert.
         task: a task of the set, or its position.
+        episodes: how many to film, one after the other. The policy is reset only before the first.
         seed: picks the start state and the noise.
         width, height: a frame's size in pixels.
         options: `camera`, `show_goal`, `wrappers`, `randomize` and `action_repeat`, as for
@@ -90,8 +95,8 @@ def video(
     # A trained normaliser must not learn from the episode that is filmed.
     options["wrappers"] = list(map(frozen_copy, as_wrappers(options.get("wrappers"))))
     with make(alone, "rgb_array", width=width, height=height, **options) as env:
-        episode = Episode(env, expert(task) if policy is None else policy, seed)
-        mp4, caption = episode.encode(".mp4"), episode.describe()
+        trial = Trial(env, expert(task) if policy is None else policy, episodes, seed)
+        mp4, caption = trial.encode(".mp4"), trial.describe()
     return Video(mp4, caption)
 
 
@@ -102,63 +107,130 @@ def check_encoder(kind: str) -> None:
         require("imageio_ffmpeg", "viz")
 
 
-class Episode:
-    """One episode of an environment's current task, which can be replayed for the camera.
+class Episode(NamedTuple):
+    """What a policy did in one episode.
 
     Attributes:
         solved_at: the first step that was a success, or None.
     """
 
-    def __init__(self, env: Env, policy: Policy, seed: int = 0) -> None:
-        self.env, self._seed = env, arguments.integer("seed", seed, minimum=0)
-        loop = env._loop
-        buffer = RolloutBuffer(loop, Actor([policy], [seed], (1,), loop.actions), episodes=1)
-        env._play(buffer, 1, seed)
-        recording = buffer.recording()
-        steps = recording.facts["step"] > 0
-        self.actions = recording.actions[steps]
-        self.total_reward = float(recording.facts["reward"][steps].cumsum()[-1])
-        success = recording.facts.get("repeat_success", recording.facts["success"])
-        solved = recording.facts["step"][success & env.tasks.has_success]
-        self.solved_at = int(solved[0]) if len(solved) else None
+    actions: Array
+    total_reward: float
+    solved_at: int | None
+    ends_solved: bool
 
     @property
     def key_steps(self) -> list[int]:
         """The start, the middle and the end. The middle lies in the work, not in the wait after it."""
         return [0, (self.solved_at or len(self.actions)) * 3 // 4, len(self.actions)]
 
+
+class Trial:
+    """Episodes of an environment's task after one `policy.reset()`, to replay for the camera."""
+
+    def __init__(self, env: Env, policy: Policy, episodes: int = 1, seed: int = 0) -> None:
+        self.env, self._seed = env, arguments.integer("seed", seed, minimum=0)
+        loop, count = env._loop, arguments.integer("episodes", episodes)
+        check_room(loop.slots, loop.frame.obs.dtype, 1, count)
+        buffer = RolloutBuffer(loop, Actor([policy], [seed], (1,), loop.actions), count)
+        env._play(buffer, count, seed)
+        recording = buffer.recording()
+        facts = {name: values[0] for name, values in recording.facts.items()}
+        ever = facts.get("repeat_success", facts["success"]) & env.tasks.has_success
+        self.episodes: list[Episode] = []
+        for columns in np.arange(len(ever)).reshape(count, -1):
+            steps = columns[facts["step"][columns] > 0]
+            solved = facts["step"][steps][ever[steps]]
+            self.episodes.append(
+                Episode(
+                    recording.actions[0, steps],
+                    float(facts["reward"][steps].cumsum()[-1]),
+                    int(solved[0]) if len(solved) else None,
+                    bool(facts["success"][steps[-1]]),
+                )
+            )
+
+    @property
+    def steps(self) -> int:
+        return sum(len(episode.actions) for episode in self.episodes)
+
+    @property
+    def total_reward(self) -> float:
+        return sum(episode.total_reward for episode in self.episodes)
+
     def describe(self) -> str:
         """The family, the length, the return and the success, in a line."""
         scaled = any(isinstance(wrapper, NormalizeReward) for wrapper in self.env.wrappers)
         earned = f"{'normalised ' * scaled}return {self.total_reward:.1f}"
         unit = "step" if self.env.max_path_length == self.env.tasks.horizon else "decision"
-        text = f"{self.env.task.family}, {len(self.actions)} {unit}s, {earned}"
-        if self.env.tasks.has_success:
-            text += f", solved at {unit} {self.solved_at}" if self.solved_at else ", not solved"
-        return text
+        first, *later = self.episodes
+        length = f"{len(self.episodes)} episodes" if later else f"{self.steps} {unit}s"
+        text = f"{self.env.task.family}, {length}, {earned}"
+        if not self.env.tasks.has_success:
+            return text
+        if not later:
+            outcome = f"solved at {unit} {first.solved_at}" if first.solved_at else "not solved"
+        elif solved := [f"{n}" for n, each in enumerate(self.episodes, 1) if each.ends_solved]:
+            outcome = f"solved at the end of episode{'s' * (len(solved) > 1)} {', '.join(solved)}"
+        else:
+            outcome = "none ended solved"
+        return f"{text}, {outcome}"
 
-    def pictures(self, steps: Sequence[int]) -> Iterator[Array]:
-        """What the camera sees `(height, width, 3)` after each of the rising numbers of steps."""
-        self.env.reset(seed=self._seed)
-        done = 0
-        for step in track(steps, "Rendering"):
-            for action in self.actions[done:step]:
+    def pictures(self, steps: Sequence[Sequence[int]]) -> Iterator[Array]:
+        """What the camera sees `(height, width, 3)` after rising numbers of each episode's steps.
+
+        In a trial of several, a strip on top shows the episode and how the finished ones ended.
+        """
+        shots = [(number, step) for number, own in enumerate(steps) for step in own]
+        begun, done = 0, 0
+        for number, step in track(shots, "Rendering"):
+            while begun <= number:
+                self.env.reset(seed=None if begun else self._seed)
+                begun, done = begun + 1, 0
+            actions = self.episodes[number].actions
+            for action in actions[done:step]:
                 self.env.step(action)
-            done = step
-            yield np.asarray(self.env.render())
+            done, picture = step, np.asarray(self.env.render())
+            if len(self.episodes) > 1:
+                finished = self.episodes[: number + (step == len(actions))]
+                outcomes = [each.ends_solved for each in finished if self.env.tasks.has_success]
+                picture = with_progress(picture, number, len(self.episodes), outcomes)
+            yield picture
+
+    def still(self) -> Array:
+        """One episode's key steps side by side, or the ends of several in rows."""
+        first, *later = self.episodes
+        steps = [[len(each.actions)] for each in self.episodes] if later else [first.key_steps]
+        self._check_fits(sum(map(len, steps)))
+        tiles = list(self.pictures(steps))
+        across = math.ceil(len(tiles) / math.ceil(len(tiles) / _MOST_ACROSS))
+        tiles += [np.full_like(tiles[0], 255)] * (-len(tiles) % across)
+        return np.vstack(
+            [np.hstack(tiles[at : at + across]) for at in range(0, len(tiles), across)]
+        )
+
+    def frames(self, stride: int) -> Array:
+        """Every `stride`-th step, `(frames, height, width, 3)`. A trial pauses after each episode."""
+        steps = [[*range(0, len(e.actions), stride), len(e.actions)] for e in self.episodes]
+        held = 1
+        if len(self.episodes) > 1:
+            held = math.ceil(_PAUSE * self.env.metadata["render_fps"] / stride)
+        repeats = [count for own in steps for count in [1] * (len(own) - 1) + [held]]
+        self._check_fits(sum(repeats))
+        return np.repeat(list(self.pictures(steps)), repeats, axis=0)
+
+    def _check_fits(self, frames: int) -> None:
+        needed = 3 * np.asarray(self.env.render()).nbytes * frames
+        check_fits(needed, f"a film of {frames:,} frames", "Lower the width.")
 
     def encode(self, kind: str) -> bytes:
-        """A ".gif" or ".mp4" in real time, or a ".png" of the key steps side by side."""
+        """A ".gif" or ".mp4" in real time, or a ".png" of `still`."""
         imageio = require("imageio.v3", "viz")
         if kind == ".png":
-            image = np.hstack(list(self.pictures(self.key_steps)))
-            return bytes(imageio.imwrite("<bytes>", image, extension=kind))
-        rate, last = self.env.metadata["render_fps"], len(self.actions)
+            return bytes(imageio.imwrite("<bytes>", self.still(), extension=kind))
+        rate = self.env.metadata["render_fps"]
         stride = math.ceil(rate / _MOST_FRAMES_PER_SECOND[kind])
-        steps = [*range(0, last, stride), last]
-        needed = 3 * np.asarray(self.env.render()).nbytes * len(steps)
-        check_fits(needed, f"a film of {len(steps):,} frames", "Lower the width.")
-        frames = np.stack(list(self.pictures(steps)))
+        frames = self.frames(stride)
         settings: dict[str, Any]
         if kind == ".gif":
             settings = {"duration": 1000 * stride / rate, "loop": 0}

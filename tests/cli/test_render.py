@@ -106,3 +106,10 @@ def test_held_actions_are_filmed_as_decisions():
     assert "4 decisions" in run("reach -o horizon=10 --action-repeat 3 --out held.gif")
     frames = iio.imread("held.gif", index=None)
     assert not np.array_equal(frames[0], frames[-1])
+
+
+def test_a_trials_png_has_the_end_of_each_episode_in_rows():
+    facts = json.loads(run("gridworld --episodes 7 --out a.png --json"))
+    assert iio.imread("a.png").shape == (2 * (61 + 5), 4 * 81, 3)
+    assert [each["final_success"] for each in facts["episodes"]] == [True] * 7
+    assert facts["steps"] == 7 * 15

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.viz.filming import Episode
+from metabench.viz import overlay
+from metabench.viz.filming import Trial
 from tests.runtime.test_action_repeat import blinking
 from tests.runtime.test_episode_starts import Clock
 
@@ -68,6 +69,8 @@ def test_a_policy_is_called_as_the_sampler_calls_one_for_a_task():
         (TASKS, {"task": 50}, "not a position"),
         (TASKS, {"task": mb.ML1("point-nav").train_tasks[0]}, "a train task"),
         (TASKS, {"policy": [Recurrent()]}, r"policies\[0\]"),
+        (TASKS, {"episodes": 0}, "episodes must be a positive integer"),
+        (TASKS, {"episodes": 10**12}, "fewer episodes"),
         (TASKS, {"fps": 3}, "'camera'"),
         (mb.ML1("cheetah-vel").test_tasks, {}, "no expert"),
     ],
@@ -91,5 +94,44 @@ def test_a_film_of_held_actions_has_a_frame_for_each_and_keeps_real_time():
 
 def test_a_film_tells_of_a_success_inside_a_held_action_and_the_policy_of_the_start():
     clock = Clock()
-    assert Episode(mb.make(blinking((5, 0)), action_repeat=3), clock).solved_at == 2
+    assert Trial(mb.make(blinking((5, 0)), action_repeat=3), clock).episodes[0].solved_at == 2
     assert clock.masks == [[True]]
+
+
+class Learner:
+    """Stands still until its third episode, and is the expert from then on."""
+
+    def reset(self):
+        self.episodes = 0
+
+    def on_episode_start(self, mask):
+        self.episodes += 1
+
+    def __call__(self, obs, rng):
+        return mb.expert(TASKS[0])(obs) * (self.episodes > 2)
+
+
+def test_a_trial_keeps_the_policys_memory_and_pauses_after_each_episode():
+    video = mb.viz.video(TASKS, Learner(), episodes=4, width=64, height=48)
+    assert "4 episodes" in video.caption
+    assert video.caption.endswith("solved at the end of episodes 3, 4")
+    video.save("trial.mp4")
+    walk = len(Trial(mb.make(TASKS), mb.expert(TASKS[0])).episodes[0].actions)
+    assert imageio_ffmpeg.count_frames_and_secs("trial.mp4")[0] == 2 * 12 + 2 * walk + 4 * 6
+
+
+def test_a_trials_pictures_show_the_episodes_that_ran_and_only_outcomes_so_far():
+    tasks = TASKS.replace(random_init=True)
+    with mb.make(tasks, "rgb_array", width=240, height=240) as env:
+        trial = Trial(env, Learner(), episodes=3, seed=5)
+        pictures = list(trial.pictures([[0, len(each.actions)] for each in trial.episodes]))
+        starts = [(env.reset(seed=seed), env.render())[1] for seed in (5, None, None)]
+    np.testing.assert_array_equal(np.array(pictures)[::2, -240:], starts)
+    assert len({start.tobytes() for start in starts}) == 3
+
+    failed, solved = (
+        np.array([(picture[:20] == colour).all(axis=2).sum() for picture in pictures])
+        for colour in (overlay.FAILED, overlay.SOLVED)
+    )
+    assert (failed / failed[1]).round().tolist() == [0, 1, 1, 2, 2, 2]
+    assert (solved > 0).tolist() == [False] * 5 + [True]
