@@ -15,15 +15,16 @@ import numpy as np
 import metabench as mb
 from metabench._util import files
 from metabench._util.progress import track
-from metabench.benchmarks.catalog import TABLETOP
+from metabench.benchmarks.catalog import PUZZLES, TABLETOP
 from metabench.benchmarks.labels import ACROSS_EPISODES, NO_ADAPTATION, WITHIN_EPISODE
-from metabench.cli.catalog import audit_rows, cell, rows, short_name
+from metabench.cli.catalog import audit_rows, cell, puzzle_rows, rows, short_name
 from metabench.evaluation.checks import FamilyCheck, check_family, pick_tasks, score_policy
 from metabench.sim.tabletop import robot
 from metabench.tasks.registry import family_names
 
 PAGES = [
-    Path(__file__).parents[1] / "docs" / name for name in ("families.md", "which-benchmark.md")
+    Path(__file__).parents[1] / "docs" / name
+    for name in ("families.md", "puzzles.md", "which-benchmark.md")
 ]
 TASKS = 200
 ORDER = [ACROSS_EPISODES, WITHIN_EPISODE, NO_ADAPTATION, None]
@@ -104,6 +105,7 @@ def write(checks: Mapping[str, FamilyCheck], threads: int | None) -> None:
         "sweep": sweep_table(checks["reach"], threads),
         "others": markdown(rows([each for name, each in checks.items() if name not in TABLETOP])),
         "audit": markdown(audit_rows(by_label)),
+        "puzzles": markdown(puzzle_rows([checks[name] for name in PUZZLES])),
     }
     for path in PAGES:
         page = re.sub(

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
 import metabench as mb
-from metabench.benchmarks.catalog import TABLETOP
+from metabench.benchmarks.catalog import PUZZLES, TABLETOP
 from metabench.sim.tabletop.mjcf import CAMERAS
 from metabench.viz.filming import Trial
 
@@ -19,6 +20,8 @@ HERO = (
     *("pick-place-wall", "door-open", "basketball", "plate-slide"),
     *("coffee-pull", "lever-pull", "window-open", "bin-picking"),
 )
+FILMED = {"which-button": 4, "dial-guess": 4, "windy-drop": 2, "sorting": 2}
+"""The puzzles of the film, with their episodes."""
 GAP = 6  # pixels
 OVERSAMPLING = 2
 """Drawing larger and shrinking softens the shadows' edges."""
@@ -32,6 +35,49 @@ def key_frames(family: str, size: tuple[int, int], camera: str | None = None) ->
         trial = Trial(env, mb.expert(tasks[0]))
         pictures = trial.pictures([trial.episodes[0].key_steps])
         return [Image.fromarray(picture).reduce(OVERSAMPLING) for picture in pictures]
+
+
+def trial(puzzle: str, size: tuple[int, int], episodes: int) -> tuple[Any, Trial]:
+    """An environment, and the explorer's trial on the first task that it solves only at the end."""
+    tasks = mb.ML1(puzzle).train_tasks
+    for position in range(len(tasks)):
+        env = mb.make(
+            tasks[position : position + 1],
+            "rgb_array",
+            width=size[0],
+            height=size[1],
+            show_goal=False,
+        )
+        played = Trial(env, mb.explorer(puzzle), episodes)
+        if [episode.ends_solved for episode in played.episodes][-2:] == [False, True]:
+            return env, played
+        env.close()
+    raise SystemExit(f"no task of {puzzle} takes the explorer {episodes} episodes")
+
+
+def puzzle_strip(puzzle: str) -> Image.Image:
+    """The start, the end of a failed attempt, and the end of the one that succeeds."""
+    episodes = 2 if puzzle in ("shuffleboard", "windy-drop") else 3
+    env, played = trial(puzzle, (FRAME[0] * 3, FRAME[1] * 3), episodes)
+    with env:
+        end = len(played.episodes[0].actions)
+        shots = played.pictures([[0, end], *[[]] * (episodes - 2), [end]])
+        return labelled(grid([Image.fromarray(shot).reduce(3) for shot in shots], 3, gap=1), puzzle)
+
+
+def film(out: Path) -> None:
+    """Four puzzles' trials side by side."""
+    films = []
+    for puzzle, episodes in FILMED.items():
+        env, played = trial(puzzle, (220 * OVERSAMPLING,) * 2, episodes)
+        with env:
+            frames = played.frames(stride=1)
+        films.append([labelled(Image.fromarray(f).reduce(OVERSAMPLING), puzzle) for f in frames])
+    length = max(map(len, films)) + 12
+    first, *later = (
+        grid([each[min(at, len(each) - 1)] for each in films], len(films)) for at in range(length)
+    )
+    first.save(out, save_all=True, append_images=later, duration=80, loop=0, quality=70, method=6)
 
 
 def grid(tiles: Sequence[Image.Image], across: int, gap: int = GAP) -> Image.Image:
@@ -61,6 +107,9 @@ def main() -> None:
     for sheet in range(SHEETS):
         image = grid(strips[sheet * each :][:each], 2)
         image.save(out / f"families-{sheet + 1}.webp", quality=88, method=6)
+
+    grid(list(map(puzzle_strip, PUZZLES)), 2).save(out / "puzzles.webp", quality=88, method=6)
+    film(out / "trial.webp")
 
     views = [labelled(key_frames("bin-picking", (320, 240), name)[1], name) for name in CAMERAS]
     grid(views, 3).save(out / "cameras.webp", quality=88, method=6)

@@ -24,6 +24,7 @@ PUBLISHED = [
     "MT10",
     "MT25",
     "MT50",
+    "Puzzles",
 ]
 OPEN_LOOP_STEPS = 10
 """Few enough that rounding differences between CPUs stay small, even in a falling humanoid."""

@@ -28,6 +28,7 @@ _FAMILIES = {
     """,
     ACROSS_EPISODES: """
         gridworld point-sparse tabular-mdp
+        dial-guess keypad shuffleboard sorting which-bin which-button which-drawer windy-drop
     """,
 }
 LABELS = {versioned(name): label for label, names in _FAMILIES.items() for name in names.split()}

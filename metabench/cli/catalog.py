@@ -33,6 +33,9 @@ look-up: the expert of the training task with the nearest first observation, on 
 prediction: the expert of the predicted task. sweep: those of both ends of the goals' range, in turn.
 elimination: by episode, the expert of the first task that fits all observations and rewards so far.
 probes: R² of the goal inferred from 1 / {PROBES} half episodes of random actions."""
+_PUZZLE_LEGEND = """\
+floor: the % of these tasks that the best single attempt solves. No policy without memory does better.
+explorer, expert: % success at the last step, by episode. Only the expert is told the task."""
 _NOT_AUDITED = "not audited"
 
 
@@ -43,7 +46,9 @@ def list_(as_json: JsonFlag = False) -> None:
         "MT1:FAMILY": "50 tasks of one family, goals shown",
     }
     for name, (train, test) in sorted(SUITES.items()):
-        if test:
+        if test == train:
+            benchmarks[name] = f"{len(train)} families that need memory across episodes"
+        elif test:
             benchmarks[name] = f"{len(train)} train and {len(test)} test families, goals hidden"
         else:
             benchmarks[name] = f"{len(train)} families, goals shown"
@@ -122,6 +127,8 @@ def check(
     parts = [table(rows(checks)), _LEGEND]
     if any(each.audit for each in checks):
         parts += [table(audit_rows(checks)), _AUDIT_LEGEND]
+    if len(puzzles := puzzle_rows(checks)) > 1:
+        parts += [table(puzzles), _PUZZLE_LEGEND]
     parts.append("\n".join(findings))
     data = {"ok": ok, "families": [each.to_dict() for each in checks]}
     emit(data, "\n\n".join(filter(None, parts)), as_json, failed=not ok)
@@ -200,6 +207,16 @@ def audit_rows(checks: Sequence[FamilyCheck]) -> list[list[str]]:
     heading = ["family", "goal error", "look-up", "prediction", "sweep", "elimination", "probes"]
     lines = [[short_name(each), *_audit_cells(each.audit)] for each in checks if each.audit]
     return [[*heading, "label"], *lines]
+
+
+def puzzle_rows(checks: Sequence[FamilyCheck]) -> list[list[str]]:
+    """The heading of the puzzles' table, and a row for each."""
+    lines = [["puzzle", "tasks", "floor", "explorer", "expert"]]
+    for each in checks:
+        if (audit := each.audit) and audit.explorer and audit.expert:
+            scores = [audit.floor], audit.explorer, _until_level(audit.expert)
+            lines.append([short_name(each), str(each.tasks), *map(_percents, scores)])
+    return lines
 
 
 def _audit_cells(audit: Audit) -> list[str]:

@@ -20,7 +20,7 @@ from metabench.cli.common import JsonFlag, Options, emit, table
 from metabench.config.experiment import parse_config
 from metabench.envs.single import make
 from metabench.errors import ConfigError
-from metabench.runtime.policies import Policy, RandomPolicy, ZeroPolicy, expert
+from metabench.runtime.policies import Policy, RandomPolicy, ZeroPolicy, expert, explorer
 from metabench.runtime.rollouts import FIELDS, Rollouts
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.family import View
@@ -29,10 +29,19 @@ from metabench.viz.filming import Trial, check_encoder
 from metabench.wrappers import NormalizeObservation
 from metabench.wrappers.names import as_wrappers
 
-_OPEN_LOOP: dict[str, Callable[[TaskSet], Policy]] = {"random": RandomPolicy, "zero": ZeroPolicy}
+_TOLD_NO_TASK: dict[str, Callable[[TaskSet], Policy]] = {
+    "explorer": explorer,
+    "random": RandomPolicy,
+    "zero": ZeroPolicy,
+}
 
 PolicyName = Annotated[
-    str, common.checked(arguments.one_of, ("expert", *_OPEN_LOOP), help="expert, random or zero.")
+    str,
+    common.checked(
+        arguments.one_of,
+        ("expert", *_TOLD_NO_TASK),
+        help="expert, a puzzle's explorer, random or zero.",
+    ),
 ]
 Batches = Annotated[
     int, common.checked(arguments.integer, help="How many meta-batches to collect.")
@@ -222,7 +231,7 @@ def render(
         raise ConfigError(f"{chosen.family} has no expert: pass --policy random or --policy zero")
     view: dict[str, Any] = {"camera": camera, "width": width, "height": height}
     with make(tasks, "rgb_array", show_goal=show_goal, action_repeat=action_repeat, **view) as env:
-        actor = expert(chosen) if policy == "expert" else _OPEN_LOOP[policy](tasks)
+        actor = expert(chosen) if policy == "expert" else _TOLD_NO_TASK[policy](tasks)
         trial = Trial(env, actor, episodes)
         content, text = trial.encode(kind), f"Wrote {out}: {trial.describe()}"
     with files.atomic_write(out) as file:
@@ -267,9 +276,11 @@ def _from_experiment(
     experiment = parse_config(path, overrides)
     benchmark, options = experiment.benchmark, experiment.sampler_options
     wrappers = as_wrappers(options["wrappers"])
-    if policy == "expert" and any(isinstance(each, NormalizeObservation) for each in wrappers):
+    if policy in ("expert", "explorer") and any(
+        isinstance(each, NormalizeObservation) for each in wrappers
+    ):
         raise ConfigError(
-            f"{path} normalises observations, which an expert cannot read. Use --policy random, or "
+            f"{path} normalises observations, which an {policy} cannot read. Use --policy random, or "
             "leave the wrappers out with the override wrappers=[]."
         )
     return getattr(benchmark, f"{split}_tasks"), options
@@ -279,7 +290,11 @@ def _collect_one(sampler: Sampler, policy: str, episodes: int, training: bool = 
     tasks = sampler.sample_tasks()
     if policy == "expert":  # One call for all tasks is quicker than shipping one to each.
         return sampler.collect(expert(tasks), tasks, episodes, training=training)
-    baseline = _OPEN_LOOP[policy](sampler.tasks)
+    if policy == "explorer":
+        return sampler.collect(
+            [explorer(task.definition) for task in tasks], tasks, episodes, training=training
+        )
+    baseline = _TOLD_NO_TASK[policy](sampler.tasks)
     policies = [baseline] * len(tasks) if sampler.worker_pids else baseline
     return sampler.collect(policies, tasks, episodes, training=training)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from metabench.benchmarks.labels import ACROSS_EPISODES, NO_ADAPTATION, WITHIN_E
 from metabench.benchmarks.starts import first_observations, flat_rows, start_parameters
 from metabench.envs.vector import make_vec
 from metabench.errors import ConfigError
+from metabench.evaluation.floors import by_episode, explorer_curve, floor
 from metabench.evaluation.witnesses import (
     DECIMALS,
     Eliminator,
@@ -22,8 +23,9 @@ from metabench.evaluation.witnesses import (
     StartModel,
     Sweeper,
 )
-from metabench.runtime.policies import Policy, RandomPolicy
+from metabench.runtime.policies import Policy, RandomPolicy, expert
 from metabench.samplers.sampler import Sampler
+from metabench.tabletop import Puzzle
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import MAX_TASKS, TaskSet
 
@@ -55,6 +57,8 @@ class Audit:
             so far, when all tasks have one start.
         probe_r2: the R² of the goal that is inferred from one probe, and from `PROBES`. A probe is
             half an episode of random actions.
+        floor: for a puzzle, the share of the test tasks that the best single attempt solves.
+        explorer, expert: for a puzzle, their success in each episode of a trial.
     """
 
     goal_error: float
@@ -65,6 +69,9 @@ class Audit:
     sweep: float | None = None
     elimination: tuple[float, ...] | None = None
     probe_r2: tuple[float, float] | None = None
+    floor: float | None = None
+    explorer: tuple[float, ...] | None = None
+    expert: tuple[float, ...] | None = None
 
     @property
     def label(self) -> str | None:
@@ -72,7 +79,8 @@ class Audit:
         blind = [x for x in (self.look_up_test, self.prediction, self.sweep) if x is not None]
         if max(blind) >= SOLVES if blind else self.goal_r2 >= GIVES_AWAY:
             return NO_ADAPTATION
-        for curve, enough in ((self.elimination, SOLVES), (self.probe_r2, TELLS)):
+        curves = (self.elimination, SOLVES), (self.explorer, SOLVES), (self.probe_r2, TELLS)
+        for curve, enough in curves:
             if curve and max(curve) >= enough:
                 return WITHIN_EPISODE if curve[0] >= enough else ACROSS_EPISODES
         return None
@@ -103,6 +111,14 @@ def audit(train: TaskSet, test: TaskSet, threads: int | None = None) -> Audit:
             found = dataclasses.replace(found, sweep=sweep)
         if found.label is None:
             found = dataclasses.replace(found, elimination=_eliminate(test, threads))
+    if (lowest := floor(test)) is not None and not test.goal_visible:
+        episodes = cast("Puzzle", family).trial_episodes
+        found = dataclasses.replace(
+            found,
+            floor=lowest,
+            explorer=tuple(explorer_curve(test, episodes, threads).tolist()),
+            expert=tuple(by_episode(expert(unseen), test, episodes, threads).tolist()),
+        )
     if found.label is None and found.elimination is None:
         found = dataclasses.replace(found, probe_r2=_probe(test[:PROBED_TASKS], threads))
     return found

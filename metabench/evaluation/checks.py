@@ -87,11 +87,12 @@ class FamilyCheck:
     @property
     def remarks(self) -> tuple[str, ...]:
         """The tabletop families' standards that this one misses. A bandit does so by design."""
+        floor = self.audit and self.audit.floor  # A puzzle's attempt may be lucky.
         standards = [
             ("the expert", self.expert, EXPERT_SUCCESS, 1.0),
             ("the expert under random_init", self.expert_random_init, EXPERT_SUCCESS, 1.0),
             ("doing nothing", self.zero, 0.0, 0.0),
-            ("the random policy", self.random, 0.0, RANDOM_SUCCESS),
+            ("the random policy", self.random, 0.0, max(RANDOM_SUCCESS, floor or 0)),
         ]
         remarks = []
         for who, score, least, most in standards:
@@ -101,7 +102,7 @@ class FamilyCheck:
                 remarks.append(f"{who} succeeds in {score.success:.1%} of the episodes")
             elif least and score.final_success < EXPERT_FINAL_SUCCESS:
                 remarks.append(f"{who} ends only {score.final_success:.1%} of the episodes solved")
-        if self.expert_ahead is not None and self.expert_ahead < 1:
+        if self.expert_ahead is not None and self.expert_ahead < 1 - (floor or 0):
             remarks.append(
                 f"the expert's return is above both baselines' in only {self.expert_ahead:.1%} of "
                 "the episodes"

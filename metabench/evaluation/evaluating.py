@@ -14,7 +14,7 @@ import numpy as np
 from metabench._util import arguments
 from metabench._util.progress import track
 from metabench.errors import ConfigError
-from metabench.evaluation import trials
+from metabench.evaluation import floors, trials
 from metabench.evaluation.result import Measured, Result
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
@@ -145,7 +145,19 @@ def evaluate(
             "python": platform.python_version(),
         },
         report=report.to_dict(),
+        **_references(plan),
     )
+
+
+def _references(plan: trials.Plan) -> dict[str, Any]:
+    """For puzzles, the floor and what the explorer scores in the episodes that the curve shows."""
+    firsts = plan.adaptation_episodes * np.arange(plan.adaptation_steps + 1)
+    scored = 1 if plan.restore_memory else plan.episodes
+    if (found := floors.references(plan.tasks, int(firsts[-1]) + scored)) is None:
+        return {}
+    floor, curve = found
+    points = [*curve[firsts[:-1]], curve[firsts[-1] :].mean()]
+    return {"floor": floor, "explorer": tuple(map(float, points))}
 
 
 def evaluation_wrappers(trained: Sequence[Wrapper]) -> list[Wrapper]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import TaskSet
 
 
-def floor(tasks: Sequence[Task]) -> float | None:
+def floor(tasks: TaskSet | Sequence[Task]) -> float | None:
     """The share of one puzzle's `tasks` that the best single attempt solves.
 
     None for another family, and where hidden physics lets a policy tell the tasks apart.
@@ -24,6 +24,28 @@ def floor(tasks: Sequence[Task]) -> float | None:
     if not isinstance(family, Puzzle) or family.task_physics:
         return None
     return family.floor(family.unpack(task_rows(list(tasks))))
+
+
+def references(tasks: TaskSet, episodes: int) -> tuple[float, Floats] | None:
+    """The floor of a set of puzzles, and its explorers' success by episode `(episodes,)`.
+
+    Each is the mean over the families, weighted by their tasks. None unless all have a floor.
+    """
+    if tasks.goal_visible or any(floor(part) is None for part in _by_family(tasks)):
+        return None
+    floors, curves, sizes = [], [], []
+    for part in _by_family(tasks):
+        # After its trial an explorer only repeats itself.
+        played = min(episodes, cast("Puzzle", part.definitions[0]).trial_episodes)
+        floors.append(floor(part))
+        curves.append(np.pad(explorer_curve(part, played, 1), (0, episodes - played), "edge"))
+        sizes.append(len(part))
+    return float(np.average(floors, weights=sizes)), np.average(curves, axis=0, weights=sizes)
+
+
+def _by_family(tasks: TaskSet) -> Iterator[TaskSet]:
+    for family in tasks.definitions:
+        yield tasks[np.flatnonzero([task.definition.identity == family.identity for task in tasks])]
 
 
 def by_episode(policy: Any, tasks: TaskSet, episodes: int, threads: int | None = None) -> Floats:

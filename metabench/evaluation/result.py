@@ -150,6 +150,8 @@ class Result(HasCard):
         seed: the evaluation's, which picked its start states and noise.
         versions: those of Python and of the packages that ran it.
         report: the verifier's, as `Report.to_dict` gives it.
+        floor: for puzzles, the success that no policy without memory can exceed; otherwise None.
+        explorer: likewise, the scripted explorer's final success at each point of `curve`.
     """
 
     task_ids: tuple[int, ...]
@@ -161,6 +163,8 @@ class Result(HasCard):
     seed: int
     versions: dict[str, str]
     report: dict[str, Any]
+    floor: float | None = None
+    explorer: tuple[float, ...] | None = None
 
     success: ClassVar[float | None] = _final_score("success")
     success_interval: ClassVar[Interval | None] = _final_score("success_interval")
@@ -181,7 +185,7 @@ class Result(HasCard):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Leave out cached intervals, which an older method may have computed."""
-        Result.__init__(self, *(state[field.name] for field in dataclasses.fields(self)))
+        Result.__init__(self, *(state.get(field.name) for field in dataclasses.fields(self)))
 
     @functools.cached_property
     def curve(self) -> list[Scores]:
@@ -206,6 +210,9 @@ class Result(HasCard):
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain data for JSON."""
         measured = self.measured._asdict().items()
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        if self.floor is None:
+            del fields["floor"], fields["explorer"]
         return {
             "format": FORMAT,
             **plain(self.curve[-1]),
@@ -213,7 +220,7 @@ class Result(HasCard):
             "curve": [plain(scores) for scores in self.curve],
             "by_family": {name: plain(scores) for name, scores in self.by_family.items()},
             "by_task": {str(task): scores for task, scores in self.by_task.items()},
-            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
+            **fields,
             "measured": {name: None if rows is None else rows.tolist() for name, rows in measured},
         }
 
@@ -244,7 +251,10 @@ class Result(HasCard):
 
         document, source = files.read_document(path, "result", FORMAT), f"the result {path}"
         stored = files.validated(StoredResult, document, source)
-        fields = {field.name: document[field.name] for field in dataclasses.fields(cls)}
+        fields: dict[str, Any] = {
+            field.name: document.get(field.name) for field in dataclasses.fields(cls)
+        }
+        fields["explorer"] = stored.explorer and tuple(stored.explorer)
         fields |= {"task_ids": tuple(stored.task_ids), "families": tuple(stored.families)}
         arrays: Any = (None if rows is None else np.array(rows) for _, rows in stored.measured)
         result = cls(**{**fields, "measured": Measured(*arrays)})
@@ -255,5 +265,6 @@ class Result(HasCard):
         return result
 
     def __repr__(self) -> str:
-        text = "; ".join([f"{self.curve[-1]}", *caveats([self])])
+        floor = [] if self.floor is None else [f"the floor is {self.floor:.1%}"]
+        text = "; ".join([f"{self.curve[-1]}", *floor, *caveats([self])])
         return f"<Result on {len(self.task_ids)} tasks ({self.fingerprint}): {text}>"

@@ -50,6 +50,8 @@ class StoredResult(BaseModel):
     seed: NonNegativeInt
     versions: dict[str, Any]
     report: _Report
+    floor: Annotated[float, Field(ge=0, le=1)] | None = None
+    explorer: list[Annotated[float, Field(ge=0, le=1)]] | None = None
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -65,6 +67,8 @@ class StoredResult(BaseModel):
                 raise ValueError(f"measured.{name} must be {points} rows of {tasks} scores")
         if (self.measured.success is None) != (self.measured.final_success is None):
             raise ValueError("it has only one of success and final_success")
+        if len(self.explorer or ()) != (0 if self.floor is None else points):
+            raise ValueError(f"a floor and the explorer's {points} scores come together")
         return self
 
 

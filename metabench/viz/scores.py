@@ -134,6 +134,8 @@ def plot_adaptation(
 ) -> Axes:
     """Draw the score after 0, 1, ... adaptation steps, with its 95% interval.
 
+    The success on puzzles is drawn between their floor and their explorer.
+
     Args:
         results: a `Result` or its file; a list of those for several seeds on one task set; or a
             mapping from labels to either, which gives each a curve.
@@ -146,11 +148,30 @@ def plot_adaptation(
         steps = np.arange(len(runs[0].measured.mean_return))
         points = np.array([estimates(summarize(runs, step))[measure] for step in steps.tolist()]).T
         drawing.curve(ax, steps, points[0], points[1:], label, dots=True)
+    if measure != "mean_return":
+        _draw_references(ax, groups)
     ax.set_xlabel("adaptation steps")
     drawing.use_integer_ticks(ax.xaxis)
     drawing.label_axis(ax, "y", measure)
     drawing.legend(ax)
     return ax
+
+
+def _draw_references(ax: Axes, groups: _Groups) -> None:
+    """Each distinct floor and explorer, named after its first curve if there are several."""
+    floors: dict[Any, str | None] = {}
+    explorers: dict[Any, str | None] = {}
+    for label, (run, *_) in groups:
+        if run.floor is not None:
+            floors.setdefault(run.floor, label)
+            explorers.setdefault(run.explorer, label)
+    ink = ax.xaxis.label.get_color()
+    for curve, label in explorers.items():
+        name = "explorer" if len(explorers) == 1 else f"explorer, {label}"
+        ax.plot(curve, "x--", color=ink, linewidth=1, markersize=4, label=name)
+    for floor, label in floors.items():
+        name = "floor" if len(floors) == 1 else f"floor, {label}"
+        ax.axhline(floor, color=ink, linestyle=":", linewidth=1, label=name)
 
 
 def plot_families(

@@ -97,6 +97,7 @@ class DialGuess(Puzzle):
     scene = Scene(
         Fixture(_FACE, None, Moving([_TURN], _NEEDLE, PIVOT, (0.0, NEEDLE, 0.0), mass=0.05)),
         Fixture([], None, _BAR),
+        view=region((-0.18, 0.18), (0.44, 0.9), (0.0, 0.24)),
     )
     task_space = {"mark": Uniform(-RANGE, RANGE)}
     hand_start = region(x=(-0.003, 0.003), y=HAND_Y, z=(0.1, TOP))

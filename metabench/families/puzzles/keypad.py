@@ -59,6 +59,7 @@ def _scene(keys: int, length: int) -> Scene:
         Fixture([*panel, *(geom for each in lamps for geom in each)], None),
         *(key(number, x) for number, x in enumerate(centred(keys, PITCH))),
         goal_marker=False,
+        view=region((-half_width - 0.03, half_width + 0.03), (0.62, 0.78), (0.0, 0.26)),
     )
 
 

@@ -62,6 +62,7 @@ class Shuffleboard(Puzzle):
         _paint(LINE, 0.004, "red"),
         _paint(LINE + SLIDE, ZONE, "yellow"),
         goal_marker=False,
+        view=region((-0.1, 0.1), (0.38, 1.08), (0.0, 0.14)),
     )
     task_space = {"lane": LogUniform(0.5, 1.9)}
     hand_start = region(x=0.0, y=(0.448, 0.454), z=0.018)

@@ -80,6 +80,7 @@ class Sorting(Puzzle):
         *map(_block, range(3)),
         Fixture(_FURNITURE, None, _tray(), observed=False),
         goal_marker=False,
+        view=region((-0.2, 0.26), (0.58, 1.0), (0.0, 0.3)),
     )
     task_space = {colour: Choice(range(len(BINS))) for colour in COLOURS}
     hand_start = region(x=0.0, y=(HAND[0] - 0.001, HAND[0] + 0.001), z=HAND[1])

@@ -44,7 +44,11 @@ BINS = [
 class WhichBin(OneOfSeveral):
     """Drop the block into the one bin that it belongs in."""
 
-    scene = Scene(Loose([box((BLOCK,) * 3, material="orange")], held=True), Fixture(BINS, None))
+    scene = Scene(
+        Loose([box((BLOCK,) * 3, material="orange")], held=True),
+        Fixture(BINS, None),
+        view=region((-0.16, 0.16), (0.56, 0.88), (0.0, 0.36)),
+    )
     hand_start = region(x=(-0.02, 0.02), y=(CENTRE - 0.02, CENTRE + 0.02), z=(0.19, 0.21))
     workspace = region(x=(-0.07, 0.07), y=(CENTRE - 0.07, CENTRE + 0.07), z=(0.18, 0.24))
     start_opening = BLOCK / 0.045

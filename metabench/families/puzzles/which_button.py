@@ -58,7 +58,9 @@ def _scene(choices: int) -> Scene:
         base = box((PITCH[0] / 2, PITCH[1] / 2, 0.013), (0.0, 0.0, 0.013), "graphite")
         return Fixture(decor(base), None, pad, (x, y, 0.0), observed=False)
 
-    return Scene(*(button(i, x, y) for i, (x, y, _) in enumerate(_places(choices))))
+    places = _places(choices)
+    view = region((places[0][0] - 0.1, 0.1 - places[0][0]), (0.6, 0.84), (0.0, 0.28))
+    return Scene(*(button(i, x, y) for i, (x, y, _) in enumerate(places)), view=view)
 
 
 @register("which-button-v1")

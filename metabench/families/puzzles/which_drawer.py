@@ -62,7 +62,9 @@ def _drawer(number: int) -> Fixture:
 class WhichDrawer(OneOfSeveral):
     """Open the one drawer that holds the prize. Opening one locks the others."""
 
-    scene = Scene(*map(_drawer, range(len(XS))))
+    scene = Scene(
+        *map(_drawer, range(len(XS))), view=region((-0.21, 0.21), (0.62, 0.92), (0.0, 0.26))
+    )
     hand_start = region(x=(-0.03, 0.03), y=(0.755, BEHIND_BAR), z=(0.11, 0.13))
     workspace = region(x=(XS[0], XS[-1]), y=(0.64, BEHIND_BAR), z=(LOW, TOP))
     start_opening = 0.0

@@ -80,6 +80,7 @@ class WindyDrop(Puzzle):
         ),
         Fixture([*_CUP, *_CAGE], None),
         goal_marker=False,
+        view=region((-0.18, 0.18), (0.54, 0.9), (0.0, 0.48)),
     )
     task_space = {"wind": Uniform([-STRONGEST] * 2, [STRONGEST] * 2)}
     hand_start = region(x=(-0.02, 0.02), y=(CENTRE - 0.02, CENTRE + 0.02), z=HEIGHT)

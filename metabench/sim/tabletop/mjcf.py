@@ -64,6 +64,7 @@ _VIEWPOINTS: dict[str, tuple[Vector, Vector]] = {
 }
 CAMERAS = tuple(_VIEWPOINTS)
 """The first is the default."""
+_FIELD_OF_VIEW = 38  # degrees
 
 _PALM = robot.PALM.at[2]  # m above the hand's position
 HAND_DECOR: tuple[Geom, ...] = shapes.decor(
@@ -286,15 +287,25 @@ def _room(scene: Scene) -> str:
     return f"""
     <light type="directional" pos="-.18 .375 1.5" dir=".12 .25 -1"
            diffuse=".36 .35 .32" specular=".2 .2 .2"/>
-    {"".join(_camera(name, *points) for name, points in _VIEWPOINTS.items())}
+    {"".join(_camera(name, *_aimed(scene, *points)) for name, points in _VIEWPOINTS.items())}
     <geom type="plane" size="40 40 20" pos="0 0 {_FLOOR}" material="floor"/>
     <geom type="box" size="{x} {y} {half_thickness}" pos="0 {centre} {top - half_thickness}"
           material="{"dark-wood" if scene.pit_depth else "table"}"/>
     {legs}"""
 
 
+def _aimed(scene: Scene, position: Vector, target: Vector) -> tuple[Any, Any]:
+    """A camera's place and target, moved without turning so that the scene's `view` fills it."""
+    if scene.view is None:
+        return position, target
+    low, high = np.array([scene.view.min_value, scene.view.max_value])
+    back = np.subtract(position, target)
+    distance = np.linalg.norm(high - low) / 2 / np.tan(np.radians(_FIELD_OF_VIEW / 2))
+    return (low + high) / 2 + back / np.linalg.norm(back) * distance, (low + high) / 2
+
+
 def _camera(name: str, position: Vector, target: Vector) -> str:
     forward = np.subtract(target, position)
     right = np.cross(forward, (0, 0, 1))
     place, axes = (" ".join(map(str, v)) for v in (position, [*right, *np.cross(right, forward)]))
-    return f'<camera name="{name}" pos="{place}" xyaxes="{axes}" fovy="38"/>'
+    return f'<camera name="{name}" pos="{place}" xyaxes="{axes}" fovy="{_FIELD_OF_VIEW}"/>'

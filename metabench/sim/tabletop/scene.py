@@ -242,13 +242,16 @@ class Scene:
 
     Args:
         goal_marker: False where the goal's three numbers are not a place, so that none is drawn.
+        view: a `region` that the cameras close in on, for a scene that is small.
     """
 
-    def __init__(self, *parts: Part, goal_marker: bool = True) -> None:
+    def __init__(self, *parts: Part, goal_marker: bool = True, view: Uniform | None = None) -> None:
         for part in parts:
             if not isinstance(part, Part):
                 raise ConfigError(f"a Scene's parts are each a Loose or a Fixture, got {part!r}")
-        self.parts, self.goal_marker = parts, goal_marker
+        if view is not None and getattr(view, "shape", None) != (3,):
+            raise ConfigError(f"a Scene's view must be a region(...), got {view!r}")
+        self.parts, self.goal_marker, self.view = parts, goal_marker, view
         self.loose = tuple(part for part in parts if isinstance(part, Loose))
         self.fixtures = tuple(part for part in parts if isinstance(part, Fixture))
         self.pit_depth = max((fixture.pit_depth for fixture in self.fixtures), default=0.0)
