@@ -14,12 +14,14 @@ from metabench.evaluation.checks import check_family
 from metabench.runtime.policies import RandomPolicy
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.family import Tabletop
-from metabench.tasks.registry import family_names, find_family
+from metabench.tasks.registry import families_with_explorer, family_names, find_family
 from metabench.testing import check_contract
 
 PIN = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "pin.py"))
 NAMES = family_names()
-TABLETOP = [name for name in NAMES if isinstance(find_family(name), Tabletop)]
+SCENES = [name for name in NAMES if isinstance(find_family(name), Tabletop)]
+PUZZLES = families_with_explorer()
+TABLETOP = [name for name in SCENES if name not in PUZZLES]
 FREE_GOAL = [
     f"{name}-v1"
     for name in (
@@ -52,7 +54,7 @@ def test_it_keeps_the_contract(name):
 
 
 @pytest.mark.parametrize(
-    "group", [TABLETOP, *([name] for name in NAMES if name not in TABLETOP)], ids=lambda g: g[0]
+    "group", [TABLETOP, PUZZLES, *([name] for name in NAMES if name not in SCENES)], ids=lambda g: g[0]
 )
 def test_workers_and_threads_change_nothing(group):
     picked = [task for name in group for task in mb.ML1(name).train_tasks[:2]]
@@ -92,7 +94,7 @@ def test_the_expert_solves_all_of_seed_0_and_nearly_all_of_ten_other_seeds(name)
     assert success(range(1, 11)).mean() >= 0.99
 
 
-@pytest.mark.parametrize("name", TABLETOP)
+@pytest.mark.parametrize("name", SCENES)
 def test_it_is_solved_by_its_expert_and_not_by_accident(name):
     check = check_family(name, tasks=100 if name in FREE_GOAL else 16, threads=1)
     assert (check.faults, check.remarks) == ((), ())
@@ -110,7 +112,7 @@ def test_the_reward_grows_along_the_experts_path_to_ten(name):
         assert thirds[0] < thirds[2]
 
 
-@pytest.mark.parametrize("name", TABLETOP)
+@pytest.mark.parametrize("name", SCENES)
 def test_under_full_force_nothing_ends_up_through_a_wall_or_the_table(name):
     count, rng = 24, np.random.default_rng(0)
     tasks = mb.ML1(name, random_init=True, horizon=600).train_tasks[:count]

@@ -138,6 +138,18 @@ def test_task_counts_follow_the_set_and_put_outsiders_last():
     assert legend(ax) == ["3 of the set's 6", "2 outside the set"]
 
 
+def test_an_adaptation_curve_of_a_puzzle_lies_between_its_floor_and_its_explorer():
+    tasks = mb.ML1("which-drawer").test_tasks
+    protocol = {"adaptation_steps": 2, "adaptation_episodes": 1, "episodes": 1}
+    result = mb.evaluate(mb.expert(tasks[0]), tasks, **protocol)
+    ax = mb.viz.plot_adaptation({"one": result, "other": result})
+    lines = {line.get_label(): list(line.get_ydata()) for line in ax.lines}
+    assert list(lines) == ["one", "other", "explorer", "floor"]
+    assert lines["floor"] == pytest.approx([1 / 3] * 2)
+    assert lines["explorer"] == pytest.approx([1 / 3, 2 / 3, 1])
+    assert len(mb.viz.plot_adaptation(result, "mean_return").lines) == 1
+
+
 def test_an_adaptation_curve_has_the_intervals_of_aggregate():
     seeds = [made_up.result(0.4), made_up.result(0.8)]
     ax = mb.viz.plot_adaptation(seeds)
