@@ -31,13 +31,13 @@ def references(tasks: TaskSet, episodes: int) -> tuple[float, Floats] | None:
 
     Each is the mean over the families, weighted by their tasks. None unless all have a floor.
     """
-    if tasks.goal_visible or any(floor(part) is None for part in _by_family(tasks)):
-        return None
     floors, curves, sizes = [], [], []
     for part in _by_family(tasks):
+        if tasks.goal_visible or (lowest := floor(part)) is None:
+            return None
+        floors.append(lowest)
         # After its trial an explorer only repeats itself.
         played = min(episodes, cast("Puzzle", part.definitions[0]).trial_episodes)
-        floors.append(floor(part))
         curves.append(np.pad(explorer_curve(part, played, 1), (0, episodes - played), "edge"))
         sizes.append(len(part))
     return float(np.average(floors, weights=sizes)), np.average(curves, axis=0, weights=sizes)

@@ -185,7 +185,8 @@ class Result(HasCard):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Leave out cached intervals, which an older method may have computed."""
-        Result.__init__(self, *(state.get(field.name) for field in dataclasses.fields(self)))
+        names = {field.name for field in dataclasses.fields(self)} & state.keys()
+        Result.__init__(self, **{name: state[name] for name in names})
 
     @functools.cached_property
     def curve(self) -> list[Scores]:

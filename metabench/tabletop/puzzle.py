@@ -102,7 +102,7 @@ class Explorer:
     def reset(self) -> None:
         """Forget everything, as before another task."""
         self._memory: dict[str, Array] = {}
-        self._time_left = np.zeros(0)
+        self._time_left: Floats = np.zeros(0)
 
     def __call__(self, obs: Any, rng: np.random.Generator | None = None) -> Floats:
         puzzle, obs = self._puzzle, np.asarray(obs)

@@ -54,7 +54,9 @@ def test_it_keeps_the_contract(name):
 
 
 @pytest.mark.parametrize(
-    "group", [TABLETOP, PUZZLES, *([name] for name in NAMES if name not in SCENES)], ids=lambda g: g[0]
+    "group",
+    [TABLETOP, PUZZLES, *([name] for name in NAMES if name not in SCENES)],
+    ids=lambda g: g[0],
 )
 def test_workers_and_threads_change_nothing(group):
     picked = [task for name in group for task in mb.ML1(name).train_tasks[:2]]

@@ -28,7 +28,7 @@ CURVES = {
     "dial-guess": [0.075, 0.225, 0.525, 1],  # 1, 3, 7 and 15 windows
     "keypad": [(episode >= _MISSES).mean() for episode in range(13)],
     "shuffleboard": [0.15, 1, 1],
-    "windy-drop": [0.13, 1, 1],
+    "windy-drop": [0.08, 1, 1],
     "sorting": [1 / 27, 8 / 27, 1],
 }
 
@@ -64,7 +64,7 @@ def test_the_explorer_follows_the_designs_curve(name):
     [
         *(("which-button", {"choices": choices}) for choices in (2, 3, 5, 8)),
         ("keypad", {"keys": 2, "length": 1}),
-        ("keypad", {"keys": 2, "length": 5}),
+        ("keypad", {"keys": 2, "length": 4}),
     ],
     ids=str,
 )
@@ -75,7 +75,11 @@ def test_the_options_keep_all_rules(name, options):
 @pytest.mark.parametrize("length", [6, 8])
 def test_the_largest_keypads_are_solved_and_have_distinct_goals(length):
     tasks = mb.ML1("keypad", keys=10, length=length).test_tasks
-    farthest = mb.Task("keypad", {f"press{i + 1}": 9 * (i % 2) for i in range(length)}, {"keys": 10, "length": length})
+    farthest = mb.Task(
+        "keypad",
+        {f"press{i + 1}": 9 * (i % 2) for i in range(length)},
+        {"keys": 10, "length": length},
+    )
     tasks = mb.TaskSet([*tasks[:15], farthest])
     assert len(np.unique(tasks.goals, axis=0)) == 16
     with mb.Sampler(tasks, 16, 1) as sampler:
@@ -91,7 +95,7 @@ def test_the_largest_keypads_are_solved_and_have_distinct_goals(length):
         ("dial-guess", 0.075, 0.095),
         ("keypad", 1 / 125, 1 / 125),
         ("shuffleboard", 0.15, 0.2),
-        ("windy-drop", 0.13, 0.2),
+        ("windy-drop", 0.15, 0.2),
         ("sorting", 1 / 27, 1 / 27),
     ],
 )
@@ -102,7 +106,9 @@ def test_the_floor_of_the_whole_space(name, low, high):
 def test_the_fullest_window_is_the_best_of_all_places():
     points = np.random.default_rng(0).random((40, 2))
     corners = itertools.product(*points.T)
-    best = max(((points >= low) & (points <= np.add(low, 0.3))).all(axis=1).mean() for low in corners)
+    best = max(
+        ((points >= low) & (points <= np.add(low, 0.3))).all(axis=1).mean() for low in corners
+    )
     assert fullest_window(points, 0.3) == pytest.approx(best)
 
 
@@ -184,7 +190,10 @@ def test_the_explorer_takes_no_hint_from_a_goal_that_is_shown():
 
 
 def test_the_explorer_adapts_in_a_gymnasium_environment():
-    env, explorer = gymnasium.make("metabench/ML1-test", family="which-bin"), mb.explorer("which-bin")
+    env, explorer = (
+        gymnasium.make("metabench/ML1-test", family="which-bin"),
+        mb.explorer("which-bin"),
+    )
     env.set_task(env.tasks[2])
     solved = []
     for _ in range(4):
@@ -217,7 +226,10 @@ def test_the_suites_floor_is_the_mean_over_its_tasks():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: mb.ML1("which-button", choices=1), "choices must be an integer from 2 to 8, got 1"),
+        (
+            lambda: mb.ML1("which-button", choices=1),
+            "choices must be an integer from 2 to 8, got 1",
+        ),
         (lambda: mb.ML1("which-button", choices=2.5), "from 2 to 8"),
         (lambda: mb.ML1("keypad", keys=11), "keys must be an integer from 2 to 10"),
         (lambda: mb.ML1("keypad", length=9), "length must be an integer from 1 to 8"),

@@ -73,7 +73,11 @@ class FloorTooLow(WhichButton):
         (LeakyShaping, testing.check_tasks_look_alike, "differ after step 1,"),
         (LeakyLamp, testing.check_tasks_look_alike, "differ after step 1,"),
         (CommittedFromTheStart, testing.check_tasks_look_alike, "at the start"),
-        (NeighbourPays, testing.check_successes_exclude, "solves 50% of 4 tasks, whose floor is 25%"),
+        (
+            NeighbourPays,
+            testing.check_successes_exclude,
+            "solves 50% of 4 tasks, whose floor is 25%",
+        ),
         (NoLatch, testing.check_one_attempt, "a second try"),
         (ShallowBins, testing.check_one_attempt, "after seizing the object"),
         (Clumsy, testing.check_solvable, "the expert ends solved in only"),

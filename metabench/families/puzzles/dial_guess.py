@@ -73,14 +73,14 @@ _TICKS = [
 ]
 _FACE = [
     *decor(
-        box((0.2, 0.075, 0.05), (0.0, PIVOT[1] + NEEDLE + 0.02, 0.05), "white"),
+        box((0.19, 0.05, 0.05), (0.0, PIVOT[1] + NEEDLE - 0.005, 0.05), "white"),
         cylinder(0.018, 0.06, (*PIVOT[:2], 0.06), "graphite"),
         box((0.17, 0.035, 0.013), (0.0, HAND_Y, 0.013), "graphite"),
     ),
     *(geom for tick in _TICKS for geom in tick),
-    *bulb(LOWER, -0.12, PIVOT[1] + NEEDLE + 0.06, 0.1, "orange"),
-    *bulb(HIT, 0.0, PIVOT[1] + NEEDLE + 0.06, 0.1),
-    *bulb(HIGHER, 0.12, PIVOT[1] + NEEDLE + 0.06, 0.1, "orange"),
+    *bulb(LOWER, -0.12, HAND_Y - 0.075, 0.0, "orange"),
+    *bulb(HIT, 0.0, HAND_Y - 0.075, 0.0),
+    *bulb(HIGHER, 0.12, HAND_Y - 0.075, 0.0, "orange"),
 ]
 _TURN = Hinge((0, 0, -1), (-0.42, 0.42), damping=0.5)
 _BAR = Moving(

@@ -80,7 +80,7 @@ class Sorting(Puzzle):
         *map(_block, range(3)),
         Fixture(_FURNITURE, None, _tray(), observed=False),
         goal_marker=False,
-        view=region((-0.2, 0.26), (0.58, 1.0), (0.0, 0.3)),
+        view=region((-0.18, 0.3), (0.54, 1.0), (0.0, 0.3)),
     )
     task_space = {colour: Choice(range(len(BINS))) for colour in COLOURS}
     hand_start = region(x=0.0, y=(HAND[0] - 0.001, HAND[0] + 0.001), z=HAND[1])
@@ -90,7 +90,7 @@ class Sorting(Puzzle):
     trial_episodes = 3
 
     def goal(self, task: Arrays) -> Array:
-        return BINS[np.column_stack([task[colour] for colour in COLOURS]).astype(int)]
+        return BINS.take(np.column_stack([task[colour] for colour in COLOURS]).astype(int))
 
     def start(self, task: Arrays, draws: object) -> Arrays:
         return self.blank(len(task[COLOURS[0]]))

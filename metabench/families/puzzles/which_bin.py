@@ -18,6 +18,7 @@ from metabench.tabletop import (
     lamp,
     move_to,
     region,
+    sphere,
 )
 from metabench.tasks.registry import register
 
@@ -28,14 +29,17 @@ HEIGHT = 0.2  # m; where the hand starts
 PLACES = [(x, round(CENTRE + y, 6), RIM) for y in centred(2, PITCH) for x in centred(2, PITCH)]
 
 _MIDDLE = (0.0, CENTRE, RIM / 2)
-_GLOW = (PITCH / 2 + 0.006, PITCH / 2 + 0.006, 0.02)
 BINS = [
     *frame((PITCH, PITCH), WALL, RIM / 2, _MIDDLE, "glass"),
     box((PITCH, WALL / 2, RIM / 2), _MIDDLE, "glass"),
     box((WALL / 2, PITCH, RIM / 2 - 0.0005), _MIDDLE, "glass"),
     *(
-        lamp(box(_GLOW, (x * 1.09, CENTRE + (y - CENTRE) * 1.09, 0.02), "white"), number)
+        lamp(shape, number)
         for number, (x, y, _) in enumerate(PLACES)
+        for shape in (
+            box((PITCH / 2, PITCH / 2, 0.001), (x, y, 0.0), "white"),
+            sphere(0.022, (2.15 * x, CENTRE + 2.15 * (y - CENTRE), RIM + 0.01), "white"),
+        )
     ),
 ]
 

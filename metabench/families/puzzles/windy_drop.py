@@ -35,7 +35,7 @@ HEIGHT = 0.34  # m; the hand's
 WIND_TOP, WIND_BOTTOM = 0.29, 0.075  # m; the ball feels the wind between these heights
 STRONGEST = 0.7
 """The wind's force along each axis, at most, as a share of the ball's weight."""
-CUP, WALL, RIM = 0.036, 0.004, 0.055  # m; half its opening, its thickness, its height
+CUP, WALL, RIM = 0.033, 0.004, 0.055  # m; half its opening, its thickness, its height
 MIDDLE = (0.0, CENTRE)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from metabench._util.arrays import Array, Bools, Floats, Ints
@@ -41,7 +43,8 @@ class Effects:
         )
 
     def apply(self, name: str, rows: Ints, values: Array) -> None:
-        {"locks": self._lock, "forces": self._push, "frictions": self._roughen}[name](rows, values)
+        effect: Any = {"locks": self._lock, "forces": self._push, "frictions": self._roughen}[name]
+        effect(rows, values)
 
     def unlock(self, rows: Ints) -> None:
         if (ranges := self._physics.scaled.get("jnt_range")) is not None:

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -105,7 +105,7 @@ class Seen:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"the state is read-only: return a new {name!r} from `update`")
 
-    def _select(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Any:
         """Take an array's rows when it is first read, since a reward reads few of them."""
         if name not in vars(self).get("_arrays", ()):
             known = arguments.quoted(vars(self).get("_arrays", ()))
@@ -121,8 +121,6 @@ class Seen:
 
     _arrays: Arrays
     _rows: Rows
-    if not TYPE_CHECKING:  # A type checker should still catch a misspelled name.
-        __getattr__ = _select
 
 
 class State(Seen):
