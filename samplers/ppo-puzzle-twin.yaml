@@ -8,7 +8,7 @@ wrappers:
   - normalize_reward
 learner:
   name: ppo
-  total_steps: 2e6
+  total_steps: 1e6
   minibatch_size: 1000
   epochs: 6
   learning_rate: 2e-3

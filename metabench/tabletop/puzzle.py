@@ -62,7 +62,7 @@ class Puzzle(Tabletop):
 
     @abstractmethod
     def revise(self, memory: Mapping[str, Array], s: Seen) -> Mapping[str, Array]:
-        """New values for some of the memory, given each observation.
+        """New values `(n, ...)` for some of the memory, given each observation.
 
         `memory["tried"]` is this episode's guess, and `memory["guess"]` will be the next one's.
         """

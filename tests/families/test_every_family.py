@@ -118,8 +118,9 @@ def test_the_reward_grows_along_the_experts_path_to_ten(name):
 def test_under_full_force_nothing_ends_up_through_a_wall_or_the_table(name):
     count, rng = 24, np.random.default_rng(0)
     tasks = mb.ML1(name, random_init=True, horizon=600).train_tasks[:count]
-    envs, expert = mb.make_vec(tasks, count, threads=1), mb.expert(tasks)
-    obs, _ = envs.reset(seed=0)
+    chosen = tasks.sample(count, seed=0) if len(tasks) < count else list(tasks)
+    envs, expert = mb.make_vec(tasks, count, threads=1), mb.expert(chosen)
+    obs, _ = envs.reset(seed=0, options={"task": chosen})
     scene = envs._loop.slots.simulators[0].batch_of[0]
     model, qpos = scene.physics.model, scene.physics.bind("qpos")
     loose = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
