@@ -37,6 +37,7 @@ from .runtime.policies import expert as expert, explorer as explorer
 from .runtime.rollouts import Rollouts as Rollouts
 from .samplers.sampler import Sampler as Sampler
 from .tasks.array_family import Family as Family
+from .tasks.cameras import Camera as Camera
 from .tasks.curricula import (
     CompletionCriteria as CompletionCriteria,
     Curriculum as Curriculum,

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import metabench as mb
 from metabench.benchmarks.catalog import PUZZLES, TABLETOP
-from metabench.sim.tabletop.mjcf import CAMERAS
+from metabench.sim.tabletop.appearance import CAMERAS
 from metabench.viz.filming import Trial
 
 FRAME = (200, 200)  # pixels

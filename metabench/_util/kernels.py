@@ -38,6 +38,20 @@ def kernel(*signatures: str) -> Callable[[Function], Function]:
     return lambda function: _lazily(function, build)  # type: ignore[return-value]
 
 
+def threaded_kernel(function: Function) -> Function:
+    """Compile a function that releases the GIL, for the types that it is called with.
+
+    It cannot allocate arrays: counting references to those that threads share would slow them all.
+    """
+
+    def build(function: Callable[..., Any], cache: bool) -> Any:
+        import numba
+
+        return numba.njit(cache=cache, error_model="numpy", nogil=True, _nrt=False)(function)
+
+    return _lazily(function, build)  # type: ignore[return-value]
+
+
 def ufunc(layout: str, returns: str = "f8") -> Callable[[Function], Callable[..., Array]]:
     """Make a function of one slot's floats, which writes to its last argument, into a NumPy ufunc.
 
@@ -87,7 +101,7 @@ def _compile(function: Function, build: Callable[[Function, bool], Any]) -> Any:
 
     with global_compiler_lock:
         while _unregistered:
-            register_jitable(error_model="numpy")(_unregistered.pop())
+            register_jitable(error_model="numpy", forceinline=True)(_unregistered.pop())
     try:
         return build(function, True)
     except RuntimeError:  # Numba found no folder to write to, as in a read-only container.

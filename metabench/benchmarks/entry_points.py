@@ -71,9 +71,8 @@ def _build(
 
 
 def _for_maker(maker: Callable[..., Any], family: object, settings: Mapping[str, Any]) -> set[str]:
-    """The keywords that `maker` takes. A family with an option `action_repeat` keeps that one."""
+    """The keywords that `maker` takes. A family keeps its own option named like a newer keyword."""
     names = inspect.signature(maker).parameters & settings.keys()
     registered = isinstance(family, str) and versioned(family) in family_names()
-    if "action_repeat" in names and registered and has_option(f"{family}", "action_repeat"):
-        names.remove("action_repeat")
-    return names
+    newer = names & {"action_repeat", "renderer"} if registered else set()
+    return names - {name for name in newer if has_option(f"{family}", name)}

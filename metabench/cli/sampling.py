@@ -20,6 +20,7 @@ from metabench.cli.common import JsonFlag, Options, emit, table
 from metabench.config.experiment import parse_config
 from metabench.envs.single import make
 from metabench.errors import ConfigError
+from metabench.runtime import stacked
 from metabench.runtime.policies import Policy, RandomPolicy, ZeroPolicy, expert, explorer
 from metabench.runtime.rollouts import FIELDS, Rollouts
 from metabench.samplers.sampler import Sampler
@@ -207,7 +208,10 @@ def render(
     task: Annotated[int, typer.Option(help="The task's position in its set.")] = 0,
     split: common.Split = "train",
     policy: PolicyName = "expert",
-    camera: Annotated[str | None, typer.Option(help="A camera's name, such as front.")] = None,
+    camera: Annotated[
+        str | None, typer.Option(help="A camera's name, or several: top,wrist.")
+    ] = None,
+    renderer: Annotated[str, typer.Option(help="opengl, or raycast, which needs none.")] = "opengl",
     width: Annotated[int, typer.Option(help="A frame's width in pixels.")] = View.width,
     height: Annotated[int, typer.Option(help="A frame's height in pixels.")] = View.height,
     show_goal: Annotated[bool, typer.Option("--show-goal/--hide-goal", help="The marker.")] = True,
@@ -229,7 +233,8 @@ def render(
     chosen, tasks = tasks[task], tasks[task : task + 1]
     if policy == "expert" and not chosen.definition.has_expert:
         raise ConfigError(f"{chosen.family} has no expert: pass --policy random or --policy zero")
-    view: dict[str, Any] = {"camera": camera, "width": width, "height": height}
+    view: dict[str, Any] = {"renderer": renderer, "width": width, "height": height}
+    view["camera"] = None if camera is None else camera.split(",")
     with make(tasks, "rgb_array", show_goal=show_goal, action_repeat=action_repeat, **view) as env:
         actor = expert(chosen) if policy == "expert" else _TOLD_NO_TASK[policy](tasks)
         trial = Trial(env, actor, episodes)
@@ -300,7 +305,9 @@ def _collect_one(sampler: Sampler, policy: str, episodes: int, training: bool = 
 
 
 def _bytes(value: Any) -> int:
-    return sum(map(_bytes, value.values())) if isinstance(value, dict) else int(value.nbytes)
+    if isinstance(value, dict):
+        return sum(map(_bytes, value.values()))
+    return int(value.nbytes) // stacked.frame_count(value)
 
 
 def _joined(batches: Sequence[Rollouts]) -> Rollouts:
@@ -309,7 +316,7 @@ def _joined(batches: Sequence[Rollouts]) -> Rollouts:
     def join(parts: Sequence[Any]) -> Any:
         if isinstance(parts[0], dict):
             return {key: join([part[key] for part in parts]) for key in parts[0]}
-        return np.concatenate(parts)
+        return stacked.concatenate(parts)
 
     return Rollouts(
         tasks=[task for batch in batches for task in batch.tasks],

@@ -71,6 +71,7 @@ class BoundToTasks(PickledByKind):
         try:
             resample = arguments.flag("resample", resample)
             self._live_loop = EpisodeLoop(slots, wrappers, online=True, resample=resample)
+            randomization.check_seen(bool(self._live_loop.stack.pixels or display.mode))
         except BaseException:
             slots.close()
             raise

@@ -8,6 +8,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,11 @@ from metabench._util.resources import after_fork, check_fits
 from metabench.errors import ConfigError, DependencyError, ResetNeeded
 from metabench.runtime.slots import Slots
 from metabench.sim.rendering import has_screen
+from metabench.tasks.cameras import Camera, as_cameras
 from metabench.tasks.family import View
 from metabench.tasks.task_set import TaskSet
 
+RENDERERS = ("opengl", "raycast")
 MAX_SIDE = 16_384  # pixels
 WINDOW_SLOTS = 4
 """A window shows this many slots at most, since each one slows every step."""
@@ -44,22 +47,30 @@ class Display:
         self,
         tasks: TaskSet,
         mode: str | None,
-        camera: str | None,
+        camera: object,
         width: int,
         height: int,
         show_goal: bool,
+        renderer: str = "opengl",
     ) -> None:
         families = tasks.definitions
         modes = [m for m in families[0].render_modes if all(m in f.render_modes for f in families)]
         if "rgb_array" in modes and "human" not in modes:
             modes.append("human")
         cameras = [c for c in families[0].cameras if all(c in f.cameras for f in families)]
-        for name, value, known in (("render_mode", mode, modes), ("camera", camera, cameras)):
+        chosen = (None,) if camera is None else as_cameras(camera)
+        named = [("camera", each, cameras) for each in chosen if not isinstance(each, Camera)]
+        for name, value, known in (("render_mode", mode, modes), *named):
             if value is not None and value not in known:
                 raise ConfigError(
                     f"{name}={value!r} is not offered by {', '.join(tasks.families)}. "
                     f"The choices are: {arguments.quoted(known) or 'none'}."
                 )
+        ray_cast = arguments.one_of("renderer", renderer, RENDERERS) == "raycast"
+        for family in families if ray_cast or len(named) < len(chosen) else ():
+            if not (family.pixel_support and family.pixel_support.ray_cast):
+                asked = 'renderer="raycast"' if ray_cast else "an mb.Camera"
+                raise ConfigError(f"{asked} is only for tabletop families, not for {family.name}")
         if mode == "human" and not has_screen():
             raise DependencyError(
                 'render_mode="human" needs a screen, and DISPLAY is not set. Use "rgb_array", or '
@@ -75,11 +86,13 @@ class Display:
         }
         self._view = View(
             mode == "depth_array",
-            camera,
+            None,
             arguments.integer("width", width),
             arguments.integer("height", height),
             arguments.flag("show_goal", show_goal),
+            ray_cast,
         )
+        self._cameras = chosen
         if max(width, height) > MAX_SIDE:
             raise ConfigError(f"a side has {MAX_SIDE:,} pixels at most. Lower width or height.")
 
@@ -92,19 +105,23 @@ class Display:
         if self.mode == "human":
             self._show(slots)
             return None
-        size = 4 * slots.size * self._view.width * self._view.height
+        size = 4 * slots.size * len(self._cameras) * self._view.width * self._view.height
         check_fits(size, f"{slots.size:,} pictures", "Lower width or height.")
-        return [slots.render(slot, self._view) for slot in range(slots.size)]
+        return [self._picture(slots, slot) for slot in range(slots.size)]
 
     def close(self) -> None:
         """Close the window, if there is one."""
         if self._window:
             self._window.close()
 
+    def _picture(self, slots: Slots, slot: int) -> Array:
+        each = [slots.render(slot, replace(self._view, camera=c)) for c in self._cameras]
+        return each[0] if len(each) == 1 else np.hstack(each)
+
     def _show(self, slots: Slots) -> None:
         if self._window and not self._window.close.alive:
             return
-        pictures = [slots.render(slot, self._view) for slot in range(min(slots.size, WINDOW_SLOTS))]
+        pictures = [self._picture(slots, slot) for slot in range(min(slots.size, WINDOW_SLOTS))]
         across = math.ceil(math.sqrt(len(pictures)))
         pictures += [np.zeros_like(pictures[0])] * (-len(pictures) % across)
         rows = [np.hstack(pictures[i : i + across]) for i in range(0, len(pictures), across)]
@@ -116,8 +133,12 @@ class Display:
 
     def state_dict(self) -> dict[str, Any]:
         """The arguments that it was made with."""
-        names = ("camera", "width", "height", "show_goal")
-        return {"mode": self.mode, **{name: getattr(self._view, name) for name in names}}
+        return {
+            "mode": self.mode,
+            "camera": self._cameras[0] if len(self._cameras) == 1 else self._cameras,
+            **{name: getattr(self._view, name) for name in ("width", "height", "show_goal")},
+            "renderer": "raycast" if self._view.ray_cast else "opengl",
+        }
 
     @classmethod
     def from_state_dict(cls, saved: Mapping[str, Any], tasks: TaskSet) -> Display:

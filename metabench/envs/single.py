@@ -13,7 +13,8 @@ from metabench.envs.common import BoundToTasks, locked, reset_options, slot_seed
 from metabench.envs.display import Display
 from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.slots import LocalSlots, Stepping
-from metabench.tasks.family import View, for_user
+from metabench.tasks.cameras import CameraLike
+from metabench.tasks.family import View, copy_for_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, runnable
 from metabench.wrappers.names import WrapperLike, as_wrappers
@@ -27,10 +28,11 @@ def make(
     randomize: Randomize | None = None,
     wrappers: Sequence[WrapperLike] | None = None,
     action_repeat: int = 1,
-    camera: str | None = None,
+    camera: Sequence[CameraLike] | CameraLike | None = None,
     width: int = View.width,
     height: int = View.height,
     show_goal: bool = True,
+    renderer: str = "opengl",
 ) -> Env:
     """A `gymnasium.Env` that runs the tasks of one set. It starts on the first.
 
@@ -40,10 +42,12 @@ def make(
         randomize: parameters to draw at every episode start, such as `{"mass": mb.Uniform(1, 2)}`.
         wrappers: a list from `mb.wrappers`, or their names.
         action_repeat: hold each action for this many steps, sum their rewards, and observe once.
-        camera, width, height, show_goal: how to render.
+        camera: a name or an `mb.Camera` to render from. A list gives pictures side by side.
+        width, height, show_goal: how to render.
+        renderer: "raycast" draws tabletop families on the CPU, without OpenGL.
     """
     randomization = Randomization(randomize, runnable(tasks))
-    display = Display(tasks, render_mode, camera, width, height, show_goal)
+    display = Display(tasks, render_mode, camera, width, height, show_goal, renderer)
     chosen = as_wrappers(wrappers)
     slots = LocalSlots(tasks, 1, Stepping(tuple(randomization.curricula), action_repeat), threads=1)
     return Env(slots, randomization, chosen, resample, display)
@@ -129,5 +133,5 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
             info["parameters"] = dict(zip(names, frame.parameters[0].tolist(), strict=True))
         if self.render_mode == "human":
             self.render()
-        obs = for_user(frame.obs[0].copy())
+        obs = copy_for_user(frame.obs[0])
         return obs, frame.reward.item(), frame.terminated.item(), frame.truncated.item(), info

@@ -25,7 +25,8 @@ from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.slots import Stepping
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
-from metabench.tasks.family import View, for_user
+from metabench.tasks.cameras import CameraLike
+from metabench.tasks.family import View, copy_for_user
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, as_tasks, runnable
 from metabench.wrappers.names import WrapperLike, as_wrappers
@@ -45,10 +46,11 @@ def make_vec(
     timeout: float | None = DEFAULT_TIMEOUT,
     max_restarts: int = DEFAULT_RESTARTS,
     render_mode: str | None = None,
-    camera: str | None = None,
+    camera: Sequence[CameraLike] | CameraLike | None = None,
     width: int = View.width,
     height: int = View.height,
     show_goal: bool = True,
+    renderer: str = "opengl",
 ) -> VectorEnv:
     """A `gymnasium.vector.VectorEnv` whose slots start spread evenly over the set's families.
 
@@ -63,7 +65,7 @@ def make_vec(
     """
     num_envs = arguments.integer("num_envs", num_envs)
     randomization = Randomization(randomize, runnable(tasks))
-    display = Display(tasks, render_mode, camera, width, height, show_goal)
+    display = Display(tasks, render_mode, camera, width, height, show_goal, renderer)
     mode, chosen = _autoreset_mode(autoreset_mode), as_wrappers(wrappers)
     slots = open_slots(
         tasks,
@@ -159,7 +161,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
             ended = loop.ended.copy()
             final_obs = np.full(self.num_envs, None, object)
             for slot in np.flatnonzero(ended):
-                final_obs[slot] = for_user(frame.obs[slot].copy())
+                final_obs[slot] = copy_for_user(frame.obs[slot])
             final = _masked({"final_obs": final_obs}, ended)
             final |= {"final_info": self._info(ended), "_final_info": ended.copy()}
             self._reset(rows_where(ended))
@@ -184,7 +186,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
     def _observations(self) -> Any:
         if self.render_mode == "human":
             self.render()
-        return for_user(self._live_loop.frame.obs.copy())
+        return copy_for_user(self._live_loop.frame.obs)
 
     def _info(self, mask: Bools) -> dict[str, Any]:
         loop = self._live_loop

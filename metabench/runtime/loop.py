@@ -151,6 +151,7 @@ class EpisodeLoop:
             **{name: values.copy() for name, values in self._per_slot().items()},
             "frame": self.frame.state_dict() if self.stack.wrappers else None,
             "memories": copy.deepcopy(self.stack.memories),
+            **({"pixels": self.stack.pixels.state_dict()} if self.stack.pixels else {}),
         }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
@@ -158,6 +159,8 @@ class EpisodeLoop:
             values[:] = saved[name]
         if self.stack.wrappers:
             self.frame.load_state_dict(saved["frame"])
+        if self.stack.pixels:
+            self.stack.pixels.load_state_dict(saved["pixels"])
         for memory, stored in zip(self.stack.memories, saved["memories"], strict=True):
             for name, values in stored.items():
                 memory[name][:] = values
@@ -178,6 +181,8 @@ class EpisodeLoop:
 
     def _wrap(self, slots: Rows, actions: Array | None) -> None:
         if self.stack.wrappers:
+            if self.stack.pixels:
+                self.stack.pixels.draw(self.slots, slots, self.frame.obs, first=actions is None)
             self.stack.apply(
                 self.slots.frame, slots, actions, self.frame, self._seeds, self._episodes
             )

@@ -142,7 +142,8 @@ class Actor:
     def __call__(self, obs: Array, wanted: Bools | None) -> Extras:
         """Overwrite `actions`, and return the extras `(slots, ...)`. `wanted` may spare some."""
         count, leading = len(self._policies), self._leading
-        shares = obs.copy().reshape(count, *leading, *obs.shape[1:])
+        own = obs if obs.dtype.names else obs.copy()  # `for_user` copies the fields of a Dict.
+        shares = own.reshape(count, *leading, *obs.shape[1:])
         asked = range(count) if wanted is None else np.flatnonzero(wanted.reshape(count, -1).any(1))
         for number in asked:
             policy, rng = self._policies[number]
@@ -261,6 +262,13 @@ class Expert:
 
     def __call__(self, obs: Any, rng: np.random.Generator | None = None) -> Array:
         first = self._groups[0][0]
+        if isinstance(obs, Mapping) and not self._observed.names:
+            if "full_state" not in obs:
+                raise ConfigError(
+                    "an expert needs the objects' poses, which Pixels leaves out of the observation. "
+                    "Keep them with Pixels(full_state=True)."
+                )
+            obs = obs["full_state"]
         obs = from_user(obs, self._observed)
         shape = self._observed.shape
         if len(shape) == 1 and obs.ndim:  # Wrappers only ever append.
@@ -324,6 +332,8 @@ class _OpenLoop:
 
     def _shape(self, obs: Any) -> tuple[int, ...]:
         observed = self._observed
+        if isinstance(obs, Mapping) and not observed.names:  # It is under Pixels.
+            obs = obs["state"]
         while observed.names:  # Any one array of a Dict observation shows the leading axes.
             obs, observed = obs[observed.names[0]], observed[0]
         return (*obs.shape[: obs.ndim - observed.ndim], *self._rules.shape)

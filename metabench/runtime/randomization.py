@@ -13,7 +13,7 @@ from metabench._util.arrays import Floats
 from metabench.errors import ConfigError, warn
 from metabench.tasks.curricula import Curriculum, Lesson, Standing
 from metabench.tasks.distributions import Distribution, as_distribution
-from metabench.tasks.family import BaseFamily
+from metabench.tasks.family import BaseFamily, Parameter
 from metabench.tasks.keyed import Draws
 from metabench.tasks.physics import QUANTILES
 from metabench.tasks.task_set import TaskSet
@@ -35,7 +35,7 @@ class Varied(NamedTuple):
             raise ConfigError(
                 f"{self.distribution!r} must draw one finite {self.name!r} for each slot, got {values}"
             )
-        allowed = family.parameters[self.name]
+        allowed = _parameters(family)[self.name]
         return values.clip(allowed.low, allowed.high)
 
 
@@ -53,7 +53,16 @@ class Randomization:
             _check(name, given[name], family)
         self.curricula = dict(sorted(given.items()))
         self.standings = {name: Standing() for name in self.curricula}
+        self._visual = [name for name in self.curricula if name in _visual(tasks.definitions[0])]
         self.warn_of_clipping(tasks)
+
+    def check_seen(self, drawn: bool) -> None:
+        """Refuse visual parameters if no picture will be `drawn`."""
+        if self._visual and not drawn:
+            raise ConfigError(
+                f"randomizing {arguments.quoted(self._visual)} changes only pictures, and none is "
+                'drawn. Add the wrapper "pixels", or for an environment a render_mode.'
+            )
 
     def state_dict(self) -> dict[str, Any]:
         """Each parameter's curriculum and lesson. An environment measures no progress."""
@@ -71,7 +80,7 @@ class Randomization:
     def warn_of_clipping(self, tasks: TaskSet) -> None:
         """Warn of every lesson that can draw a value beyond the limits."""
         for family, name in itertools.product(tasks.definitions, self.curricula):
-            low, high = family.parameters[name].low, family.parameters[name].high
+            low, high = _parameters(family)[name].low, _parameters(family)[name].high
             for lesson in self.curricula[name].lessons:
                 reach = lesson.value.quantile(QUANTILES)
                 if reach.min() < low or reach.max() > high:
@@ -107,6 +116,15 @@ class Randomization:
             self.standings[name] = self.standings[name].after(curriculum, measured)
 
 
+def _parameters(family: BaseFamily) -> Mapping[str, Parameter]:
+    """The physical ones, and those that only pictures show."""
+    return {**_visual(family), **family.parameters}
+
+
+def _visual(family: BaseFamily) -> Mapping[str, Parameter]:
+    return family.pixel_support.parameters if family.pixel_support else {}
+
+
 def _as_curriculum(name: str, value: object) -> Curriculum:
     if isinstance(value, Curriculum):
         return value
@@ -126,13 +144,13 @@ def _check(name: str, curriculum: Curriculum, family: BaseFamily) -> None:
             f"{name!r} defines the tasks of {family.name}, so randomizing it would change the task "
             "behind the verifier's back"
         )
-    if name not in family.parameters:
+    if name not in _parameters(family):
         raise ConfigError(
             f"{family.name} has no parameter {name!r} to randomize."
-            f"{arguments.did_you_mean(name, family.parameters)} "
-            f"Its parameters are: {', '.join(family.parameters) or 'none'}."
+            f"{arguments.did_you_mean(name, _parameters(family))} "
+            f"Its parameters are: {', '.join(_parameters(family)) or 'none'}."
         )
-    allowed = family.parameters[name]
+    allowed = _parameters(family)[name]
     for lesson in curriculum.lessons:
         if lesson.value.shape:
             raise ConfigError(f"{name!r} is one number, but {lesson.value!r} draws vectors")

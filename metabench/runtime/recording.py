@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows, as_items
+from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows, as_items, row_numbers
 from metabench._util.resources import check_fits
 from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import Actor, Extras, PackedPolicy, Policy, check_same_extras
 from metabench.runtime.randomization import Varied
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.slots import Slots, info_names
-from metabench.runtime.wrapping import Memory, Wrapper
+from metabench.runtime.stacked import as_stacks
+from metabench.runtime.wrapping import Memory, Pixels, Wrapper, WrapperStack
 from metabench.runtime.wrapping.state import Packed
 from metabench.tasks.family import dtype_of, for_user
 from metabench.tasks.task import Task
@@ -40,6 +41,10 @@ class Request:
     """One that sees all tasks at once, or a snapshot for each task."""
     keys: list[int]
     """One for each policy's `rng`."""
+
+    @property
+    def has_pixels(self) -> bool:
+        return any(isinstance(wrapper, Pixels) for wrapper in self.wrappers)
 
     def share(self, slots: slice) -> Request:
         """What to send to the worker of a range of slots. It needs a policy for each task."""
@@ -72,7 +77,8 @@ class Request:
 class Recording(NamedTuple):
     """Episodes as arrays `(slots, episodes × horizon, ...)`, with zeros after an early end."""
 
-    obs: Array
+    obs: Any
+    """For a Dict space a dict. Stacked pictures are kept as in `_FrameHistory`."""
     actions: Array
     facts: dict[str, Array]
     """The fields of `Frame.facts`."""
@@ -92,10 +98,18 @@ class RolloutBuffer:
         self._live_obs = loop.frame.obs[:size]
         # The actor's own array, unless the actions are discrete: it holds those as floats.
         self._action = actor.actions.astype(loop.actions.dtype, copy=False)
-        self._obs, self._actions, self._facts = (
-            _History(live, length)
-            for live in (self._live_obs, self._action, loop.frame.packed[:size])
+        self._actions, self._facts = (
+            _History(live, length) for live in (self._action, loop.frame.packed[:size])
         )
+        self._obs: dict[str, _History | _FrameHistory] = {}
+        """By the name of each field of a Dict observation."""
+        for name in self._live_obs.dtype.names or [""]:
+            if (pixels := loop.stack.pixels) and name in pixels.names and pixels.stored_frames > 1:
+                assert pixels.newest is not None
+                shape = (episodes, loop.slots.horizon, pixels.stored_frames)
+                self._obs[name] = _FrameHistory(pixels.newest[name][:size], *shape)
+            else:
+                self._obs[name] = _History(self._live_obs[name] if name else self._live_obs, length)
         self._last_obs = _zeros(self._live_obs, episodes)
         self._extras: Extras = {}
         self._cursors = np.zeros(size, np.intp)
@@ -117,7 +131,8 @@ class RolloutBuffer:
         if loop.slots.interrupted:
             raise CancelledError
         extras = self._actor(self._live_obs, None if rows is ALL else loop.running[: self._size])
-        self._obs.store(rows, columns)
+        for history in self._obs.values():
+            history.store(rows, columns)
         for name, values in extras.items():
             if name not in self._extras:
                 self._extras[name] = _zeros(values, self._length)
@@ -147,7 +162,8 @@ class RolloutBuffer:
             {name: values[: self._size] for name, values in memory.items()}
             for memory in self._loop.stack.memories
         ]
-        obs, actions = self._obs.kept, self._actions.kept
+        fields = {name: history.kept for name, history in self._obs.items()}
+        obs, actions = fields if self._live_obs.dtype.names else fields[""], self._actions.kept
         return Recording(obs, actions, facts, self._extras, self._last_obs, memories)
 
 
@@ -161,6 +177,27 @@ class _History:
 
     def store(self, rows: Rows, columns: Ints | int) -> None:
         self._kept[rows, columns] = self._live[rows]
+
+
+class _FrameHistory:
+    """Stores pictures `(slots, height, width, channels)` of which observations stack `count`.
+
+    Attributes:
+        kept: `(slots, episodes, horizon + count - 1, channels, height, width)`.
+    """
+
+    def __init__(self, newest: Array, episodes: int, horizon: int, count: int) -> None:
+        self._planes, self._horizon, self._count = newest.transpose(0, 3, 1, 2), horizon, count
+        shape = (len(newest), episodes, horizon + count - 1, *self._planes.shape[1:])
+        self.kept = np.zeros(shape, newest.dtype)
+
+    def store(self, rows: Rows, columns: Ints | int) -> None:
+        episodes, steps = divmod(columns, self._horizon)
+        self.kept[rows, episodes, steps + self._count - 1] = self._planes[rows]
+        if np.any(steps == 0):  # An episode begins with copies of its first frame.
+            for slot, column in np.broadcast(row_numbers(rows, len(self.kept)), columns):
+                if column % self._horizon == 0:
+                    self.kept[slot, column // self._horizon, : self._count] = self._planes[slot]
 
 
 def _zeros(like: Array, length: int) -> Array:
@@ -185,15 +222,21 @@ def _joined(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts)
 
 
-def check_room(slots: Slots, obs: np.dtype[Any], size: int, episodes: int) -> None:
+def check_room(slots: Slots, stack: WrapperStack, size: int, episodes: int) -> None:
     """Refuse a collect in `size` of the slots whose arrays cannot fit in memory."""
     tasks = slots.tasks
     action = dtype_of(tasks.definitions[0].action_space)
-    step_bytes = obs.itemsize + action.itemsize + 2 * slots.frame.facts.itemsize
+    obs, pixels = stack.obs_dtype, stack.pixels
+    # Stacked frames are stored once, but an episode also keeps a first and a last stack.
+    shared = 0
+    if pixels and (count := pixels.stored_frames) > 1:
+        shared = sum(obs[name].itemsize for name in pixels.names) // count * (count - 1)
+    step_bytes = obs.itemsize - shared + action.itemsize + 2 * slots.frame.facts.itemsize
+    remedy = ", raise action_repeat, or reduce the size or cameras of Pixels" if pixels else ""
     check_fits(
-        size * episodes * slots.horizon * step_bytes,
+        size * episodes * (slots.horizon * step_bytes + 2 * obs.itemsize + shared),
         f"{size:,} environments × {episodes:,} episodes × {slots.horizon:,} steps",
-        "Collect fewer episodes or environments at a time.",
+        f"Collect fewer episodes or environments at a time{remedy}.",
     )
 
 
@@ -204,6 +247,14 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
 
     def shaped(array: Array) -> Array:
         return array.reshape(*shape, *array.shape[2:])
+
+    def observed(stored: Any, last: Array) -> Any:
+        if isinstance(stored, dict):
+            return {name: observed(values, last[name]) for name, values in stored.items()}
+        if stored.ndim == last.ndim:
+            return for_user(shaped(stored))
+        frames = stored.reshape(*shape[:2], *stored.shape[2:])
+        return as_stacks(frames, frames.shape[2] - slots.horizon + 1)
 
     facts = {name: shaped(values) for name, values in recording.facts.items()}
     valid = facts["step"] > 0
@@ -221,7 +272,7 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
     env_info["family"] = np.broadcast_to(names[families], shape)
     return Rollouts(
         tasks=list(sent),
-        obs=for_user(shaped(recording.obs)),
+        obs=observed(recording.obs, recording.last_obs),
         actions=shaped(recording.actions),
         rewards=facts["reward"],
         terminated=facts["terminated"],

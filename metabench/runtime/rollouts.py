@@ -17,10 +17,12 @@ from metabench._util.arrays import Array, Bools, Floats
 from metabench._util.files import Npz, PathLike, atomic_write, check_format, open_npz
 from metabench._util.notebook import HasCard
 from metabench.errors import ConfigError, FormatError
+from metabench.runtime import stacked
 from metabench.runtime.transitions import Transitions
 from metabench.tasks.task import Task
 
-FORMAT = 1
+FORMAT = 2
+"""The second adds stacked frames. A file without any is written in the first."""
 HEADER = "metabench"
 INFO_FIELDS = ("env_info", "agent_info")
 STEP_FIELDS = ("obs", "actions", "rewards", "terminated", "truncated", "valid")
@@ -209,6 +211,7 @@ def unread_families(tasks: Iterable[Any]) -> list[str]:
 def _write(path: PathLike, rollouts: Rollouts) -> None:
     arrays: dict[str, Array] = {}
     shapes: dict[str, tuple[int, ...]] = {}
+    stacks: dict[str, int] = {}
 
     def store(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -218,6 +221,8 @@ def _write(path: PathLike, rollouts: Rollouts) -> None:
             raise ConfigError(f"cannot save {name}: it holds Python objects, not numbers or text")
         while name in arrays:
             name += "_"
+        if (count := stacked.frame_count(array)) > 1:
+            array, stacks[name] = stacked.as_frames(array), count
         shapes[name] = array.shape
         if array.dtype.kind == "U":
             array = _without_repeats(array)
@@ -225,7 +230,7 @@ def _write(path: PathLike, rollouts: Rollouts) -> None:
         return name
 
     header = {
-        "format": FORMAT,
+        "format": 1,
         "rules": dict(rollouts.rules),
         "tasks": [
             {"id": t.id, "family": t.family, "options": dict(t.options), "params": dict(t.params)}
@@ -235,6 +240,8 @@ def _write(path: PathLike, rollouts: Rollouts) -> None:
         "fields": {name: store(name, getattr(rollouts, name)) for name in FIELDS},
         "shapes": shapes,
     }
+    if stacks:
+        header |= {"format": FORMAT, "stacks": stacks}
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in {HEADER: np.array(json.dumps(header).encode()), **arrays}.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
@@ -283,6 +290,7 @@ class Archive:
             self.fields = {name: header["fields"][name] for name in FIELDS}
             self.fields |= {name: dict(self.fields[name]) for name in INFO_FIELDS}
             self._shapes = {name: tuple(shape) for name, shape in header["shapes"].items()}
+            self._stacks = dict(header.get("stacks", {}))
             self.shape = self._shapes[self.fields["valid"]]
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise self._damaged(f"its header is incomplete: {error}") from None
@@ -309,6 +317,10 @@ class Archive:
         if isinstance(names, dict):
             return {key: self.read(part) for key, part in names.items()}
         array, shape = self._checked(names, self._npz.read(names)), self._shapes[names]
+        if (count := self._stacks.get(names)) is not None:
+            if array.ndim < 4 or count != array.shape[-4] - self.shape[-1] + 1 or count < 2:
+                raise self._damaged(f"{names} of the shape {shape} cannot stack {count} frames")
+            return stacked.as_stacks(array, array.shape[-4] - self.shape[-1] + 1)
         return array if array.shape == shape else np.broadcast_to(array, shape)
 
     def task_part(self, name: str, row: int) -> Array:

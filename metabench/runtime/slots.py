@@ -16,6 +16,7 @@ from metabench._util.arrays import ALL, Array, Floats, Ints, Keys, Rows, group_b
 from metabench.errors import ConfigError, SimulationError
 from metabench.runtime.randomization import Varied
 from metabench.runtime.task_physics import PhysicsReader, physics_names
+from metabench.tasks.cameras import Camera
 from metabench.tasks.family import Diverged, Settings, Simulator, View, dtype_of
 from metabench.tasks.keyed import Draws, hash_rows
 from metabench.tasks.task_set import TaskSet
@@ -164,6 +165,10 @@ class Slots(ABC):
     @abstractmethod
     def render(self, slot: int, view: View) -> Array:
         """A picture of one slot."""
+
+    @abstractmethod
+    def draw(self, slots: Rows, cameras: Sequence[str | Camera], out: Array) -> None:
+        """Fill the rows `slots` of `out` with their pictures, as `Simulator.draw` does."""
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
@@ -343,6 +348,14 @@ class LocalSlots(Slots):
 
     def render(self, slot: int, view: View) -> Array:
         return self.simulators[int(self._simulator_of_slot[slot])].render(slot, view)
+
+    def draw(self, slots: Rows, cameras: Sequence[str | Camera], out: Array) -> None:
+        if len(self.simulators) == 1:
+            self.simulators[0].draw(slots, cameras, self.tasks.goal_visible, out)
+            return
+        numbers = row_numbers(slots, self.size)
+        for which, within in group_by(self._simulator_of_slot[slots]):
+            self.simulators[which].draw(numbers[within], cameras, self.tasks.goal_visible, out)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -98,7 +98,7 @@ class Sampler:
         self.observation_space = copy.deepcopy(stack.observation_space)
         self.action_space = copy.deepcopy(tasks.definitions[0].action_space)
         self.observation_parts = stack.observation_parts
-        self._obs_dtype = stack.obs_dtype
+        self._stack = stack
         layout = {
             "meta_batch_size": self.meta_batch_size,
             "envs_per_task": self.envs_per_task,
@@ -107,6 +107,7 @@ class Sampler:
             "action_repeat": self.action_repeat,
         }
         randomization = Randomization(randomize, tasks)
+        randomization.check_seen(stack.pixels is not None)
         seed = arguments.seed_or_entropy(seed)
         self._progress = Progress(tasks, seed, layout, self.wrappers, randomization, total_steps)
         self._collecting: threading.Thread | None = None
@@ -265,7 +266,7 @@ class Sampler:
         arguments.flag("training", training)
         count = len(tasks) if tasks else self.meta_batch_size
         episodes = arguments.integer("episodes", episodes)
-        check_room(self._slots, self._obs_dtype, count * self.envs_per_task, episodes)
+        check_room(self._slots, self._stack, count * self.envs_per_task, episodes)
         if callable(policy):
             return policy
         if not isinstance(policy, Sequence) or not all(map(callable, policy)) or not policy:

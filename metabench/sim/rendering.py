@@ -36,7 +36,8 @@ _KEPT_MODELS = 10
 _SPARE_GEOMS = 100
 _ADVICE = (
     "Without a screen, rendering needs EGL or OSMesa: on Debian or Ubuntu run "
-    "`apt-get install libosmesa6` (or `libegl1`, to use a GPU)."
+    "`apt-get install libosmesa6` (or `libegl1`, to use a GPU). Tabletop families can do without: "
+    'pass renderer="raycast", or on the command line `--renderer raycast`.'
 )
 _PROBE = """
 import mujoco

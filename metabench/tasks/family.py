@@ -6,8 +6,8 @@ import functools
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,12 +15,15 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
-from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
+from metabench._util.arrays import Array, Bools, Floats, Ints, Rows, row_numbers
 from metabench.errors import ConfigError
+from metabench.tasks.cameras import Camera
 from metabench.tasks.distributions import Distribution
 from metabench.tasks.keyed import Draws
 
 PLAIN = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+PICTURES = ("pixels", "depth", "segmentation")
+"""The fields of an observation that `Simulator.draw` fills."""
 
 
 def dtype_of(space: Space[Any]) -> np.dtype[Any]:
@@ -40,6 +43,11 @@ def for_user(obs: Array) -> Any:
     if obs.dtype.names is None:
         return obs
     return {name: for_user(obs[name].copy()) for name in obs.dtype.names}
+
+
+def copy_for_user(obs: Array) -> Any:
+    """`for_user`, which shares no memory with `obs`."""
+    return obs.copy() if obs.dtype.names is None else for_user(obs)
 
 
 def from_user(obs: Any, dtype: np.dtype[Any]) -> Array:
@@ -116,10 +124,26 @@ class View:
     """How to draw a slot."""
 
     depth: bool = False
-    camera: str | None = None
+    camera: str | Camera | None = None
     width: int = 480
     height: int = 480
     show_goal: bool = True
+    ray_cast: bool = False
+
+
+@dataclass(frozen=True)
+class PixelSupport:
+    """How a family can be observed through pictures."""
+
+    state_parts: tuple[str, ...]
+    """The parts of its observation that stay beside them: none that tells where an object is."""
+    camera: str
+    """The default."""
+    ray_cast: bool = False
+    """Whether the ray caster draws it, which adds segmentation and a user's own cameras."""
+    can_hide_goal: bool = True
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    """What `randomize=` may vary of its looks."""
 
 
 class Diverged(Exception):
@@ -183,6 +207,20 @@ class Simulator(ABC):
         """A picture `(height, width, 3)` of bytes, or depths `(height, width)` in metres."""
         raise NotImplementedError
 
+    def draw(
+        self, slots: Rows, cameras: Sequence[str | Camera], show_goal: bool, out: Array
+    ) -> None:
+        """Fill the slots' rows of `out` with a picture from each camera, side by side in the channels.
+
+        `out` `(size,)` has the field "pixels", and maybe "depth" and "segmentation". By default
+        this renders one picture after another.
+        """
+        size, height, width, _ = out["pixels"].shape
+        for name in {"pixels", "depth"}.intersection(out.dtype.names or ()):
+            views = [View(name == "depth", each, width, height, show_goal) for each in cameras]
+            for slot in row_numbers(slots, size).tolist():
+                out[name][slot] = np.dstack([self.render(slot, view) for view in views])
+
     def close(self) -> None:  # noqa: B027
         """Release whatever the garbage collector would not."""
 
@@ -225,6 +263,7 @@ class BaseFamily(ABC):
     render_modes: tuple[str, ...] = ()
     cameras: tuple[str, ...] = ()
     render_fps: float = 10
+    pixel_support: PixelSupport | None = None
 
     def goal(self, task: Params) -> Floats:
         """What a learner must find out about each task, `(n, goal_size)`.

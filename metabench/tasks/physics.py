@@ -61,6 +61,11 @@ def as_physics(family: BaseFamily, given: object) -> dict[str, Distribution]:
                 f"{name!r} is in the task space of {family.name} already, so physics= cannot add "
                 'it. To narrow it, use "task_space" in mb.Benchmark.from_families.'
             )
+        if family.pixel_support and name in family.pixel_support.parameters:
+            raise ConfigError(
+                f"{name!r} shows in every picture, so it cannot be a task's hidden physics. Pass it "
+                "to randomize=."
+            )
         if name not in family.parameters:
             raise ConfigError(
                 f"{family.name} has no parameter {name!r} for physics=."

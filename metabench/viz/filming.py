@@ -25,7 +25,7 @@ from metabench.viz.overlay import with_progress
 from metabench.wrappers.names import as_wrappers
 from metabench.wrappers.normalizers import NormalizeReward, frozen_copy
 
-_OPTIONS = ("camera", "show_goal", "wrappers", "randomize", "action_repeat")
+_OPTIONS = ("camera", "show_goal", "renderer", "wrappers", "randomize", "action_repeat")
 _MOST_FRAMES_PER_SECOND = {".gif": 25, ".mp4": 50}
 _PAUSE = 0.6  # s for which a trial shows the end of each episode
 _MOST_ACROSS = 5
@@ -73,8 +73,8 @@ def video(
         episodes: how many to film, one after the other. The policy is reset only before the first.
         seed: picks the start state and the noise.
         width, height: a frame's size in pixels.
-        options: `camera`, `show_goal`, `wrappers`, `randomize` and `action_repeat`, as for
-            `mb.make`. Normalisers stay as they are.
+        options: `camera`, `show_goal`, `renderer`, `wrappers`, `randomize` and `action_repeat`, as
+            for `mb.make`. Normalisers stay as they are.
     """
     runnable(tasks)
     if not isinstance(task, Task):

@@ -1,12 +1,13 @@
 """Wrappers for `mb.make`, `mb.make_vec` and `mb.Sampler`, passed as `wrappers=[...]`.
 
 Each can also be given by name: "one_hot", "rl2", "normalize_observation", "normalize_reward",
-"sparse_reward" and "end_on_success". They apply in the order given. Subclass `Wrapper` for your own.
+"sparse_reward", "end_on_success" and "pixels". They apply in the order given. Subclass `Wrapper` for
+your own.
 
 `ActionRepeat` and `VectorActionRepeat` are Gymnasium wrappers, which go around an environment.
 """
 
-from metabench.runtime.wrapping import Transition, Wrapper
+from metabench.runtime.wrapping import Pixels, Transition, Wrapper
 from metabench.wrappers.episodic import EndOnSuccess, OneHotFamily, RL2Observation, SparseReward
 from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
 from metabench.wrappers.repeat import ActionRepeat, VectorActionRepeat
@@ -17,6 +18,7 @@ __all__ = [
     "NormalizeObservation",
     "NormalizeReward",
     "OneHotFamily",
+    "Pixels",
     "RL2Observation",
     "SparseReward",
     "Transition",

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from metabench._util import arguments
 from metabench.errors import ConfigError
-from metabench.runtime.wrapping import Wrapper
+from metabench.runtime.wrapping import Pixels, Wrapper
 from metabench.runtime.wrapping.state import check_name
 from metabench.wrappers.episodic import EndOnSuccess, OneHotFamily, RL2Observation, SparseReward
 from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
@@ -25,6 +25,7 @@ WRAPPERS: Mapping[str, type[Wrapper]] = {
     "normalize_reward": NormalizeReward,
     "sparse_reward": SparseReward,
     "end_on_success": EndOnSuccess,
+    "pixels": Pixels,
 }
 
 _OUT_OF_ORDER = {

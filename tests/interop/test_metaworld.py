@@ -1,6 +1,7 @@
 """The adapter against the real Meta-World."""
 
 import copy
+import gc
 import json
 import pickle
 import runpy
@@ -339,3 +340,32 @@ def test_on_meta_worlds_mujoco_the_native_families_name_the_upgrade():
 def test_the_adapter_keeps_the_contract_and_can_be_asked_for_by_source():
     assert set(check_contract("metaworld/reach-v3").values()) == {"passed"}
     assert mb.MT1("reach", source="metaworld") == mb.MT1("metaworld/reach-v3")
+
+
+@pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped"])
+def test_one_environments_end_leaves_anothers_frames_alone(ml1, closed):
+    first, second = (mb.make(ml1.train_tasks, "rgb_array", width=64, height=48) for _ in range(2))
+    for env in (first, second):
+        env.reset()
+        before = env.render()
+    if closed:
+        first.close()
+    del first
+    gc.collect()
+    assert before.std() > 10
+    np.testing.assert_array_equal(second.render(), before)
+    second.close()
+
+
+def test_pixels_go_through_its_renderer_unless_the_goal_is_hidden(ml1):
+    pixels = mb.wrappers.Pixels(32, ["topview", "corner"])
+    with pytest.raises(mb.ConfigError, match="always draws its goal, which these tasks hide"):
+        mb.make(ml1.train_tasks, wrappers=[pixels])
+    tasks = mb.TaskSet(ml1.train_tasks[:1], goal_visible=True)
+    with mb.make(
+        tasks, "rgb_array", camera="corner", width=32, height=32, wrappers=[pixels]
+    ) as env:
+        obs, info = env.reset()
+        np.testing.assert_array_equal(obs["pixels"][..., 3:], env.render())
+        assert obs["state"].shape == (11,)
+        np.testing.assert_allclose(obs["state"][-3:], info["goal"], atol=1e-6)

@@ -119,3 +119,22 @@ def test_workers_start_beside_pytorchs_threads_and_run_a_shipped_policy():
         rollouts = sampler.collect(policies, list(tasks[:2]))
     for policy, obs, actions in zip(policies, rollouts.obs, rollouts.actions, strict=True):
         np.testing.assert_allclose(actions, policy(obs, None), atol=1e-6)
+
+
+def test_ppo_trains_on_pixels_and_an_episodes_last_picture_is_kept():
+    tasks, pixels = mb.MT1("reach", horizon=4).train_tasks, mb.wrappers.Pixels(48, frames=2)
+    ours = VecEnv(mb.make_vec(tasks[:1], 2, wrappers=[pixels, "rl2"]))
+    theirs = DummyVecEnv([lambda: mb.make(tasks[:1], wrappers=[pixels, "rl2"])] * 2)
+    np.testing.assert_equal(ours.reset(), dict(theirs.reset()))
+    for _ in range(4):
+        (obs, *_, infos), (their_obs, *_, their_infos) = (
+            envs.step(np.ones((2, 4))) for envs in (ours, theirs)
+        )
+        np.testing.assert_equal(obs, dict(their_obs))
+    np.testing.assert_equal(*(each[1]["terminal_observation"] for each in (infos, their_infos)))
+    model = PPO("MultiInputPolicy", ours, n_steps=8, batch_size=16, n_epochs=1, seed=0)
+    convolution = model.policy.features_extractor.extractors["pixels"].cnn[0]
+    before = convolution.weight.clone()
+    model.learn(16)
+    assert convolution.in_channels == 6
+    assert not torch.equal(convolution.weight, before)

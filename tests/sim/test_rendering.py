@@ -16,8 +16,8 @@ import pytest
 import metabench as mb
 from metabench.benchmarks.catalog import TABLETOP
 from metabench.sim import rendering
-from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene
-from tests.graphics import lacking, require_opengl
+from metabench.sim.tabletop.appearance import CAMERAS
+from tests.graphics import lacking, project, require_opengl
 
 SIZE = {"width": 160, "height": 120}
 REACH = mb.ML1("reach").train_tasks
@@ -40,18 +40,6 @@ def pixels_of(image, channel):
     return image[..., channel] > np.delete(image, channel, axis=-1).max(axis=-1).astype(int) + 60
 
 
-def project(points, tasks, camera, width, height):
-    """The columns, rows and depths of points `(n, 3)`, by the pinhole formula."""
-    import mujoco
-
-    lens = compile_scene(tasks.definitions[0].scene, visual=True).camera(camera)
-    turn = np.empty(9)
-    mujoco.mju_quat2Mat(turn, lens.quat)
-    x, y, z = ((np.atleast_2d(points) - lens.pos) @ turn.reshape(3, 3)).T
-    focal = height / 2 / np.tan(np.radians(lens.fovy[0] / 2))
-    return width / 2 - focal * x / z, height / 2 + focal * y / z, -z
-
-
 @pytest.mark.parametrize(("width", "height"), [(1, 1), (61, 37), (1500, 9), (9, 1100)])
 def test_pictures_have_any_size(width, height):
     colours = picture(width=width, height=height)
@@ -72,7 +60,7 @@ def test_a_size_beyond_the_driver_is_an_error_and_spoils_nothing(width, monkeypa
     np.testing.assert_array_equal(picture(), before)
 
 
-@pytest.mark.parametrize("camera", CAMERAS)
+@pytest.mark.parametrize("camera", [name for name in CAMERAS if not CAMERAS[name].on_hand])
 def test_the_marker_stands_at_each_tasks_goal(camera):
     goals = [(0.1, 0.8, 0.05), (-0.1, 0.9, 0.1)]  # No camera has the hand in front of these.
     tasks = mb.TaskSet(mb.Task("reach", {**REACH[0].params, "goal": goal}) for goal in goals)
@@ -80,7 +68,7 @@ def test_the_marker_stands_at_each_tasks_goal(camera):
         for task in tasks:
             env.reset(options={"task": task})
             rows, columns = np.nonzero(pixels_of(env.render(), 1))
-            column, row, _ = project(task.goal, REACH, camera, 320, 240)
+            column, row, _ = project(task.goal, CAMERAS[camera], 320, 240)
             assert np.hypot(columns.mean() + 0.5 - column, rows.mean() + 0.5 - row) < 2
 
 
@@ -98,7 +86,7 @@ def test_depths_are_metres_along_the_cameras_axis():
     depths = picture(mode="depth_array", camera="top", width=480, height=480)
     block_top = np.add(REACH[0].params["object"], (0, 0, REACH[0].params["object"][2]))
     for point in (block_top, (0.3, 0.9, 0.0)):
-        column, row, depth = (each.item() for each in project(point, REACH, "top", 480, 480))
+        column, row, depth = (each.item() for each in project(point, CAMERAS["top"], 480, 480))
         assert depths[int(row), int(column)] == pytest.approx(depth, abs=1e-3)
 
 
@@ -156,7 +144,7 @@ def test_the_default_camera_frames_every_goal_and_start(name):
     with mb.make_vec(tasks, len(tasks), threads=1) as envs:
         obs, info = envs.reset()
         parts = [obs[:, envs.observation_parts[p]] for p in ("hand.position", "object.position")]
-    columns, rows, _ = project(np.vstack([info["goal"], *parts]), tasks, CAMERAS[0], 1, 1)
+    columns, rows, _ = project(np.vstack([info["goal"], *parts]), CAMERAS["corner"], 1, 1)
     assert np.abs(np.array([columns, rows]) - 0.5).max() < 0.5
 
 
@@ -228,9 +216,12 @@ def test_without_opengl_the_error_says_what_to_install(tmp_path, variables):
         env.render()
     except mb.DependencyError as error:
         print(error, env.step(np.zeros(4))[4]["step"])
+    without = mb.make(env.tasks, "rgb_array", renderer="raycast", wrappers=["pixels"])
+    assert without.reset()[0]["pixels"].std() > 10 < without.render().std()
     """
     printed = run_python(code, tmp_path, **variables)
     assert "apt-get install libosmesa6" in printed
+    assert 'renderer="raycast"' in printed
     assert printed.endswith(" 1"), "the environment still steps"
 
 

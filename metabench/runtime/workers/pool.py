@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -19,9 +20,20 @@ from metabench.errors import ConfigError
 from metabench.runtime.recording import Recording, Request, join
 from metabench.runtime.slots import LocalSlots, Slots, Starts, Stepping
 from metabench.runtime.workers.processes import Processes
-from metabench.runtime.workers.protocol import Build, Command, Render, Save, Step, Transport
+from metabench.runtime.workers.protocol import (
+    Build,
+    Command,
+    Draw,
+    Fetch,
+    Held,
+    Render,
+    Save,
+    Step,
+    Transport,
+)
 from metabench.runtime.workers.supervisor import Limits, Supervisor, WorkerHandle
-from metabench.tasks.family import View, dtype_of
+from metabench.tasks.cameras import Camera
+from metabench.tasks.family import PICTURES, View, dtype_of
 from metabench.tasks.task_set import TaskSet
 
 BACKENDS = ("local", "ray")
@@ -29,6 +41,8 @@ MAX_ENVS, MAX_WORKERS, MAX_THREADS = 5_000_000, 10_000, 1_000_000
 
 # About the least memory that was measured for a worker, and for a slot in each of its families.
 _WORKER_BYTES, _STATE_BYTES, _OBSERVATION_COPIES = 25_000_000, 800, 8
+_FETCHES = 32
+"""Pictures come back from a worker in this many parts, of which one is in transit at a time."""
 
 
 class WorkerPool(Slots):
@@ -95,7 +109,13 @@ class WorkerPool(Slots):
             shares = {worker: request.share(worker.span) for worker in busy}
             for worker, share in shares.items():
                 self._record_tasks(worker, share.task_indices)
-            recording = join(list(self.supervisor.exchange(shares).values()))
+            replies = self.supervisor.exchange(shares)
+            if isinstance(replies[busy[0]], Held):
+                recording = join([reply.recording for reply in replies.values()])
+                sizes = {worker: len(share.task_indices) for worker, share in shares.items()}
+                recording = recording._replace(obs=self._fetch(recording.obs, sizes))
+            else:
+                recording = join(list(replies.values()))
         else:
             recording = request.run(self)
         self.supervisor.mark_collect_done()
@@ -105,6 +125,14 @@ class WorkerPool(Slots):
         worker = next(worker for worker in self.supervisor.workers if slot < worker.span.stop)
         replies = self.supervisor.exchange({worker: Render(slot - worker.build.first, view)})
         return np.array(replies[worker])
+
+    def draw(self, slots: Rows, cameras: Sequence[str | Camera], out: Array) -> None:
+        names = [name for name in PICTURES if name in (out.dtype.names or ())]
+        dtype = np.dtype([(name, out.dtype[name]) for name in names], align=True)
+        commands = {worker: Draw(rows, cameras, dtype) for worker, rows, _ in self._split(slots)}
+        for worker, pictures in self.supervisor.exchange(commands).items():
+            for name in names:
+                out[name][worker.span][commands[worker].slots] = pictures[name]
 
     def state_dict(self) -> dict[str, Any]:
         workers = self.supervisor.workers
@@ -124,6 +152,20 @@ class WorkerPool(Slots):
     def close(self) -> None:
         self.interrupt()
         self.supervisor.close()
+
+    def _fetch(self, empty: Any, sizes: Mapping[WorkerHandle, int]) -> dict[str, Array]:
+        """The observations that workers hold for `sizes` slots each, a few at a time."""
+        total = sum(sizes.values())
+        obs = {name: np.empty((total, *v.shape[1:]), v.dtype) for name, v in empty.items()}
+        each = math.ceil(max(sizes.values()) / _FETCHES)
+        for first in reversed(range(0, max(sizes.values()), each)):
+            commands = {
+                w: Fetch(first, min(first + each, n)) for w, n in sizes.items() if first < n
+            }
+            for worker, part in self.supervisor.exchange(commands).items():
+                for name, values in part.items():
+                    obs[name][worker.span][first : first + len(values)] = values
+        return obs
 
     def _update_frame(self, commands: Mapping[WorkerHandle, Command]) -> None:
         for worker, reply in self.supervisor.exchange(commands).items():

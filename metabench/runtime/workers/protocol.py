@@ -25,6 +25,7 @@ from metabench._util.arrays import ALL, Array, Rows
 from metabench.errors import WorkerError
 from metabench.runtime.recording import Recording, Request
 from metabench.runtime.slots import LocalSlots, Starts, Stepping
+from metabench.tasks.cameras import Camera
 from metabench.tasks.family import View
 
 
@@ -69,6 +70,24 @@ class Render(NamedTuple):
     view: View
 
 
+class Draw(NamedTuple):
+    """Answered by a record of `dtype` for each of `slots`, as `Slots.draw` fills them."""
+
+    slots: Rows
+    cameras: Sequence[str | Camera]
+    dtype: np.dtype[Any]
+
+
+class Fetch(NamedTuple):
+    """Answered by the observations that `Held` left out, from the slot `first` on.
+
+    The worker frees them, so fetching from the last slot backwards never needs room for two copies.
+    """
+
+    first: int
+    end: int
+
+
 class Save:
     """Answered by the slots' `state_dict`, pickled."""
 
@@ -86,6 +105,13 @@ class StepResult(NamedTuple):
     obs: bytes
     packed: bytes
     checksum: int | None
+
+
+class Held(NamedTuple):
+    """A recording whose pictures have no rows: they wait to be fetched."""
+
+    recording: Recording
+    checksum: int
 
 
 class Failed:
@@ -125,9 +151,9 @@ def _unpickle_error(data: bytes) -> BaseException:
     return error
 
 
-Command: TypeAlias = Build | Starts | Step | Request | Render | Save
-"""`Starts` is a reset, answered by `StepResult`. A `Request` is answered by its `Recording`."""
-Reply: TypeAlias = Ready | StepResult | Recording | Array | bytes | Failed
+Command: TypeAlias = Build | Starts | Step | Request | Fetch | Render | Draw | Save
+"""`Starts` is a reset, answered by `StepResult`. A `Request` is answered by a `Recording` or `Held`."""
+Reply: TypeAlias = Ready | StepResult | Recording | Held | Array | dict[str, Array] | bytes | Failed
 
 
 @functools.cache
@@ -141,6 +167,8 @@ class Worker:
 
     _slots: LocalSlots
     _checksums: bool
+    _held: dict[str, Array]
+    _pictures: Array = np.zeros(0)
 
     def handle(self, decode: Callable[[], Command]) -> Reply:
         """Carry out a command. An exception becomes the reply, and the worker lives on.
@@ -163,7 +191,15 @@ class Worker:
             case Starts():
                 self._slots.reset(command)
             case Request():
-                return command.run(self._slots)
+                return self._record(command)
+            case Fetch(first, end):
+                return {name: _take_rows(values, first, end) for name, values in self._held.items()}
+            case Draw(slots, cameras, dtype):
+                if self._pictures.dtype != dtype:
+                    self._pictures = np.zeros(self._slots.size, dtype)
+                slots = ALL if isinstance(slots, slice) else slots
+                self._slots.draw(slots, cameras, self._pictures)
+                return self._pictures[slots]
             case Render(slot, view):
                 return self._slots.render(slot, view)
             case Save():
@@ -177,6 +213,22 @@ class Worker:
         obs, packed = self._slots.frame.obs.tobytes(), self._slots.frame.packed.tobytes()
         checksum = zlib.crc32(obs, zlib.crc32(packed)) if self._checksums else None
         return StepResult(obs, packed, checksum)
+
+    def _record(self, request: Request) -> Recording | Held:
+        self._held = {}
+        recording = request.run(self._slots)
+        if not (request.has_pixels and isinstance(recording.obs, dict)):
+            return recording
+        self._held = recording.obs
+        empty = {name: values[:0].copy() for name, values in self._held.items()}
+        return Held(recording._replace(obs=empty), zlib.crc32(recording.actions.data))
+
+
+def _take_rows(array: Array, first: int, end: int) -> Array:
+    """Copy some rows, and give back the memory from those on. `array` must have no views in use."""
+    rows = array[first:end].copy()
+    array.resize((first, *array.shape[1:]), refcheck=False)
+    return rows
 
 
 class WorkerLost(Exception):

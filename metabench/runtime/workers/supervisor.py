@@ -35,6 +35,9 @@ CRASH_LOOP = (5, 60.0)
 
 _ERROR_GRACE = 0.5  # s that other workers get to finish, after one has raised
 _TASKS_NAMED = 20
+_IN_MID_EPISODE = (protocol.Step, protocol.Render, protocol.Draw)
+_REPLAYED = (protocol.StepResult, protocol.Held)
+"""The replies to commands that leave something in the worker."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,7 @@ class Supervisor:
             raise WorkerError(worker.fatal_error)
         if worker.queue:  # A second Ctrl-C cut the last exchange's cleanup short.
             self._kill(worker)
-        if worker.link is None and isinstance(command, protocol.Step | protocol.Render):
+        if worker.link is None and isinstance(command, _IN_MID_EPISODE):
             raise WorkerError(f"{worker} is down. Call reset() to go on with a new worker.")
         resets_all = isinstance(command, Starts) and len(command.slots) == worker.build.size
         if worker.link is None or resets_all or isinstance(command, Request):
@@ -215,7 +218,7 @@ class Supervisor:
             self._send(worker)
             return None
         replies[worker] = reply
-        if isinstance(reply, protocol.StepResult) and self._replay and worker.journal is not None:
+        if isinstance(reply, _REPLAYED) and self._replay and worker.journal is not None:
             worker.journal.append((command, reply.checksum))
         return None
 
@@ -228,7 +231,7 @@ class Supervisor:
                 f"process has {self._expected.fingerprint} and runs {self._expected.versions}. "
                 "Install the same versions on every machine."
             )
-        if isinstance(reply, protocol.StepResult) and checksum not in (None, reply.checksum):
+        if isinstance(reply, _REPLAYED) and checksum not in (None, reply.checksum):
             return WorkerError(
                 f"{worker} was lost in mid-episode, and its environments do not replay exactly: the "
                 "same tasks, seeds and actions gave other results. Rather than splice two different "

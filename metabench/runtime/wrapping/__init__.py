@@ -1,6 +1,7 @@
 """Wrappers as the episode loop sees them: their interface, their stack, and checks on users' own."""
 
 from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper
+from metabench.runtime.wrapping.pixels import Pixels
 from metabench.runtime.wrapping.stack import WrapperStack
 
-__all__ = ["Memory", "Transition", "Wrapper", "WrapperStack"]
+__all__ = ["Memory", "Pixels", "Transition", "Wrapper", "WrapperStack"]

@@ -12,6 +12,8 @@ from metabench._util.arrays import ALL, Array, Ints, Keys, Rows
 from metabench.runtime.slots import Frame
 from metabench.runtime.wrapping.checks import CheckedWrapper
 from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper, is_built_in
+from metabench.runtime.wrapping.pixel_stage import OnState, PixelStage
+from metabench.runtime.wrapping.pixels import Pixels
 from metabench.tasks.family import dtype_of
 from metabench.tasks.keyed import Draws
 from metabench.tasks.task_set import TaskSet
@@ -29,22 +31,39 @@ class WrapperStack:
         self.memories: list[Memory] = []
         space = tasks.definitions[0].observation_space
         self.observation_parts = dict(tasks.definitions[0].observation_parts)
-        self._applied: list[Wrapper | CheckedWrapper] = list(self.wrappers)
+        self._applied: list[Wrapper | CheckedWrapper | PixelStage | OnState] = list(self.wrappers)
         self._has_users_own = not all(map(is_built_in, self.wrappers))
+        self.pixels: PixelStage | None = None
         for position, wrapper in enumerate(self.wrappers):
-            if is_built_in(wrapper):
-                wrapped = wrapper.observation_space(space, tasks)
-                shapes = wrapper.memory(space, tasks)
-            else:
+            given = space
+            if isinstance(wrapper, Pixels):
+                stage = PixelStage(wrappers, position, space, self.observation_parts, tasks, size)
+                self._applied[position] = self.pixels = stage
+                space, shapes, self.observation_parts = stage.space, {}, stage.parts
+            elif not is_built_in(wrapper):
                 self._applied[position] = checked = CheckedWrapper(wrapper, position, space, tasks)
-                wrapped, shapes = checked.space, checked.shapes
-                if not _begins_with(wrapped, space):
+                space, shapes = checked.space, checked.shapes
+                if not _begins_with(self._state_of(space), self._state_of(given)):
                     self.observation_parts = {}
+            elif isinstance(space, spaces.Dict) and self._state_of(space) is not space:
+                self._applied[position] = on_state = OnState(wrapper, space, tasks)
+                given = space["state"]
+                space, shapes = on_state.space, wrapper.memory(given, tasks)
+            else:
+                space, shapes = (
+                    wrapper.observation_space(given, tasks),
+                    wrapper.memory(given, tasks),
+                )
             self.memories.append({name: np.zeros((size, *shape)) for name, shape in shapes.items()})
-            self.observation_parts |= wrapper.added_parts(space, tasks)
-            space = wrapped
+            self.observation_parts |= wrapper.added_parts(given, tasks)
         self.observation_space = space
         self.obs_dtype = dtype_of(space)
+
+    def _state_of(self, space: Space[Any]) -> Space[Any]:
+        """What built-in wrappers act on: beside pictures, the state alone."""
+        return (
+            space.get("state", space) if self.pixels and isinstance(space, spaces.Dict) else space
+        )
 
     def forget(self, slots: Rows) -> None:
         for memory in self.memories:
@@ -85,7 +104,8 @@ class WrapperStack:
             for name, values in rows.items():
                 memory[name][slots] = values
         out.packed[slots] = raw.packed[slots]
-        out.obs[slots] = transition.obs
+        apart = self.pixels and not self.pixels.passes_pictures
+        (out.obs["state"] if apart else out.obs)[slots] = transition.obs
         out.reward[slots] = transition.reward
         if self._has_users_own or transition.terminated is not terminated:
             out.terminated[slots] = transition.terminated

@@ -23,7 +23,15 @@ from metabench.sim.physics import (
     randomized_factors,
     scaled_fields,
 )
-from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
+from metabench.tasks.family import (
+    BaseFamily,
+    Outcome,
+    Params,
+    PixelSupport,
+    Settings,
+    Simulator,
+    View,
+)
 from metabench.tasks.keyed import Draws
 
 _CAMERAS = {"track": (3.6, -15.0), "overview": (9.0, -50.0)}
@@ -73,6 +81,7 @@ class Locomotion(BaseFamily):
         self.observation_parts = {
             name: slice(end - size, end) for name, size, end in zip(names, sizes, ends, strict=True)
         }
+        self.pixel_support = PixelSupport(names, self.cameras[0])
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Box(-robot.action_bound, robot.action_bound, (robot.motors,))
         self.render_fps = 1 / robot.period

@@ -10,7 +10,6 @@ import numpy as np
 
 from metabench._util.arrays import Array, Floats, Ints
 from metabench._util.kernels import inlined, kernel
-from metabench.sim import rendering
 from metabench.sim.physics import (
     ParameterGauge,
     Physics,
@@ -20,12 +19,12 @@ from metabench.sim.physics import (
 )
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.effects import Effects
-from metabench.sim.tabletop.mjcf import CAMERAS, compile_scene, lamp_materials
+from metabench.sim.tabletop.mjcf import compile_scene, lamp_materials
 from metabench.sim.tabletop.poses import pose_terms
 from metabench.sim.tabletop.scene import Fixture, Hinge, Loose
 from metabench.sim.tabletop.state import EXTENT, POSE, Arrays
 from metabench.tasks.distributions import Uniform
-from metabench.tasks.family import Params, View
+from metabench.tasks.family import Params
 from metabench.tasks.keyed import Draws
 
 if TYPE_CHECKING:
@@ -128,20 +127,13 @@ class SceneBatch:
         lamps = np.zeros((len(rows), 0)) if self._lamps is None else self._lamps[rows]
         return lamp_materials(self.family.scene, lamps)
 
-    def render(self, row: int, view: View) -> Array:
-        """Pose the visual model as simulation `row` stands, and draw it."""
-        physics, visual = self.physics, compile_scene(self.family.scene, visual=True)
-        state = {field: physics.bind(field)[row] for field in ("qpos", "mocap_pos")}
-        changes = {"geom_matid": visual.geom_matid.copy()}
-        lamps, (materials,) = self.lamp_materials(np.array([row]))
-        changes["geom_matid"][lamps] = materials
-        if (sizes := physics.scaled.get("geom_size")) is not None:
-            # The two models have the same bodies but other geoms, so the scale goes across by body.
-            scale = np.ones((visual.nbody, 1))
-            scale[physics.model.geom_bodyid, 0] = sizes[row, :, 0] / physics.model.geom_size[:, 0]
-            by_geom = scale[visual.geom_bodyid]
-            changes |= {name: getattr(visual, name) * by_geom for name in ("geom_size", "geom_pos")}
-        return rendering.draw(visual, state, view, view.camera or CAMERAS[0], changes)
+    def scales(self, rows: Ints) -> Floats:
+        """The factor on the size of each body's geoms, `(n, bodies)`."""
+        model = self.physics.model
+        scales = np.ones((len(rows), model.nbody))
+        if (sizes := self.physics.scaled.get("geom_size")) is not None:
+            scales[:, model.geom_bodyid] = sizes[rows, :, 0] / model.geom_size[:, 0]
+        return scales
 
     def _loose_start(
         self, part: Loose, name: str, task: Params, draws: Draws | None, count: int

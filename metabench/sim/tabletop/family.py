@@ -13,13 +13,14 @@ from metabench._util import arguments
 from metabench._util.arrays import Array, Bools, Floats
 from metabench.errors import ConfigError
 from metabench.sim.physics import PHYSICS_PARAMETERS
-from metabench.sim.tabletop import mjcf, robot
+from metabench.sim.tabletop import robot
+from metabench.sim.tabletop.appearance import CAMERAS, VISUAL_PARAMETERS
 from metabench.sim.tabletop.checks import check_family
 from metabench.sim.tabletop.scene import Scene, region
 from metabench.sim.tabletop.simulator import TabletopSimulator
 from metabench.sim.tabletop.state import Fit, Layout, Seen, State, shared_layout
 from metabench.tasks.distributions import Uniform
-from metabench.tasks.family import BaseFamily, Parameter, Params, Settings, Simulator
+from metabench.tasks.family import BaseFamily, Parameter, Params, PixelSupport, Settings, Simulator
 from metabench.tasks.keyed import Draws
 
 _SCALE = Parameter("multiplier of the free objects' size", 1.0, low=0.1, high=3.0)
@@ -59,7 +60,7 @@ class Tabletop(BaseFamily):
     physics_in_task_space = True
     action_space = spaces.Box(-1.0, 1.0, (4,))
     render_modes = ("rgb_array", "depth_array")
-    cameras = mjcf.CAMERAS
+    cameras = tuple(CAMERAS)
 
     @staticmethod
     @abstractmethod
@@ -139,6 +140,11 @@ class Tabletop(BaseFamily):
     def parameters(self) -> Mapping[str, Parameter]:  # type: ignore[override]
         """What `randomize=` and `physics=` may vary."""
         return {**PHYSICS_PARAMETERS, "scale": _SCALE} if self.scene.loose else PHYSICS_PARAMETERS
+
+    @property
+    def pixel_support(self) -> PixelSupport:  # type: ignore[override]
+        parts = ("hand", "previous.hand", "goal", *self.signals)
+        return PixelSupport(parts, "close", ray_cast=True, parameters=VISUAL_PARAMETERS)
 
     @property
     def render_fps(self) -> float:  # type: ignore[override]

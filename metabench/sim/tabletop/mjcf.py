@@ -15,9 +15,11 @@ import numpy as np
 
 from metabench._util.arrays import Floats, Ints
 from metabench.sim import physics
+from metabench.sim.raycasting.records import FAR
 from metabench.sim.rendering import GOAL_GROUP
 from metabench.sim.tabletop import robot, scene as shapes
-from metabench.sim.tabletop.scene import Geom, Hinge, Joint, Loose, Part, Scene, Vector, box
+from metabench.sim.tabletop.appearance import LIGHT
+from metabench.sim.tabletop.scene import Geom, Hinge, Joint, Loose, Part, Scene, box
 
 FRICTION = 0.5
 IMPEDANCE = "0.99 0.999 0.001"
@@ -53,19 +55,6 @@ MATERIALS = {
 
 _SHINY = {"steel", "glass", "graphite", "red", "orange", "yellow", "green", "blue"}
 
-_VIEWPOINTS: dict[str, tuple[Vector, Vector]] = {
-    # Where each camera stands, and what it looks at.
-    "corner": ((0.66, 0.02, 0.64), (0.03, 0.755, 0.145)),
-    "front": ((0.0, 1.65, 0.85), (0.0, 0.72, 0.14)),
-    "behind": ((0.0, -0.3, 0.42), (0.0, 0.75, 0.16)),
-    "side": ((1.25, 0.77, 0.42), (0.0, 0.77, 0.16)),
-    "top": ((0.0, 0.749, 1.45), (0.0, 0.75, 0.0)),
-    "overview": ((1.6, -1.35, 1.15), (0.0, 0.75, -0.17)),
-}
-CAMERAS = tuple(_VIEWPOINTS)
-"""The first is the default."""
-_FIELD_OF_VIEW = 38  # degrees
-
 _PALM = robot.PALM.at[2]  # m above the hand's position
 HAND_DECOR: tuple[Geom, ...] = shapes.decor(
     box((0.046, 0.021, 0.016), (0.0, 0.0, _PALM + 0.018), "white"),
@@ -86,7 +75,6 @@ FINGER_DECOR: tuple[Geom, ...] = shapes.decor(
 GOAL_MARKER = f'<site name="goal" size="0.016" rgba="0.05 0.85 0.35 0.7" group="{GOAL_GROUP}"/>'
 
 _FLOOR = -0.75  # m
-_FAR = 600  # m; MuJoCo's shadow bias grows with this, and with much less the floor is speckled
 
 
 @functools.cache
@@ -97,12 +85,13 @@ def compile_scene(scene: Scene, visual: bool = False) -> Any:
 
 def lamp_materials(scene: Scene, lamps: Floats) -> tuple[Ints, Ints]:
     """The visual model's lamps `(k,)`, and their materials `(n, k)` under the signal `lamps`."""
-    geoms, numbers, materials = _lamps(scene)
+    geoms, numbers, materials = lamps_of(scene)
     return geoms, materials[np.arange(len(geoms)), np.sign(lamps[:, numbers]).astype(int) + 1]
 
 
 @functools.cache
-def _lamps(scene: Scene) -> tuple[Ints, Ints, Ints]:
+def lamps_of(scene: Scene) -> tuple[Ints, Ints, Ints]:
+    """Each lamp's geom in the visual model, its entry of the signal, and its three materials."""
     model, writer = compile_scene(scene, visual=True), _Writer(visual=True)
     writer.model(scene)
     lamps = [geom.lamp for geom in writer.lamps if geom.lamp]
@@ -262,7 +251,7 @@ def _assets() -> str:
     <visual>
       <headlight ambient=".5 .5 .52" diffuse=".3 .3 .3" specular="0 0 0"/>
       <quality shadowsize="2048" offsamples="4" numslices="20" numstacks="10" numquads="1"/>
-      <map znear=".01" zfar="{_FAR}" shadowclip=".85"/>
+      <map znear=".01" zfar="{FAR}" shadowclip=".85"/>
     </visual>
     <asset>
       <texture type="skybox" builtin="gradient" rgb1=".62 .74 .88" rgb2=".95 .96 .97"
@@ -275,7 +264,7 @@ def _assets() -> str:
 
 
 def _room(scene: Scene) -> str:
-    """MJCF for the world body: lights, cameras, the floor and the table."""
+    """MJCF for the world body: the light, a camera, the floor and the table."""
     (x, y, half_thickness), centre = shapes.TABLE_HALF, shapes.TABLE_CENTRE
     top = -scene.pit_depth
     legs = "".join(
@@ -285,27 +274,10 @@ def _room(scene: Scene) -> str:
         for dy in (0.06 - y, y - 0.06)
     )
     return f"""
-    <light type="directional" pos="-.18 .375 1.5" dir=".12 .25 -1"
+    <light type="directional" pos="-.18 .375 1.5" dir="{" ".join(map(str, LIGHT))}"
            diffuse=".36 .35 .32" specular=".2 .2 .2"/>
-    {"".join(_camera(name, *_aimed(scene, *points)) for name, points in _VIEWPOINTS.items())}
+    <camera name="view"/>
     <geom type="plane" size="40 40 20" pos="0 0 {_FLOOR}" material="floor"/>
     <geom type="box" size="{x} {y} {half_thickness}" pos="0 {centre} {top - half_thickness}"
           material="{"dark-wood" if scene.pit_depth else "table"}"/>
     {legs}"""
-
-
-def _aimed(scene: Scene, position: Vector, target: Vector) -> tuple[Any, Any]:
-    """A camera's place and target, moved without turning so that the scene's `view` fills it."""
-    if scene.view is None:
-        return position, target
-    low, high = np.array([scene.view.min_value, scene.view.max_value])
-    back = np.subtract(position, target)
-    distance = np.linalg.norm(high - low) / 2 / np.tan(np.radians(_FIELD_OF_VIEW / 2))
-    return (low + high) / 2 + back / np.linalg.norm(back) * distance, (low + high) / 2
-
-
-def _camera(name: str, position: Vector, target: Vector) -> str:
-    forward = np.subtract(target, position)
-    right = np.cross(forward, (0, 0, 1))
-    place, axes = (" ".join(map(str, v)) for v in (position, [*right, *np.cross(right, forward)]))
-    return f'<camera name="{name}" pos="{place}" xyaxes="{axes}" fovy="{_FIELD_OF_VIEW}"/>'

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -26,9 +26,12 @@ from metabench._util.arrays import (
 from metabench._util.kernels import kernel
 from metabench._util.resources import after_fork
 from metabench.errors import ConfigError
+from metabench.sim.tabletop import pictures
+from metabench.sim.tabletop.appearance import Appearance
 from metabench.sim.tabletop.batch import SceneBatch
 from metabench.sim.tabletop.effects import EFFECTS
 from metabench.sim.tabletop.state import TIME_LEFT, Arrays, Fit, Layout, State, family_constants
+from metabench.tasks.cameras import Camera
 from metabench.tasks.family import BaseFamily, Diverged, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import is_native
@@ -132,12 +135,15 @@ class TabletopSimulator(Simulator):
         self._lane_size = math.ceil(size / self._lanes)
         self._batches: dict[tuple[bytes, int], SceneBatch] = {}
         self._last_plan: tuple[bytes, _Plan] | None = None
+        self._appearance = Appearance(size)
+        self._pictures = pictures.Pictures(self._appearance, self.state["hand"], settings.threads)
 
     def start(
         self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
     ) -> Floats:
         family = cast("Tabletop", family)
         random = draws if self.settings.random_init else None
+        self._appearance.start(slots, parameters, draws)
         start_states = []
         for batch, within in self._assign(family, slots):
             rows = slots[within] - batch.first
@@ -197,15 +203,24 @@ class TabletopSimulator(Simulator):
     def render(self, slot: int, view: View) -> Array:
         batch = self.batch_of[slot]
         assert batch is not None
-        return batch.render(slot - batch.first, view)
+        render = pictures.ray_cast if view.ray_cast else pictures.rasterize
+        return render(batch, slot - batch.first, self._appearance, view)
+
+    def draw(
+        self, slots: Rows, cameras: Sequence[str | Camera], show_goal: bool, out: Array
+    ) -> None:
+        members = [(job.batch, job.rows) for job in self._plan(slots).jobs]
+        self._pictures.draw(slots, members, cameras, show_goal, out)
 
     def close(self) -> None:
+        self._pictures.close()
         if pool := vars(self).pop("_pool", None):
             pool.shutdown()
 
     def _assign(self, family: Tabletop, slots: Ints) -> list[tuple[SceneBatch, Ints]]:
         """Give `slots` to the family's batches. Returns those, each with its positions in `slots`."""
         self._last_plan = None
+        self._pictures.stale[slots] = True
         if family.identity not in self.own:
             self.own[family.identity] = {}
             self._joints[family.identity] = np.zeros((self.settings.size, family.joint_count))
@@ -320,6 +335,7 @@ class TabletopSimulator(Simulator):
         return {
             "observations": self._obs.copy(),
             "start": self._start.copy(),
+            **self._appearance.state_dict(),
             "whole_way": self.state["whole_way"].copy(),
             "groups": [
                 {
@@ -335,6 +351,7 @@ class TabletopSimulator(Simulator):
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         self._obs[:], self._start[:] = saved["observations"], saved["start"]
         self.state["whole_way"][:] = saved["whole_way"]
+        self._appearance.load_state_dict(saved)
         for group in saved["groups"]:
             family, slots = group["family"], group["slots"]
             for batch, within in self._assign(family, slots):

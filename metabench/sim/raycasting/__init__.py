@@ -1,0 +1,1 @@
+"""Pictures of primitive shapes on the CPU, without OpenGL."""
