@@ -44,6 +44,7 @@ bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/breakdown.py
+	$(BIN)/python benchmarks/pixels.py
 
 results: .venv/installed-dev
 	$(BIN)/python benchmarks/results.py

@@ -57,6 +57,25 @@ def metaworld_single(family):
     return episode_of(metaworld_env(family))
 
 
+def metaworld_pixels(family, size, steps=10):
+    """Steps with a picture each. Resets are left out, in its favour."""
+    import metaworld
+
+    view = {"render_mode": "rgb_array", "camera_name": "corner2", "width": size, "height": size}
+    env = metaworld.ALL_V3_ENVIRONMENTS[f"{family}-v3"](**view)
+    env.set_task(metaworld_task(family))
+    env.reset()
+    env.render()
+
+    def run():
+        for _ in range(steps):
+            env.step(RANDOM.uniform(-1, 1, 4).astype(np.float32))
+            assert env.render().shape == (size, size, 3)
+        return steps
+
+    return run, env.close
+
+
 def metaworld_vector(families, each, kind):
     for family in families:
         metaworld_task(family)

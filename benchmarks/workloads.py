@@ -53,7 +53,8 @@ def sampler(tasks, batch=None, size=20, per_task=False, **settings):
     shape = tasks.definitions[0].action_space.shape
 
     def act(obs, rng):
-        return rng.uniform(-1, 1, (*obs.shape[:-1], *shape))
+        state = obs["state"] if isinstance(obs, dict) else obs
+        return rng.uniform(-1, 1, (*state.shape[:-1], *shape))
 
     policy = [act] * size if per_task else act
     with mb.Sampler(tasks, size, 10, **settings) as opened:

@@ -71,7 +71,7 @@ def as_policy(weights):
 
 
 def labelled_steps(sampler, weights):
-    """Pictures that the network runs into, or without weights a noisy expert, and the expert's actions."""
+    """The pictures that the network, or at first a noisy expert, runs into; and the expert's actions."""
     tasks = sampler.sample_tasks()
     expert = mb.expert(tasks)
 

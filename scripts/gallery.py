@@ -22,6 +22,7 @@ HERO = (
 )
 FILMED = {"which-button": 4, "dial-guess": 4, "windy-drop": 2, "sorting": 2}
 """The puzzles of the film, with their episodes."""
+COMPARED = ("pick-place", "door-open", "basketball", "coffee-push", "hammer", "which-button")
 GAP = 6  # pixels
 OVERSAMPLING = 2
 """Drawing larger and shrinking softens the shadows' edges."""
@@ -80,6 +81,14 @@ def film(out: Path) -> None:
     first.save(out, save_all=True, append_images=later, duration=80, loop=0, quality=70, method=6)
 
 
+def observed(family: str, renderer: str) -> Image.Image:
+    """What `Pixels` sees at 64 × 64 early in the expert's episode, or OpenGL from there."""
+    tasks = mb.MT1(family).train_tasks
+    with mb.make(tasks, "rgb_array", camera="close", width=64, height=64, renderer=renderer) as env:
+        (picture,) = Trial(env, mb.expert(tasks[0])).pictures([[tasks.horizon // 8]])
+    return Image.fromarray(picture).resize((128, 128), Image.Resampling.NEAREST)
+
+
 def grid(tiles: Sequence[Image.Image], across: int, gap: int = GAP) -> Image.Image:
     width, height = (side + gap for side in tiles[0].size)
     sheet = Image.new(
@@ -111,8 +120,13 @@ def main() -> None:
     grid(list(map(puzzle_strip, PUZZLES)), 2).save(out / "puzzles.webp", quality=88, method=6)
     film(out / "trial.webp")
 
-    views = [labelled(key_frames("bin-picking", (320, 240), name)[1], name) for name in CAMERAS]
-    grid(views, 3).save(out / "cameras.webp", quality=88, method=6)
+    pairs = [observed(name, renderer) for renderer in ("raycast", "opengl") for name in COMPARED]
+    grid(pairs, len(COMPARED)).save(out / "renderers.png", optimize=True)
+    everything = [observed(name, "raycast") for name in (*TABLETOP, *PUZZLES)]
+    grid(everything, 10, gap=2).save(out / "pixels.png", optimize=True)
+
+    views = [labelled(key_frames("bin-picking", (260, 195), name)[1], name) for name in CAMERAS]
+    grid(views, 4).save(out / "cameras.webp", quality=88, method=6)
     hero = grid([labelled(key_frames(name, (320, 320))[1], name) for name in HERO], 4)
     hero.save(out / "hero.png", optimize=True)
 

@@ -105,7 +105,10 @@ class Explorer:
         self._time_left: Floats = np.zeros(0)
 
     def __call__(self, obs: Any, rng: np.random.Generator | None = None) -> Floats:
-        puzzle, obs = self._puzzle, np.asarray(obs)
+        if isinstance(obs, Mapping) and "full_state" not in obs:
+            raise ConfigError("an explorer needs the objects' poses: use Pixels(full_state=True)")
+        puzzle = self._puzzle
+        obs = np.asarray(obs["full_state"] if isinstance(obs, Mapping) else obs)
         if obs.dtype.kind != "f" or not obs.ndim or obs.shape[-1] < puzzle.layout.size:
             raise ConfigError(
                 f"the explorer of {puzzle.name} needs its unnormalised state observations, shaped "

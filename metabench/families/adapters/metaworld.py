@@ -18,7 +18,15 @@ from metabench.families.adapters import sawyer
 from metabench.sim import rendering
 from metabench.sim.tabletop.state import shared_layout
 from metabench.tasks.distributions import Distribution, Uniform
-from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
+from metabench.tasks.family import (
+    BaseFamily,
+    Outcome,
+    Params,
+    PixelSupport,
+    Settings,
+    Simulator,
+    View,
+)
 from metabench.tasks.keyed import Draws, key_of
 from metabench.tasks.registry import METAWORLD_PREFIX, register
 
@@ -74,6 +82,7 @@ class MetaWorld(BaseFamily):
     render_modes = ("rgb_array",)
     cameras = ("corner", "corner2", "corner3", "corner4", "topview", "behindGripper", "gripperPOV")
     render_fps = 80
+    pixel_support = PixelSupport(("hand", "previous.hand", "goal"), "corner2", can_hide_goal=False)
 
     def goal(self, task: Params) -> Floats:
         layout = sawyer.layout(self.env_name)
@@ -150,7 +159,7 @@ class MetaWorldSimulator(Simulator):
                 model, data, width=view.width, height=view.height, camera_name=view.camera
             )
             # Left to the collector at exit, it would find its OpenGL half taken down already.
-            weakref.finalize(self, self._renderers[key].close)
+            weakref.finalize(self, _close_renderer, self._renderers[key])
         renderer = self._renderers[key]
         if renderer.viewer is not None:  # Slots share it: each would need a graphics context.
             renderer.viewer.data = data
@@ -160,7 +169,7 @@ class MetaWorldSimulator(Simulator):
 
     def close(self) -> None:
         while self._renderers:
-            self._renderers.popitem()[1].close()
+            _close_renderer(self._renderers.popitem()[1])
 
     def state_dict(self) -> dict[str, Any]:
         episodes = {}
@@ -178,6 +187,15 @@ class MetaWorldSimulator(Simulator):
                 episode.restore(sawyer.Snapshot(**each["state"]))
 
     __setstate__ = migration.keep_state  # Release 0.1.0 pickled this class.
+
+
+def _close_renderer(renderer: Any) -> None:
+    """MuJoCo frees its buffers in whichever OpenGL context is current, so make that their own."""
+    if viewer := renderer.viewer:
+        viewer.make_context_current()
+        viewer.con.free()
+        renderer.close()
+        renderer.viewer = None
 
 
 for _name, _cls in sawyer.CLASSES.items():
