@@ -45,8 +45,8 @@ def main():
     for frames in (1, 3):
         peak = int(subprocess.check_output([sys.executable, "-c", PEAK.format(frames=frames)]))
         print(
-            f"| peak memory with `frames={frames}`, against one frame for each step | {peak / 1e6:,.0f} MB "
-            f"| {FRAME_BYTES / 1e6:,.0f} MB | **{peak / FRAME_BYTES:.2f}×** | 1.3× or less |"
+            f"| peak memory with `frames={frames}`, against a frame for each step "
+            f"| {peak / 1e6:,.0f} MB | {FRAME_BYTES / 1e6:,.0f} MB | **{peak / FRAME_BYTES:.2f}×** | 1.3× or less |"
         )
 
 

@@ -239,6 +239,16 @@ def other_environments():
         mix = mb.Benchmark.from_families([heavy, "door-open"], [], **small).train_tasks
         yield "env-vector-physics", in_mid_episode(mb.make_vec(mix, 3, threads=1, resample=True))
 
+    if hasattr(mb, "Puzzles"):
+        puzzles = mb.Puzzles(**small).train_tasks
+        yield "env-vector-puzzles", in_mid_episode(mb.make_vec(puzzles, 8, threads=1))
+
+    if hasattr(mb.wrappers, "Pixels"):
+        cameras = ["wrist", mb.Camera((0.5, 0.3, 0.5), (0, 0.8, 0))]
+        pixels, looks = mb.wrappers.Pixels(8, cameras, frames=2), {"color_noise": 0.5}
+        env = mb.make(mb.ML1("push", **small).train_tasks, wrappers=[pixels], randomize=looks)
+        yield "env-pixels", in_mid_episode(env)
+
 
 def metaworld_objects():
     tasks = mb.ML1("metaworld/push-v3").train_tasks[:2]

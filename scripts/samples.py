@@ -74,13 +74,17 @@ def write_files(folder):
     (folder / "input").write_text(EXPERIMENT, "utf-8")
     with mb.parse_config(folder / "input") as exp:
         exp.sampler.collect(policy)
-        exp.sampler.collect(policy).save(folder / f"rollouts-{rollouts.FORMAT}.npz")
+        exp.sampler.collect(policy).save(folder / "rollouts-1.npz")
         exp.save(folder / f"experiment-{schema.FORMAT}.yaml")
         exp.benchmark.save(folder / f"manifest-{manifest.FORMAT}.json")
         exp.sampler.save(folder / f"sampler-{progress.FORMAT}.json")
         exp.sampler.wrappers[1].save(folder / f"normalizer-{normalizers.FORMAT}.json")
         scores = mb.evaluate(policy, exp.benchmark.test_tasks, **exp.evaluation)
         scores.save(folder / f"result-{result.FORMAT}.json")
+    reach, stacking = mb.ML1("reach", horizon=4).train_tasks, mb.wrappers.Pixels(8, frames=2)
+    with mb.Sampler(reach, 2, 1, wrappers=[stacking]) as sampler:
+        stacked = sampler.collect(lambda obs, rng: rng.uniform(-1, 1, (2, 1, 4)))
+        stacked.save(folder / f"stacked-rollouts-{rollouts.FORMAT}.npz")
     (folder / f"custom-{described.FORMAT}.yaml").write_text(CUSTOM, "utf-8")
     (folder / "input").write_text(OLD_CURRICULUM, "utf-8")
     upgraded = parameters.upgrade(folder / "input")

@@ -109,6 +109,16 @@ def test_rollouts(path, experiment):
     assert set(mb.verify(path, experiment.benchmark).rules.values()) == {"passed"}
 
 
+@each("stacked-rollouts")
+def test_rollouts_with_stacked_frames(path):
+    pixels = mb.Rollouts.load(path).obs["pixels"]
+    with np.load(path) as file:
+        frames = np.moveaxis(file["obs/pixels"], 3, -1)
+    np.testing.assert_array_equal(pixels, np.concatenate([frames[:, :, :-1], frames[:, :, 1:]], -1))
+    assert pixels.shape == (2, 1, 4, 8, 8, 6)
+    assert mb.verify(path, mb.ML1("reach", horizon=4)).ok
+
+
 @each("custom")
 def test_a_custom_benchmark(path):
     benchmark = mb.load(path)

@@ -193,7 +193,8 @@ def test_an_experiment_file_collects_and_saves_pictures(run, tmp_path):
     (tmp_path / "run.yaml").write_text(
         "benchmark: {name: 'ML1:reach', horizon: 4}\n"
         "sampler: {meta_batch_size: 2, envs_per_task: 1}\n"
-        "wrappers: [{pixels: {size: 16, frames: 2, cameras: [{position: [1, 0, 1], target: [0, 1, 0]}]}}]\n"
+        "wrappers:\n"
+        "- pixels: {size: 16, frames: 2, cameras: [{position: [1, 0, 1], target: [0, 1, 0]}]}\n"
     )
     assert run("collect run.yaml --policy random --batches 2 --out seen.npz")[0] == 0
     assert mb.Rollouts.load(tmp_path / "seen.npz").obs["pixels"].shape == (4, 1, 4, 16, 16, 6)
