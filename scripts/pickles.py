@@ -39,7 +39,8 @@ def played(env, steps):
     space.seed(0)
     for _ in range(steps):
         obs, reward, terminated, truncated, info = env.step(space.sample())
-        seen += [obs, reward, terminated, truncated, info["task_id"], info["goal"], info["step"]]
+        seen += obs.values() if isinstance(obs, dict) and "pixels" in obs else [obs]
+        seen += [reward, terminated, truncated, info["task_id"], info["goal"], info["step"]]
         if np.ndim(truncated) == 0 and (terminated or truncated):
             seen.append(env.reset()[0])
     return seen
