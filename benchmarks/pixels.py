@@ -44,10 +44,9 @@ def main():
         row("MT50, against no pictures", medians(9, ours, plain), "15%")
     for frames in (1, 3):
         peak = int(subprocess.check_output([sys.executable, "-c", PEAK.format(frames=frames)]))
-        print(
-            f"| peak memory with `frames={frames}`, against a frame for each step "
-            f"| {peak / 1e6:,.0f} MB | {FRAME_BYTES / 1e6:,.0f} MB | **{peak / FRAME_BYTES:.2f}×** | 1.3× or less |"
-        )
+        measure = f"peak memory with `frames={frames}`, against a frame for each step"
+        sizes = f"{peak / 1e6:,.0f} MB | {FRAME_BYTES / 1e6:,.0f} MB"
+        print(f"| {measure} | {sizes} | **{peak / FRAME_BYTES:.2f}×** | 1.3× or less |")
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ class Trial:
     def __init__(self, env: Env, policy: Policy, episodes: int = 1, seed: int = 0) -> None:
         self.env, self._seed = env, arguments.integer("seed", seed, minimum=0)
         loop, count = env._loop, arguments.integer("episodes", episodes)
-        check_room(loop.slots, loop.frame.obs.dtype, 1, count)
+        check_room(loop.slots, loop.stack, 1, count)
         buffer = RolloutBuffer(loop, Actor([policy], [seed], (1,), loop.actions), count)
         env._play(buffer, count, seed)
         recording = buffer.recording()

@@ -10,8 +10,15 @@ import pytest
 import metabench as mb
 from metabench import tabletop as tt
 from metabench.sim.rendering import GOAL_GROUP
-from metabench.sim.tabletop.appearance import CAMERAS, VISUAL_PARAMETERS
-from metabench.sim.tabletop.geometry import FIRST_OBJECT, GOAL, ROBOT, TABLE, scene_geometry
+from metabench.sim.tabletop.appearance import CAMERAS, VISUAL_PARAMETERS, find_camera
+from metabench.sim.tabletop.geometry import (
+    FIRST_OBJECT,
+    FIXTURE,
+    GOAL,
+    ROBOT,
+    TABLE,
+    scene_geometry,
+)
 from metabench.sim.tabletop.mjcf import compile_scene
 from metabench.tasks import registry
 from metabench.wrappers import Pixels
@@ -65,7 +72,8 @@ def mujocos_rays(env, camera, size):
 
 def agreement(tasks, monkeypatch, moments):
     """For each picture, the share of pixels with MuJoCo's geom, and the largest depth error there."""
-    geometry = scene_geometry(tasks.definitions[0].scene, False)
+    scene = tasks.definitions[0].scene
+    geometry = scene_geometry(scene, False)
     monkeypatch.setattr(geometry, "geoms", geometry.geoms.copy())
     geometry.geoms["label"] = geometry.ids + 1  # The segmentation now tells all geoms apart.
     cameras = list(dict.fromkeys(camera for each in moments.values() for camera in each))
@@ -75,7 +83,7 @@ def agreement(tasks, monkeypatch, moments):
         obs, _ = env.reset(seed=0)
         for step in range(max(moments) + 1):
             for camera in moments.get(step, ()):
-                geoms, depths = mujocos_rays(env, CAMERAS.get(camera, camera), 64)
+                geoms, depths = mujocos_rays(env, find_camera(camera, scene.view), 64)
                 same = obs["segmentation"][..., cameras.index(camera)] == geoms + 1
                 errors = np.abs(obs["depth"][..., cameras.index(camera)] - depths)
                 found.append((same.mean(), errors[same & (geoms >= 0)].max()))
@@ -128,10 +136,13 @@ def test_the_default_camera_shows_the_object_and_the_hand_and_frames_the_goal(na
     with mb.make_vec(tasks, len(tasks), threads=1, wrappers=[Pixels(segmentation=True)]) as envs:
         obs, info = envs.reset(seed=0)
     labels = obs["segmentation"].reshape(len(tasks), -1)
-    assert (labels >= FIRST_OBJECT).sum(axis=1).min() >= 4
+    scene = tasks.definitions[0].scene
+    things = labels >= (FIRST_OBJECT if scene.observed else FIXTURE)
+    assert things.sum(axis=1).min() >= 4
     assert (labels == ROBOT).sum(axis=1).min() >= 60
-    columns, rows, _ = project(info["goal"][:, :3], CAMERAS["close"], 1, 1)
-    assert np.abs(np.array([columns, rows]) - 0.5).max() < 0.5
+    if scene.goal_marker and name != "sweep-v1":  # That one's goals lie along the table's edge.
+        columns, rows, _ = project(info["goal"][:, :3], find_camera("close", scene.view), 1, 1)
+        assert np.abs(np.array([columns, rows]) - 0.5).max() < 0.5
 
 
 @pytest.mark.parametrize("camera", [*CAMERAS, OWN], ids=str)
@@ -153,7 +164,7 @@ def test_both_renderers_draw_the_same_scene(camera, randomize):
 
 def test_a_shadow_falls_where_the_light_leads_and_shows_the_height():
     for height, elevation in ((0.1, 90), (0.1, 45), (0.3, 45)):
-        goal = (0.3, 0.7, height)
+        goal = (0.1, 0.8, height)
         task = mb.Task("reach", {**REACH[0].params, "goal": goal})
         light = {"light_elevation": elevation, "light_azimuth": np.degrees(np.arctan2(0.12, 0.25))}
         shown, hidden = (
@@ -168,7 +179,7 @@ def test_a_shadow_falls_where_the_light_leads_and_shows_the_height():
         )
         darker = (shown["pixels"] < hidden["pixels"]).all(axis=-1)
         rows, columns = np.nonzero(darker & (shown["segmentation"][..., 0] == TABLE))
-        spot = (0.3, 0.7 + height / np.tan(np.radians(elevation)), 0)
+        spot = (0.1, 0.8 + height / np.tan(np.radians(elevation)), 0)
         column, row, _ = project(spot, CAMERAS["corner"], 256, 256)
         assert np.hypot(columns.mean() + 0.5 - column, rows.mean() + 0.5 - row) < 1
 
@@ -178,25 +189,31 @@ def test_the_marker_is_drawn_only_where_the_goal_is_shown():
     rows, columns, _ = np.nonzero(obs["segmentation"] == GOAL)
     column, row, _ = project(REACH[0].goal, CAMERAS["close"], 128, 128)
     assert np.hypot(columns.mean() + 0.5 - column, rows.mean() + 0.5 - row) < 1
-    assert GOAL not in first_obs(mb.TaskSet(REACH), segmentation=True)["segmentation"]
+    assert (
+        GOAL
+        not in first_obs(mb.TaskSet(REACH, goal_visible=False), segmentation=True)["segmentation"]
+    )
 
 
-def twins(name):
+def twins(name, **physics):
     """Two tasks that differ only in parameters at which no part stands, if there are any."""
-    tasks = mb.ML1(name, physics={"mass": mb.LogUniform(0.2, 5)}).train_tasks
+    tasks = mb.ML1(name, physics=physics).train_tasks
     placed = {part.at for part in tasks.definitions[0].scene.parts}
     first = tasks[0]
-    other = next(task for task in tasks if (task.goal[:-1] != first.goal[:-1]).any())
-    params = other.params | {at: first.params[at] for at in placed - {None}}
-    return [first, mb.Task(first.family, params)]
+    other = next(task for task in tasks if (task.goal[:3] != first.goal[:3]).any())
+    params = other.params | {at: first.params[at] for at in placed & first.params.keys()}
+    return [first, mb.Task(first.family, params, first.options)]
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_tasks_that_differ_only_in_what_is_hidden_look_alike(name):
     pixels = Pixels(cameras=["close", "wrist", "top"], depth=True, segmentation=True)
-    with mb.make_vec(mb.TaskSet(twins(name)), 2, threads=1, wrappers=[pixels]) as envs:
-        seen = [envs.reset(seed=[0, 0])[0], envs.step(np.tile([0.5, 0, 1, 1], (2, 1)))[0]]
-    for obs in seen:
+    # A mass shows once anything moves, as it should.
+    for pair, steps in ((twins(name), 1), (twins(name, mass=mb.LogUniform(0.2, 5)), 0)):
+        with mb.make_vec(mb.TaskSet(dict.fromkeys(pair)), 2, threads=1, wrappers=[pixels]) as envs:
+            obs, _ = envs.reset(seed=[0, 0], options={"task": pair})
+            for _ in range(steps):
+                obs = envs.step(np.tile([0.5, 0, 1, 1], (2, 1)))[0]
         for kind in ("pixels", "depth", "segmentation"):
             np.testing.assert_array_equal(*obs[kind])
 

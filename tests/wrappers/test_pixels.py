@@ -21,7 +21,7 @@ from tests.manual import ROOT
 
 PUSH = mb.ML1("push", horizon=6, random_init=True).train_tasks
 MIXED = mb.MT10(horizon=5, random_init=True).train_tasks[::25]
-LOOKS = {"color_noise": mb.Uniform(0, 1), "camera_shift": 0.05, "scale": mb.Uniform(0.8, 1.2)}
+LOOKS = {"color_noise": mb.Uniform(0, 1), "camera_shift": 0.05, "mass": mb.Uniform(0.8, 1.2)}
 EVERYTHING = Pixels(24, ["close", "wrist"], frames=3, depth=True, segmentation=True)
 
 
@@ -130,7 +130,7 @@ def test_threads_workers_and_a_kill_change_no_bit(per_task):
         np.testing.assert_equal(two_collects(kill=True, workers=2), expected)
 
 
-def test_a_vector_environment_survives_a_kill_in_mid_episode():
+def test_a_vector_environment_draws_the_same_on_workers_and_after_a_kill():
     options = {"wrappers": [EVERYTHING], "randomize": LOOKS}
     with (
         mb.make_vec(MIXED, 4, **options) as local,
@@ -140,9 +140,10 @@ def test_a_vector_environment_survives_a_kill_in_mid_episode():
         actions = np.ones((4, 4))
         np.testing.assert_equal(far.step(actions)[0], local.step(actions)[0])
         os.kill(far.worker_pids[1], signal.SIGKILL)
-        with pytest.warns(Warning, match="worker"):
-            np.testing.assert_equal(far.step(actions)[0], local.step(actions)[0])
-        for _ in range(5):  # Past the next reset.
+        with pytest.raises(mb.WorkerError, match="SIGKILL"):
+            far.step(actions)
+        np.testing.assert_equal(far.reset(seed=1)[0], local.reset(seed=1)[0])
+        for _ in range(7):  # Past the next reset.
             np.testing.assert_equal(far.step(actions)[0], local.step(actions)[0])
 
 
@@ -154,8 +155,7 @@ def test_a_vector_environment_survives_a_kill_in_mid_episode():
 )
 def test_a_copy_continues_with_the_same_pictures(family, steps, seed):
     tasks = mb.ML1(family).train_tasks
-    looks = {name: LOOKS[name] for name in ("color_noise", "camera_shift")}
-    envs = mb.make_vec(tasks, 2, wrappers=[EVERYTHING, "rl2"], randomize=looks)
+    envs = mb.make_vec(tasks, 2, wrappers=[EVERYTHING, "rl2"], randomize=LOOKS)
     envs.reset(seed=seed)
     actions = np.random.default_rng(seed).uniform(-1, 0.5, (steps + 3, 2, 4))
     for action in actions[:steps]:
@@ -198,7 +198,7 @@ def test_an_experiment_file_collects_and_saves_pictures(run, tmp_path):
     )
     assert run("collect run.yaml --policy random --batches 2 --out seen.npz")[0] == 0
     assert mb.Rollouts.load(tmp_path / "seen.npz").obs["pixels"].shape == (4, 1, 4, 16, 16, 6)
-    assert run("verify seen.npz --benchmark ML1:reach -o horizon=4")[0] == 0
+    assert run("verify seen.npz --tasks ML1:reach -o horizon=4")[0] == 0
 
 
 def test_locomotion_is_drawn_through_opengl():
@@ -248,7 +248,7 @@ def test_the_cloning_example_runs():
             lambda: mb.make(mb.ML1("ant-dir").train_tasks, wrappers=[Pixels(segmentation=True)]),
             "no segmentation",
         ),
-        (lambda: collect(PUSH, ["pixels"], episodes=10**6), r"GiB.*reduce the size or cameras"),
+        (lambda: collect(PUSH, ["pixels"], episodes=10**6), r"GB.*reduce the size or cameras"),
         (lambda: mb.make_vec(PUSH, 10**5, wrappers=[Pixels(1024)]), "Reduce the environments"),
         (lambda: collect(PUSH, ["pixels"], mb.expert(PUSH[0])), "full_state=True"),
     ],

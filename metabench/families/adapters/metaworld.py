@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -156,7 +156,11 @@ class MetaWorldSimulator(Simulator):
         model, data, key = episode.env.model, episode.env.data, (episode.scene.name, view)
         if key not in self._renderers:
             self._renderers[key] = MujocoRenderer(
-                model, data, width=view.width, height=view.height, camera_name=view.camera
+                model,
+                data,
+                width=view.width,
+                height=view.height,
+                camera_name=cast("str | None", view.camera),
             )
             # Left to the collector at exit, it would find its OpenGL half taken down already.
             weakref.finalize(self, _close_renderer, self._renderers[key])

@@ -180,7 +180,7 @@ class LocomotionSimulator(Simulator):
         else:
             torso = model.body_pos[TORSO] + np.insert(qpos[:2] - model.qpos0[:2], 1, 0.0)
         name, camera = view.camera or family.cameras[0], mujoco.MjvCamera()
-        camera.distance, camera.elevation = _CAMERAS[name]
+        camera.distance, camera.elevation = _CAMERAS[f"{name}"]
         camera.azimuth = 90.0
         if name == "track":
             camera.lookat = [torso[0], torso[1], 0.8 * model.body_pos[TORSO, 2]]

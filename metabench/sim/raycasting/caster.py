@@ -12,7 +12,8 @@ import numpy as np
 
 from metabench._util.arrays import Array, Ints
 from metabench._util.resources import after_fork
-from metabench.sim.raycasting.rays import CANVAS_BYTES, LANES, cast
+from metabench.sim.raycasting.lanes import LANES
+from metabench.sim.raycasting.rays import CANVAS_BYTES, cast
 from metabench.tasks.family import PICTURES
 
 _PIXELS_PER_SHARE = 16 * 64 * 64

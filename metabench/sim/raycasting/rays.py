@@ -28,8 +28,8 @@ CANVAS_BYTES = 9
 """For each pixel: a depth, a packed colour and a label."""
 
 # A Python float would turn the arithmetic into float64.
-_ZERO, _HALF, _ONE, _TINY, _MISS, _FAR = np.float32([0, 0.5, 1, 1e-20, np.inf, FAR])
-_AMBIENT, _HEADLIGHT, _SUN = np.float32([0.5, 0.3, 0.36])
+_ZERO, _HALF, _ONE, _TINY, _MISS, _FAR = map(np.float32, (0, 0.5, 1, 1e-20, np.inf, FAR))
+_AMBIENT, _HEADLIGHT, _SUN = map(np.float32, (0.5, 0.3, 0.36))
 _ORIGIN = (_ZERO, _ZERO, _ZERO)
 _SKY = 217 | 226 << 8 | 239 << 16
 _NEAR = np.float32(1e-4)  # m in front of the camera, from which a corner is projected

@@ -21,7 +21,7 @@ CAMERAS: Mapping[str, Camera] = {
     "side": Camera((1.25, 0.77, 0.42), (0.0, 0.77, 0.16)),
     "top": Camera((0.0, 0.749, 1.45), (0.0, 0.75, 0.0)),
     "overview": Camera((1.6, -1.35, 1.15), (0.0, 0.75, -0.17)),
-    "close": Camera((0.42, 0.16, 0.66), (0.01, 0.74, 0.12)),
+    "close": Camera((0.38, 0.1, 0.56), (0.01, 0.74, 0.12)),
     "wrist": Camera((0.0, 0.03, 0.085), (0.0, 0.045, 0.0), fov=100, on_hand=True),
 }
 """The first is the default of `render`."""

@@ -137,7 +137,7 @@ def ray_cast(batch: SceneBatch, row: int, appearance: Appearance, view: View) ->
     name, sides = "depth" if view.depth else "pixels", (view.height, view.width)
     out = np.empty(1, [(name, np.float32, sides) if view.depth else (name, np.uint8, (*sides, 3))])
     RayCaster(view.width, view.height).draw(job, world, out)
-    return out[name][0]
+    return np.asarray(out[name][0])
 
 
 def rasterize(batch: SceneBatch, row: int, appearance: Appearance, view: View) -> Array:
@@ -161,7 +161,7 @@ def rasterize(batch: SceneBatch, row: int, appearance: Appearance, view: View) -
         "cam_quat": quaternion,
         "cam_fovy": np.array(camera.fov),
         "light_dir": -light,
-        "light_pos": model.stat.center + math.dist(*model.light_pos, model.stat.center) * light,
+        "light_pos": model.stat.center + math.dist(model.light_pos[0], model.stat.center) * light,
         "light_diffuse": model.light_diffuse * intensity,
         "mat_rgba": colors,
         "geom_size": model.geom_size * scale,
