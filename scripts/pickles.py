@@ -241,7 +241,7 @@ def other_environments():
         yield "env-vector-physics", in_mid_episode(mb.make_vec(mix, 3, threads=1, resample=True))
 
     if hasattr(mb, "Puzzles"):
-        puzzles = mb.Puzzles(**small).train_tasks
+        puzzles = mb.Puzzles(tasks_per_family=1).train_tasks
         yield "env-vector-puzzles", in_mid_episode(mb.make_vec(puzzles, 8, threads=1))
 
     if hasattr(mb.wrappers, "Pixels"):

@@ -56,3 +56,12 @@ def test_the_code_still_draws_the_published_tasks(name, tmp_path):
     mb.load(name, seed=0).save(tmp_path / "drawn.json")
     assert mb.load(published) == mb.load(name, seed=0)
     assert (tmp_path / "drawn.json").read_text() == published.read_text()
+
+
+def test_a_family_in_plain_numpy_loads_neither_numba_nor_mujoco():
+    program = """
+import sys, metabench as mb
+mb.make(mb.ML1("point-nav").train_tasks).reset()
+print(*{"numba", "mujoco"} & sys.modules.keys())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

@@ -12,8 +12,6 @@ import numpy as np
 
 from metabench._util.arrays import Array, Ints
 from metabench._util.resources import after_fork
-from metabench.sim.raycasting.lanes import LANES
-from metabench.sim.raycasting.rays import CANVAS_BYTES, cast
 from metabench.tasks.family import PICTURES
 
 _PIXELS_PER_SHARE = 16 * 64 * 64
@@ -28,8 +26,10 @@ class RayCaster:
     """
 
     def __init__(self, width: int, height: int, threads: int = 1, backdrops: int = 0) -> None:
-        self._size, self._threads = (width, height), threads
-        self._canvas_bytes = math.ceil(width * height / LANES + 1) * LANES * CANVAS_BYTES
+        from metabench.sim.raycasting import rays  # It loads Numba, which only drawing needs.
+
+        self._size, self._threads, self._kernels = (width, height), threads, rays
+        self._canvas_bytes = rays.canvas_bytes(width, height)
         self._backdrops = np.zeros((backdrops, self._canvas_bytes), np.uint8)
         self._keys: dict[bytes, int] = {}
         self._canvases: list[Array] = []
@@ -76,7 +76,7 @@ class RayCaster:
 
         def serve(canvas: Array, queue: Iterator[Array]) -> None:
             for share in queue:
-                cast(share, geoms, self._size, self._backdrops, out, spans, canvas)
+                self._kernels.cast(share, geoms, self._size, self._backdrops, out, spans, canvas)
 
         queue = iter(shares)
         helpers = [self._pool.submit(serve, canvas, queue) for canvas in self._canvases[1:threads]]

@@ -40,6 +40,11 @@ _WHOLE = 256
 """The unit of a pixel's sunlit share: how much of its brightness a shadow would take away."""
 
 
+def canvas_bytes(width: int, height: int) -> int:
+    """The scratch memory that `cast` needs for one picture."""
+    return ((width * height + LANES - 1) // LANES + 1) * LANES * CANVAS_BYTES
+
+
 @inlined
 def _least(a: Any, b: Any) -> Any:
     return where(a < b, a, b)
