@@ -1,10 +1,14 @@
 """The adapter against the real Meta-World."""
 
 import copy
-import gc
+import ctypes.util
 import json
+import os
 import pickle
 import runpy
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import metaworld
@@ -18,6 +22,7 @@ from metabench.families.adapters import sawyer
 from metabench.sim import rendering
 from metabench.tasks.family import NOISE_PARAMETERS
 from metabench.testing import check_contract
+from tests.graphics import lacking
 
 
 def vectors(tasks):
@@ -342,19 +347,28 @@ def test_the_adapter_keeps_the_contract_and_can_be_asked_for_by_source():
     assert mb.MT1("reach", source="metaworld") == mb.MT1("metaworld/reach-v3")
 
 
-@pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped"])
-def test_one_environments_end_leaves_anothers_frames_alone(ml1, closed):
-    first, second = (mb.make(ml1.train_tasks, "rgb_array", width=64, height=48) for _ in range(2))
-    for env in (first, second):
-        env.reset()
-        before = env.render()
-    if closed:
-        first.close()
-    del first
-    gc.collect()
-    assert before.std() > 10
-    np.testing.assert_array_equal(second.render(), before)
-    second.close()
+ENDINGS = """
+import gc, metabench as mb
+
+tasks = mb.ML1("metaworld/reach-v3").train_tasks
+envs = [mb.make(tasks, "rgb_array", width=64, height=48) for _ in range(3)]
+before = [(env.reset(), env.render())[1] for env in envs][-1]
+assert before.std() > 10
+envs.pop(0).close()
+assert (envs[-1].render() == before).all(), "after a close"
+del envs[0]
+gc.collect()
+assert (envs[-1].render() == before).all(), "after another was dropped"
+"""
+
+
+@pytest.mark.parametrize("backend", ["osmesa", "glfw"])
+def test_one_environments_end_leaves_anothers_frames_alone(backend):
+    if not (shutil.which("xvfb-run") and ctypes.util.find_library("OSMesa")):
+        lacking("this needs Xvfb and OSMesa (Debian: xvfb, xauth and libosmesa6)")
+    environment = {k: v for k, v in os.environ.items() if k != "PYOPENGL_PLATFORM"}
+    command = ["xvfb-run", "--auto-servernum", sys.executable, "-c", ENDINGS]
+    subprocess.run(command, env=environment | {"MUJOCO_GL": backend}, check=True)
 
 
 def test_pixels_go_through_its_renderer_unless_the_goal_is_hidden(ml1):

@@ -198,7 +198,7 @@ def _close_renderer(renderer: Any) -> None:
     if viewer := renderer.viewer:
         viewer.make_context_current()
         viewer.con.free()
-        renderer.close()
+        viewer.free()  # Its `close` would also end GLFW, and with it every other context.
         renderer.viewer = None
 
 
