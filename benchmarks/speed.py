@@ -171,6 +171,16 @@ def suites():
     building("ML45", "100×", 1, "ML45")
 
 
+def puzzles():
+    """In physics steps, of which a puzzle's decision has five."""
+    suites = [mb.load(name).train_tasks for name in ("Puzzles", "ML10")]
+    with contextlib.ExitStack() as stack:
+        runs = [stack.enter_context(training(each, each.sample(20, seed=0))) for each in suites]
+        decisions, steps = medians(25, *runs)
+    physics = decisions * suites[0].definitions[0].substeps
+    row("Puzzles, in physics steps, against ML10", (physics, steps), "100%")
+
+
 def families():
     """Meta-World is credited with one environment's rate on every core, which no vector reaches."""
     results = {}
@@ -210,7 +220,7 @@ def same_physics():
 
 SECTIONS = {
     section.__name__: section
-    for section in (core, overhead, importing, suites, families, same_physics)
+    for section in (core, overhead, importing, suites, puzzles, families, same_physics)
 }
 
 if __name__ == "__main__":

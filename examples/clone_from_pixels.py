@@ -114,8 +114,8 @@ def train(tasks, rounds, updates, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=8)
-    parser.add_argument("--updates", type=int, default=1500, help="in each round")
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--updates", type=int, default=1200, help="in each round")
     parser.add_argument("--seed", type=int, default=0)
     options, began = parser.parse_args(), time.perf_counter()
 
