@@ -1,7 +1,7 @@
 """Clones the scripted experts of reach and drawer-open from 64 × 64 pictures, by DAgger.
 
-One small network does both. It sees the picture and nothing else: not the hand's position, the
-goal's coordinates or the family. It is then scored on tasks that it has never seen.
+One small network does both. It sees the picture and its own hand, but not the goal's coordinates,
+any object's or the family. It is then scored on tasks that it has never seen.
 
     python examples/clone_from_pixels.py    # needs metabench[learn]; some minutes on two cores
 """
@@ -18,6 +18,7 @@ import metabench as mb
 
 FAMILIES = ("reach", "drawer-open")
 KEYPOINTS, HIDDEN = 16, 128
+HAND_MIDDLE, HAND_SPREAD = np.array([[0, 0.7, 0.15, 0.5], [0.1, 0.1, 0.1, 1]])
 BATCH, STEP_SIZE = 64, 3e-3
 TASKS_PER_ROUND, TRAINING_HORIZON = 200, 100
 KEPT_STEPS = np.r_[0:30:2, 30:TRAINING_HORIZON:4]
@@ -33,7 +34,7 @@ def initial_weights(key):
     sizes = {
         "patches": (4 * 4 * 3, 32),
         "heatmaps": (32, KEYPOINTS),
-        "hidden": (2 * KEYPOINTS, HIDDEN),
+        "hidden": (2 * KEYPOINTS + 8, HIDDEN),
         "second": (HIDDEN, HIDDEN),
         "actions": (HIDDEN, 4),
     }
@@ -45,8 +46,8 @@ def initial_weights(key):
 
 
 @jax.jit
-def network(weights, pixels):
-    """Actions `(n, 4)` for pictures `(n, 64, 64, 3)`: a convolution, a spatial softmax and an MLP."""
+def network(weights, pixels, hand):
+    """Actions `(n, 4)` by a convolution, a spatial softmax and an MLP."""
 
     def layer(name, x):
         return x @ weights[name][0] + weights[name][1]
@@ -58,14 +59,23 @@ def network(weights, pixels):
     heatmaps = jax.nn.softmax(layer("heatmaps", features).reshape(-1, 31 * 31, KEYPOINTS), axis=1)
     places = (np.indices((31, 31)).reshape(2, -1) - 15) / 4
     keypoints = jnp.einsum("npk,cp->nkc", heatmaps, places).reshape(-1, 2 * KEYPOINTS)
-    hidden = jax.nn.relu(layer("second", jax.nn.relu(layer("hidden", keypoints))))
+    now, before = hand[:, :4], hand[:, 4:]
+    inputs = jnp.hstack(
+        [keypoints, (now - HAND_MIDDLE) / HAND_SPREAD, 10 * (now - before) / HAND_SPREAD]
+    )
+    hidden = jax.nn.relu(layer("second", jax.nn.relu(layer("hidden", inputs))))
     return layer("actions", hidden)
+
+
+def inputs_of(obs):
+    """Pictures `(n, 64, 64, 3)`, and the hand now and one step ago, `(n, 8)`. The goal is left out."""
+    return obs["pixels"].reshape(-1, 64, 64, 3), obs["state"][..., :8].reshape(-1, 8)
 
 
 def as_policy(weights):
     def policy(obs, rng):
-        pixels = obs["pixels"]
-        return np.reshape(network(weights, pixels.reshape(-1, 64, 64, 3)), (*pixels.shape[:-3], 4))
+        actions = network(weights, *inputs_of(obs))
+        return np.reshape(actions, (*obs["state"].shape[:-1], 4))
 
     return policy
 
@@ -81,17 +91,17 @@ def labelled_steps(sampler, weights):
         return actions + rng.normal(0, 0.3, actions.shape), {"expert": advice}
 
     rollouts = sampler.collect(policy, tasks)
-    pixels, advice = rollouts.obs["pixels"], rollouts.agent_info["expert"]
-    return pixels[:, :, KEPT_STEPS].reshape(-1, 64, 64, 3), advice[:, :, KEPT_STEPS].reshape(-1, 4)
+    kept = {name: values[:, :, KEPT_STEPS] for name, values in rollouts.obs.items()}
+    return *inputs_of(kept), rollouts.agent_info["expert"][:, :, KEPT_STEPS].reshape(-1, 4)
 
 
 def train(tasks, rounds, updates, seed):
     optimizer = optax.adam(optax.cosine_decay_schedule(STEP_SIZE, rounds * updates))
 
     @jax.jit
-    def update(weights, state, pixels, actions):
+    def update(weights, state, pixels, hand, actions):
         def loss(weights):
-            return optax.huber_loss(network(weights, pixels), actions, delta=0.3).mean()
+            return optax.huber_loss(network(weights, pixels, hand), actions, delta=0.3).mean()
 
         value, gradients = jax.value_and_grad(loss)(weights)
         changes, state = optimizer.update(gradients, state)
@@ -103,10 +113,12 @@ def train(tasks, rounds, updates, seed):
     with mb.Sampler(tasks, TASKS_PER_ROUND, 1, seed=seed, wrappers=wrappers) as sampler:
         for number in range(rounds):
             data.append(labelled_steps(sampler, weights if number else None))
-            pixels, actions = map(np.concatenate, zip(*data, strict=True))
+            pixels, hand, actions = map(np.concatenate, zip(*data, strict=True))
             losses = []
             for rows in rng.integers(len(pixels), size=(updates, BATCH)):
-                weights, state, loss = update(weights, state, pixels[rows], actions[rows])
+                weights, state, loss = update(
+                    weights, state, pixels[rows], hand[rows], actions[rows]
+                )
                 losses.append(float(loss))
             print(f"round {number + 1}: {len(pixels):,} pictures, loss {np.mean(losses):.4f}")
     return weights
@@ -114,8 +126,8 @@ def train(tasks, rounds, updates, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--updates", type=int, default=1200, help="in each round")
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--updates", type=int, default=1400, help="in each round")
     parser.add_argument("--seed", type=int, default=0)
     options, began = parser.parse_args(), time.perf_counter()
 
