@@ -118,7 +118,7 @@ class Randomization:
 
 def _parameters(family: BaseFamily) -> Mapping[str, Parameter]:
     """The physical ones, and those that only pictures show."""
-    return {**_visual(family), **family.parameters}
+    return {**family.parameters, **_visual(family)}
 
 
 def _visual(family: BaseFamily) -> Mapping[str, Parameter]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -12,11 +13,25 @@ import numpy as np
 from metabench._util import arguments
 from metabench._util.arrays import Array, Bools, Floats
 from metabench.errors import ConfigError
+from metabench.sim.physics import PHYSICS_PARAMETERS
 from metabench.sim.tabletop.family import Tabletop
 from metabench.sim.tabletop.state import TIME_LEFT, Seen, State
-from metabench.tasks.family import Params
+from metabench.tasks.family import Parameter, Params
 
 LAMPS = 8
+_LIMITS = {
+    "mass": (0.5, 10.0),
+    "friction": (0.2, 3.0),
+    "damping": (0.5, 10.0),
+    "gravity": (2.0, 20.0),
+}
+_PARAMETERS = {
+    **PHYSICS_PARAMETERS,
+    **{
+        name: replace(PHYSICS_PARAMETERS[name], low=low, high=high)
+        for name, (low, high) in _LIMITS.items()
+    },
+}
 _JUMP = 0.02
 """A rise of the time left by more than this is a new episode, and not observation noise."""
 
@@ -39,6 +54,11 @@ class Puzzle(Tabletop):
     min_objects = 3
     signals: Mapping[str, int] = MappingProxyType({"lamps": LAMPS, "committed": 1, TIME_LEFT: 1})
     horizon_is_minimum = True
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:  # type: ignore[override]
+        """Narrower than other scenes', and without "scale": a larger object could stay in reach."""
+        return _PARAMETERS
 
     @staticmethod
     def blank(count: int) -> dict[str, Array]:

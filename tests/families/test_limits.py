@@ -54,7 +54,7 @@ def check_table(name):
     (qpos, qvel), model = map(np.array, zip(*states, strict=True)), physics.model
     for joint in np.flatnonzero(model.jnt_type == 0):
         height = qpos[..., model.jnt_qposadr[joint] + 2] + tasks.definitions[0].scene.pit_depth
-        clearance = 0.005 * np.minimum(info["parameters"]["scale"], 1)
+        clearance = 0.005 * np.minimum(info["parameters"].get("scale", np.ones(len(obs))), 1)
         assert (height[-1] > clearance)[::3].all(), "an untouched object sank"
         assert (height < 0).sum(axis=0).max() < 10, "an object stayed under the table"
         speed = np.linalg.norm(qvel[..., model.jnt_dofadr[joint] + np.arange(3)], axis=-1)

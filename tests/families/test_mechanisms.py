@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from metabench._util.arrays import ALL
+from metabench.benchmarks import catalog
 from metabench.families.tabletop.mechanisms.buttons import WALL, wall_reward
 from metabench.families.tabletop.mechanisms.mechanism import Mechanism
 from metabench.families.tabletop.mechanisms.turning import MARK
-from metabench.sim.tabletop.family import Tabletop
 from metabench.sim.tabletop.mjcf import compile_scene
 from metabench.sim.tabletop.scene import Loose
 from metabench.tasks.family import Settings
@@ -19,7 +19,7 @@ from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import family_names, find_family
 from tests.families import states
 
-TABLETOP = [name for name in family_names() if isinstance(find_family(name), Tabletop)]
+TABLETOP = [name for name in family_names() if name.removesuffix("-v1") in catalog.TABLETOP]
 MECHANISMS = [name for name in TABLETOP if isinstance(find_family(name), Mechanism)]
 SLOTS = 8
 

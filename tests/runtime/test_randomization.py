@@ -13,6 +13,7 @@ from metabench.sim.locomotion.family import Locomotion
 from metabench.sim.tabletop.family import Tabletop
 from metabench.tasks.family import NOISE_PARAMETERS
 from metabench.tasks.registry import family_names, find_family
+from tests.families.horizons import short
 
 FAMILIES = family_names()
 ON_MUJOCO = [name for name in FAMILIES if isinstance(find_family(name), Tabletop | Locomotion)]
@@ -72,7 +73,7 @@ def without_effect(family):
 @pytest.mark.parametrize("name", ON_MUJOCO)
 def test_every_mujoco_family_responds_to_its_parameters(name):
     family, own = find_family(name), physical(name)
-    scaled = isinstance(family, Tabletop) and family.scene.loose
+    scaled = isinstance(family, Tabletop) and family.scene.loose and not family.has_explorer
     assert set(own) == {"mass", "friction", "damping", "gravity", *(["scale"] if scaled else [])}
     changes = [{key: 0.5 * parameter.default} for key, parameter in own.items()]
     plain, twin, *changed = run(name, [{}, {}, *changes], steps_for(name))
@@ -85,7 +86,7 @@ def test_every_mujoco_family_responds_to_its_parameters(name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_native_family_takes_both_kinds_of_noise(name):
-    tasks = mb.MT1(name, tasks_per_family=1, horizon=6).train_tasks
+    tasks = mb.MT1(name, tasks_per_family=1, horizon=short(name, 6)).train_tasks
 
     def collected(**randomize):
         with mb.Sampler(tasks, 1, 8, threads=1, randomize=randomize) as sampler:

@@ -13,6 +13,7 @@ from metabench.families.classic.point import PointNav
 from metabench.families.locomotion.variations import CheetahVel
 from metabench.runtime.policies import RandomPolicy
 from metabench.tasks.registry import family_names, find_family
+from tests.families.horizons import short
 
 MASS = {"mass": mb.LogUniform(0.2, 5)}
 
@@ -33,7 +34,7 @@ def test_every_parameter_of_every_family_reads_back_exactly(name):
         key: mb.Uniform(0.8 * p.default, 1.2 * p.default or 0.01)
         for key, p in find_family(name).parameters.items()
     }
-    tasks = mb.ML1(name, physics=physics, tasks_per_family=3, horizon=2).train_tasks
+    tasks = mb.ML1(name, physics=physics, tasks_per_family=3, horizon=short(name, 2)).train_tasks
     rollouts = collect(tasks)
     assert np.array_equal(rollouts.env_info["goal"][:, 0, -1], tasks.goals)
     for key in physics:

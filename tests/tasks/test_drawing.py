@@ -39,7 +39,8 @@ def test_a_huge_set_is_refused_before_it_is_drawn():
 @pytest.mark.parametrize("name", family_names())
 def test_extrapolation_leaves_a_gap_between_train_and_test(name):
     supports = [values.support() for values in find_family(name).task_space.values()]
-    if all(values is not None and len(values) <= 2 for values in supports):
+    corners = name in ("which-bin-v1", "which-button-v1")
+    if corners or all(values is not None and len(values) <= 2 for values in supports):
         with pytest.raises(mb.ConfigError, match="inner and an outer part"):
             mb.ML1(name, shift="extrapolate")
         return
