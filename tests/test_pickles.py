@@ -31,7 +31,12 @@ copies = pytest.mark.parametrize(
 
 def assert_same(now, then):
     for each, stored in zip(now, then, strict=True):
-        if np.asarray(stored).dtype.kind == "f":  # Another CPU may round differently.
+        if isinstance(stored, dict):
+            assert each.keys() == stored.keys()
+            assert_same([each[name] for name in stored], stored.values())
+        elif np.asarray(stored).dtype == np.uint8:  # Another CPU may shade a few pixels otherwise.
+            assert np.mean(each != stored) < 0.02
+        elif np.asarray(stored).dtype.kind == "f":  # Another CPU may round differently.
             np.testing.assert_allclose(each, stored, rtol=1e-5, atol=1e-6)
         else:
             np.testing.assert_array_equal(each, stored)

@@ -338,7 +338,7 @@ def test_another_runs_checkpoint_is_refused(run, override, message):
 
 def test_every_shipped_training_file_is_accepted_by_its_learner():
     paths = [path for name in LEARNERS for path in SAMPLERS.glob(f"{name}-*.yaml")]
-    assert len(paths) == 11
+    assert {path.stem.split("-")[0] for path in paths} == set(LEARNERS)
     for path in paths:
         with mb.parse_config(path) as experiment:
             assert type(new_learner(experiment)).__name__.lower() == path.stem.split("-")[0]

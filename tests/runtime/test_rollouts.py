@@ -120,7 +120,7 @@ def test_a_failed_save_leaves_the_old_file(rollouts, path):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda header, arrays: header.update(format=2), "newer than this metabench"),
+        (lambda header, arrays: header.update(format=99), "newer than this metabench"),
         (lambda header, arrays: header.pop("rules"), "header is incomplete"),
         (lambda header, arrays: header["fields"]["env_info"].update(goal=[]), "is missing"),
         (lambda header, arrays: header["tasks"].pop(), "2 tasks do not fit"),

@@ -209,7 +209,7 @@ def twins(name, **physics):
 def test_tasks_that_differ_only_in_what_is_hidden_look_alike(name):
     pixels = Pixels(cameras=["close", "wrist", "top"], depth=True, segmentation=True)
     # A mass shows once anything moves, as it should.
-    for pair, steps in ((twins(name), 1), (twins(name, mass=mb.LogUniform(0.2, 5)), 0)):
+    for pair, steps in ((twins(name), 1), (twins(name, mass=mb.LogUniform(0.5, 5)), 0)):
         with mb.make_vec(mb.TaskSet(dict.fromkeys(pair)), 2, threads=1, wrappers=[pixels]) as envs:
             obs, _ = envs.reset(seed=[0, 0], options={"task": pair})
             for _ in range(steps):

@@ -143,6 +143,7 @@ class Tabletop(BaseFamily):
 
     @property
     def pixel_support(self) -> PixelSupport:  # type: ignore[override]
+        """What `Pixels` keeps of the state, its default camera, and the visual parameters."""
         parts = ("hand", "previous.hand", "goal", *self.signals)
         return PixelSupport(parts, "close", ray_cast=True, parameters=VISUAL_PARAMETERS)
 
