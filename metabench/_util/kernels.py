@@ -6,8 +6,10 @@ index, and can call only the functions that are marked `inlined`.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 from metabench._util.arrays import Array
@@ -47,7 +49,12 @@ def threaded_kernel(function: Function) -> Function:
     def build(function: Callable[..., Any], cache: bool) -> Any:
         import numba
 
-        return numba.njit(cache=cache, error_model="numpy", nogil=True, _nrt=False)(function)
+        compiled: Any = numba.njit(cache=cache, error_model="numpy", nogil=True, _nrt=False)(
+            function
+        )
+        if cache:
+            compiled.compile = _cache_lock(function)(compiled.compile)
+        return compiled
 
     return _lazily(function, build)  # type: ignore[return-value]
 
@@ -103,7 +110,26 @@ def _compile(function: Function, build: Callable[[Function, bool], Any]) -> Any:
         while _unregistered:
             register_jitable(error_model="numpy", forceinline=True)(_unregistered.pop())
     try:
-        return build(function, True)
+        with _cache_lock(function):
+            return build(function, True)
     except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
         warn("every process compiles metabench anew: set NUMBA_CACHE_DIR to a folder")
         return build(function, False)
+
+
+@contextlib.contextmanager
+def _cache_lock(function: Callable[..., Any]) -> Iterator[None]:
+    """Keep other processes out of a function's files in Numba's cache, which has no lock of its own.
+
+    A ufunc is two files that must come from one process: a mixed pair crashes whatever loads it.
+    """
+    from filelock import FileLock
+    from numba.core.caching import FunctionCache
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.registry import cpu_target
+
+    folder = Path(FunctionCache(function).cache_path)
+    with global_compiler_lock:
+        cpu_target.target_context.refresh()  # Most of a first load, for which no one need wait.
+        with FileLock(folder / f"{function.__module__}.{function.__name__}.lock"):
+            yield

@@ -11,6 +11,8 @@ import time
 from collections.abc import Generator, Sequence
 from typing import Any
 
+import filelock
+
 from metabench import learners
 from metabench._util import arguments, files, resources
 from metabench.benchmarks import manifest
@@ -291,7 +293,6 @@ def _check_unused(folder: RunFolder, fingerprint: str) -> None:
 
 def _locked(folder: RunFolder) -> Any:
     """A context manager that holds the folder's lock."""
-    filelock = resources.require("filelock", "learn")
     try:
         return filelock.FileLock(folder.path / _LOCK).acquire(blocking=False)
     except filelock.Timeout:

@@ -130,7 +130,7 @@ def test_frames_of_a_report_and_an_aggregate(rollouts, result):
 
 
 def test_cards_load_on_first_display_and_need_no_extra(everything):
-    extras = ["filelock", "imageio", "jax", "matplotlib", "pandas", "ray", "tensorboardX"]
+    extras = ["imageio", "jax", "matplotlib", "pandas", "ray", "tensorboardX"]
     program = (
         f"import pickle, sys; sys.modules.update(dict.fromkeys({extras}));"
         "things = pickle.load(sys.stdin.buffer); assert 'metabench.viz' not in sys.modules;"
