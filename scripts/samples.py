@@ -57,9 +57,11 @@ evaluation: {adaptation_episodes: 2, episodes: 2}
 """
 LEARNERS = {
     "maml": ["hidden=[4]"],
+    "pearl": ["hidden=[4]", "encoder=[3]", "latent_size=2", "initial_steps=16", "context_size=4"],
     "ppo": ["hidden=[4]"],
     "rl2": ["memory_size=2"],
     "sac": ["hidden=[4]", "encoder=[3]", "initial_steps=16", "normalize_rewards=true"],
+    "varibad": ["hidden=[4]", "memory_size=2", "decoder=[3]", "latent_size=2"],
 }
 OLD_CURRICULUM = '{"measure": "reward", "thresholds": [50], "parameters": {"mass": [1, 2]}}'
 
@@ -103,7 +105,7 @@ def write_runs(folder):
         run = RunFolder(folder / run_name(name))
         train = [sys.executable, "-m", "metabench", "train", "input.yaml", "--out", run.path.name]
         overrides = [f"learner.{option}" for option in (f"name={name}", *options)]
-        if name == "sac":
+        if name in ("pearl", "sac"):
             overrides.append("wrappers=[rl2]")  # It standardises observations itself.
         subprocess.run([*train, *overrides], cwd=folder, check=True)
         (run.path / ".lock").unlink(missing_ok=True)

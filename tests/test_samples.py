@@ -136,9 +136,9 @@ def test_an_upgraded_ml_agents_file(path):
 @pytest.mark.filterwarnings("ignore:the statistics of NormalizeObservation")  # In run-1-1-sac.
 def test_a_training_run(path, tmp_path):
     pytest.importorskip("jax", reason="checkpoints need the extra learn")
-    from metabench.runs import training
+    from metabench.learners import loading
 
-    for name in training.LEARNERS:
+    for name in loading.LEARNERS:
         assert (SAMPLES / SCRIPT["run_name"](name)).exists(), "run scripts/samples.py"
     run = RunFolder(shutil.copytree(path, tmp_path / "run"))
     rows = [json.loads(line) for line in run.metrics.read_text("utf-8").splitlines()]
@@ -147,7 +147,7 @@ def test_a_training_run(path, tmp_path):
     assert_saves_as(mb.Result.load(run.result), run.result, tmp_path)
     with mb.parse_config(run.config) as experiment:
         assert_saves_as(experiment, run.config, tmp_path)
-        learner = training.new_learner(experiment)
+        learner = loading.new_learner(experiment)
         learner.load(run.checkpoint)
         learner.save(tmp_path / "again.npz")
         assert_holds(experiment.sampler.report().to_dict(), stored(run.training_report))

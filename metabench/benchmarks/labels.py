@@ -24,6 +24,7 @@ _FAMILIES = {
         peg-insert-side pick-out-of-hole pick-place pick-place-wall push push-back push-wall reach
         reach-wall shelf-place soccer stick-pull stick-push sweep
         ant-dir ant-goal cheetah-dir cheetah-vel hopper-params humanoid-dir walker-params
+        hopper-params-v1.1 walker-params-v1.1
         bandit point-nav
     """,
     ACROSS_EPISODES: """

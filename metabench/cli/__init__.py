@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from metabench._util import __version__
-from metabench.cli import catalog, experiments, sampling, verify
+from metabench.cli import catalog, experiments, render, sampling, training, verify
 from metabench.errors import ActionError, ConfigError, DependencyError, MetabenchError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -28,10 +28,10 @@ app.command()(catalog.export)
 app.command()(sampling.collect)
 app.command()(verify.verify)
 app.command()(catalog.check)
-app.command()(sampling.render)
+app.command()(render.render)
 app.command()(sampling.bench)
-app.command()(experiments.train)
-app.command()(experiments.evaluate)
+app.command()(training.train)
+app.command()(training.evaluate)
 app.command()(experiments.report)
 app.add_typer(experiments.config, name="config")
 

@@ -1,4 +1,4 @@
-"""The commands that run a built-in policy: collect, bench and render."""
+"""The commands that run a built-in policy: collect and bench."""
 
 from __future__ import annotations
 
@@ -18,19 +18,16 @@ from metabench.benchmarks.manifest import YAML_SUFFIXES
 from metabench.cli import common
 from metabench.cli.common import JsonFlag, Options, emit, table
 from metabench.config.experiment import parse_config
-from metabench.envs.single import make
 from metabench.errors import ConfigError
 from metabench.runtime import stacked
 from metabench.runtime.policies import Policy, RandomPolicy, ZeroPolicy, expert, explorer
 from metabench.runtime.rollouts import FIELDS, Rollouts
 from metabench.samplers.sampler import Sampler
-from metabench.tasks.family import View
 from metabench.tasks.task_set import TaskSet
-from metabench.viz.filming import Trial, check_encoder
 from metabench.wrappers import NormalizeObservation
 from metabench.wrappers.names import as_wrappers
 
-_TOLD_NO_TASK: dict[str, Callable[[TaskSet], Policy]] = {
+TOLD_NO_TASK: dict[str, Callable[[TaskSet], Policy]] = {
     "explorer": explorer,
     "random": RandomPolicy,
     "zero": ZeroPolicy,
@@ -40,7 +37,7 @@ PolicyName = Annotated[
     str,
     common.checked(
         arguments.one_of,
-        ("expert", *_TOLD_NO_TASK),
+        ("expert", *TOLD_NO_TASK),
         help="expert, a puzzle's explorer, random or zero.",
     ),
 ]
@@ -202,65 +199,6 @@ def bench(
     emit(data, text, as_json)
 
 
-def render(
-    name: common.Subject,
-    out: Annotated[Path, typer.Option(help="The .png, .gif or .mp4 file to write.")],
-    task: Annotated[int, typer.Option(help="The task's position in its set.")] = 0,
-    split: common.Split = "train",
-    policy: PolicyName = "expert",
-    camera: Annotated[
-        str | None, typer.Option(help="A camera's name, or several: top,wrist.")
-    ] = None,
-    renderer: Annotated[str, typer.Option(help="opengl, or raycast, which needs none.")] = "opengl",
-    width: Annotated[int, typer.Option(help="A frame's width in pixels.")] = View.width,
-    height: Annotated[int, typer.Option(help="A frame's height in pixels.")] = View.height,
-    show_goal: Annotated[bool, typer.Option("--show-goal/--hide-goal", help="The marker.")] = True,
-    seed: common.Seed = None,
-    action_repeat: ActionRepeat = 1,
-    episodes: Annotated[int, common.checked(arguments.integer, help="Episodes in the trial.")] = 1,
-    option: Options = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Film an episode or a trial. A PNG shows the start, middle and end, or each episode's end."""
-    kind = arguments.one_of("the ending of --out", out.suffix.lower(), (".png", ".gif", ".mp4"))
-    files.check_writable(out)
-    check_encoder(kind)
-    tasks = common.load_tasks(
-        name if common.is_benchmark(name) else f"ML1:{name}", split, seed, option
-    )
-    if not 0 <= task < len(tasks):
-        raise ConfigError(f"--task {task} is not a position in {tasks.describe()}; 0 is the first")
-    chosen, tasks = tasks[task], tasks[task : task + 1]
-    if policy == "expert" and not chosen.definition.has_expert:
-        raise ConfigError(f"{chosen.family} has no expert: pass --policy random or --policy zero")
-    view: dict[str, Any] = {"renderer": renderer, "width": width, "height": height}
-    view["camera"] = None if camera is None else camera.split(",")
-    with make(tasks, "rgb_array", show_goal=show_goal, action_repeat=action_repeat, **view) as env:
-        actor = expert(chosen) if policy == "expert" else _TOLD_NO_TASK[policy](tasks)
-        trial = Trial(env, actor, episodes)
-        content, text = trial.encode(kind), f"Wrote {out}: {trial.describe()}"
-    with files.atomic_write(out) as file:
-        file.write(content)
-
-    data = {
-        "out": str(out),
-        "family": chosen.family,
-        "task_id": chosen.id,
-        "steps": trial.steps,
-        "return": trial.total_reward,
-        "success": trial.episodes[-1].solved_at is not None if tasks.has_success else None,
-        "episodes": [
-            {
-                "steps": len(each.actions),
-                "return": each.total_reward,
-                "final_success": each.ends_solved if tasks.has_success else None,
-            }
-            for each in trial.episodes
-        ],
-    }
-    emit(data, text, as_json)
-
-
 def _percent(share: float | None) -> str:
     """A success rate; None stands for a family that has no notion of success."""
     return "not defined" if share is None else f"{share:.1%}"
@@ -299,7 +237,7 @@ def _collect_one(sampler: Sampler, policy: str, episodes: int, training: bool = 
         return sampler.collect(
             [explorer(task.definition) for task in tasks], tasks, episodes, training=training
         )
-    baseline = _TOLD_NO_TASK[policy](sampler.tasks)
+    baseline = TOLD_NO_TASK[policy](sampler.tasks)
     policies = [baseline] * len(tasks) if sampler.worker_pids else baseline
     return sampler.collect(policies, tasks, episodes, training=training)
 

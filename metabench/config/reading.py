@@ -83,6 +83,8 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
         "learner": document.learner.model_dump(exclude_unset=True),
         "evaluation": evaluation,
     }
+    if document.validation.model_fields_set:
+        settings["validation"] = document.validation.model_dump()
     randomized = parameters.curricula_of(found), parameters.curricula_of(evaluation_found)
     return Resolved(f"{path}", settings, benchmark, *randomized, document.seed is None)
 

@@ -62,9 +62,21 @@ class Evaluation(_Section):
     workers: Natural = 0
     hide_tasks: bool | None = None
     restore_memory: bool | None = None
+    control: bool | None = None
     action_repeat: Positive | None = None
     wrappers: Any = None
     randomize: Any = None
+
+
+class Validation(_Section):
+    """When `metabench train` scores the validation tasks, which it does as the evaluation says."""
+
+    interval: Positive | None = None
+    """In steps; by default a tenth of the budget."""
+    max_tasks: Natural = 50
+    """0 turns it off."""
+    stop_at: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The `success` at which the training ends early."""
 
 
 class Document(_Section):
@@ -78,12 +90,14 @@ class Document(_Section):
     environment_parameters: Any = None
     learner: Learner = Learner()
     evaluation: Evaluation = Evaluation()
+    validation: Validation = Validation()
 
 
 _MODELS: dict[str, type[_Section]] = {
     "sampler": Sampling,
     "learner": Learner,
     "evaluation": Evaluation,
+    "validation": Validation,
 }
 
 

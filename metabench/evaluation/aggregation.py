@@ -21,6 +21,7 @@ from metabench.evaluation.result import (
     estimates,
     repeats,
     summarize,
+    summarize_control,
 )
 
 
@@ -34,6 +35,7 @@ class Aggregate(HasCard):
         mean, interquartile_mean: each has `success`, `final_success` and `mean_return`, and their
             intervals `(low, high)` as `success_interval` and so on.
         caveats: what a reader of the scores must know, such as that `adapt` could see the tasks.
+        before, control: the means before adaptation and of the controls, if the runs have those.
     """
 
     runs: int
@@ -41,6 +43,8 @@ class Aggregate(HasCard):
     mean: Scores
     interquartile_mean: Scores
     caveats: tuple[str, ...] = ()
+    before: Scores | None = None
+    control: Scores | None = None
 
     def to_frame(self) -> frames.DataFrame:
         """A pandas row for each `statistic` and defined `measure`, with `value`, `low` and `high`."""
@@ -56,7 +60,10 @@ class Aggregate(HasCard):
             f"{self.runs} runs on the task set {self.fingerprint}\n"
             f"  mean:               {self.mean}\n"
             f"  interquartile mean: {self.interquartile_mean}"
-        ) + "".join(f"\nNote: {caveat}" for caveat in self.caveats)
+            + (f"\n  before adaptation:  {self.before}" if self.before else "")
+            + (f"\n  control:            {self.control}" if self.control else "")
+            + "".join(f"\nNote: {caveat}" for caveat in self.caveats)
+        )
 
 
 def aggregate(
@@ -74,7 +81,9 @@ def aggregate(
         warnings.warn(message, stacklevel=2)
     fingerprint = ", ".join(dict.fromkeys(run.fingerprint for run in runs))
     middle = summarize(runs, statistic=interquartile_mean)
-    return Aggregate(len(runs), fingerprint, summarize(runs), middle, caveats(runs))
+    before = summarize(runs, step=0) if runs[0].protocol["adaptation_steps"] else None
+    mean, control = summarize(runs), summarize_control(runs)
+    return Aggregate(len(runs), fingerprint, mean, middle, caveats(runs), before, control)
 
 
 def comparable(results: Iterable[Result | files.PathLike], pool: bool = False) -> list[Result]:

@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 
 from metabench._util import arguments
+from metabench._util.arrays import Floats
 from metabench._util.progress import track
 from metabench.errors import ConfigError
 from metabench.evaluation import floors, trials
@@ -45,6 +46,7 @@ def evaluate(
     progress: bool = False,
     hide_tasks: bool = False,
     restore_memory: bool = False,
+    control: bool = False,
     **options: Any,
 ) -> Result:
     """Let a policy adapt to each task, then score it on the same number of whole episodes of each.
@@ -65,6 +67,8 @@ def evaluate(
             run the tasks in an order that `seed` shuffles, so that no row stands for a known task.
         restore_memory: start each scored episode from the memory that adaptation left, so that
             none profits from another. Without `adapt`, each then ends a trial of its own.
+        control: also score the policy without what it found out about the task. In a trial, its
+            memory is wiped before each episode; otherwise it is adapted on another task's episodes.
         options: the Sampler's `workers`, `threads`, `backend`, `address`, `timeout`,
             `max_restarts`, `wrappers`, `randomize` and `action_repeat`. Normalisers and curricula
             are frozen.
@@ -90,8 +94,14 @@ def evaluate(
         arguments.integer("seed", seed, minimum=0),
         arguments.flag("hide_tasks", hide_tasks),
         restore_memory or not (adaptation_steps or is_agent),
+        arguments.flag("control", control),
         _frozen(options, tasks),
     )
+    swaps = is_agent or adapt is not None
+    if control and not adaptation_steps:
+        raise ConfigError("a control shows what adaptation adds, but adaptation_steps is 0")
+    if control and swaps and count == 1:
+        raise ConfigError("the control adapts on another task's episodes, but there is one task")
     per_task = plan.adaptation_steps * plan.adaptation_episodes + plan.episodes
     if max(per_task, plan.meta_batch_size) > SIZE_LIMIT:
         raise ConfigError(
@@ -119,21 +129,23 @@ def evaluate(
         adaptation, points = "trial", trials.run_trials(plan, policy)
     else:
         adaptation, points = "function", trials.run_adapt(plan, policy, adapt)
+    per_batch = plan.adaptation_steps + 1 + plan.control
     with plan:
         if progress:
-            total = math.ceil(count / plan.meta_batch_size) * (plan.adaptation_steps + 1)
-            points = track(points, "Evaluating", total)
-        batches = np.reshape(list(points), (-1, plan.adaptation_steps + 1, 3, plan.meta_batch_size))
+            points = track(
+                points, "Evaluating", math.ceil(count / plan.meta_batch_size) * per_batch
+            )
+        batches = np.reshape(list(points), (-1, per_batch, 3, plan.meta_batch_size))
         report = verify([each.report() for each in plan.verified], tasks)
 
     by_step = np.concatenate(list(batches), axis=2)[..., plan.order.argsort()]
-    success, final_success, mean_return = by_step.swapaxes(0, 1)
-    if not tasks.has_success:
-        success = final_success = None
+    curve, controls = np.split(by_step, [plan.adaptation_steps + 1])
+    if control and swaps:
+        controls = controls[..., plan.others.argsort()]
     return Result(
         task_ids=tuple(tasks.ids.tolist()),
         families=tuple(task.family for task in tasks),
-        measured=Measured(success, final_success, mean_return),
+        measured=_measured(curve, tasks),
         fingerprint=tasks.fingerprint,
         benchmark_fingerprint=tasks.benchmark_fingerprint,
         protocol=_protocol(plan, adaptation),
@@ -145,8 +157,17 @@ def evaluate(
             "python": platform.python_version(),
         },
         report=report.to_dict(),
+        control_measured=_measured(controls, tasks) if control else None,
         **_references(plan),
     )
+
+
+def _measured(points: Floats, tasks: TaskSet) -> Measured:
+    """The three measures of `(points, 3, tasks)`."""
+    success, final_success, mean_return = points.swapaxes(0, 1)
+    if not tasks.has_success:
+        return Measured(None, None, mean_return)
+    return Measured(success, final_success, mean_return)
 
 
 def _references(plan: trials.Plan) -> dict[str, Any]:

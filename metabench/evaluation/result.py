@@ -33,6 +33,9 @@ class Measured(NamedTuple):
     final_success: Floats | None
     mean_return: Floats
 
+    def plain(self) -> dict[str, Any]:
+        return {name: None if x is None else x.tolist() for name, x in self._asdict().items()}
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -100,6 +103,20 @@ def summarize(
     return Scores(**fields)
 
 
+def summarize_control(runs: Sequence[Result], family: str | None = None) -> Scores | None:
+    """The mean scores of comparable runs' controls; None unless each has one."""
+    each = [run.control_measured for run in runs if run.control_measured is not None]
+    if len(each) < len(runs):
+        return None
+    alone = [dataclasses.replace(run, measured=own) for run, own in zip(runs, each, strict=True)]
+    return summarize(alone, family=family)
+
+
+def control_name(protocol: dict[str, Any]) -> str:
+    """What the control of this way of adapting is."""
+    return "memory wiped" if protocol["adaptation"] == "trial" else "adapted on another task"
+
+
 def adapt_sees_tasks(protocol: dict[str, Any]) -> bool:
     """Only a function `adapt` is ever given rollouts."""
     return protocol["adaptation"] == "function" and not protocol["hide_tasks"]
@@ -152,6 +169,7 @@ class Result(HasCard):
         report: the verifier's, as `Report.to_dict` gives it.
         floor: for puzzles, the success that no policy without memory can exceed; otherwise None.
         explorer: likewise, the scripted explorer's final success at each point of `curve`.
+        control_measured: like `measured`, each `(1, tasks)`, if a control was scored.
     """
 
     task_ids: tuple[int, ...]
@@ -165,6 +183,7 @@ class Result(HasCard):
     report: dict[str, Any]
     floor: float | None = None
     explorer: tuple[float, ...] | None = None
+    control_measured: Measured | None = None
 
     success: ClassVar[float | None] = _final_score("success")
     success_interval: ClassVar[Interval | None] = _final_score("success_interval")
@@ -194,6 +213,11 @@ class Result(HasCard):
         return [summarize([self], step) for step in range(len(self.measured.mean_return))]
 
     @functools.cached_property
+    def control(self) -> Scores | None:
+        """With `control=True`, the scores with the memory wiped, or after adapting on another task."""
+        return summarize_control([self])
+
+    @functools.cached_property
     def by_family(self) -> dict[str, Scores]:
         """The final scores of each family."""
         return {name: summarize([self], family=name) for name in dict.fromkeys(self.families)}
@@ -210,10 +234,11 @@ class Result(HasCard):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain data for JSON."""
-        measured = self.measured._asdict().items()
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         if self.floor is None:
             del fields["floor"], fields["explorer"]
+        if (measured := fields.pop("control_measured")) and self.control:
+            fields |= {"control": plain(self.control), "control_measured": measured.plain()}
         return {
             "format": FORMAT,
             **plain(self.curve[-1]),
@@ -222,7 +247,7 @@ class Result(HasCard):
             "by_family": {name: plain(scores) for name, scores in self.by_family.items()},
             "by_task": {str(task): scores for task, scores in self.by_task.items()},
             **fields,
-            "measured": {name: None if rows is None else rows.tolist() for name, rows in measured},
+            "measured": self.measured.plain(),
         }
 
     def to_frame(self, *, all_steps: bool = False) -> frames.DataFrame:
@@ -257,15 +282,19 @@ class Result(HasCard):
         }
         fields["explorer"] = stored.explorer and tuple(stored.explorer)
         fields |= {"task_ids": tuple(stored.task_ids), "families": tuple(stored.families)}
-        arrays: Any = (None if rows is None else np.array(rows) for _, rows in stored.measured)
-        result = cls(**{**fields, "measured": Measured(*arrays)})
+        for name in ("measured", "control_measured"):
+            if (measured := getattr(stored, name)) is not None:
+                arrays: Any = (None if rows is None else np.array(rows) for _, rows in measured)
+                fields[name] = Measured(*arrays)
+        result = cls(**fields)
         computed = result.to_dict()
-        for name in (*MEASURES, "curve", "by_family", "by_task"):
-            for place in disagreements(document.get(name), computed[name], name):
+        for name in (*MEASURES, "curve", "by_family", "by_task", "control"):
+            for place in disagreements(document.get(name), computed.get(name), name):
                 raise FormatError(f"{source} is damaged: {place} disagrees with the tasks' scores")
         return result
 
     def __repr__(self) -> str:
         floor = [] if self.floor is None else [f"the floor is {self.floor:.1%}"]
-        text = "; ".join([f"{self.curve[-1]}", *floor, *caveats([self])])
+        control = [f"{control_name(self.protocol)}: {self.control}"] if self.control else []
+        text = "; ".join([f"{self.curve[-1]}", *control, *floor, *caveats([self])])
         return f"<Result on {len(self.task_ids)} tasks ({self.fingerprint}): {text}>"

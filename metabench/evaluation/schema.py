@@ -52,6 +52,7 @@ class StoredResult(BaseModel):
     report: _Report
     floor: Annotated[float, Field(ge=0, le=1)] | None = None
     explorer: list[Annotated[float, Field(ge=0, le=1)]] | None = None
+    control_measured: _Measured | None = None
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -65,6 +66,10 @@ class StoredResult(BaseModel):
         for name, rows in self.measured:
             if rows is not None and (len(rows), {*map(len, rows)}) != (points, {tasks}):
                 raise ValueError(f"measured.{name} must be {points} rows of {tasks} scores")
+        for name, rows in self.control_measured or ():
+            wanted = None if getattr(self.measured, name) is None else [tasks]
+            if (None if rows is None else [*map(len, rows)]) != wanted:
+                raise ValueError(f"control_measured.{name} must be like one row of measured.{name}")
         if (self.measured.success is None) != (self.measured.final_success is None):
             raise ValueError("it has only one of success and final_success")
         if len(self.explorer or ()) != (0 if self.floor is None else points):

@@ -1,6 +1,7 @@
 """The three ways in which a learner can adapt to meta-batches and be scored on them.
 
-Each yields, for one meta-batch after another, its measures `(3, tasks)` after 0, 1, ... steps.
+Each yields, for one meta-batch after another, its measures `(3, tasks)` after 0, 1, ... steps, and
+then those of the control, if there is one.
 """
 
 from __future__ import annotations
@@ -89,6 +90,7 @@ class Plan(contextlib.ExitStack):
     seed: int
     hide_tasks: bool
     restore_memory: bool
+    control: bool
     options: Mapping[str, Any]
 
     def __post_init__(self) -> None:
@@ -102,6 +104,24 @@ class Plan(contextlib.ExitStack):
         if self.hide_tasks:
             return derive(key_of("evaluation", "order", self.seed), positions).argsort()
         return positions
+
+    @functools.cached_property
+    def others(self) -> Ints:
+        """For each task's position, that of the task on which its control is scored.
+
+        It is the next of the same family or, if some family has only one, the next of all.
+        """
+        order, families = self.order, self.tasks.family_indices[self.order]
+        if 1 in np.bincount(families):
+            families = np.zeros_like(families)
+        others = np.empty_like(order)
+        for family in np.unique(families):
+            members = order[families == family]
+            others[members] = np.roll(members, -1)
+        return others
+
+    def other_tasks(self, tasks: Sequence[Task]) -> list[Task]:
+        return [self.tasks[int(self.others[self.tasks.position(task)])] for task in tasks]
 
     def meta_batches(self, policy: Any) -> Iterator[tuple[Any, list[Task]]]:
         """Each meta-batch's initial policy and its tasks. The last is filled up from the first."""
@@ -125,6 +145,8 @@ def run_adapt(plan: Plan, initial: Any, adapt: Callable[[Any, Rollouts], Any]) -
     scoring = plan.open_sampler("scoring", plan.episodes)
     if plan.adaptation_steps:
         exploring = plan.open_sampler("adaptation", plan.adaptation_episodes)
+    if plan.control:
+        control = plan.open_sampler("control", plan.episodes)
     for policy, tasks in plan.meta_batches(initial):
         policy = _copy(policy)
         for _ in range(plan.adaptation_steps):
@@ -136,6 +158,9 @@ def run_adapt(plan: Plan, initial: Any, adapt: Callable[[Any, Rollouts], Any]) -
                     "adapt(policy, rollouts) must return the adapted policy, got None"
                 )
         yield _measures(scoring.collect(policy, tasks, training=False)).mean(axis=2)
+        if plan.control:
+            others = plan.other_tasks(tasks)
+            yield _measures(control.collect(policy, others, training=False)).mean(axis=2)
 
 
 def run_trials(plan: Plan, initial: Any) -> Iterator[Floats]:
@@ -145,6 +170,8 @@ def run_trials(plan: Plan, initial: Any) -> Iterator[Floats]:
     it holds every row's adapted memory. To restore that, each scored episode ends its own trial.
     """
     collect = functools.partial(plan.open_sampler("trial", 1).collect, training=False)
+    if plan.control:
+        control = functools.partial(plan.open_sampler("control", 1).collect, training=False)
     ends = plan.adaptation_episodes * np.arange(plan.adaptation_steps + 1)
     trials, scored = (plan.episodes, 1) if plan.restore_memory else (1, plan.episodes)
     for policy, tasks in plan.meta_batches(initial):
@@ -153,6 +180,9 @@ def run_trials(plan: Plan, initial: Any) -> Iterator[Floats]:
         # Only a step's first episode has not yet profited from that step.
         yield from (measures[..., first] for first in ends[:-1])
         yield measures[..., ends[-1] :].mean(axis=2)
+        if plan.control:
+            wiped = (control(_copy(policy), tasks) for _ in range(plan.episodes))
+            yield np.mean([_measures(rollouts)[..., 0] for rollouts in wiped], axis=0)
 
 
 def run_agent(plan: Plan, agent: Any) -> Iterator[Floats]:
@@ -187,6 +217,9 @@ def run_agent(plan: Plan, agent: Any) -> Iterator[Floats]:
             agent.adapt()
             seed = None
         yield play(plan.episodes, seed, adapting=False)
+        if plan.control:
+            envs.set_task(plan.other_tasks(tasks))
+            yield play(plan.episodes, None, adapting=False)
 
 
 def _measures(rollouts: Rollouts) -> Floats:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Generic, Self, TypeAlias, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from metabench._util import arguments, files
 from metabench._util.schemas import ENTRY, FORMAT, Header
 from metabench.config.schema import Positive
 from metabench.evaluation.evaluating import evaluation_wrappers
+from metabench.tasks.task_set import runnable
 
 Metrics: TypeAlias = dict[str, float]
 State: TypeAlias = dict[str, Any]
@@ -39,6 +40,11 @@ class Options(pydantic.BaseModel):
     """Training ends with the iteration that reaches this many environment steps."""
     discount: Share = 0.99
 
+    continuous_only: ClassVar[tuple[str, ...]] = ()
+    """The options that mean nothing for discrete actions."""
+    architecture: ClassVar[tuple[str, ...]] = ()
+    """The options that change a network without changing the shape of an array."""
+
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
         """The options, or one `ConfigError` that lists every invalid one."""
@@ -48,9 +54,18 @@ class Options(pydantic.BaseModel):
         except pydantic.ValidationError as failure:
             raise mb.ConfigError("\n".join(map(cls._explain, failure.errors()))) from None
 
+    def check_unset(self, names: Iterable[str], reason: str) -> None:
+        """Refuse any but the default value of options that would have no effect."""
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise mb.ConfigError(f"the option {name} would have no effect: {reason}")
+
     @classmethod
     def _explain(cls, error: Any) -> str:
-        name, learner = error["loc"][0], cls.__name__.removesuffix("Options")
+        learner = cls.__name__.removesuffix("Options")
+        if not error["loc"]:  # It is about several options.
+            return f"{learner}: {error['ctx']['error']}"
+        name = error["loc"][0]
         if error["type"] == "extra_forbidden":
             return (
                 f"{learner} has no option {name!r}.{arguments.did_you_mean(name, cls.model_fields)} "
@@ -88,6 +103,11 @@ class Learner(ABC, Generic[OwnOptions]):
     def policy(self) -> Any:
         """A snapshot of the policy that is scored: `policy(obs, rng)` for `(tasks, envs, obs_dim)`."""
 
+    @property
+    def trial_episodes(self) -> int | None:
+        """The episodes that the policy's memory lasts for in training; None if it has no memory."""
+        return None
+
     def iterate(self) -> Metrics:
         """Collect and learn once. If that raises, the learner and its Sampler stay as they were.
 
@@ -116,11 +136,15 @@ class Learner(ABC, Generic[OwnOptions]):
             yield self.iterate()
 
     def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
-        """`mb.evaluate` with its options, by default with `hide_tasks`, and stepping as in training."""
-        trained = evaluation_wrappers(self.sampler.wrappers)
-        repeat = self.sampler.action_repeat
-        options = {"wrappers": trained, "action_repeat": repeat, "hide_tasks": True, **options}
-        return mb.evaluate(self.policy, tasks, self._adapt, **options)
+        """`mb.evaluate`, by default with `hide_tasks` and a `control`, and stepping as in training."""
+        can_swap = self._adapt is None or len(runnable(tasks)) > 1
+        defaults: dict[str, Any] = {
+            "wrappers": evaluation_wrappers(self.sampler.wrappers),
+            "action_repeat": self.sampler.action_repeat,
+            "hide_tasks": True,
+            "control": can_swap and options.get("adaptation_steps") != 0,
+        }
+        return mb.evaluate(self.policy, tasks, self._adapt, **defaults | options)
 
     def save(self, path: files.PathLike) -> None:
         """Write the learner's and the Sampler's state as an .npz file, atomically and without pickle."""
@@ -146,10 +170,10 @@ class Learner(ABC, Generic[OwnOptions]):
         if header.learner != self._name:
             raise mb.ConfigError(f"{path} is a checkpoint of {header.learner}, not of {self._name}")
         state = _restore(self._untrained(), stored, path)
-        # The one option that changes a network without changing the shape of an array.
-        saved, own = header.options.get("activation"), getattr(self.options, "activation", None)
-        if saved not in (None, own):
-            raise mb.ConfigError(f"{path} was saved with activation={saved!r}, not {own!r}")
+        for name in self.options.architecture if header.options else ():  # Format 1 has none.
+            saved = header.options.get(name, self.options_class.model_fields[name].default)
+            if saved != (own := getattr(self.options, name)):
+                raise mb.ConfigError(f"{path} was saved with {name}={saved!r}, not {own!r}")
         self.sampler.load_state_dict(header.sampler)
         self.state, self.iteration = state, header.iteration
 
@@ -193,6 +217,8 @@ class Learner(ABC, Generic[OwnOptions]):
             raise mb.ConfigError(
                 f"{self._name} needs flat Box actions, or Discrete ones from 0, got {actions}"
             )
+        if isinstance(actions, spaces.Discrete):
+            self.options.check_unset(self.options.continuous_only, "the actions are discrete")
 
 
 def scores(rollouts: mb.Rollouts, prefix: str = "", episodes: slice = slice(None)) -> Metrics:

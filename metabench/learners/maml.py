@@ -6,14 +6,17 @@ differentiates through those steps, and takes a TRPO step on the adapted policie
 
 from __future__ import annotations
 
+import copy
 import functools
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pydantic
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
@@ -21,13 +24,19 @@ import metabench as mb
 from metabench.config.schema import Positive
 from metabench.learners import networks, policy_gradient
 from metabench.learners.base import Learner, Metrics, Options, Rate, Share, State, Widths, scores
-from metabench.learners.networks import Array, Params
+from metabench.learners.networks import Array, Gaussian, Params
 
-BACKTRACKING = 0.7 ** np.arange(12)
-"""The shares of the natural step that the line search tries."""
 FISHER_STRIDE, FISHER_STEPS = 5, 20
 """Neighbouring steps are much alike, so the Fisher matrix is estimated on every fifth, or on more
 where that would leave fewer than 20 of an episode."""
+
+
+class Head(NamedTuple):
+    """The limits on a Gaussian policy's outputs."""
+
+    min_std: float | None = None
+    max_std: float | None = None
+    squash_mean: bool = False
 
 
 class MAMLOptions(Options):
@@ -35,6 +44,13 @@ class MAMLOptions(Options):
     activation: Literal["tanh", "relu"] = "tanh"
     initial_std: Rate = 1.0
     """Of continuous actions."""
+    min_std: Rate | None = None
+    max_std: Rate | None = None
+    state_dependent_std: bool = False
+    squash_mean: bool = False
+    """Whether the mean action passes through a tanh."""
+    standardize_advantages: bool = True
+    """Within each task. Otherwise a task whose returns hardly differ takes a small inner step."""
     inner_lr: Rate = 0.1
     later_inner_lr: Rate | None = None
     """From the second inner step on; by default `inner_lr`."""
@@ -46,6 +62,22 @@ class MAMLOptions(Options):
     max_kl: Rate = 0.01
     cg_iterations: Positive = 10
     cg_damping: Rate = 0.01
+    backtrack_ratio: Annotated[float, pydantic.Field(gt=0, lt=1)] = 0.7
+    max_backtracks: Positive = 12
+    """The step sizes that the line search tries."""
+
+    continuous_only = ("min_std", "max_std", "state_dependent_std", "squash_mean")
+    architecture = ("activation", "min_std", "max_std", "squash_mean")
+
+    @pydantic.model_validator(mode="after")
+    def _check_std(self) -> Self:
+        if not (self.min_std or 0) <= self.initial_std <= (self.max_std or math.inf):
+            raise ValueError(f"initial_std={self.initial_std} must lie within min_std and max_std")
+        return self
+
+    @property
+    def head(self) -> Head:
+        return Head(self.min_std, self.max_std, self.squash_mean)
 
 
 class Batch(NamedTuple):
@@ -64,10 +96,11 @@ class Policy:
     params: Params
     activation: str
     steps: int = 0
+    head: Head = Head()  # noqa: RUF009
 
     def __call__(self, obs: Array, rng: np.random.Generator) -> Array:
         noise = networks.draw_noise(self.params, rng, obs.shape[:-1])
-        return _act(self.activation, self.steps > 0, self.params, obs, noise)
+        return _act(self.activation, self.head, self.steps > 0, self.params, obs, noise)
 
 
 class MAML(Learner[MAMLOptions]):
@@ -80,7 +113,7 @@ class MAML(Learner[MAMLOptions]):
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.state["params"], self.options.activation)
+        return Policy(self.state["params"], self.options.activation, head=self.options.head)
 
     def adapt(self, policy: Policy, rollouts: mb.Rollouts) -> Policy:
         """One inner step: a policy for the same meta-batch, adapted to each of its tasks."""
@@ -92,15 +125,22 @@ class MAML(Learner[MAMLOptions]):
 
     def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
         sizes, space = [obs_size, *self.options.hidden], self.sampler.action_space
-        return {"params": networks.init_actor(rng, sizes, space, self.options.initial_std)}
+        params = networks.init_actor(rng, sizes, space, self.options.initial_std)
+        if self.options.state_dependent_std:
+            params["log_std_weights"] = np.zeros_like(params["layers"][-1]["w"])
+        return {"params": params}
 
     def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         tasks, policy = self.sampler.sample_tasks(), self.policy
+        statistics = [copy.deepcopy(wrapper.state_dict()) for wrapper in self.sampler.wrappers]
         before = rollouts = self.sampler.collect(policy, tasks)
         inner = []
         for _ in range(self.options.inner_steps):
             inner.append(to_batch(rollouts, self.options))
             policy = self._inner_update(policy, inner[-1])
+            # The adapted policy must see observations scaled as those that it was adapted on.
+            for wrapper, saved in zip(self.sampler.wrappers, statistics, strict=True):
+                wrapper.load_state_dict(copy.deepcopy(saved))
             rollouts = self.sampler.collect(policy, tasks)
         outer = to_batch(rollouts, self.options)
         stride = min(max(rollouts.valid.shape[2] // FISHER_STEPS, 1), FISHER_STRIDE)
@@ -109,11 +149,11 @@ class MAML(Learner[MAMLOptions]):
 
     def _inner_update(self, policy: Policy, batch: Batch) -> Policy:
         params = _inner_steps(self.options, policy.steps, policy.params, batch)
-        return Policy(params, policy.activation, policy.steps + 1)
+        return replace(policy, params=params, steps=policy.steps + 1)
 
 
 def to_batch(rollouts: mb.Rollouts, options: MAMLOptions) -> Batch:
-    """Advantages over a linear baseline that is fitted to each task, and standardised in each."""
+    """Advantages over a linear baseline that is fitted to each task."""
     valid, tasks = rollouts.valid, len(rollouts)
     returns = policy_gradient.discounted_sums(rollouts.rewards, options.discount)
     values = np.stack(list(map(_linear_baseline, rollouts.obs, returns, valid)))
@@ -123,8 +163,9 @@ def to_batch(rollouts: mb.Rollouts, options: MAMLOptions) -> Batch:
     ).reshape(tasks, -1)
     weights = valid.reshape(tasks, -1).astype(np.float32)
     weights /= weights.sum(axis=1, keepdims=True)
-    advantages -= (weights * advantages).sum(axis=1, keepdims=True)
-    advantages /= np.sqrt((weights * advantages**2).sum(axis=1, keepdims=True)) + 1e-8
+    if options.standardize_advantages:
+        advantages -= (weights * advantages).sum(axis=1, keepdims=True)
+        advantages /= np.sqrt((weights * advantages**2).sum(axis=1, keepdims=True)) + 1e-8
     obs, actions = (a.reshape(tasks, -1, *a.shape[3:]) for a in (rollouts.obs, rollouts.actions))
     return Batch(obs, actions, advantages, weights)
 
@@ -141,11 +182,20 @@ def _linear_baseline(obs: Array, returns: Array, valid: Array) -> Array:
     return values
 
 
+def _distribution(params: Params, obs: Array, activation: str, head: Head) -> Any:
+    policy = networks.distribution(params, obs, activation)
+    if not isinstance(policy, Gaussian):
+        return policy
+    low, high = (None if std is None else math.log(std) for std in (head.min_std, head.max_std))
+    mean = jnp.tanh(policy.mean) if head.squash_mean else policy.mean
+    return Gaussian(mean, policy.log_std.clip(low, high))
+
+
 def _inner_step(options: MAMLOptions, step: int, params: Params, batch: Batch) -> Params:
     """One task's parameters after its policy-gradient step number `step`, from 0."""
 
     def gain(params: Params) -> Array:
-        policy = networks.distribution(params, batch.obs, options.activation)
+        policy = _distribution(params, batch.obs, options.activation, options.head)
         return (batch.weights * batch.advantages * policy.log_prob(batch.actions)).sum()
 
     grads = jax.grad(gain)(params)
@@ -162,7 +212,7 @@ def adapted(options: MAMLOptions, params: Params, inner: Sequence[Batch], obs: A
         own = params
         for step, batch in enumerate(task[0]):
             own = _inner_step(options, step, own, batch)
-        return networks.distribution(own, task[1], options.activation)
+        return _distribution(own, task[1], options.activation, options.head)
 
     return jax.lax.map(one_task, (inner, obs))
 
@@ -209,9 +259,10 @@ def _trpo_step(
     direction, _ = cg(fisher_times, gradient, maxiter=options.cg_iterations)  # type: ignore[no-untyped-call]
     # Conjugate gradients leave a residual at right angles to `direction`, so this is dᵀFd.
     full_step = direction * jnp.sqrt(2 * options.max_kl / (direction @ gradient + 1e-12))
+    shares = jnp.asarray(options.backtrack_ratio ** np.arange(options.max_backtracks))
 
     def attempt(last: dict[str, Array]) -> dict[str, Array]:
-        new = policies(start + jnp.asarray(BACKTRACKING)[last["tries"]] * full_step)
+        new = policies(start + shares[last["tries"]] * full_step)
         gain = surrogate(new, old, outer) - surrogate(old, old, outer)
         return {"tries": last["tries"] + 1, "gain": gain, "kl": _mean(old.kl(new), outer)}
 
@@ -219,11 +270,11 @@ def _trpo_step(
         return (last["gain"] > 0) & (last["kl"] <= options.max_kl)
 
     last = jax.lax.while_loop(
-        lambda last: ~good(last) & (last["tries"] < len(BACKTRACKING)),
+        lambda last: ~good(last) & (last["tries"] < len(shares)),
         attempt,
         {"tries": jnp.array(0), "gain": jnp.array(0.0), "kl": jnp.array(0.0)},
     )
-    moved = start + jnp.asarray(BACKTRACKING)[last["tries"] - 1] * full_step
+    moved = start + shares[last["tries"] - 1] * full_step
     stats = {name: jnp.where(good(last), last[name], 0.0) for name in ("gain", "kl")}
     return unravel(jnp.where(good(last), moved, start)), stats
 
@@ -234,9 +285,11 @@ def _inner_steps(options: MAMLOptions, step: int, params: Params, batch: Batch) 
     return jax.vmap(one_task, (0 if step else None, 0))(params, batch)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _act(activation: str, per_task: bool, params: Params, obs: Array, noise: Array) -> Array:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _act(
+    activation: str, head: Head, per_task: bool, params: Params, obs: Array, noise: Array
+) -> Array:
     def one_task(params: Params, obs: Array, noise: Array) -> Array:
-        return networks.distribution(params, obs, activation).sample(noise)
+        return _distribution(params, obs, activation, head).sample(noise)
 
     return (jax.vmap(one_task) if per_task else one_task)(params, obs, noise)

@@ -27,11 +27,20 @@ def init_layers(rng: np.random.Generator, sizes: Sequence[int], last_scale: floa
     return layers
 
 
+def dense(layer: Params, x: Array) -> Array:
+    return x @ layer["w"] + layer["b"]
+
+
+def hidden_features(layers: Params, x: Array, activation: str = "tanh") -> Array:
+    """`(..., inputs)` to `(..., outputs)`, with the activation after every layer."""
+    for layer in layers:
+        x = getattr(jax.nn, activation)(dense(layer, x))
+    return x
+
+
 def mlp(layers: Params, x: Array, activation: str = "tanh") -> Array:
     """`(..., inputs)` to `(..., outputs)`. The last layer is linear."""
-    for layer in layers[:-1]:
-        x = getattr(jax.nn, activation)(x @ layer["w"] + layer["b"])
-    return x @ layers[-1]["w"] + layers[-1]["b"]
+    return dense(layers[-1], hidden_features(layers[:-1], x, activation))
 
 
 class Gaussian(NamedTuple):
@@ -87,10 +96,13 @@ def init_actor(
 
 def distribution(actor: Params, x: Array, activation: str = "tanh") -> Any:
     """The actor's `Gaussian` or `Categorical` for inputs `(..., inputs)`."""
-    outputs = mlp(actor["layers"], x, activation)
-    if "log_std" in actor:
-        return Gaussian(outputs, jnp.broadcast_to(actor["log_std"], outputs.shape))
-    return Categorical(jax.nn.log_softmax(outputs))
+    features = hidden_features(actor["layers"][:-1], x, activation)
+    outputs = dense(actor["layers"][-1], features)
+    if "log_std" not in actor:
+        return Categorical(jax.nn.log_softmax(outputs))
+    if "log_std_weights" in actor:
+        return Gaussian(outputs, actor["log_std"] + features @ actor["log_std_weights"])
+    return Gaussian(outputs, jnp.broadcast_to(actor["log_std"], outputs.shape))
 
 
 def draw_noise(actor: Params, rng: np.random.Generator, leading: tuple[int, ...]) -> Array:
@@ -99,6 +111,19 @@ def draw_noise(actor: Params, rng: np.random.Generator, leading: tuple[int, ...]
     if "log_std" in actor:
         return rng.standard_normal(shape, np.float32)
     return rng.gumbel(size=shape).astype(np.float32)
+
+
+def standardizer(rows: Array, min_std: float) -> Params:
+    """The mean and standard deviation of `(rows, size)`, for `standardize`."""
+    return {"mean": rows.mean(axis=0), "std": np.maximum(rows.std(axis=0), min_std)}
+
+
+def init_standardizer(size: int) -> Params:
+    return {"mean": np.zeros(size, np.float32), "std": np.ones(size, np.float32)}
+
+
+def standardize(scale: Params, x: Array) -> Array:
+    return (x - scale["mean"]) / scale["std"]
 
 
 _ADAM = optax.scale_by_adam(eps=1e-5)

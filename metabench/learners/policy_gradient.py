@@ -1,15 +1,17 @@
-"""Advantages, and the clipped update that PPO and RL² share."""
+"""Advantages, and the clipped update that PPO, RL² and VariBAD share."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pydantic
 
 from metabench.config.schema import Positive
 from metabench.learners import networks
@@ -35,6 +37,16 @@ class ClippedOptions(Options):
     max_grad_norm: Rate = 0.5
     initial_std: Rate = 1.0
     """Of continuous actions."""
+    min_std: Weight = 0.0
+    """A floor on that standard deviation, which keeps the policy exploring."""
+
+    continuous_only = ("min_std",)
+
+    @pydantic.model_validator(mode="after")
+    def _check_std(self) -> Self:
+        if self.min_std > self.initial_std:
+            raise ValueError(f"min_std={self.min_std} is above initial_std={self.initial_std}")
+        return self
 
 
 def discounted_sums(terms: Array, discount: float) -> Array:
@@ -109,7 +121,11 @@ def _descend(
         part = {name: values[chosen] for name, values in batch.items()}
         grads, stats = jax.grad(loss, has_aux=True)(state["params"], part)
         grads, _ = optax.clip_by_global_norm(options.max_grad_norm).update(grads, ())
-        return networks.step(state, grads, options.learning_rate * anneal), stats
+        state = networks.step(state, grads, options.learning_rate * anneal)
+        if options.min_std:  # Projected, since a clamp's zero gradient would never let it rise.
+            actor = state["params"]["actor"]
+            actor["log_std"] = jnp.maximum(actor["log_std"], math.log(options.min_std))
+        return state, stats
 
     state, stats = jax.lax.scan(step, state, rows)
     return state, jax.tree.map(jnp.mean, stats)

@@ -1,4 +1,4 @@
-"""RL² (Duan et al., 2016): a GRU whose memory lasts for a trial of several episodes on one task.
+"""RL² (Duan et al., 2016): a policy whose memory lasts for a trial of several episodes on one task.
 
 It is trained by PPO to earn the most over the whole trial, so it learns to explore and then to
 exploit. The Sampler needs the `rl2` wrapper, which shows it its last action and reward.
@@ -6,111 +6,118 @@ exploit. The Sampler needs the `rl2` wrapper, which shows it its last action and
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pydantic
 
 import metabench as mb
 from metabench.config.schema import Positive
-from metabench.learners import networks
-from metabench.learners.base import Learner, Metrics, State, scores
+from metabench.learners import memories, networks
+from metabench.learners.base import Metrics, State, Widths
 from metabench.learners.networks import Array, Params
-from metabench.learners.policy_gradient import ClippedOptions, clipped_update, discounted_sums, gae
+from metabench.learners.policy_gradient import clipped_update
+from metabench.learners.trials import TrialLearner, TrialOptions, to_trials, with_advantages
 
 
-class RL2Options(ClippedOptions):
+class RL2Options(TrialOptions):
+    memory: Literal["gru", "transformer"] = "gru"
     memory_size: Positive = 64
-    """The width of the GRU, and of the layers before and after it."""
-    episodes: Positive = 2
-    """In each trial."""
+    """The width of the memory, and of the layer before it."""
     unroll: Positive = 50
-    """The steps that a gradient flows back through. Returns always span the whole trial."""
+    """The steps that a GRU's gradient flows back through, or that a transformer's layer attends to."""
+    layers: Positive = 2
+    heads: Positive = 4
+    """The transformer's, as are `layers`."""
+    hidden: Widths | None = None
+    """The tanh layers of the actor and of the critic, after the memory; by default one as wide."""
+    skip_connection: bool = False
+    """Whether those see the observation as well as the memory."""
+    deterministic_evaluation: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _check_memory(self) -> Self:
+        if self.memory == "gru":
+            self.check_unset(("layers", "heads"), "it is for memory='transformer'")
+        elif self.memory_size % self.heads:
+            raise ValueError(f"memory_size={self.memory_size} must be a multiple of heads")
+        return self
 
 
 class Policy:
-    """Samples actions, and remembers until `reset()`."""
+    """Samples actions or, if `deterministic`, takes the mode. It remembers until `reset()`."""
 
-    def __init__(self, params: Params) -> None:
-        self._params = params
-        self._memory: Array = None
+    _deterministic = False
+
+    def __init__(self, params: Params, deterministic: bool = False) -> None:
+        self._params, self._deterministic = params, deterministic
+        self._memory: Any = None
 
     def reset(self) -> None:
         self._memory = None
 
     def __call__(self, obs: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
         params, leading = self._params, obs.shape[:-1]
-        if self._memory is None:
-            self._memory = np.zeros((*leading, len(params["recurrent"][0]["w"])), np.float32)
-        noise = networks.draw_noise(params["actor"], rng, leading)
-        actions, log_probs, self._memory = _act(params, self._memory, obs, noise)
-        return actions, {"log_probs": log_probs, "memory": self._memory}
+        if self._memory is None and "transformer" in params:
+            self._memory = memories.init_cache(params["transformer"], obs[..., 0].size)
+        elif self._memory is None:
+            self._memory = jnp.zeros((*leading, len(params["recurrent"][0]["w"])))
+        noise = networks.draw_noise(params["actor"], rng, leading) * (not self._deterministic)
+        self._memory, actions, log_probs, features = _act(params, self._memory, obs, noise)
+        return actions, {"log_probs": log_probs, "memory": features}
 
 
-class RL2(Learner[RL2Options]):
+class RL2(TrialLearner[RL2Options]):
     """RL², for discrete or continuous actions. An iteration is one trial in each environment.
 
     The options are those of `RL2Options`. Its scores in training are those of a trial's last episode.
     """
 
     options_class = RL2Options
-    _adapt = None  # So `mb.evaluate` carries the memory from episode to episode.
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.state["params"])
-
-    def _check_spaces(self) -> None:
-        super()._check_spaces()
-        if "previous_reward" not in self.sampler.observation_parts:
-            raise mb.ConfigError(
-                "RL2 adapts by seeing its last action and reward: add 'rl2' to the wrappers"
-            )
+        return Policy(self.state["params"], self.options.deterministic_evaluation)
 
     def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
-        size, space = self.options.memory_size, self.sampler.action_space
-        params = {
-            "inputs": networks.init_layers(rng, [obs_size, size, 3 * size]),
-            "recurrent": networks.init_layers(rng, [size, 3 * size]),
-            "actor": networks.init_actor(rng, [size, size], space, self.options.initial_std),
-            "critic": networks.init_layers(rng, [size + 1, size, 1]),
-        }
+        options, size = self.options, self.options.memory_size
+        if options.memory == "gru":
+            params = {
+                "inputs": networks.init_layers(rng, [obs_size, size, 3 * size]),
+                "recurrent": networks.init_layers(rng, [size, 3 * size]),
+            }
+        else:
+            shape = size, options.layers, options.heads, options.unroll
+            params = {
+                "inputs": networks.init_layers(rng, [obs_size, size, size]),
+                "transformer": memories.init_transformer(rng, *shape),
+            }
+        seen = size + obs_size * options.skip_connection
+        hidden = (size,) if options.hidden is None else options.hidden
+        space, std = self.sampler.action_space, options.initial_std
+        params["actor"] = networks.init_actor(rng, [seen, *hidden], space, std)
+        params["critic"] = networks.init_layers(rng, [seen + 1, *hidden, 1])
         return networks.init(params)
 
     def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
-        options, budget_left = self.options, self._budget_left
-        rollouts = self.sampler.collect(self.policy, episodes=options.episodes)
-        batch = _chunks(_trials(self.state["params"], rollouts, options), options.unroll)
+        options, params, budget_left = self.options, self.state["params"], self._budget_left
+        rollouts = self.sampler.collect(Policy(params), episodes=options.episodes)
+        batch = _batch(params, rollouts, options)
         state, stats = clipped_update(_forward, options, self.state, batch, rng, budget_left)
-        first, last = slice(0, None, options.episodes), slice(-1, None, -options.episodes)
-        return state, scores(rollouts, "", last) | scores(rollouts, "before/", first) | stats
+        return state, self._scores(rollouts) | stats
 
 
-def _trials(params: Params, rollouts: mb.Rollouts, options: RL2Options) -> dict[str, Array]:
-    """Arrays `(trials, steps, ...)`, with the padding between episodes moved to the trial's end."""
-    length = options.episodes * rollouts.valid.shape[2]
-    trials = {
-        "obs": rollouts.obs,
-        "actions": rollouts.actions,
-        "rewards": rollouts.rewards,
-        "valid": rollouts.valid,
-        **rollouts.agent_info,
-    }
-    trials = {name: array.reshape(-1, length, *array.shape[3:]) for name, array in trials.items()}
-    if not rollouts.valid.all():
-        order = np.argsort(~trials["valid"], axis=1, kind="stable")
-        trials = {name: a[np.arange(len(a))[:, None], order] for name, a in trials.items()}
-
-    # The critic is told how much of the trial can be left, which a memory could hardly count.
-    left = discounted_sums(np.ones(length, np.float32), options.discount)
-    left, valid = np.broadcast_to(left / left[0], trials["valid"].shape), trials["valid"]
-    values = np.asarray(_values(params["critic"], trials["memory"], left))
-    last_values = np.zeros(len(values))
-    advantages = gae(
-        trials.pop("rewards"), values, valid, last_values, options.discount, options.gae_lambda
-    )
-    return trials | {"left": left, "advantages": advantages, "targets": advantages + values}
+def _batch(params: Params, rollouts: mb.Rollouts, options: RL2Options) -> dict[str, Array]:
+    """A row for each chunk of a trial or, for a transformer, for each whole trial."""
+    trials = to_trials(rollouts, options)
+    values = _values(params, trials["memory"], trials["obs"], trials["left"])
+    trials = with_advantages(trials, values, options)
+    if options.memory == "gru":
+        return _chunks(trials, options.unroll)
+    return {name: array for name, array in trials.items() if name != "memory"}
 
 
 def _chunks(trials: dict[str, Array], unroll: int) -> dict[str, Array]:
@@ -128,33 +135,38 @@ def _chunks(trials: dict[str, Array], unroll: int) -> dict[str, Array]:
     return chunks
 
 
-def _gru(params: Params, memory: Array, inputs: Array) -> Array:
-    """The next memory `(..., size)`, for `inputs` `(..., 3 × size)` from the layers before."""
-    reset_x, keep_x, new_x = jnp.split(inputs, 3, axis=-1)
-    reset_h, keep_h, new_h = jnp.split(networks.mlp(params["recurrent"], memory), 3, axis=-1)
-    keep = jax.nn.sigmoid(keep_x + keep_h)
-    return keep * memory + (1 - keep) * jnp.tanh(new_x + jax.nn.sigmoid(reset_x + reset_h) * new_h)
+def _seen(params: Params, features: Array, obs: Array) -> Array:
+    """The inputs of the actor. Its first layer is wider than the memory if it has a skip connection."""
+    skips = len(params["actor"]["layers"][0]["w"]) > features.shape[-1]
+    return jnp.concatenate([features, obs], axis=-1) if skips else features
 
 
-@jax.jit
-def _act(params: Params, memory: Array, obs: Array, noise: Array) -> tuple[Array, Array, Array]:
-    memory = _gru(params, memory, networks.mlp(params["inputs"], obs))
-    policy = networks.distribution(params["actor"], memory)
+@functools.partial(jax.jit, donate_argnums=1)
+def _act(params: Params, memory: Any, obs: Array, noise: Array) -> tuple[Any, Array, Array, Array]:
+    inputs = networks.mlp(params["inputs"], obs)
+    if "transformer" in params:
+        flat = inputs.reshape(-1, inputs.shape[-1])
+        memory, features = memories.transformer_step(params["transformer"], memory, flat)
+        features = features.reshape(inputs.shape)
+    else:
+        memory = features = memories.gru_step(params["recurrent"], memory, inputs)
+    policy = networks.distribution(params["actor"], _seen(params, features, obs))
     actions = policy.sample(noise)
-    return actions, policy.log_prob(actions), memory
+    return memory, actions, policy.log_prob(actions), features
 
 
 @jax.jit
-def _values(critic: Params, memories: Array, left: Array) -> Array:
-    return networks.mlp(critic, jnp.concatenate([memories, left[..., None]], axis=-1))[..., 0]
+def _values(params: Params, features: Array, obs: Array, left: Array) -> Array:
+    inputs = jnp.concatenate([_seen(params, features, obs), left[..., None]], axis=-1)
+    return networks.mlp(params["critic"], inputs)[..., 0]
 
 
 def _forward(params: Params, part: dict[str, Array]) -> tuple[Any, Array]:
-    def step(memory: Array, inputs: Array) -> tuple[Array, Array]:
-        memory = _gru(params, memory, inputs)
-        return memory, memory
-
-    inputs = networks.mlp(params["inputs"], part["obs"].swapaxes(0, 1))
-    memories = jax.lax.scan(step, part["memory"], inputs)[1].swapaxes(0, 1)
-    values = _values(params["critic"], memories, part["left"])
-    return networks.distribution(params["actor"], memories), values
+    obs = part["obs"]
+    if "transformer" in params:
+        features = memories.transformer(params["transformer"], networks.mlp(params["inputs"], obs))
+    else:
+        inputs = networks.mlp(params["inputs"], obs.swapaxes(0, 1))
+        features = memories.gru(params["recurrent"], part["memory"], inputs).swapaxes(0, 1)
+    policy = networks.distribution(params["actor"], _seen(params, features, obs))
+    return policy, _values(params, features, obs, part["left"])

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -19,15 +18,10 @@ from gymnasium import spaces
 
 import metabench as mb
 from metabench.config.schema import Natural, Positive
-from metabench.learners import networks
+from metabench.learners import networks, sac_losses
 from metabench.learners.base import Learner, Metrics, Options, Rate, Share, State, Widths, scores
-from metabench.learners.networks import Array, Categorical, Gaussian, Params
-
-BURST = 20
-"""Updates in one compiled call. An iteration's count is rounded up to a multiple of this."""
-LOG_STD_RANGE = (-5.0, 1.0)
-SMALLEST_OBS_STD = 0.01
-"""Observations are standardised over the replay buffer, where some have hardly varied yet."""
+from metabench.learners.networks import Array, Categorical, Params
+from metabench.learners.sac_losses import BURST, MIN_OBS_STD
 
 
 class SACOptions(Options):
@@ -97,9 +91,8 @@ class Policy:
         due = self._left == 0
         self._held = np.where(due[..., None], actions, self._held)
         self._left = np.where(due, counts - 1, self._left - 1)
-        low, high = self._space.low, self._space.high
         extras = {"held": self._held, "counts": np.where(due, counts, 0)}
-        return low + (self._held + 1) / 2 * (high - low), extras
+        return sac_losses.to_bounds(self._held, self._space), extras
 
     def _decide(self, obs: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         shape = (*obs.shape[:-1], *self._space.shape)
@@ -130,21 +123,8 @@ class SAC(Learner[SACOptions]):
         return Policy(self.state, self.sampler.action_space, mode)
 
     def _check_spaces(self) -> None:
-        space = self.sampler.action_space
-        if not isinstance(space, spaces.Box) or not space.is_bounded():
-            raise mb.ConfigError(
-                f"SAC needs continuous actions within bounds, but these are {space}. "
-                "PPO, RL2 and MAML take discrete ones."
-            )
+        sac_losses.check_sampler(self.sampler, "SAC")
         super()._check_spaces()
-        for wrapper in self.sampler.wrappers:
-            if wrapper.state_dict() and not getattr(wrapper, "frozen", False):
-                warnings.warn(
-                    f"the statistics of {wrapper!r} move while SAC's replay buffer keeps old rows. "
-                    "Freeze it or leave it out: SAC standardises observations itself, and rewards "
-                    "with normalize_rewards=True.",
-                    stacklevel=3,
-                )
 
     def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
         options, action_size = self.options, spaces.flatdim(self.sampler.action_space)
@@ -162,7 +142,7 @@ class SAC(Learner[SACOptions]):
             "critic": networks.init(critic),
             "target": critic,
             "log_temperatures": networks.init(np.log(np.full(2, options.initial_temperature, "f"))),
-            "scale": {"mean": np.zeros(obs_size, "f"), "std": np.ones(obs_size, "f")},
+            "scale": networks.init_standardizer(obs_size),
             "reward_moments": np.array([0.0, 0.0, 1.0]),
             "replay": Decisions(obs, actions, counts, counts, numbers, numbers, obs),
         }
@@ -176,8 +156,7 @@ class SAC(Learner[SACOptions]):
 
         joined = (np.concatenate(both) for both in zip(state["replay"], new, strict=True))
         replay = state["replay"] = Decisions(*(rows[-options.replay_size :] for rows in joined))
-        std = np.maximum(replay.obs.std(axis=0), SMALLEST_OBS_STD)
-        state["scale"] = {"mean": replay.obs.mean(axis=0), "std": std}
+        state["scale"] = networks.standardizer(replay.obs, MIN_OBS_STD)
         state["reward_moments"] = merged_moments(state["reward_moments"], one_reward_of_each)
         if self.sampler.steps < options.initial_steps:
             return state, metrics
@@ -238,27 +217,15 @@ def normalized(rewards: Array, steps: Array, moments: Array, options: SACOptions
 
 
 def _features(scale: Params, encoder: Params, obs: Array) -> Array:
-    standard = (obs - scale["mean"]) / scale["std"]
+    standard = networks.standardize(scale, obs)
     return jnp.tanh(networks.mlp(encoder, standard, "relu")) if encoder else standard
 
 
 def _decision(actor: Params, features: Array, noise: Array) -> tuple[Array, Array, Categorical]:
     """An action in [−1, 1], its log-probability, and the distribution of the count less one."""
-    size, (low, high) = noise.shape[-1], LOG_STD_RANGE
-    mean, spread, logits = jnp.split(networks.mlp(actor, features, "relu"), [size, 2 * size], -1)
-    gaussian = Gaussian(mean, low + (high - low) * jax.nn.sigmoid(spread + 1.5))
-    raw = gaussian.sample(noise)
-    tanh_correction = 2 * (
-        math.log(2) - raw - jax.nn.softplus(-2 * raw)
-    )  # A stable log(1 − tanh²).
-    log_prob = gaussian.log_prob(raw) - tanh_correction.sum(-1)
-    return jnp.tanh(raw), log_prob, Categorical(jax.nn.log_softmax(logits))
-
-
-def _q_values(critic: Params, features: Array, actions: Array) -> Array:
-    """`(2, batch, max_repeat)`."""
-    inputs = jnp.concatenate([features, actions], axis=-1)
-    return jnp.stack([networks.mlp(q, inputs, "relu") for q in critic["q"]])
+    outputs, size = networks.mlp(actor, features, "relu"), 2 * noise.shape[-1]
+    actions, log_prob = sac_losses.sample_action(outputs[..., :size], noise)
+    return actions, log_prob, Categorical(jax.nn.log_softmax(outputs[..., size:]))
 
 
 @jax.jit
@@ -281,30 +248,30 @@ def _gradient_step(
         actions, log_prob, counts = _decision(
             actor, _features(scale, critic["encoder"], obs), noise
         )
-        q = _q_values(q_net, _features(scale, q_net["encoder"], obs), actions).min(axis=0)
+        q = sac_losses.q_values(q_net["q"], _features(scale, q_net["encoder"], obs), actions)
+        each_count = sac_losses.soft_value(q, log_prob[:, None], temperatures[0])
+        values = (jnp.exp(counts.log_probs) * each_count).sum(-1)
         entropies = jnp.stack([-log_prob, counts.entropy()], axis=-1)
-        return (jnp.exp(counts.log_probs) * q).sum(-1) + entropies @ temperatures, entropies
+        return values + temperatures[1] * counts.entropy(), entropies
 
     def critic_loss(critic: Params) -> Array:
-        q = _q_values(critic, _features(scale, critic["encoder"], batch.obs), batch.actions)
+        features = _features(scale, critic["encoder"], batch.obs)
+        q = sac_losses.q_values(critic["q"], features, batch.actions)
         chosen = (q * jax.nn.one_hot(batch.counts - 1, options.max_repeat)).sum(-1)
-        return ((chosen - targets) ** 2).mean()
+        return sac_losses.critic_loss(chosen, batch.rewards, batch.bootstrap, next_values)
 
     def actor_loss(actor: Params) -> tuple[Array, Array]:
         values, entropies = soft_value(actor, critic, batch.obs, noise)
         return -values.mean(), entropies.mean(axis=0)
 
     next_values, _ = soft_value(actor, state["target"], batch.next_obs, next_noise)
-    targets = batch.rewards + batch.bootstrap * next_values
     loss, critic_grads = jax.value_and_grad(critic_loss)(critic)
     actor_grads, entropies = jax.grad(actor_loss, has_aux=True)(actor)
     wanted = jnp.array([-noise.shape[-1], options.repeat_entropy * math.log(options.max_repeat)])
 
     grads = {"actor": actor_grads, "critic": critic_grads, "log_temperatures": entropies - wanted}
     new = {name: networks.step(state[name], grads[name], options.learning_rate) for name in grads}
-    new["target"] = jax.tree.map(
-        lambda old, now: old + options.target_rate * (now - old), state["target"], critic
-    )
+    new["target"] = sac_losses.update_target(state["target"], critic, options.target_rate)
     return new, {"critic_loss": loss, "entropy": entropies[0], "temperature": temperatures[0]}
 
 

@@ -26,10 +26,19 @@ from metabench.verification.verifier import Verifier
 from metabench.wrappers.names import NotImported, as_wrappers
 
 METRICS_FORMAT = 1
+VALIDATION = "validation/"
+"""Begins the name of each metric on the validation tasks."""
 NO_EFFECT = ("format", *(f"sampler.{name}" for name in PLACEMENT))
 """The settings that never change a run's outcome."""
 # The manifest's fingerprint stands for `benchmark`. The rest picks the noise or the machines.
-_NOT_CONFIGURATION = (*NO_EFFECT, "benchmark", "seed", "evaluation.seed", "evaluation.workers")
+_NOT_CONFIGURATION: tuple[str, ...] = (
+    *NO_EFFECT,
+    "benchmark",
+    "seed",
+    "evaluation.seed",
+    "evaluation.workers",
+)
+_NOT_CONFIGURATION += ("validation.interval", "validation.max_tasks")
 
 
 class _Row(pydantic.BaseModel):
@@ -149,6 +158,17 @@ def load_run(path: Path, label: str | None = None) -> Run:
     return Run(path, label, result, name, fingerprint, flat, seed, metrics, rules, notes)
 
 
+def stops_early(row: Mapping[str, Any], stop_at: float | None) -> bool:
+    """Whether a training with this `validation.stop_at` ends after this row of metrics."""
+    return stop_at is not None and row.get(f"{VALIDATION}success", 0) >= stop_at
+
+
+def seed_folders(path: Path) -> list[Path]:
+    """The runs that `metabench train --seeds` wrote into `path`, or else `path` itself."""
+    found = [RunFolder(each) for each in sorted(path.glob("seed-*"))]
+    return [run.path for run in found if run.config.exists()] or [path]
+
+
 def flatten(
     settings: Mapping[str, Any], without: Container[str], prefix: str = ""
 ) -> Iterator[tuple[str, Any]]:
@@ -235,9 +255,10 @@ def _check_result(
 
 def _check_finished(folder: RunFolder, header: Header, result: Result) -> None:
     settings = folder.read_settings()
-    steps = max((row["steps"] for row in folder.read_metrics()), default=0)
+    last = max(folder.read_metrics(), key=lambda row: row["steps"], default={"steps": 0})
+    steps, stopped = last["steps"], stops_early(last, settings["validation"].get("stop_at"))
     _expect(folder.metrics, folder.checkpoint, steps=(steps, header.sampler.get("steps")))
-    if steps < settings["learner"].get("total_steps", 0):
+    if steps < settings["learner"].get("total_steps", 0) and not stopped:
         raise FormatError(f"{folder.result} is from another run: this one has not finished")
     used = result.protocol | {"seed": result.seed}
     given = {"action_repeat": settings["sampler"]["action_repeat"]} | settings["evaluation"]

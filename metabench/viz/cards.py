@@ -19,7 +19,7 @@ from metabench._util.arrays import Floats
 from metabench._util.text import counted, printable
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.evaluation.aggregation import Aggregate
-from metabench.evaluation.result import HEADINGS, Result, caveats, summarize
+from metabench.evaluation.result import HEADINGS, Result, caveats, control_name, summarize
 from metabench.evaluation.trials import HiddenRollouts
 from metabench.runtime.rollouts import Rollouts
 from metabench.tasks.task_set import TaskSet
@@ -114,8 +114,9 @@ def _show_report(report: Report) -> str:
 
 @to_html.register
 def _show_result(result: Result) -> str:
-    steps = [(step, *scores.cells()) for step, scores in enumerate(result.curve)]
+    steps = [(f"{step}", *scores.cells()) for step, scores in enumerate(result.curve)]
     few = steps if len(steps) <= _MOST_ROWS else [steps[0], steps[-1]]
+    few += [(control_name(result.protocol), *result.control.cells())] if result.control else []
     tables = [_table(("adaptation steps", *HEADINGS), few)]
     if len(names := dict.fromkeys(result.families)) > 1:
         rows = ((name, *summarize([result], family=name).cells()) for name in names)
@@ -133,10 +134,13 @@ def _show_result(result: Result) -> str:
 
 @to_html.register
 def _show_aggregate(total: Aggregate) -> str:
-    rows = [
-        ("mean", *total.mean.cells()),
-        ("interquartile mean", *total.interquartile_mean.cells()),
-    ]
+    named = {
+        "mean": total.mean,
+        "interquartile mean": total.interquartile_mean,
+        "mean before adaptation": total.before,
+        "mean of the control": total.control,
+    }
+    rows = [(name, *scores.cells()) for name, scores in named.items() if scores]
     table = _table(("statistic", *HEADINGS), rows)
     facts = {"intervals": "95%", "fingerprint": total.fingerprint}
     return _card(f"Aggregate of {counted(total.runs, 'run')}", facts, table, notes=total.caveats)

@@ -16,10 +16,13 @@ from metabench.evaluation.result import (
     HEADINGS,
     MEASURES,
     Result,
+    Scores,
     adapt_sees_tasks,
     caveats,
+    control_name,
     plain,
     summarize,
+    summarize_control,
 )
 from metabench.runs.folder import Run
 from metabench.verification.report import BROKEN, PASSED, verdict
@@ -151,6 +154,14 @@ class Row:
     group: Group
     family: str | None = None
 
+    @functools.cached_property
+    def _comparisons(self) -> dict[str, Scores | None]:
+        """The scores before adaptation and those of the control, where there are any."""
+        results = self.group.results
+        adapts = results[0].protocol["adaptation_steps"]
+        before = summarize(results, 0, self.family) if adapts else None
+        return {"before": before, "control": summarize_control(results, self.family)}
+
     def cells(self) -> dict[str, str]:
         """The row for a reader."""
         group, first = self.group, self.group.results[0]
@@ -161,6 +172,7 @@ class Row:
             **dict(
                 zip(HEADINGS, summarize(group.results, family=self.family).cells(), strict=True)
             ),
+            **{name: _headline(scores) for name, scores in self._comparisons.items()},
             "adapt sees tasks": "yes" if adapt_sees_tasks(first.protocol) else "no",
             "fingerprint": first.fingerprint,
             "verifier": group.verdict,
@@ -183,13 +195,33 @@ class Row:
         for name in ("adaptation_steps", "adaptation_episodes", "episodes"):
             record[name] = first.protocol[name]
         record["adapt_sees_tasks"] = adapt_sees_tasks(first.protocol)
-        return record | {"fingerprint": first.fingerprint, "verifier": group.verdict}
+        record |= {"fingerprint": first.fingerprint, "verifier": group.verdict}
+        for suffix, compared in self._comparisons.items():
+            record |= {
+                f"{name}_{suffix}": compared and getattr(compared, name) for name in MEASURES
+            }
+        return record
+
+
+def _headline(scores: Scores | None) -> str:
+    """The final success or, without a notion of it, the mean return."""
+    if scores is None:
+        return ""
+    return scores.cells()[1 if scores.final_success is not None else 2].partition(" ")[0]
 
 
 def notes(groups: Sequence[Group]) -> list[str]:
     """What a reader of the tables must know."""
     finished = finished_groups(groups)
     lines = ["Means after adaptation, with 95% intervals over seeds and tasks."] if finished else []
+    if any(group.results[0].protocol["adaptation_steps"] for group in finished):
+        lines.append(
+            "Before and control are the final success or, where there is none, the return."
+        )
+    controls = [(control_name(g.results[0].protocol), g) for g in finished if g.results[0].control]
+    for control in dict(controls):
+        labels = dict.fromkeys(group.label for name, group in controls if name == control)
+        lines.append(f"{', '.join(labels)}: the control is the same policy, {control}.")
     for caveat in dict.fromkeys(each for group in finished for each in caveats(group.results)):
         labels = dict.fromkeys(g.label for g in finished if caveat in caveats(g.results))
         lines.append(f"{', '.join(labels)}: {caveat}.")

@@ -21,6 +21,7 @@ from metabench._util.resources import require
 from metabench._util.text import counted, printable
 from metabench.errors import ConfigError
 from metabench.evaluation.result import MEASURES
+from metabench.runs.folder import VALIDATION
 from metabench.viz import comparison, drawing
 from metabench.viz.comparison import Group, Row
 from metabench.viz.scores import families_height, has, plot_adaptation, plot_families, plot_learning
@@ -168,15 +169,18 @@ def _figures(groups: Sequence[Group]) -> Iterator[Figure]:
             height = families_height(families, len(own))
             yield Figure(f"families-{fingerprint}", title, plot_families, data, measures, height)
 
-    trained: dict[str | None, list[tuple[Group, Any]]] = {}
-    for group in groups:
-        if seeds := [run.metrics for run in group.runs if has(run.metrics, "mean_return")]:
-            trained.setdefault(group.runs[0].benchmark_fingerprint, []).append((group, seeds))
-    for benchmark, curves in trained.items():
-        histories = [rows for _, seeds in curves for rows in seeds]
-        measures = [name for name in MEASURES if all(has(rows, name) for rows in histories)]
-        title = f"{curves[0][0].runs[0].benchmark} in training, benchmark fingerprint {benchmark}"
-        yield Figure(f"learning-{benchmark}", title, plot_learning, curves, measures)
+    for prefix, name in (("", "learning"), (VALIDATION, "validation")):
+        trained: dict[str | None, list[tuple[Group, Any]]] = {}
+        for group in groups:
+            if seeds := [r.metrics for r in group.runs if has(r.metrics, f"{prefix}mean_return")]:
+                trained.setdefault(group.runs[0].benchmark_fingerprint, []).append((group, seeds))
+        for benchmark, curves in trained.items():
+            histories = [rows for _, seeds in curves for rows in seeds]
+            measures = [prefix + m for m in MEASURES if all(has(h, prefix + m) for h in histories)]
+            title = (
+                f"{curves[0][0].runs[0].benchmark} in training, benchmark fingerprint {benchmark}"
+            )
+            yield Figure(f"{name}-{benchmark}", title, plot_learning, curves, measures)
 
 
 def _draw(figure: Figure, groups: Sequence[Group]) -> dict[str, bytes]:
@@ -190,21 +194,24 @@ def _draw(figure: Figure, groups: Sequence[Group]) -> dict[str, bytes]:
     entry_width = _LETTER * max(map(len, names)) + 0.8
     width = max(_PANEL[0] * len(figure.measures), 5.5, entry_width)
     across = int(width / entry_width)
-    height = figure.height + _LINE * (1 + math.ceil(len(names) / across))
 
     matplotlib = require("matplotlib", "viz")
     palette = matplotlib.color_sequences["tab10"]
     colours = [palette[number % len(palette)] for number in numbers]
     dashes = [("-", "--", ":", "-.")[number // len(palette) % 4] for number in numbers]
     with matplotlib.rc_context(_STYLE):
-        page = require("matplotlib.figure", "viz").Figure((width, height), layout="constrained")
+        page = require("matplotlib.figure", "viz").Figure(
+            (width, figure.height), layout="constrained"
+        )
         by_family = figure.plot is plot_families
         panels = page.subplots(1, len(figure.measures), sharey=by_family, squeeze=False)[0]
         for ax, measure in zip(panels, figure.measures, strict=True):
             ax.set_prop_cycle(color=colours, linestyle=dashes)
             figure.plot({group.label: data for group, data in figure.data}, measure, ax=ax)
             ax.get_legend().remove()
-        handles = panels[0].get_legend_handles_labels()[0]
+        handles, own = panels[0].get_legend_handles_labels()
+        names += own[len(names) :]  # The reference lines and the control.
+        page.set_figheight(figure.height + _LINE * (1 + math.ceil(len(names) / across)))
         page.legend(handles, names, loc="outside lower center", ncols=across, frameon=False)
         lines = textwrap.wrap(figure.title, int(width / _LETTER))
         page.suptitle("\n".join(map(drawing.plain, lines)), fontsize="medium")

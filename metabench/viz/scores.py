@@ -16,8 +16,15 @@ from metabench.benchmarks import manifest
 from metabench.errors import ConfigError
 from metabench.evaluation.aggregation import comparable
 from metabench.evaluation.intervals import t_interval
-from metabench.evaluation.result import MEASURES, Result, estimates, summarize
-from metabench.runs.folder import RunFolder
+from metabench.evaluation.result import (
+    MEASURES,
+    Result,
+    control_name,
+    estimates,
+    summarize,
+    summarize_control,
+)
+from metabench.runs.folder import VALIDATION, RunFolder
 from metabench.viz import drawing
 
 if TYPE_CHECKING:
@@ -34,9 +41,14 @@ class _History(NamedTuple):
 
 
 def plot_learning(
-    runs: Any, measure: str | None = None, *, x: str = "steps", ax: Axes | None = None
+    runs: Any,
+    measure: str | None = None,
+    *,
+    x: str = "steps",
+    split: str = "train",
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw a measure on the training tasks against environment steps.
+    """Draw a measure on the training or the validation tasks against environment steps.
 
     Several seeds give their mean and its 95% t-interval, over the stretch that all of them cover.
 
@@ -45,18 +57,26 @@ def plot_learning(
             seeds on one benchmark; or a mapping from labels to either, which gives each a curve.
         measure: any key of the rows. By default "final_success" or, without it, "mean_return".
         x: another key that rises, such as "seconds".
+        split: "train", or "validation" for the keys that begin with "validation/".
     """
+    held_out = arguments.one_of("split", split, ("train", "validation")) == "validation"
+    prefix = VALIDATION if held_out or f"{measure}".startswith(VALIDATION) else ""
     groups = [(label, _seeds(given)) for label, given in drawing.labelled(runs, "runs")]
     if measure is None:
-        everywhere = all(has(run.rows, "final_success") for _, seeds in groups for run in seeds)
+        everywhere = all(
+            has(run.rows, f"{prefix}final_success") for _, seeds in groups for run in seeds
+        )
         measure = "final_success" if everywhere else "mean_return"
-    aligned = [(label, *_aligned(seeds, x, measure)) for label, seeds in groups]
+    measure = measure.removeprefix(prefix)
+    aligned = [(label, *_aligned(seeds, x, prefix + measure)) for label, seeds in groups]
     ax = drawing.axes(ax)
     for label, grid, curves in aligned:
         band = t_interval(curves, measure.endswith("success")) if len(curves) > 1 else None
         drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
     drawing.label_axis(ax, "x", x)
     drawing.label_axis(ax, "y", measure)
+    if measure.rpartition("/")[2] in MEASURES:
+        ax.set_ylabel(f"{ax.get_ylabel()}\non {'validation' if prefix else 'training'} tasks")
     drawing.legend(ax)
     return ax
 
@@ -134,7 +154,8 @@ def plot_adaptation(
 ) -> Axes:
     """Draw the score after 0, 1, ... adaptation steps, with its 95% interval.
 
-    The success on puzzles is drawn between their floor and their explorer.
+    The success on puzzles is drawn between their floor and their explorer. A hollow square at the
+    last step is the control, if the results have one.
 
     Args:
         results: a `Result` or its file; a list of those for several seeds on one task set; or a
@@ -143,11 +164,18 @@ def plot_adaptation(
             "mean_return" for families without a notion of success.
     """
     groups, measure = _checked(results, measure)
-    ax = drawing.axes(ax)
+    ax, controls = drawing.axes(ax), []
     for label, runs in groups:
         steps = np.arange(len(runs[0].measured.mean_return))
         points = np.array([estimates(summarize(runs, step))[measure] for step in steps.tolist()]).T
         drawing.curve(ax, steps, points[0], points[1:], label, dots=True)
+        if control := summarize_control(runs):
+            place, colour = (steps[-1], getattr(control, measure)), ax.lines[-1].get_color()
+            ax.scatter(*place, marker="s", facecolors="none", edgecolors=colour, zorder=3)
+            controls.append(control_name(runs[0].protocol))
+    if controls:
+        name, ink = f"control: {', or '.join(dict.fromkeys(controls))}", ax.xaxis.label.get_color()
+        ax.scatter([], [], marker="s", facecolors="none", edgecolors=ink, label=name)
     if measure != "mean_return":
         _draw_references(ax, groups)
     ax.set_xlabel("adaptation steps")

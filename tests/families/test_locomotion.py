@@ -24,6 +24,8 @@ PEERS = {
     "humanoid-dir": ("Humanoid-v5", {}),
     "walker-params": ("Walker2d-v5", {}),
     "hopper-params": ("Hopper-v5", {}),
+    "walker-params-v1.1": ("Walker2d-v5", {"frame_skip": 8}),
+    "hopper-params-v1.1": ("Hopper-v5", {"frame_skip": 8}),
 }
 RANDOMIZE = {
     "mass": mb.Uniform(0.7, 1.5),
@@ -103,7 +105,7 @@ def test_episodes_match_gymnasium_on_a_model_edited_the_same_way(family, randomi
     for seed, task in enumerate(tasks[:4]):
         obs, info = env.reset(seed=seed, options={"task": task})
         peer = make_peer(family)
-        if randomize or family.endswith("params"):
+        if randomize or "params" in family:
             edit_model(peer, task, info.get("parameters", {}))
         peer.reset(seed=0)
         peer.set_state(physics.bind("qpos")[0], physics.bind("qvel")[0])

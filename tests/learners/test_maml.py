@@ -64,3 +64,32 @@ def test_the_baseline_fits_returns_that_are_linear_in_its_features_and_ignores_p
     returns = np.where(valid, 3 * obs[..., 0] - obs[..., 1] ** 2 + np.arange(30) / 10, 1e6)
     fitted = maml._linear_baseline(obs, returns, valid)
     np.testing.assert_allclose(fitted, returns * valid, atol=0.05)
+
+
+def test_the_normaliser_is_the_same_before_and_after_the_inner_steps(monkeypatch):
+    scale, means, collect = mb.wrappers.NormalizeObservation(), [], mb.Sampler.collect
+    monkeypatch.setattr(
+        mb.Sampler, "collect", lambda *given: means.append(scale.mean.sum()) or collect(*given)
+    )
+    with mb.Sampler(mb.ML1("point-nav", horizon=5).train_tasks, 2, 2, wrappers=[scale]) as sampler:
+        learner = MAML(sampler, hidden=(4,), inner_steps=2)
+        learner.iterate()
+        assert learner.iterate()["steps"] == 2 * 3 * 4 * 5
+    assert means[0] == means[1] == means[2] != means[3] == means[4] == means[5]
+
+
+def test_the_published_recipe_bounds_the_policy_and_keeps_the_size_of_advantages():
+    recipe = {"squash_mean": True, "min_std": 0.5, "max_std": 1.5, "state_dependent_std": True}
+    with mb.Sampler(mb.ML1("point-nav", horizon=5).train_tasks, 2, 4) as sampler:
+        learner = MAML(sampler, hidden=(4,), standardize_advantages=False, **recipe)
+        learner.iterate()
+        rollouts = sampler.collect(learner.policy)
+    wild = jax.tree.map(lambda array: 1e4 * array, learner.state["params"]) | {"log_std": 0}
+    obs = np.random.default_rng(0).normal(size=(200, 4))
+    policy = maml._distribution(wild, obs, "tanh", learner.options.head)
+    assert np.abs(policy.mean).max() == pytest.approx(1)
+    assert np.exp([policy.log_std.min(), policy.log_std.max()]) == pytest.approx([0.5, 1.5])
+
+    single = maml.to_batch(rollouts, learner.options).advantages
+    rollouts.rewards[:] *= 2
+    np.testing.assert_allclose(maml.to_batch(rollouts, learner.options).advantages, 2 * single)

@@ -23,14 +23,17 @@ def test_ppo_bootstraps_at_the_time_limit_but_not_at_an_end(ends_at):
     assert ppo._batch(always_ten, rollouts, learner.options)["targets"][-1] == (2 if ends_at else 7)
 
 
-@pytest.mark.parametrize("unroll", [2, 4, 100])
-def test_rl2_trains_on_exactly_the_trials_that_it_played(unroll):
+@pytest.mark.parametrize(
+    ("memory", "unroll"),
+    [("gru", 2), ("gru", 4), ("gru", 100), ("transformer", 4), ("transformer", 100)],
+)
+def test_rl2_trains_on_exactly_the_trials_that_it_played(memory, unroll):
+    options = {"memory": memory, "unroll": unroll, "skip_connection": unroll == 4}
     with mb.Sampler(counting(5, ends_at=3), 2, 2, wrappers=["rl2"]) as sampler:
-        learner = RL2(sampler, episodes=3, memory_size=4)
+        learner = RL2(sampler, episodes=3, memory_size=8, **options)
         rollouts = sampler.collect(learner.policy, episodes=3)
     params = learner.state["params"]
-    trials = rl2._trials(params, rollouts, learner.options)
-    chunks = rl2._chunks(trials, unroll)
+    chunks = rl2._batch(params, rollouts, learner.options)
     policy, values = rl2._forward(params, chunks)
     valid = chunks["valid"]
     assert chunks["obs"][valid][:, 0].tolist() == [0, 1, 2] * 12
@@ -40,3 +43,26 @@ def test_rl2_trains_on_exactly_the_trials_that_it_played(unroll):
     np.testing.assert_allclose(
         values[valid], (chunks["targets"] - chunks["advantages"])[valid], atol=1e-4
     )
+
+
+def test_the_standard_deviation_never_falls_below_its_floor():
+    tasks, found = mb.MT1("point-nav", horizon=10).train_tasks, []
+    for floor in (0.0, 0.95):
+        with mb.Sampler(tasks, 50, 2) as sampler:
+            learner = PPO(sampler, hidden=(8,), learning_rate=0.03, min_std=floor)
+            for _ in range(10):
+                learner.iterate()
+        found.append(np.exp(learner.state["params"]["actor"]["log_std"]).min())
+    assert found[0] < 0.9
+    assert found[1] == pytest.approx(0.95, abs=0.02)
+    assert found[1] > 0.9499
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_deterministic_evaluation_leaves_the_noise_in_training(deterministic):
+    tasks = mb.ML1("point-nav", horizon=4).train_tasks
+    with mb.Sampler(tasks, 1, 20, wrappers=["rl2"]) as sampler:
+        learner = RL2(sampler, memory_size=4, deterministic_evaluation=deterministic)
+        assert (sampler.collect(learner.policy).actions.std(axis=1).max() < 1e-6) == deterministic
+        assert learner.iterate()["value_loss"] > 0
+        assert not np.allclose(learner.state["params"]["actor"]["layers"][-1]["b"], 0)

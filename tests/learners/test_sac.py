@@ -57,7 +57,7 @@ def test_every_scored_episode_begins_with_a_decision(monkeypatch):
     )
     learner.evaluate(tasks, adaptation_episodes=2, episodes=3)
     assert [r.agent_info["counts"].reshape(-1, 4).tolist() for r in seen] == [
-        [[3, 0, 0, 3]] * episodes * len(tasks) for episodes in (2, 3)
+        [[3, 0, 0, 3]] * episodes * len(tasks) for episodes in (2, 3, 3)
     ]
 
 

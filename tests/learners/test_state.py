@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.learners import MAML, PPO, RL2, SAC
+from metabench.learners import MAML, PEARL, PPO, RL2, SAC, VariBAD
 from tests.manual import ROOT
 from tests.runtime.workers import rigs
 from tests.wrappers.test_repeat import counting
@@ -15,11 +15,15 @@ SMALL = {
     PPO: {"hidden": (4,)},
     RL2: {"memory_size": 4},
     SAC: {"hidden": (4,), "initial_steps": 50, "normalize_rewards": True, "minibatch_size": 8},
+    PEARL: {"hidden": (4,), "encoder": (4,), "initial_steps": 50, "minibatch_size": 16},
+    VariBAD: {"hidden": (4,), "decoder": (4,), "memory_size": 4, "vae_trials": 2},
 }
 
 
 def small(kind, tasks=None, workers=0, **options):
-    wrappers = ["rl2"] if kind is SAC else ["rl2", "normalize_observation", "normalize_reward"]
+    wrappers = (
+        ["rl2"] if kind in (SAC, PEARL) else ["rl2", "normalize_observation", "normalize_reward"]
+    )
     sampler = mb.Sampler(tasks or rigs.walk(), 3, 2, workers, seed=2**63 - 1, wrappers=wrappers)
     return kind(sampler, **SMALL[kind] | options)
 
@@ -50,7 +54,7 @@ def test_a_learner_counts_decisions_and_is_scored_under_its_action_repeat(kind):
     with mb.Sampler(tasks, 3, 2, wrappers=["rl2"], action_repeat=3) as sampler:
         learner = kind(sampler, **SMALL[kind])
         metrics = learner.iterate()
-    episodes = 3 * 2 * (2 if kind in (MAML, RL2) else 1)
+    episodes = 3 * 2 * (2 if kind in (MAML, RL2, PEARL, VariBAD) else 1)
     assert (metrics["steps"], metrics["mean_return"]) == (3 * episodes, 36)
     result = learner.evaluate(tasks, adaptation_episodes=1, episodes=1)
     assert (result.protocol["action_repeat"], result.mean_return) == (3, 36)
@@ -84,6 +88,12 @@ def test_divergence_is_an_error_that_keeps_the_last_good_model():
         (MAML, {"first_order": "false"}, "first_order must be a valid boolean, got 'false'"),
         (PPO, {"hidden": 64}, "PPO's option hidden must be a list, got 64"),
         (RL2, {"discount": 1.5}, "discount must be less than or equal to 1"),
+        (RL2, {"heads": 2}, "heads would have no effect: it is for memory='transformer'"),
+        (RL2, {"memory": "transformer", "heads": 3}, "memory_size=4 must be a multiple of heads"),
+        (RL2, {"min_std": 2.0}, "min_std=2.0 is above initial_std=1.0"),
+        (MAML, {"max_std": 0.5}, "initial_std=1.0 must lie within min_std and max_std"),
+        (PEARL, {"minibatch_size": 20}, "must be a multiple of tasks_per_update"),
+        (PEARL, {"dense_reward": True}, "needs a family such as point-sparse, and no wrappers"),
         (SAC, {"max_repeat": 0}, "max_repeat must be greater than or equal to 1"),
     ],
 )
@@ -92,9 +102,18 @@ def test_a_bad_option_is_named(kind, options, message):
         small(kind, **options)
 
 
-def test_rl2_asks_for_its_wrapper():
+@pytest.mark.parametrize("kind", [RL2, VariBAD])
+def test_a_learner_with_memory_asks_for_its_wrapper(kind):
     with pytest.raises(mb.ConfigError, match="add 'rl2' to the wrappers"):
-        RL2(mb.Sampler(rigs.walk()))
+        kind(mb.Sampler(rigs.walk()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "option"), [(PPO, {"min_std": 0.5}), (MAML, {"squash_mean": True})]
+)
+def test_an_option_of_continuous_actions_is_refused_for_discrete_ones(kind, option):
+    with pytest.raises(mb.ConfigError, match="no effect: the actions are discrete"):
+        kind(mb.Sampler(mb.ML1("bandit").train_tasks), **option)
 
 
 def test_a_file_that_does_not_fit_is_refused_and_changes_nothing(tmp_path):
@@ -124,6 +143,8 @@ def test_a_checkpoint_loads_under_other_step_sizes_but_not_another_activation(tm
     small(MAML).save(path := tmp_path / "tanh.npz")
     with pytest.raises(mb.ConfigError, match="saved with activation='tanh', not 'relu'"):
         small(MAML, activation="relu").load(path)
+    with pytest.raises(mb.ConfigError, match="saved with squash_mean=False, not True"):
+        small(MAML, squash_mean=True).load(path)
     tuned = small(MAML, inner_lr=0.5, total_steps=7)
     tuned.load(path)
     assert tuned.options.inner_lr == 0.5
@@ -143,6 +164,7 @@ def test_a_learner_is_scored_without_seeing_the_tasks(kind):
     learner.sampler.collect(lambda obs, rng: obs[..., :2])  # The normalisers need statistics.
     result = learner.evaluate(learner.sampler.tasks[:3], adaptation_episodes=2, episodes=1)
     assert result.protocol["hide_tasks"]
+    assert result.control_measured.mean_return.shape == (1, 3)
 
 
 @pytest.mark.parametrize("kind", SMALL)

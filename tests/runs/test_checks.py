@@ -9,7 +9,7 @@ import pytest
 
 import metabench as mb
 from metabench.evaluation.result import Measured
-from metabench.runs.training import Training
+from metabench.learners.training import Training
 from metabench.tasks import registry
 from tests.runs.test_train import EXPERIMENT
 from tests.runtime.workers import rigs

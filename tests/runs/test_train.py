@@ -14,8 +14,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 import metabench as mb
 from metabench._util import files
+from metabench.learners.loading import LEARNERS, new_learner
+from metabench.learners.training import Training
 from metabench.runs.folder import RunFolder, load_run
-from metabench.runs.training import LEARNERS, Training, new_learner
 from tests.runtime.workers import rigs
 
 SAMPLERS = Path(__file__).parents[2] / "samplers"
@@ -231,7 +232,7 @@ def test_ctrl_c_saves_and_says_how_to_resume(run, number):
 LIMITED = """
 import resource, sys
 from metabench import cli
-from metabench.runs.training import Training
+from metabench.learners.training import Training
 
 def limited(method):
     def call(*arguments):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -203,6 +203,20 @@ class HopperParams(_Rebuilt):
         height, pitch = s.qpos[:, 1], s.qpos[:, 2]
         wild: Bools = np.abs(np.hstack([s.qpos[:, 2:], s.qvel])).max(axis=1) >= 100
         return (height <= 0.7) | (np.abs(pitch) >= 0.2) | wild
+
+
+@register("walker-params-v1.1")
+class WalkerParams16ms(WalkerParams):
+    """walker-params with the papers' 16 ms for each action, in place of Gymnasium's 8."""
+
+    robot = replace(WALKER, substeps=8)
+
+
+@register("hopper-params-v1.1")
+class HopperParams16ms(HopperParams):
+    """hopper-params with the papers' 16 ms for each action, in place of Gymnasium's 8."""
+
+    robot = replace(HOPPER, substeps=8)
 
 
 def _factors(count: int, spread: float) -> LogUniform:

@@ -1,0 +1,160 @@
+"""From an experiment file or a run's folder to a learner, and scoring it as that says."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from metabench._util import arguments, files
+from metabench.config.experiment import Experiment
+from metabench.config.reading import Resolved, resolve
+from metabench.errors import ConfigError
+from metabench.evaluation.result import Result
+from metabench.learners.base import Learner
+from metabench.learners.maml import MAML
+from metabench.learners.networks import Array
+from metabench.learners.pearl import PEARL
+from metabench.learners.ppo import PPO
+from metabench.learners.rl2 import RL2
+from metabench.learners.sac import SAC
+from metabench.learners.varibad import VariBAD
+from metabench.runs.folder import RunFolder, check_checkpoint
+from metabench.runtime.policies import Policy
+from metabench.samplers.sampler import Sampler
+from metabench.tasks.task_set import TaskSet
+from metabench.wrappers.normalizers import NormalizeReward, frozen_copy
+
+LEARNERS: dict[str, type[Learner[Any]]] = {
+    kind.__name__.lower(): kind for kind in (MAML, PEARL, PPO, RL2, SAC, VariBAD)
+}
+_LOCAL = ("sampler.workers=0", "sampler.backend=local", "sampler.address=null")
+"""A trained learner does not need the workers or the cluster that it was trained on."""
+
+
+def load(path: files.PathLike) -> Learner[Any]:
+    """The learner in a folder that `metabench train` wrote, as of its last checkpoint.
+
+    Its `sampler` runs in this process on the run's training tasks, with the trained wrappers. It can
+    be scored or trained further, and the folder is only read.
+    """
+    return open_run(path)[1]
+
+
+def open_run(
+    path: files.PathLike, overrides: Sequence[str] = ()
+) -> tuple[Experiment, Learner[Any]]:
+    """A run's experiment, which the caller closes, and its trained learner."""
+    folder = RunFolder(path)
+    experiment = Experiment(read_run(folder, [*_LOCAL, *overrides]))
+    try:
+        learner = new_learner(experiment)
+        check_checkpoint(folder, experiment.benchmark)
+        learner.load(folder.checkpoint)
+    except BaseException:
+        experiment.close()
+        raise
+    return experiment, learner
+
+
+def read_experiment(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
+    """An experiment file whose `learner` has been checked, and filled with its defaults."""
+    # The learner finds typing errors itself, so its options need no + to be added.
+    resolved = resolve(path, [f"+{o}" if o.startswith("learner.") else o for o in overrides])
+    given = dict(resolved.settings["learner"])
+    name = given.pop("name", None)
+    try:
+        arguments.one_of("learner.name", name, LEARNERS)
+        options = LEARNERS[name].options_class.checked(given).model_dump(mode="json")
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    if resolved.settings["sampler"]["total_steps"] not in (None, options["total_steps"]):
+        raise ConfigError(f"{path}: set the step budget as learner.total_steps, not in sampler")
+    settings = resolved.settings | {"learner": {"name": name, **options}}
+    return dataclasses.replace(resolved, settings=settings)
+
+
+def read_run(folder: RunFolder, overrides: Sequence[str] = ()) -> Resolved:
+    """A run's experiment, on the tasks of its own manifest, so that the folder can be moved."""
+    folder.check_exists()
+    quoted = json.dumps(str(folder.manifest.resolve()), ensure_ascii=False)
+    resolved = read_experiment(folder.config, [f"benchmark={quoted}", *overrides])
+    as_written = {"benchmark": folder.read_settings()["benchmark"]}
+    return dataclasses.replace(resolved, settings=resolved.settings | as_written)
+
+
+def new_learner(experiment: Experiment) -> Learner[Any]:
+    options = experiment.learner
+    return LEARNERS[options.pop("name")](experiment.sampler, **options)
+
+
+def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | None) -> Result:
+    """Score a run's checkpoint on `split`, or as its training did. The folder is only read."""
+    for override in overrides:
+        name = override.partition("=")[0].strip().removeprefix("+")
+        if not name.startswith("evaluation.") and name != "sampler.threads":
+            raise ConfigError(
+                f"cannot set {override!r}: a saved run takes only settings of its evaluation, such "
+                "as evaluation.episodes=10 or evaluation.workers=2, and sampler.threads"
+            )
+    experiment, learner = open_run(path, overrides)
+    with experiment:
+        # Hiding shuffles the tasks, which would change the noise in the score of a format-1 run.
+        hidden = bool(check_checkpoint(RunFolder(path), None).options)
+        return evaluate(experiment, learner, scored_tasks(experiment, split), hide_tasks=hidden)
+
+
+def policy_for_one_task(
+    experiment: Experiment, learner: Learner[Any], tasks: TaskSet
+) -> tuple[Policy, dict[str, Any]]:
+    """The policy for a set of one task, and the options that its environment needs.
+
+    A learner that adapts between episodes has done so, as in the experiment's evaluation.
+    """
+    plan, policy = experiment.evaluation or {}, learner.policy
+    wrappers = [frozen_copy(wrapper) for wrapper in plan.get("wrappers", [])]
+    stepping = {"action_repeat": plan.get("action_repeat", 1), "randomize": plan.get("randomize")}
+    if adapt := getattr(learner, "adapt", None):
+        episodes, seed = plan["adaptation_episodes"], plan["seed"]
+        with Sampler(tasks, 1, episodes, seed=seed, wrappers=wrappers, **stepping) as sampler:
+            for _ in range(plan["adaptation_steps"]):
+                policy = adapt(policy, sampler.collect(policy, training=False))
+    # Rewards are left as they are, so that the film's caption has the true return.
+    if wrappers and isinstance(wrappers[-1], NormalizeReward):
+        wrappers.pop()
+    return _OneTask(policy), stepping | {"wrappers": wrappers}
+
+
+class _OneTask:
+    """A meta-batch's policy for observations without the axis of tasks."""
+
+    def __init__(self, policy: Any) -> None:
+        self._policy = policy
+
+    def reset(self) -> None:
+        getattr(self._policy, "reset", lambda: None)()
+
+    def on_episode_start(self, mask: Array) -> None:
+        getattr(self._policy, "on_episode_start", lambda mask: None)(mask[None])
+
+    def __call__(self, obs: Array, rng: np.random.Generator) -> Array:
+        answer = self._policy(obs[None], rng)
+        return np.asarray(answer[0] if isinstance(answer, tuple) else answer)[0]
+
+
+def scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
+    """By default the test tasks, or the training tasks of an MT benchmark, which has no others."""
+    benchmark = experiment.benchmark
+    tasks: TaskSet = getattr(benchmark, f"{split or 'test'}_tasks")
+    return tasks if tasks or split else benchmark.train_tasks
+
+
+def evaluate(
+    experiment: Experiment, learner: Learner[Any], tasks: TaskSet, **defaults: Any
+) -> Result:
+    """Score `tasks` as the experiment's `evaluation` says, and otherwise as `defaults` do."""
+    options = {"threads": experiment.sampler_options["threads"], "progress": True, **defaults}
+    return learner.evaluate(tasks, **options | (experiment.evaluation or {}))

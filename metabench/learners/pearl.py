@@ -1,0 +1,353 @@
+"""PEARL (Rakelly et al., 2019): SAC, given a latent task variable z that is inferred from context.
+
+The encoder turns each transition of the context into a Gaussian factor, and the posterior over z is
+their product. Acting on one sample of z for a whole episode explores by posterior sampling.
+
+Departures from the paper:
+- It shares the later form of SAC, with target critics in place of a value network, and a bounded
+  standard deviation in place of penalties on the policy's outputs.
+- Observations, and the rewards in the context, are standardised over the replay buffer.
+- One replay buffer holds all tasks. A task's context comes from its latest visit.
+- The networks are smaller by default, so that it trains on a CPU.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+from gymnasium import spaces
+
+import metabench as mb
+from metabench.config.schema import Natural, Positive
+from metabench.learners import networks, sac_losses
+from metabench.learners.base import (
+    Learner,
+    Metrics,
+    Options,
+    Rate,
+    Share,
+    State,
+    Weight,
+    Widths,
+    scores,
+)
+from metabench.learners.networks import Array, Gaussian, Params
+from metabench.learners.sac_losses import BURST, MIN_OBS_STD
+
+MIN_VARIANCE = 1e-7
+"""Of one factor."""
+
+
+class PEARLOptions(Options):
+    total_steps: Positive = 1_000_000
+    latent_size: Positive = 5
+    hidden: Widths = (128, 128)
+    """The ReLU layers of the actor, and likewise of each critic."""
+    encoder: Widths = (64, 64)
+    next_obs_in_context: bool = False
+    """Tasks that differ in their dynamics need it."""
+    context_size: Positive = 100
+    """The transitions from which an update infers each task."""
+    kl_weight: Weight = 0.1
+    reward_scale: Rate = 5.0
+    """The temperature is 1, so this sets the weight of rewards against entropy."""
+    dense_reward: bool = False
+    """Train the critics on the negative distance to the goal, as the paper does for its sparse point."""
+    prior_episodes: Positive = 2
+    posterior_episodes: Natural = 0
+    extra_episodes: Natural = 3
+    """Also from the posterior, but never used as context."""
+    initial_steps: Natural = 20_000
+    """Until this many steps are done, z comes from the prior and nothing is trained."""
+    updates_per_step: Rate = 0.1
+    tasks_per_update: Positive = 16
+    minibatch_size: Positive = 512
+    """Over all tasks of an update."""
+    learning_rate: Rate = 3e-4
+    target_rate: Share = 0.005
+    replay_size: Positive = 500_000
+
+    @pydantic.model_validator(mode="after")
+    def _check_minibatch(self) -> Self:
+        if self.minibatch_size % self.tasks_per_update:
+            raise ValueError("minibatch_size must be a multiple of tasks_per_update")
+        return self
+
+
+class Transitions(NamedTuple):
+    """Rows of the replay buffer. `actions` are in [−1, 1]."""
+
+    obs: Array
+    actions: Array
+    rewards: Array
+    next_obs: Array
+    terminated: Array
+    critic_rewards: Array
+    task: Array
+    """Its position in the training set."""
+    is_context: Array
+    """1 if the encoder may be trained on it."""
+
+
+@dataclass
+class Policy:
+    """Draws z at the start of each episode: from the prior or, given `evidence`, from the posterior.
+
+    Attributes:
+        evidence: each task's sums over its context of precision, and of precision × mean,
+            `(2, tasks, latent_size)`.
+    """
+
+    actor: Params
+    encoder: Params
+    scales: Params
+    space: spaces.Box
+    deterministic: bool
+    evidence: Array = None
+
+    def __post_init__(self) -> None:
+        self._z: Array = np.zeros(())
+        self._starting: Array = np.ones((), bool)
+
+    def on_episode_start(self, mask: Array) -> None:
+        self._starting = mask
+
+    def reset(self) -> None:
+        self.__post_init__()
+
+    def __call__(self, obs: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
+        leading = obs.shape[:-1]
+        if self._starting.any():
+            z = rng.standard_normal((*leading, len(self.encoder[-1]["b"]) // 2))
+            if self.evidence is not None:
+                precision, weighted_mean = self.evidence[:, :, None]
+                z = weighted_mean / precision + z / np.sqrt(precision)
+            self._z = np.where(self._starting[..., None], z, self._z).astype(np.float32)
+            self._starting = np.zeros((), bool)
+        noise = rng.standard_normal((*leading, *self.space.shape), np.float32)
+        noise *= not self.deterministic
+        actions = np.asarray(_act(self.actor, self.scales["obs"], obs, self._z, noise))
+        return sac_losses.to_bounds(actions, self.space), {"squashed": actions}
+
+
+class PEARL(Learner[PEARLOptions]):
+    """PEARL. An iteration visits a meta-batch, first with the prior and then the posterior.
+
+    Evaluation takes the mean action, and samples z. The options are those of `PEARLOptions`.
+    """
+
+    options_class = PEARLOptions
+
+    @property
+    def policy(self) -> Policy:
+        space = self.sampler.action_space
+        assert isinstance(space, spaces.Box)
+        actor, encoder = self.state["actor"]["params"], self.state["critic"]["params"]["encoder"]
+        return Policy(actor, encoder, self.state["scales"], space, deterministic=True)
+
+    def adapt(self, policy: Policy, rollouts: mb.Rollouts) -> Policy:
+        """A policy for the same meta-batch, with each task's rollouts added to its context."""
+        steps = rollouts.obs, rollouts.agent_info["squashed"], rollouts.rewards, rollouts.next_obs
+        factors = np.asarray(_factors(self.options, policy.encoder, policy.scales, *steps))
+        evidence = (factors * rollouts.valid[..., None]).sum(axis=(2, 3))
+        earlier = 0 if policy.evidence is None else policy.evidence
+        return replace(policy, evidence=earlier + evidence)
+
+    @property
+    def _adapt(self) -> Any:
+        return self.adapt
+
+    def _check_spaces(self) -> None:
+        sac_losses.check_sampler(self.sampler, "PEARL")
+        super()._check_spaces()
+        if self.options.dense_reward:
+            part, goal = self.sampler.observation_parts.get("position"), self.sampler.tasks[0].goal
+            if part is None or part.stop - part.start != len(goal) or self.sampler.wrappers:
+                raise mb.ConfigError(
+                    "dense_reward is the distance from the observation's `position` to the goal, "
+                    "so it needs a family such as point-sparse, and no wrappers"
+                )
+
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+        options, action_size = self.options, spaces.flatdim(self.sampler.action_space)
+        context = obs_size * (1 + options.next_obs_in_context) + action_size + 1
+        encoder_sizes = [context, *options.encoder, 2 * options.latent_size]
+        features = obs_size + options.latent_size
+        actor = networks.init_layers(rng, [features, *options.hidden, 2 * action_size], 0.01)
+        q = [
+            networks.init_layers(rng, [features + action_size, *options.hidden, 1])
+            for _ in range(2)
+        ]
+        obs, actions = np.zeros((0, obs_size), np.float32), np.zeros((0, action_size), np.float32)
+        numbers, whole = np.zeros(0, np.float32), np.zeros(0, np.int32)
+        return {
+            "actor": networks.init(actor),
+            "critic": networks.init(
+                {"q": q, "encoder": networks.init_layers(rng, encoder_sizes, 0.01)}
+            ),
+            "target": q,
+            "scales": {
+                "obs": networks.init_standardizer(obs_size),
+                "reward": networks.init_standardizer(1),
+            },
+            "replay": Transitions(obs, actions, numbers, obs, numbers, numbers, whole, whole),
+        }
+
+    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+        options, state, begun = self.options, dict(self.state), self.sampler.steps
+        new, metrics = self._visit(use_posterior=begun >= options.initial_steps)
+        old = state["replay"]
+        old = old._replace(is_context=old.is_context * ~np.isin(old.task, new[0].task))
+        columns = (np.concatenate(parts) for parts in zip(old, *new, strict=True))
+        replay = state["replay"] = Transitions(*(c[-options.replay_size :] for c in columns))
+        state["scales"] = {
+            "obs": networks.standardizer(replay.obs, MIN_OBS_STD),
+            "reward": networks.standardizer(replay.rewards[:, None], MIN_OBS_STD),
+        }
+        if self.sampler.steps < options.initial_steps:
+            return state, metrics
+
+        contexts = _RowsByTask(replay.task, np.flatnonzero(replay.is_context))
+        if not len(contexts.tasks):
+            raise mb.ConfigError("PEARL's replay_size is too small to keep one iteration's context")
+        everything = _RowsByTask(replay.task, np.arange(len(replay.task)))
+        per_task = options.minibatch_size // options.tasks_per_update
+        trained = {name: state[name] for name in ("actor", "critic", "target")}
+        for _ in range(math.ceil(options.updates_per_step * (self.sampler.steps - begun) / BURST)):
+            tasks = rng.choice(contexts.tasks, (BURST, options.tasks_per_update))
+            context, batch = (
+                Transitions(*(column[rows] for column in replay))
+                for rows in (
+                    contexts.draw(tasks, options.context_size, rng),
+                    everything.draw(tasks, per_task, rng),
+                )
+            )
+            z_noise = rng.standard_normal((*tasks.shape, options.latent_size), np.float32)
+            noise = rng.standard_normal((BURST, 2, *batch.actions.shape[1:]), np.float32)
+            inputs = context, batch, z_noise, noise
+            trained, stats = _gradient_steps(options, trained, state["scales"], inputs)
+        return state | trained, metrics | stats
+
+    def _visit(self, use_posterior: bool) -> tuple[list[Transitions], Metrics]:
+        """Collect on one meta-batch. The posterior is renewed after each episode of context."""
+        options, tasks = self.options, self.sampler.sample_tasks()
+        policy = replace(self.policy, deterministic=False)
+        first = last = self.sampler.collect(policy, tasks, options.prior_episodes)
+        new = [self._transitions(first, is_context=True)]
+        if use_posterior:
+            policy = self.adapt(policy, first)
+            for _ in range(options.posterior_episodes):
+                last = self.sampler.collect(policy, tasks)
+                new.append(self._transitions(last, is_context=True))
+                policy = self.adapt(policy, last)
+            if options.extra_episodes:
+                last = self.sampler.collect(policy, tasks, options.extra_episodes)
+                new.append(self._transitions(last, is_context=False))
+        return new, scores(last) | scores(first, "before/")
+
+    def _transitions(self, rollouts: mb.Rollouts, is_context: bool) -> Transitions:
+        valid, info = rollouts.valid, rollouts.env_info
+        rewards = critic_rewards = rollouts.rewards[valid]
+        next_obs = rollouts.next_obs[valid]
+        if self.options.dense_reward:
+            position = next_obs[:, self.sampler.observation_parts["position"]]
+            critic_rewards = -np.linalg.norm(position - info["goal"][valid], axis=1)
+        obs, actions = rollouts.obs[valid], rollouts.agent_info["squashed"][valid]
+        numbers = obs, actions, rewards, next_obs, rollouts.terminated[valid], critic_rewards
+        labels = info["task_index"][valid], np.full(len(obs), is_context)
+        return Transitions(
+            *(column.astype(np.float32) for column in numbers),
+            *(column.astype(np.int32) for column in labels),
+        )
+
+
+class _RowsByTask:
+    """Some rows of the replay buffer, indexed by their task."""
+
+    def __init__(self, task_of_row: Array, rows: Array) -> None:
+        self._rows = rows[np.argsort(task_of_row[rows], kind="stable")]
+        self._counts = np.bincount(task_of_row[rows])
+        self._firsts = self._counts.cumsum() - self._counts
+        self.tasks = np.flatnonzero(self._counts)
+
+    def draw(self, tasks: Array, count: int, rng: np.random.Generator) -> Array:
+        """`count` rows of each of `tasks`, with replacement, `(*tasks.shape, count)`."""
+        offsets = rng.integers(self._counts[tasks][..., None], size=(*tasks.shape, count))
+        return self._rows[self._firsts[tasks][..., None] + offsets]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _factors(options: PEARLOptions, encoder: Params, scales: Params, *steps: Array) -> Array:
+    """Each transition's precision, and its precision × mean, `(2, ..., latent_size)`."""
+    obs, actions, rewards, next_obs = steps
+    parts = [networks.standardize(scales["obs"], obs), actions]
+    parts += [networks.standardize(scales["reward"], rewards[..., None])]
+    parts += [networks.standardize(scales["obs"], next_obs)] * options.next_obs_in_context
+    mean, spread = jnp.split(networks.mlp(encoder, jnp.concatenate(parts, -1), "relu"), 2, -1)
+    precision = 1 / jnp.maximum(jax.nn.softplus(spread), MIN_VARIANCE)
+    return jnp.stack([precision, precision * mean])
+
+
+def _features(scale: Params, obs: Array, z: Array) -> Array:
+    z = jnp.broadcast_to(z, (*obs.shape[:-1], z.shape[-1]))
+    return jnp.concatenate([networks.standardize(scale, obs), z], axis=-1)
+
+
+@jax.jit
+def _act(actor: Params, scale: Params, obs: Array, z: Array, noise: Array) -> Array:
+    outputs = networks.mlp(actor, _features(scale, obs, z), "relu")
+    return sac_losses.sample_action(outputs, noise)[0]
+
+
+def _gradient_step(
+    options: PEARLOptions, scales: Params, state: State, inputs: Any
+) -> tuple[State, dict[str, Array]]:
+    context, batch, z_noise, (noise, next_noise) = inputs
+    actor, critic = state["actor"]["params"], state["critic"]["params"]
+
+    def soft_value(actor: Params, critics: Params, obs: Array, z: Array, noise: Array) -> Array:
+        features = _features(scales["obs"], obs, jax.lax.stop_gradient(z))
+        actions, log_prob = sac_losses.sample_action(networks.mlp(actor, features, "relu"), noise)
+        q = sac_losses.q_values(critics, features, actions)[..., 0]
+        return sac_losses.soft_value(q, log_prob, temperature=1.0)
+
+    def critic_loss(critic: Params) -> tuple[Array, tuple[Array, dict[str, Array]]]:
+        """The encoder learns only from this: the Bellman error, and an information bottleneck."""
+        steps = context.obs, context.actions, context.rewards, context.next_obs
+        precision, weighted_mean = _factors(options, critic["encoder"], scales, *steps).sum(axis=2)
+        posterior = Gaussian(weighted_mean / precision, -0.5 * jnp.log(precision))
+        z, kl = posterior.sample(z_noise)[:, None], posterior.kl(Gaussian(0.0, 0.0))
+        q = sac_losses.q_values(critic["q"], _features(scales["obs"], batch.obs, z), batch.actions)
+        error = sac_losses.critic_loss(
+            q[..., 0],
+            options.reward_scale * batch.critic_rewards,
+            options.discount * (1 - batch.terminated),
+            soft_value(actor, state["target"], batch.next_obs, z, next_noise),
+        )
+        # As in the paper's code, the errors are summed over the critics, and the KL over the tasks.
+        stats = {"critic_loss": error, "kl": kl.mean()}
+        return 2 * error + options.kl_weight * kl.sum(), (z, stats)
+
+    def actor_loss(actor: Params) -> Array:
+        return -soft_value(actor, critic["q"], batch.obs, z, noise).mean()
+
+    critic_grads, (z, stats) = jax.grad(critic_loss, has_aux=True)(critic)
+    grads = {"actor": jax.grad(actor_loss)(actor), "critic": critic_grads}
+    new = {name: networks.step(state[name], grads[name], options.learning_rate) for name in grads}
+    new["target"] = sac_losses.update_target(state["target"], critic["q"], options.target_rate)
+    return new, stats
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _gradient_steps(
+    options: PEARLOptions, state: State, scales: Params, inputs: Any
+) -> tuple[State, dict[str, Any]]:
+    state, stats = jax.lax.scan(functools.partial(_gradient_step, options, scales), state, inputs)
+    return state, jax.tree.map(jnp.mean, stats)

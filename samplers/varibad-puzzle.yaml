@@ -1,0 +1,18 @@
+benchmark: ML1:which-button
+sampler: {meta_batch_size: 50, envs_per_task: 4}
+wrappers:
+  - rl2
+  - normalize_observation: {min_std: 0.03}
+  - normalize_reward
+learner:
+  name: varibad
+  total_steps: 1e6
+  episodes: 4
+  hidden: [64, 64]
+  vae_updates: 20
+  vae_learning_rate: 3e-3
+  minibatch_size: 1000
+  learning_rate: 3e-3
+  discount: 0.95
+  gae_lambda: 0.77
+evaluation: {adaptation_steps: 3, adaptation_episodes: 1, episodes: 1, restore_memory: true}

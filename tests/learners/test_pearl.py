@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+import metabench as mb
+from metabench.learners import PEARL, pearl
+
+SMALL = {"hidden": (4,), "encoder": (4,), "latent_size": 2, "minibatch_size": 16}
+TASKS = mb.ML1("point-sparse", horizon=5, tasks_per_family=4).train_tasks
+
+
+def test_the_posterior_does_not_depend_on_the_order_of_the_context():
+    with mb.Sampler(TASKS, 4, 2) as sampler:
+        learner, tasks = PEARL(sampler, **SMALL), sampler.sample_tasks()
+        one, other = (sampler.collect(learner.policy, tasks) for _ in range(2))
+    after_one = learner.adapt(learner.policy, one)
+    both = learner.adapt(after_one, other).evidence
+    swapped = learner.adapt(learner.adapt(learner.policy, other), one).evidence
+    np.testing.assert_allclose(both, swapped, rtol=1e-6)
+    assert (both[0] > after_one.evidence[0]).all()  # Precisions add.
+
+
+def test_z_is_drawn_anew_for_each_episode_and_held_within_it():
+    with mb.Sampler(TASKS, 1, 1) as sampler:
+        policy = PEARL(sampler, **SMALL).policy
+    obs, rng, actions = np.ones((1, 2, 4), np.float32), np.random.default_rng(0), []
+    for starting in ([True, True], [False, False], [False, True]):
+        policy.on_episode_start(np.array([starting]))
+        actions.append(policy(obs, rng)[0][0, :, 0])
+    assert (np.diff(actions, axis=0) != 0).tolist() == [[False, False], [False, True]]
+
+
+def test_the_context_is_a_tasks_latest_visit_without_its_extra_episodes():
+    options = {"prior_episodes": 1, "posterior_episodes": 1, "extra_episodes": 2}
+    with mb.Sampler(TASKS, 2, 1) as sampler:
+        learner = PEARL(sampler, initial_steps=0, dense_reward=True, **options, **SMALL)
+        for _ in range(3):
+            learner.iterate()
+    replay = learner.state["replay"]
+    assert np.bincount(replay.task, replay.is_context).tolist() == [10] * 4
+    assert replay.is_context[-40:].tolist() == [1] * 20 + [0] * 20
+    goals = np.array([task.goal for task in TASKS])[replay.task]
+    distances = np.linalg.norm(replay.next_obs[:, :2] - goals, axis=1)
+    assert replay.critic_rewards == pytest.approx(-distances, abs=1e-6)
+    assert not replay.rewards.any()  # The encoder gets the sparse reward.
+
+
+def test_rows_are_drawn_from_the_task_that_was_asked_for():
+    task_of_row = np.array([3, 0, 3, 0, 5, 3])
+    rows = pearl._RowsByTask(task_of_row, np.array([0, 1, 2, 4]))
+    drawn = rows.draw(np.array([3, 5, 0]), 50, np.random.default_rng(0))
+    assert [set(each) for each in drawn.tolist()] == [{0, 2}, {4}, {1}]
