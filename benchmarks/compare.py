@@ -57,6 +57,24 @@ def new_worker(tasks):
     yield workloads.timed(start)
 
 
+@contextlib.contextmanager
+def learning(kind, options):
+    """One iteration of a learner on push, with the settings that the release shipped for it."""
+    from metabench import learners
+
+    tasks = (mb.ML1 if kind == "RL2" else mb.MT1)("push").train_tasks
+    wrappers = ["rl2"] * (kind == "RL2") + ["normalize_observation", "normalize_reward"]
+    shared = {"minibatch_size": 1000, "learning_rate": 1.5e-3, "gae_lambda": 0.9}
+    with mb.Sampler(tasks, 50, 2, wrappers=wrappers) as sampler:
+        learner = getattr(learners, kind)(sampler, entropy_weight=0.005, **shared, **options)
+
+        def iterate():
+            before = sampler.steps
+            return learner.iterate()["steps"] - before
+
+        yield workloads.timed(iterate)
+
+
 def pick_place():
     return mb.ML1("pick-place").train_tasks
 
@@ -100,6 +118,18 @@ ROWS = {
         41,
         rate,
         "1.15×",
+    ),
+    "training PPO on push": (
+        lambda: learning("PPO", {"epochs": 8, "discount": 0.95}),
+        41,
+        rate,
+        "1.5×",
+    ),
+    "training RL² on push": (
+        lambda: learning("RL2", {"epochs": 3, "discount": 0.97, "unroll": 25}),
+        25,
+        rate,
+        "1.5×",
     ),
     "a new worker, up to its first step": (
         lambda: new_worker(pick_place()),
