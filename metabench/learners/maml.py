@@ -183,7 +183,7 @@ def _linear_baseline(obs: Array, returns: Array, valid: Array) -> Array:
 
 
 def _distribution(params: Params, obs: Array, activation: str, head: Head) -> Any:
-    policy = networks.distribution(params, obs, activation)
+    policy = networks.distribution(params, obs, activation, forward_mode=True)
     if not isinstance(policy, Gaussian):
         return policy
     low, high = (None if std is None else math.log(std) for std in (head.min_std, head.max_std))

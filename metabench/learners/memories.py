@@ -20,8 +20,12 @@ def gru_step(recurrent: Params, memory: Array, inputs: Array) -> Array:
     """The next memory `(..., size)`, for `inputs` `(..., 3 × size)` from the layers before."""
     reset_x, keep_x, new_x = jnp.split(inputs, 3, axis=-1)
     reset_h, keep_h, new_h = jnp.split(networks.mlp(recurrent, memory), 3, axis=-1)
-    keep = jax.nn.sigmoid(keep_x + keep_h)
-    return keep * memory + (1 - keep) * jnp.tanh(new_x + jax.nn.sigmoid(reset_x + reset_h) * new_h)
+    keep = _sigmoid(keep_x + keep_h)
+    return keep * memory + (1 - keep) * jnp.tanh(new_x + _sigmoid(reset_x + reset_h) * new_h)
+
+
+def _sigmoid(x: Array) -> Array:
+    return 0.5 + 0.5 * jnp.tanh(0.5 * x)  # Quicker than `jax.nn.sigmoid` on a CPU.
 
 
 def gru(recurrent: Params, first: Array, inputs: Array) -> Array:

@@ -27,14 +27,35 @@ def init_layers(rng: np.random.Generator, sizes: Sequence[int], last_scale: floa
     return layers
 
 
-def dense(layer: Params, x: Array) -> Array:
-    return x @ layer["w"] + layer["b"]
+@jax.custom_vjp
+def _matmul(x: Array, weights: Array) -> Array:
+    return x @ weights
 
 
-def hidden_features(layers: Params, x: Array, activation: str = "tanh") -> Array:
+def _matmul_backward(saved: Any, grads: Array) -> tuple[Array, Array]:
+    """The usual gradients. XLA's CPU kernel for a transposed operand is slow, so this copies one."""
+    x, weights = saved
+    in_memory: Any = jax.lax.optimization_barrier
+    if x.shape[1] <= grads.shape[1]:
+        return grads @ weights.T, in_memory(x.T) @ grads
+    return grads @ weights.T, in_memory(in_memory(grads.T) @ x).T
+
+
+_matmul.defvjp(lambda x, weights: (x @ weights, (x, weights)), _matmul_backward)
+
+
+def dense(layer: Params, x: Array, forward_mode: bool = False) -> Array:
+    """One linear layer. Without `forward_mode` its gradient is quicker, but `jax.jvp` fails."""
+    if forward_mode:
+        return x @ layer["w"] + layer["b"]
+    rows = _matmul(x.reshape(-1, x.shape[-1]), layer["w"]) + layer["b"]
+    return rows.reshape(*x.shape[:-1], -1)
+
+
+def hidden_features(layers: Params, x: Array, activation: str, forward_mode: bool = False) -> Array:
     """`(..., inputs)` to `(..., outputs)`, with the activation after every layer."""
     for layer in layers:
-        x = getattr(jax.nn, activation)(dense(layer, x))
+        x = getattr(jax.nn, activation)(dense(layer, x, forward_mode))
     return x
 
 
@@ -94,10 +115,12 @@ def init_actor(
     return actor
 
 
-def distribution(actor: Params, x: Array, activation: str = "tanh") -> Any:
+def distribution(
+    actor: Params, x: Array, activation: str = "tanh", forward_mode: bool = False
+) -> Any:
     """The actor's `Gaussian` or `Categorical` for inputs `(..., inputs)`."""
-    features = hidden_features(actor["layers"][:-1], x, activation)
-    outputs = dense(actor["layers"][-1], features)
+    features = hidden_features(actor["layers"][:-1], x, activation, forward_mode)
+    outputs = dense(actor["layers"][-1], features, forward_mode)
     if "log_std" not in actor:
         return Categorical(jax.nn.log_softmax(outputs))
     if "log_std_weights" in actor:

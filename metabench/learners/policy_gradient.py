@@ -88,11 +88,26 @@ def clipped_update(
     size = min(max(options.minibatch_size // steps_per_row, 1), count)
     epochs = [rng.permutation(count)[: count // size * size] for _ in range(options.epochs)]
     rows = np.concatenate(epochs).reshape(-1, size)
-    state, stats = _descend(forward, options, state, batch, rows, budget_left)
+    descend = _compiled_descent(feed_forward=batch["valid"].ndim == 1)
+    state, stats = descend(forward, options, state, batch, rows, budget_left)
     return state, stats
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.cache
+def _compiled_descent(feed_forward: bool) -> Any:
+    """`_descend`, for a feed-forward policy without XLA's YNNPACK kernels, if it has those.
+
+    They share out each small product among the cores, which is slower than one core. Without them
+    the actor and the critic run side by side.
+    """
+    settings: Any = {"xla_cpu_experimental_ynn_fusion_type": ""} if feed_forward else None
+    try:
+        jax.jit(jnp.negative, compiler_options=settings)(0.0)
+    except jax.errors.JaxRuntimeError:
+        settings = None
+    return jax.jit(_descend, static_argnums=(0, 1), compiler_options=settings)
+
+
 def _descend(
     forward: Forward,
     options: ClippedOptions,
