@@ -7,6 +7,7 @@ Departures from the paper:
 - It shares the later form of SAC, with target critics in place of a value network, and a bounded
   standard deviation in place of penalties on the policy's outputs.
 - Observations, and the rewards in the context, are standardised over the replay buffer.
+- The encoder gives a factor's log precision, scaled so that a whole context starts out as the prior.
 - One replay buffer holds all tasks. A task's context comes from its latest visit.
 - The networks are smaller by default, so that it trains on a CPU.
 """
@@ -41,8 +42,7 @@ from metabench.learners.base import (
 from metabench.learners.networks import Array, Gaussian, Params
 from metabench.learners.sac_losses import BURST, MIN_OBS_STD
 
-MIN_VARIANCE = 1e-7
-"""Of one factor."""
+LOG_PRECISION_RANGE = (-10.0, 10.0)
 
 
 class PEARLOptions(Options):
@@ -291,7 +291,7 @@ def _factors(options: PEARLOptions, encoder: Params, scales: Params, *steps: Arr
     parts += [networks.standardize(scales["reward"], rewards[..., None])]
     parts += [networks.standardize(scales["obs"], next_obs)] * options.next_obs_in_context
     mean, spread = jnp.split(networks.mlp(encoder, jnp.concatenate(parts, -1), "relu"), 2, -1)
-    precision = 1 / jnp.maximum(jax.nn.softplus(spread), MIN_VARIANCE)
+    precision = jnp.exp(spread.clip(*LOG_PRECISION_RANGE)) / options.context_size
     return jnp.stack([precision, precision * mean])
 
 

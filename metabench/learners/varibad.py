@@ -7,7 +7,7 @@ The Sampler needs the `rl2` wrapper, which shows it its last action and reward.
 
 Departures from the paper:
 - One decoder with a squared error serves every family. The paper's gridworld has a Bernoulli output
-  for each cell. It sees the action and the next state, and there is no decoder of states.
+  for each cell. It sees the action and one state, and there is no decoder of states.
 - One layer embeds state, action and reward together, and the policy's inputs are not embedded apart.
 - After an episode's last step, the encoder sees the next episode's first state with that reward.
 - The beliefs and steps to decode are drawn with replacement, and gradients span the whole trial.
@@ -42,6 +42,11 @@ class VariBADOptions(TrialOptions):
     memory_size: Positive = 64
     """The width of the encoder's GRU, and of the layer before it."""
     decoder: Widths = (64, 32)
+    decoder_sees_next_state: bool = True
+    """Whether a reward is predicted from the state after its step, or else from the one before it.
+
+    Where that state shows the reward, as a puzzle's lamps do, the decoder would need no belief.
+    """
     kl_weight: Weight = 0.1
     vae_learning_rate: Rate = 1e-3
     vae_updates: Positive = 3
@@ -160,23 +165,26 @@ class VariBAD(TrialLearner[VariBADOptions]):
         new = Trials(obs, next_obs, trials["valid"].sum(axis=1, dtype=np.int32))
         columns = (np.concatenate(both) for both in zip(state["replay"], new, strict=True))
         state["replay"] = Trials(*(column[-options.replay_size :] for column in columns))
-        minibatches = _draw_minibatches(state["replay"], options, rng)
+        minibatches = _draw_minibatches(state["replay"], options, self._layout, rng)
         state["vae"], vae_stats = _train_vae(options, self._layout, state["vae"], minibatches)
         return state, self._scores(rollouts) | stats | vae_stats
 
 
 def _draw_minibatches(
-    replay: Trials, options: VariBADOptions, rng: np.random.Generator
+    replay: Trials, options: VariBADOptions, layout: Layout, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Trials `(vae_updates, vae_trials, ...)`, with the beliefs and the steps to decode in each."""
     rows = rng.integers(len(replay.obs), size=(options.vae_updates, options.vae_trials))
     lengths = replay.lengths[rows][..., None]
     beliefs = rng.integers(lengths, size=(*rows.shape, options.decoded_beliefs))
     steps = rng.integers(lengths, size=(*rows.shape, options.decoded_steps))
+    decoded = replay.next_obs[rows[..., None], steps]
+    if not options.decoder_sees_next_state:
+        decoded[..., : layout.action] = replay.obs[rows[..., None], steps, : layout.action]
     return {
         "obs": replay.obs[rows],
         "beliefs": beliefs,
-        "decoded": replay.next_obs[rows[..., None], steps],
+        "decoded": decoded,
         "noise": rng.standard_normal((*beliefs.shape, options.latent_size), np.float32),
     }
 
