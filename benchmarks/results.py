@@ -42,7 +42,9 @@ def curves(metrics):
     stride, kept = max(len(metrics) // CURVE_POINTS, 1), []
     for number, row in enumerate(metrics, 1):
         if number % stride == 0 or f"{VALIDATION}mean_return" in row:
-            scores = {name: round(row[name], 4) for name in row if name.endswith(("success", "return"))}
+            scores = {
+                name: round(row[name], 4) for name in row if name.endswith(("success", "return"))
+            }
             kept.append({"steps": row["steps"], **scores})
     return kept
 
@@ -95,7 +97,9 @@ def train_all(rows, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help="names or patterns; by default all")
-    parser.add_argument("--runs", type=Path, default=ROOT / "runs" / "results", help="their folders")
+    parser.add_argument(
+        "--runs", type=Path, default=ROOT / "runs" / "results", help="their folders"
+    )
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--page", action="store_true", help="train nothing")
     only.add_argument("--no-page", action="store_true", help="only train")

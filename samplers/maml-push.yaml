@@ -1,15 +1,19 @@
-# MAML on ML1 push.
+# MAML on ML1 push, with the recipe that the Meta-World paper's authors published in garage.
 #
 #   metabench train samplers/maml-push.yaml --out runs/maml-push
 benchmark: ML1:push
 sampler: {meta_batch_size: 20, envs_per_task: 10}
-wrappers:
-  - normalize_observation: {min_std: 0.05}
 learner:
   name: maml
   total_steps: 16e6
-  inner_lr: 0.2
-  discount: 0.97
-  gae_lambda: 0.9
-  max_kl: 0.02
-  cg_damping: 0.1
+  hidden: [128, 128]
+  squash_mean: true
+  state_dependent_std: true
+  min_std: 0.5
+  max_std: 1.5
+  inner_lr: 1e-4
+  standardize_advantages: false
+  max_kl: 0.01
+  cg_damping: 1e-5
+  backtrack_ratio: 0.8
+  max_backtracks: 15

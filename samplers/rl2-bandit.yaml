@@ -1,7 +1,7 @@
 # RL² on the bandit of its paper, with 5 arms and 10 pulls.
 #
 #   metabench train samplers/rl2-bandit.yaml --out runs/rl2-bandit
-benchmark: {name: "ML1:bandit", tasks_per_family: 10_000, arms: 5, pulls: 10}
+benchmark: {name: "ML1:bandit", tasks_per_family: 2000, arms: 5, pulls: 10}
 sampler: {meta_batch_size: 1000, envs_per_task: 1}
 wrappers: [rl2]
 learner:

@@ -1,3 +1,6 @@
+# RL² on a puzzle. For another one, also set learner.episodes and evaluation.adaptation_steps.
+#
+#   metabench train samplers/rl2-puzzle.yaml --out runs/rl2-puzzle
 benchmark: ML1:which-button
 sampler: {meta_batch_size: 50, envs_per_task: 4}
 wrappers:
@@ -6,7 +9,7 @@ wrappers:
   - normalize_reward
 learner:
   name: rl2
-  total_steps: 1e6
+  total_steps: 8e5
   episodes: 4
   unroll: 100
   skip_connection: true

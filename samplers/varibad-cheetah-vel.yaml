@@ -1,3 +1,6 @@
+# VariBAD on cheetah-vel, scored in the second episode of a trial.
+#
+#   metabench train samplers/varibad-cheetah-vel.yaml --out runs/varibad-cheetah-vel
 benchmark: {name: "ML1:cheetah-vel", random_init: true}
 sampler: {meta_batch_size: 25, envs_per_task: 1}
 wrappers: [rl2, normalize_observation, normalize_reward]

@@ -6,7 +6,6 @@ differentiates through those steps, and takes a TRPO step on the adapted policie
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -132,16 +131,14 @@ class MAML(Learner[MAMLOptions]):
 
     def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
         tasks, policy = self.sampler.sample_tasks(), self.policy
-        statistics = [copy.deepcopy(wrapper.state_dict()) for wrapper in self.sampler.wrappers]
-        before = rollouts = self.sampler.collect(policy, tasks)
         inner = []
-        for _ in range(self.options.inner_steps):
-            inner.append(to_batch(rollouts, self.options))
-            policy = self._inner_update(policy, inner[-1])
-            # The adapted policy must see observations scaled as those that it was adapted on.
-            for wrapper, saved in zip(self.sampler.wrappers, statistics, strict=True):
-                wrapper.load_state_dict(copy.deepcopy(saved))
-            rollouts = self.sampler.collect(policy, tasks)
+        # The adapted policy must see observations scaled as those that it was adapted on.
+        with self.sampler.fixed_statistics():
+            before = rollouts = self.sampler.collect(policy, tasks)
+            for _ in range(self.options.inner_steps):
+                inner.append(to_batch(rollouts, self.options))
+                policy = self._inner_update(policy, inner[-1])
+                rollouts = self.sampler.collect(policy, tasks)
         outer = to_batch(rollouts, self.options)
         stride = min(max(rollouts.valid.shape[2] // FISHER_STEPS, 1), FISHER_STRIDE)
         params, stats = _trpo_step(self.options, stride, self.state["params"], inner, outer)

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from metabench._util import arguments, files
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime.randomization import Randomization
@@ -45,6 +47,8 @@ class Progress:
         for wrapper in self.wrappers:
             check_for_sampler(wrapper)
         tasks = self.tasks
+        self._deferred: list[list[Memory]] | None = None
+        """Inside `fixed_statistics`, the wrappers' memories of each collect."""
         self.scheduler = TaskScheduler(self._open_stream(self.seed))
         self.verifier = Verifier(tasks)
         if self.total_steps is not None:
@@ -64,8 +68,11 @@ class Progress:
     def learn(self, rollouts: Rollouts, memories: list[Memory]) -> None:
         """Take a training collect into the statistics and the curricula."""
         self.steps += int(rollouts.valid.sum())
-        for wrapper, memory in zip(self.wrappers, memories, strict=True):
-            learn_after_collect(wrapper, memory)
+        if self._deferred is None:
+            for wrapper, memory in zip(self.wrappers, memories, strict=True):
+                learn_after_collect(wrapper, memory)
+        else:
+            self._deferred.append(memories)
         if self.randomization.curricula:
             measured = {"reward": rollouts.returns.ravel().tolist()}
             if (success := rollouts.success) is not None:
@@ -74,7 +81,24 @@ class Progress:
                 measured["progress"] = [self.steps / self.total_steps] * rollouts.returns.size
             self.randomization.advance(measured)
 
+    def defer_learning(self) -> None:
+        self._check_not_deferring("begin another such block")
+        self._deferred = []
+
+    def resume_learning(self, catch_up: bool) -> None:
+        """With `catch_up`, the wrappers learn as if the deferred collects had been one."""
+        collects, self._deferred = self._deferred or [], None
+        if collects and catch_up:
+            for wrapper, parts in zip(self.wrappers, zip(*collects, strict=True), strict=True):
+                joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+                learn_after_collect(wrapper, joined)
+
+    def _check_not_deferring(self, action: str) -> None:
+        if self._deferred is not None:
+            raise ConfigError(f"a Sampler cannot {action} inside `with fixed_statistics()`")
+
     def state_dict(self) -> dict[str, Any]:
+        self._check_not_deferring("give its state")
         standings = self.randomization.standings
         return {
             "format": FORMAT,
@@ -91,6 +115,7 @@ class Progress:
 
     def load_state_dict(self, state: Any, source: str) -> None:
         """Take over a state whole, or change nothing."""
+        self._check_not_deferring("load a state")
         files.check_format(state, source, KIND, FORMAT)
         if "stream" not in state:  # A manifest, say.
             raise FormatError(f"{source} is not a {KIND}, as `Sampler.save` writes it")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any, Self
 
@@ -194,6 +195,23 @@ class Sampler:
         return self._calls.submit(
             lambda call: self._collect(policies, given or call, episodes, training), tasks is None
         )
+
+    @contextlib.contextmanager
+    def fixed_statistics(self) -> Iterator[None]:
+        """Within this block, normalisers stay as they are. At its end they learn from all its collects.
+
+        So the collects before and after an inner step are scaled alike. If the block raises, they
+        learn nothing from it. The Sampler's state cannot be saved or loaded inside it.
+        """
+        with self._calls.turn():
+            self._progress.defer_learning()
+        finished = False
+        try:
+            yield
+            finished = True
+        finally:
+            with self._calls.turn():
+                self._progress.resume_learning(finished)
 
     def report(self) -> Report:
         """The verifier's verdict on everything collected or submitted so far."""

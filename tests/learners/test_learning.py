@@ -3,7 +3,7 @@
 import numpy as np
 
 import metabench as mb
-from metabench.learners import MAML, PPO, RL2, SAC
+from metabench.learners import MAML, PEARL, PPO, RL2, SAC, VariBAD
 
 
 def trained(kind, benchmark, sampling, **options):
@@ -72,3 +72,38 @@ def test_sac_learns_through_its_encoder_and_reward_normaliser():
 
     untrained = SAC(learner.sampler, **options).state["critic"]["params"]["encoder"]
     assert not np.allclose(learner.state["critic"]["params"]["encoder"][0]["w"], untrained[0]["w"])
+
+
+def test_a_transformer_beats_thompson_sampling_on_a_bandit():
+    benchmark = mb.ML1("bandit", pulls=10, tasks_per_family=1000)
+    sampling = {"meta_batch_size": 500, "envs_per_task": 1, "wrappers": ["rl2"]}
+    options = {"memory": "transformer", "memory_size": 16, "layers": 1, "heads": 2, "unroll": 10}
+    options |= {"episodes": 1, "learning_rate": 1e-2, "minibatch_size": 1000, "gae_lambda": 0.5}
+    learner, _ = trained(RL2, benchmark, sampling, total_steps=200_000, **options)
+    result = learner.evaluate(benchmark.test_tasks, adaptation_steps=0, episodes=1)
+    assert result.mean_return > 5.9
+
+
+def test_varibad_walks_to_the_goal_that_its_belief_holds():
+    benchmark = mb.ML1("point-nav", horizon=8, tasks_per_family=200)
+    sampling = {"meta_batch_size": 200, "envs_per_task": 1}
+    sampling["wrappers"] = ["rl2", "normalize_observation"]
+    options = {"hidden": (16,), "learning_rate": 1e-2, "minibatch_size": 800, "gae_lambda": 0.7}
+    options |= {"memory_size": 16, "latent_size": 2, "decoder": (32,), "vae_learning_rate": 1e-2}
+    options |= {"vae_updates": 20, "decoded_beliefs": 8, "decoded_steps": 16}
+    learner, _ = trained(VariBAD, benchmark, sampling, total_steps=200_000, **options)
+    result = learner.evaluate(benchmark.test_tasks, adaptation_episodes=1, episodes=1)
+    assert result.mean_return > 0.85 * staying_put(benchmark.test_tasks)
+    assert result.mean_return > result.control.mean_return
+
+
+def test_pearl_walks_to_the_goal_that_its_context_shows():
+    benchmark = mb.ML1("point-nav", horizon=8, tasks_per_family=100)
+    options = {"hidden": (32,), "encoder": (32,), "latent_size": 2, "context_size": 16}
+    options |= {"reward_scale": 50.0, "learning_rate": 1e-2, "target_rate": 0.05, "discount": 0.7}
+    options |= {"minibatch_size": 128, "initial_steps": 3000, "updates_per_step": 0.05}
+    sampling = {"meta_batch_size": 100, "envs_per_task": 1}
+    learner, _ = trained(PEARL, benchmark, sampling, total_steps=80_000, **options)
+    result = learner.evaluate(benchmark.test_tasks, adaptation_episodes=2)
+    assert result.mean_return > 0.85 * staying_put(benchmark.test_tasks)
+    assert result.control.mean_return < staying_put(benchmark.test_tasks)

@@ -1,0 +1,216 @@
+"""The tables and figures of docs/results.md, from the stored results of every complete row."""
+
+import math
+import re
+
+import matplotlib.pyplot as plt
+import numpy as np
+from results_rows import ROOT, ROWS
+
+import metabench as mb
+from metabench.evaluation.result import summarize, summarize_control
+from metabench.runtime.policies import RandomPolicy
+
+PAGE, IMAGES = ROOT / "docs" / "results.md", ROOT / "docs" / "images"
+COLOURS = {"RL²": "C0", "RL², transformer": "C1", "VariBAD": "C2", "MAML": "C3", "PEARL": "C4"}
+
+
+def complete(section):
+    """The section's rows, with those on one benchmark together."""
+    rows = [row for row in ROWS.values() if row.section == section and row.is_complete]
+    order = list(dict.fromkeys(row.tasks for row in rows))
+    return sorted(rows, key=lambda row: order.index(row.tasks))
+
+
+def shown(value, measure):
+    if measure != "mean_return":
+        return f"{100 * value:.0f}"
+    return f"{value:,.{0 if abs(value) >= 100 else 1}f}".replace("-", "−")
+
+
+def value(scores, measure):
+    return "" if scores is None else shown(getattr(scores, measure), measure)
+
+
+def with_interval(scores, measure):
+    low, high = (shown(end, measure) for end in getattr(scores, f"{measure}_interval"))
+    return f"**{value(scores, measure)}** [{low}, {high}]"
+
+
+def adaptation(runs, measure):
+    """The columns on one measure: before, after, each seed's, and the control."""
+    before = summarize(runs, 0) if runs[0].protocol["adaptation_steps"] else None
+    return {
+        "before": value(before, measure),
+        "after": with_interval(summarize(runs), measure),
+        "each seed": ", ".join(value(run.curve[-1], measure) for run in runs),
+        "control": value(summarize_control(runs), measure),
+    }
+
+
+def names(row):
+    return {"tasks": row.tasks, "learner": f"[{row.learner}](../{row.config_path})"}
+
+
+def steps(row, runs):
+    """In millions of the family's own steps, however many of those an action was held for."""
+    most = max(row.training(seed)["steps"] for seed in range(row.seeds))
+    return most * runs[0].protocol["action_repeat"] / 1e6
+
+
+def cost(row, runs):
+    protocol = runs[0].protocol
+    episodes = f"{protocol['episodes']}"
+    if protocol["adaptation_steps"]:
+        episodes = (
+            f"{protocol['adaptation_steps']} × {protocol['adaptation_episodes']} + {episodes}"
+        )
+    seconds = max(row.training(seed)["seconds"] for seed in range(row.seeds))
+    return {
+        "scored tasks": f"{len(runs[0].task_ids):,}",
+        "episodes": episodes,
+        "M steps": f"{steps(row, runs):.1f}",
+        "minutes": f"{seconds / 60:.1f}",
+    }
+
+
+def puzzles():
+    for row in complete("puzzles"):
+        runs = row.results()
+        references = {"floor": runs[0].floor, "explorer": runs[0].explorer[-1]}
+        references = {name: shown(rate, "success") for name, rate in references.items()}
+        yield names(row) | adaptation(runs, "final_success") | references | cost(row, runs)
+
+
+def tabletop():
+    for row in complete("tabletop"):
+        for split in ("train", None) if row.scores_training_tasks else (None,):
+            runs, own = row.results(split), names(row)
+            if row.scores_training_tasks:
+                own["tasks"] += ", training families" if split else ", test families"
+            anywhere = {"success at any step": with_interval(summarize(runs), "success")}
+            yield own | adaptation(runs, "final_success") | anywhere | cost(row, runs)
+
+
+def classic():
+    for row in complete("classic"):
+        runs = row.results()
+        protocol, whole = runs[0].protocol, ""
+        if protocol["adaptation"] == "trial" and protocol["adaptation_episodes"] == 1:
+            total = np.mean([run.measured.mean_return.sum(axis=0) for run in runs])
+            whole = shown(total, "mean_return")
+        yield (
+            names(row) | adaptation(runs, "mean_return") | {"whole trial": whole} | cost(row, runs)
+        )
+
+
+def multi_task():
+    for row in complete("multi-task"):
+        runs = row.results()
+        scores = {
+            "success at any step": with_interval(summarize(runs), "success"),
+            "each seed": ", ".join(value(run.curve[-1], "success") for run in runs),
+            "final success": value(summarize(runs), "final_success"),
+        }
+        yield names(row) | scores | cost(row, runs)
+
+
+def each_family():
+    """Three families side by side."""
+    cells = []
+    for row in complete("each family"):
+        (run,) = runs = row.results()
+        rates = " / ".join(value(run.curve[-1], name) for name in ("success", "final_success"))
+        cells.append((row.tasks, rates, f"{steps(row, runs):.1f}"))
+    height = math.ceil(len(cells) / 3)
+    cells += [("", "", "")] * (3 * height - len(cells))
+    for line in range(height):
+        yield {
+            heading + " " * column: cell
+            for column, own in enumerate(cells[line::height])
+            for heading, cell in zip(("family", "any / last", "M steps"), own, strict=True)
+        }
+
+
+def markdown(rows):
+    if not rows:
+        return ""
+    lines = [[name.strip() for name in rows[0]], ["---"] * len(rows[0])]
+    return "".join(f"| {' | '.join(line)} |\n" for line in [*lines, *(r.values() for r in rows)])
+
+
+def text():
+    """The page, with each table after its marker rebuilt."""
+    page = PAGE.read_text("utf-8")
+    for table in (puzzles, tabletop, classic, multi_task, each_family):
+        marker = f"<!-- {table.__name__} -->\n"
+        page = re.sub(rf"{marker}(\|.*\n)*", marker + markdown(list(table())), page)
+    return page
+
+
+def panels(rows):
+    """A figure, and for each benchmark its titled axes and its rows."""
+    titles = list(dict.fromkeys(row.tasks for row in rows))
+    across = min(len(titles), 4)
+    down = math.ceil(len(titles) / across)
+    size = (3.1 * across, 2.6 * down + 0.4)
+    figure, axes = plt.subplots(down, across, figsize=size, layout="constrained", squeeze=False)
+    for ax in axes.flat[len(titles) :]:
+        ax.remove()
+    found = []
+    for ax, title in zip(axes.flat, titles, strict=False):
+        own = [row for row in rows if row.tasks == title]
+        ax.set_title(title)
+        ax.set_prop_cycle(color=[COLOURS.get(row.learner, "C7") for row in own])
+        ax.spines[["top", "right"]].set_visible(False)
+        found.append((ax, own))
+    return figure, found
+
+
+def save(figure, name):
+    entries = {}
+    for ax in figure.axes:
+        entries |= {
+            label: each for each, label in zip(*ax.get_legend_handles_labels(), strict=True)
+        }
+        ax.get_legend().remove()
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=7, frameon=False)
+    figure.savefig(IMAGES / name, dpi=100)
+
+
+def draw_puzzles():
+    figure, found = panels(complete("puzzles"))
+    for ax, rows in found:
+        mb.viz.plot_adaptation({row.learner: row.results() for row in rows}, ax=ax)
+        ax.set_xlabel("earlier episodes")
+    save(figure, "results-puzzles.png")
+
+
+def validation_rows(row, seed):
+    repeat = row.results()[seed].protocol["action_repeat"]
+    return [each | {"steps": each["steps"] * repeat} for each in row.training(seed)["curves"]]
+
+
+def draw_validation():
+    rows = complete("tabletop") + complete("classic")
+    rows = [row for row in rows if "validation/mean_return" in validation_rows(row, 0)[-1]]
+    figure, found = panels(rows)
+    for ax, own in found:
+        measure = "final_success" if own[0].section == "tabletop" else "mean_return"
+        runs = {r.learner: [validation_rows(r, seed) for seed in range(r.seeds)] for r in own}
+        mb.viz.plot_learning(runs, measure, split="validation", ax=ax)
+        experiment = mb.parse_config(ROOT / own[0].config_path, list(own[0].overrides))
+        tasks = experiment.benchmark.validation_tasks[:500]
+        policies = {"random": (RandomPolicy(tasks), ":")}
+        if all(family.has_expert for family in tasks.definitions):
+            policies["expert, told the task"] = (list(map(mb.expert, tasks)), "--")
+        for label, (policy, dashes) in policies.items():
+            score = getattr(mb.evaluate(policy, tasks, adaptation_steps=0, episodes=1), measure)
+            ax.axhline(score, color="black", linestyle=dashes, linewidth=1, label=label)
+    save(figure, "results.png")
+
+
+def write():
+    PAGE.write_text(text(), "utf-8")
+    draw_puzzles()
+    draw_validation()

@@ -1,0 +1,139 @@
+"""The runs behind docs/results.md, and where their results are kept."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+
+import yaml
+
+import metabench as mb
+
+ROOT = Path(__file__).parents[1]
+STORE = ROOT / "results"
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """An experiment file with overrides, trained on `seeds` seeds from 0."""
+
+    name: str
+    learner: str
+    tasks: str
+    config: str
+    overrides: tuple[str, ...] = ()
+    seeds: int = 3
+    scores_training_tasks: bool = False
+    section: str = ""
+
+    @property
+    def config_path(self):
+        return f"samplers/{self.config}.yaml"
+
+    @property
+    def digest(self):
+        """Of the settings, without the file's comments."""
+        settings = yaml.safe_load((ROOT / self.config_path).read_text("utf-8"))
+        return hashlib.sha256(json.dumps([settings, self.overrides]).encode()).hexdigest()[:8]
+
+    def path(self, seed, split=None):
+        return STORE / f"{self.name}-seed{seed}{f'-{split}' if split else ''}.json"
+
+    def training(self, seed):
+        """The command, steps, seconds, verifier's verdict and curves of a stored run."""
+        return json.loads(self.path(seed).read_text("utf-8"))["training"]
+
+    def is_stored(self, seed):
+        return self.path(seed).exists() and self.training(seed)["digest"] == self.digest
+
+    @property
+    def is_complete(self):
+        return all(map(self.is_stored, range(self.seeds)))
+
+    def results(self, split=None):
+        return [mb.Result.load(self.path(seed, split)) for seed in range(self.seeds)]
+
+
+def settings(text):
+    return tuple(text.split())
+
+
+def puzzle(name, episodes, more=""):
+    trial = f"learner.episodes={episodes} evaluation.adaptation_steps={episodes - 1}"
+    return settings(f"benchmark=ML1:{name} {trial} {more}")
+
+
+TABLETOP = [name.removesuffix("-v1") for name in mb.MT50(tasks_per_family=1).train_tasks.families]
+
+TRANSFORMER = settings("learner.memory=transformer learner.memory_size=32")
+PRECISE = "learner.initial_std=0.7 learner.discount=0.97 learner.gae_lambda=0.85"
+"""For puzzles whose attempt is a continuous choice."""
+PUZZLES = {
+    "which-button": puzzle("which-button", 4),
+    "which-bin": puzzle("which-bin", 4),
+    "windy-drop": puzzle(
+        "windy-drop", 3, f"{PRECISE} learner.learning_rate=2e-3 learner.total_steps=2e6"
+    ),
+}
+COMPARED = ("which-button", "which-bin", "windy-drop")
+"""The puzzles on which the transformer and VariBAD are trained too."""
+
+
+def ml1(family):
+    return (f"benchmark={{name: 'ML1:{family}', vary: goal}}",)
+
+
+def section(name, *rows):
+    return {row.name: dataclasses.replace(row, section=name) for row in rows}
+
+
+ROWS = section(
+    "puzzles",
+    *(Row(f"rl2-{name}", "RL²", name, "rl2-puzzle", own) for name, own in PUZZLES.items()),
+    *(
+        Row(
+            f"transformer-{name}",
+            "RL², transformer",
+            name,
+            "rl2-puzzle",
+            PUZZLES[name] + TRANSFORMER,
+        )
+        for name in COMPARED
+    ),
+    *(
+        Row(f"varibad-{name}", "VariBAD", name, "varibad-puzzle", PUZZLES[name])
+        for name in COMPARED
+    ),
+)
+ROWS |= section(
+    "tabletop",
+    Row(
+        "rl2-reach",
+        "RL²",
+        "reach, one start",
+        "rl2-pick-place",
+        (*ml1("reach"), "learner.total_steps=1.5e6"),
+    ),
+    Row("rl2-pick-place", "RL²", "pick-place, one start", "rl2-pick-place"),
+    Row("maml-push", "MAML", "push", "maml-push"),
+)
+ROWS |= section(
+    "classic",
+    Row("maml-point-nav", "MAML", "point-nav", "maml-point-nav"),
+    Row("rl2-bandit", "RL²", "bandit", "rl2-bandit"),
+    Row("varibad-gridworld", "VariBAD", "gridworld", "varibad-gridworld"),
+    Row("pearl-cheetah-vel", "PEARL", "cheetah-vel", "pearl-cheetah-vel"),
+    Row("varibad-cheetah-vel", "VariBAD", "cheetah-vel", "varibad-cheetah-vel"),
+)
+ROWS |= section(
+    "multi-task",
+    Row("sac-reach", "SAC, K = 5", "MT1 reach", "sac-reach"),
+    Row("sac-1-reach", "SAC, K = 1", "MT1 reach", "sac-reach", ("learner.max_repeat=1",)),
+)
+ROWS |= section(
+    "each family",
+    *(
+        Row(f"ppo-mt1-{name}", "PPO", name, "ppo-mt1", (f"benchmark=MT1:{name}",), seeds=1)
+        for name in TABLETOP
+    ),
+)

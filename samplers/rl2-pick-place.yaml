@@ -1,0 +1,23 @@
+# RL² on ML1 pick-place. All tasks share one start, so only the rewards tell where the goal is.
+#
+#   metabench train samplers/rl2-pick-place.yaml --out runs/rl2-pick-place
+benchmark: {name: "ML1:pick-place", vary: goal}
+sampler: {meta_batch_size: 50, envs_per_task: 2, action_repeat: 4}
+wrappers:
+  - rl2
+  - normalize_observation: {min_std: 0.03}
+  - normalize_reward
+learner:
+  name: rl2
+  total_steps: 4e6       # decisions, which are 16 M steps
+  episodes: 2
+  unroll: 50
+  hidden: [64, 64]
+  skip_connection: true
+  deterministic_evaluation: true
+  min_std: 0.15
+  minibatch_size: 1000
+  learning_rate: 2e-3
+  discount: 0.95
+  gae_lambda: 0.85
+evaluation: {adaptation_steps: 1, adaptation_episodes: 1, episodes: 1, restore_memory: true}
