@@ -1,22 +1,26 @@
+# PEARL on the sparse point robot of its paper. Its critics train on the dense reward, as there.
+#
+#   metabench train samplers/pearl-point-sparse.yaml --out runs/pearl-point-sparse
 benchmark: ML1:point-sparse
-sampler: {meta_batch_size: 25, envs_per_task: 1}
+sampler: {meta_batch_size: 50, envs_per_task: 1}
 learner:
   name: pearl
-  total_steps: 400_000
+  total_steps: 8e6
   hidden: [64, 64]
-  encoder: [32, 32]
+  encoder: [16]            # a larger one tells the training tasks apart by their contexts' noise
   latent_size: 2
   dense_reward: true
   context_size: 256
-  prior_episodes: 5
-  posterior_episodes: 10
+  prior_episodes: 10
+  posterior_episodes: 5
   extra_episodes: 0
   initial_steps: 10_000
   minibatch_size: 256
-  reward_scale: 100
-  kl_weight: 1
-  updates_per_step: 0.08
-  learning_rate: 1e-3
-  target_rate: 0.01
+  reward_scale: 10
+  kl_weight: 0.05
+  updates_per_step: 0.01
+  learning_rate: 2e-3
+  target_rate: 0.03
   discount: 0.9
-evaluation: {adaptation_steps: 4, adaptation_episodes: 5, episodes: 3}
+  replay_size: 200_000
+evaluation: {adaptation_steps: 2, adaptation_episodes: 10, episodes: 3}

@@ -1,4 +1,4 @@
-# RL² on ML10. It is scored after ten episodes, like MAML, though it trains on trials of two.
+# RL² on ML10.
 #
 #   metabench train samplers/rl2-ml10.yaml --out runs/rl2-ml10
 benchmark: ML10
@@ -18,3 +18,4 @@ learner:
   discount: 0.97
   gae_lambda: 0.9
   entropy_weight: 0.005
+evaluation: {adaptation_steps: 1, adaptation_episodes: 1, episodes: 3, restore_memory: true}

@@ -1,20 +1,22 @@
-# RL² on ML1 push. It is scored after ten episodes, like MAML, though it trains on trials of two.
+# RL² on ML1 push. All tasks share one start, so only the rewards tell where the goal is.
 #
 #   metabench train samplers/rl2-push.yaml --out runs/rl2-push
-benchmark: ML1:push
-sampler: {meta_batch_size: 50, envs_per_task: 2}
+benchmark: {name: "ML1:push", vary: goal}
+sampler: {meta_batch_size: 50, envs_per_task: 2, action_repeat: 5}
 wrappers:
   - rl2
   - normalize_observation: {min_std: 0.03}
   - normalize_reward
 learner:
   name: rl2
-  total_steps: 14e6
+  total_steps: 6e6       # decisions, which are 30 M steps
   episodes: 2
-  unroll: 25
+  unroll: 40
+  hidden: [64, 64]
+  skip_connection: true
+  min_std: 0.4
   minibatch_size: 1000
-  epochs: 3
   learning_rate: 1.5e-3
   discount: 0.97
-  gae_lambda: 0.9
-  entropy_weight: 0.005
+  gae_lambda: 0.85
+evaluation: {adaptation_steps: 1, adaptation_episodes: 1, episodes: 3, restore_memory: true}

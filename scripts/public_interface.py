@@ -136,7 +136,8 @@ def member_lines(kind):
 
 def option_lines():
     for name in learners.__all__:
-        for option, field in getattr(learners, name).options_class.model_fields.items():
+        options = getattr(getattr(learners, name), "options_class", None)
+        for option, field in options.model_fields.items() if options else ():
             yield f"metabench.learners.{name} option {option} = {field.default}"
 
 

@@ -1,0 +1,50 @@
+format: 1
+benchmark:
+  name: ML1:point-nav
+  horizon: 4
+  tasks_per_family: 3
+  seed: 0
+seed: 0
+sampler:
+  meta_batch_size: 2
+  envs_per_task: 2
+  workers: 0
+  threads: null
+  backend: local
+  address: null
+  verify: true
+  total_steps: null
+  timeout: 600.0
+  max_restarts: 10
+  num_envs: null
+  resample: false
+wrappers: [rl2]
+environment_parameters: {}
+learner:
+  name: pearl
+  total_steps: 64
+  discount: 0.99
+  latent_size: 2
+  hidden: [4]
+  encoder: [3]
+  next_obs_in_context: false
+  context_size: 4
+  kl_weight: 0.1
+  reward_scale: 5.0
+  dense_reward: false
+  prior_episodes: 2
+  posterior_episodes: 0
+  extra_episodes: 3
+  initial_steps: 16
+  updates_per_step: 0.1
+  tasks_per_update: 16
+  minibatch_size: 512
+  learning_rate: 0.0003
+  target_rate: 0.005
+  replay_size: 500000
+evaluation:
+  adaptation_steps: 1
+  adaptation_episodes: 2
+  episodes: 2
+  seed: 0
+  workers: 0
