@@ -107,6 +107,8 @@ ROWS = section(
 )
 ROWS |= section(
     "tabletop",
+    Row("maml-reach", "MAML", "reach", "maml-reach"),
+    Row("maml-reach-one-start", "MAML", "reach, one start", "maml-reach", ml1("reach")),
     Row(
         "rl2-reach",
         "RL²",
@@ -122,6 +124,7 @@ ROWS |= section(
     Row("maml-point-nav", "MAML", "point-nav", "maml-point-nav"),
     Row("rl2-bandit", "RL²", "bandit", "rl2-bandit"),
     Row("varibad-gridworld", "VariBAD", "gridworld", "varibad-gridworld"),
+    Row("pearl-point-sparse", "PEARL", "point-sparse", "pearl-point-sparse"),
     Row("pearl-cheetah-vel", "PEARL", "cheetah-vel", "pearl-cheetah-vel"),
     Row("varibad-cheetah-vel", "VariBAD", "cheetah-vel", "varibad-cheetah-vel"),
 )
