@@ -11,6 +11,7 @@ import metabench as mb
 
 ROOT = Path(__file__).parents[1]
 STORE = ROOT / "results"
+CLONED = STORE / "cloned"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,7 @@ def page(monkeypatch):
 def test_every_stored_result_is_of_a_rows_present_settings_and_was_verified(page):
     runs = [(row, seed) for row in page.ROWS.values() for seed in range(row.seeds)]
     current = [(row, seed) for row, seed in runs if row.is_stored(seed)]
-    stored = {path for path in (ROOT / "results").iterdir() if not path.stem.endswith("-train")}
+    stored = set((ROOT / "results").glob("*-seed?.json"))
     assert stored == {row.path(seed) for row, seed in current}
     assert {row.training(seed)["verifier"] for row, seed in current} == {"OK"}
 
