@@ -312,6 +312,6 @@ def test_a_picture_follows_the_robot_and_can_hide_the_goal(family):
     hidden.reset(seed=0)
     first = shown.render()
     assert (first.shape, first.dtype) == ((64, 96, 3), np.uint8)
-    assert (first != hidden.render()).any() == (not family.endswith("params"))
+    assert (first != hidden.render()).any() == ("params" not in family)
     run(shown, random_actions(shown.action_space, 0, 8))
     assert (shown.render() != first).any()

@@ -211,6 +211,11 @@ class WalkerParams16ms(WalkerParams):
 
     robot = replace(WALKER, substeps=8)
 
+    def __init__(self) -> None:
+        super().__init__()
+        # A lighter walker kicks its feet through the floor before its fall ends the episode.
+        self.parameters = {**self.parameters, "mass": replace(self.parameters["mass"], low=0.1)}
+
 
 @register("hopper-params-v1.1")
 class HopperParams16ms(HopperParams):
