@@ -2,8 +2,8 @@
 
     python benchmarks/clone_then_ppo.py peg-insert-side shelf-place
 
-If PPO keeps the solution, the family is hard to explore. If it gives the solution up for a higher return,
-the reward is flawed. Each family's scores are kept in results/cloned/, for docs/results.md.
+If PPO keeps the solution, the family is hard to explore. If it gives the solution up for a higher
+return, the reward is flawed. Each family's scores are kept in results/cloned/, for docs/results.md.
 """
 
 import argparse

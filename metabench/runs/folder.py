@@ -37,8 +37,31 @@ _NOT_CONFIGURATION: tuple[str, ...] = (
     "seed",
     "evaluation.seed",
     "evaluation.workers",
+    "validation.interval",
+    "validation.max_tasks",
 )
-_NOT_CONFIGURATION += ("validation.interval", "validation.max_tasks")
+_IMPLIED: dict[str, dict[str, Any]] = {
+    "ppo": {"min_std": 0.0},
+    "rl2": {
+        "min_std": 0.0,
+        "memory": "gru",
+        "layers": 2,
+        "heads": 4,
+        "hidden": None,
+        "skip_connection": False,
+        "deterministic_evaluation": False,
+    },
+    "maml": {
+        "min_std": None,
+        "max_std": None,
+        "state_dependent_std": False,
+        "squash_mean": False,
+        "standardize_advantages": True,
+        "backtrack_ratio": 0.7,
+        "max_backtracks": 12,
+    },
+}
+"""The options that release 0.1.0 did not write, with the values that it trained with."""
 
 
 class _Row(pydantic.BaseModel):
@@ -152,6 +175,9 @@ def load_run(path: Path, label: str | None = None) -> Run:
             verifier.load_state_dict(header.sampler.get("verifier", {}))
             rules |= {violation.rule: report.BROKEN for violation in verifier.report().violations}
     metrics = folder.read_metrics() if result is not None or folder.metrics.exists() else []
+    settings["learner"] = (
+        _IMPLIED.get(f"{settings['learner'].get('name')}", {}) | settings["learner"]
+    )
     flat, seed = dict(flatten(settings, _NOT_CONFIGURATION)), settings.get("seed")
     notes = [f"{path} could be checked only in part: {gap}." for gap in gaps]
     name, fingerprint = head["name"], head["fingerprint"]

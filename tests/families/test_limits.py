@@ -91,6 +91,7 @@ def check_floor(name):
     """A third of the slots stand still, and the others act at random."""
     tasks, rng = mb.ML1(name, random_init=True).train_tasks, np.random.default_rng(0)
     copies = 24 if name.startswith("hopper") else 3  # Only its tasks of high friction sink.
+    depth = 0.15 if name == "walker-params-v1.1" else 0.1  # It falls for longer before it is reset.
     with at_both_ends(tasks, copies) as envs:
         physics, policy = envs._loop.slots.simulators[0].physics, RandomPolicy(tasks)
         centres = physics.bind("geom_xpos")
@@ -99,7 +100,7 @@ def check_floor(name):
             actions = policy(obs, rng)
             actions[::3] = 0
             obs = envs.step(actions)[0]
-            assert centres[:, 1:, 2].min() > -0.1, "a limb sank"
+            assert centres[:, 1:, 2].min() > -depth, "a limb sank"
             assert np.abs(physics.bind("qvel")).max() < 300, "a joint diverged"
 
 

@@ -11,7 +11,7 @@ import metabench as mb
 from metabench.evaluation.result import Measured
 from metabench.learners.training import Training
 from metabench.tasks import registry
-from tests.runs.test_train import EXPERIMENT
+from tests.runs.test_train import EXPERIMENT, RIGGED
 from tests.runtime.workers import rigs
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -113,7 +113,7 @@ def test_a_breach_cannot_be_edited_out_of_the_training_report(run):
         state["goal"] = state["goal"] + 0.5 * (len(steps) == 8)
 
     rigs.walk(on_step=move_the_goal_once)
-    folder = train("a", "benchmark.name=ML1:rigged-walk", "sampler.verify=false")
+    folder = train("a", *RIGGED.split(), "sampler.verify=false")
     edit(folder / "training-report.json", lambda d: d["rules"].update(goal="passed"))
     status, out, _ = run("report a")
     assert (status, "goal in training" in out) == (1, True)
@@ -130,7 +130,7 @@ def test_what_cannot_be_checked_is_said_and_the_rest_is_checked(run):
     assert_refused(run, "result.json")
 
 
-@pytest.mark.parametrize("learner", ["ppo", "rl2"])
+@pytest.mark.parametrize("learner", ["maml", "ppo", "rl2"])
 def test_a_released_run_is_a_seed_beside_a_new_one(run, learner):
     shutil.copytree(SAMPLES / f"run-1-1-{learner}", "old")
     assert run("train old/config.yaml seed=1 --out new")[0] == 0

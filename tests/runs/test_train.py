@@ -20,6 +20,8 @@ from metabench.runs.folder import RunFolder, load_run
 from tests.runtime.workers import rigs
 
 SAMPLERS = Path(__file__).parents[2] / "samplers"
+RIGGED = "benchmark.name=ML1:rigged-walk validation.max_tasks=0"
+"""Only the training steps the rigged family, so a test can count them."""
 EXPERIMENT = """
 benchmark: {name: "ML1:point-nav", horizon: 5, tasks_per_family: 6}
 sampler: {meta_batch_size: 3, envs_per_task: 2, threads: 1}
@@ -168,7 +170,7 @@ def test_a_broken_rule_fails_the_run_and_stays_in_its_report(run, verify):
             state["goal"] = state["goal"] + 0.5
 
     rigs.walk(on_step=move_the_goal_once)
-    line = f"train run.yaml benchmark.name=ML1:rigged-walk sampler.verify={verify} --out a"
+    line = f"train run.yaml {RIGGED} sampler.verify={verify} --out a"
     status, _, err = run(line)
     assert (status, "broken" in err) == (1, True), err
     assert json.loads(RunFolder("a").training_report.read_text())["rules"]["goal"] == "broken"
@@ -178,7 +180,7 @@ def test_a_broken_rule_fails_the_run_and_stays_in_its_report(run, verify):
     ("override", "message"),
     [
         ("learner.epoch=2", "run.yaml: PPO has no option 'epoch'. Did you mean 'epochs'"),
-        ("learner.name=dqn", "learner.name must be one of 'maml', 'ppo', 'rl2', 'sac'"),
+        ("learner.name=dqn", "learner.name must be one of 'maml', 'pearl', 'ppo', 'rl2'"),
         ("learner={name:\\ sac} benchmark=ML1:bandit", "SAC needs continuous actions"),
         ("evaluation.wrappers=[rl2]", "give the evaluation the same wrappers"),
         ("benchmark=ML10 wrappers=[one_hot]", "OneHotFamily has no place for"),
@@ -190,22 +192,25 @@ def test_bad_settings_are_refused_before_anything_is_written(run, override, mess
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, mb.ConfigError])
-def test_when_an_environment_fails_the_model_is_saved_and_the_error_shown(run, error):
+@pytest.mark.parametrize(
+    ("step", "scored", "saved"),
+    [(13, 0, "after iteration 2"), (8, 2, "after iteration 0")],
+    ids=["in training", "in validation"],
+)
+def test_when_an_environment_fails_the_model_is_saved_and_the_error_shown(
+    run, error, step, scored, saved
+):
     steps = []
 
     def fail_once(state):
         steps.append(None)
-        if len(steps) == 13:
+        if len(steps) == step:
             raise error("the floor is lava")
 
     rigs.walk(on_step=fail_once)
-    line = "train run.yaml benchmark.name=ML1:rigged-walk --out"
+    line = f"train run.yaml benchmark.name=ML1:rigged-walk validation.max_tasks={scored} --out"
     status, _, err = run(f"{line} failed")
-    assert (status, "error: the floor is lava" in err, "after iteration 2" in err) == (
-        1,
-        True,
-        True,
-    )
+    assert (status, "error: the floor is lava" in err, saved in err) == (1, True, True), err
     assert run(err.splitlines()[-1].strip().removeprefix("metabench"))[0] == 0
     assert run(f"{line} whole")[0] == 0
     assert outcome("failed") == outcome("whole")
