@@ -86,7 +86,7 @@ def test_the_tables_say_when_adapt_could_see_the_tasks():
     released = Path(__file__).parents[1] / "samples" / "run-1-1-maml" / "result.json"
     data = report("trial.json", f"old={released}", f"old={shutil.copy(released, 'copy.json')}")
     assert [row["adapt_sees_tasks"] for row in data["rows"]] == [False, True]
-    assert data["notes"][1:4] == [
+    assert data["notes"][2:5] == [
         "trial.json: with one seed, the intervals cover tasks only.",
         "old: adapt could see the tasks.",
         "old: results 0 and 1 are the same, so that run counts twice.",
