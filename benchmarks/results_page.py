@@ -12,7 +12,8 @@ from metabench.evaluation.result import summarize, summarize_control
 from metabench.runtime.policies import RandomPolicy
 
 PAGE, IMAGES = ROOT / "docs" / "results.md", ROOT / "docs" / "images"
-COLOURS = {"RL²": "C0", "RL², transformer": "C1", "VariBAD": "C2", "MAML": "C3", "PEARL": "C4"}
+LEARNERS = ("RL²", "RL², transformer", "VariBAD", "MAML", "PEARL")
+COLOURS = dict(zip(LEARNERS, plt.color_sequences["tab10"], strict=False))
 
 
 def complete(section):
@@ -161,7 +162,7 @@ def panels(rows):
     for ax, title in zip(axes.flat, titles, strict=False):
         own = [row for row in rows if row.tasks == title]
         ax.set_title(title)
-        ax.set_prop_cycle(color=[COLOURS.get(row.learner, "C7") for row in own])
+        ax.set_prop_cycle(color=[COLOURS[row.learner] for row in own])
         ax.spines[["top", "right"]].set_visible(False)
         found.append((ax, own))
     return figure, found
