@@ -69,8 +69,11 @@ TABLETOP = [name.removesuffix("-v1") for name in mb.MT50(tasks_per_family=1).tra
 TRANSFORMER = settings("learner.memory=transformer learner.memory_size=32")
 PRECISE = "learner.initial_std=0.7 learner.discount=0.97 learner.gae_lambda=0.85"
 """For puzzles whose attempt is a continuous choice."""
+FAR = "sampler.action_repeat=2 learner.entropy_weight=0.02 learner.learning_rate=2e-3"
+"""For puzzles whose choices lie far apart, where the noise of single steps would miss some."""
 PUZZLES = {
     "which-button": puzzle("which-button", 4),
+    "which-drawer": puzzle("which-drawer", 3, f"{FAR} learner.total_steps=5e5"),
     "which-bin": puzzle("which-bin", 4),
     "windy-drop": puzzle(
         "windy-drop", 3, f"{PRECISE} learner.learning_rate=2e-3 learner.total_steps=2e6"
