@@ -46,12 +46,13 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
 
     def reset(self) -> Any:
         """Begin an episode in every slot, and return the observations `(num_envs, ...)`."""
+        options = None
         if any(self._options):
-            if unknown := {key for options in self._options for key in options} - {"task"}:
+            if unknown := {key for own in self._options for key in own} - {"task"}:
                 raise ConfigError(f"the only reset option is 'task', got {sorted(unknown)}")
             chosen = zip(self._options, self.envs.task, strict=True)
-            self.envs.set_task([options.get("task", task) for options, task in chosen])
-        obs, info = self.envs.reset(seed=self._seeds)
+            options = {"task": [own.get("task", task) for own, task in chosen]}
+        obs, info = self.envs.reset(seed=self._seeds, options=options)
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = _by_slot(info)
@@ -68,7 +69,8 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         infos, ended = _by_slot(info), terminated | truncated
         if ended.any():
             if "final_obs" in info:
-                last_obs, last_infos = info["final_obs"], _by_slot(info["final_info"])
+                last_obs = _by_slot(info["final_obs"], info=False)
+                last_infos = _by_slot(info["final_info"])
                 first_infos = list(infos)
             else:
                 last_obs, last_infos = _by_slot(obs, info=False), infos

@@ -250,6 +250,10 @@ def other_environments():
         env = mb.make(mb.ML1("push", **small).train_tasks, wrappers=[pixels], randomize=looks)
         yield "env-pixels", in_mid_episode(env)
 
+    if "info" in inspect.signature(mb.make).parameters:
+        envs = mb.make_vec(POINTS, 2, info="numeric", resample="within_family")
+        yield "env-vector-numeric", in_mid_episode(envs)
+
 
 def metaworld_objects():
     tasks = mb.ML1("metaworld/push-v3").train_tasks[:2]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import numbers
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,13 +19,14 @@ from metabench._util.arrays import ALL, Keys, Rows
 from metabench._util.pickling import PickledByKind
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
-from metabench.errors import ConfigError, WorkerError
-from metabench.runtime.loop import EpisodeLoop, Player, StopPlaying
+from metabench.errors import ConfigError, ForeignTaskError, WorkerError
+from metabench.runtime.loop import EpisodeLoop, Player, Resample, StopPlaying
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.slots import Slots, Stepping, info_names
 from metabench.runtime.workers.pool import restore_slots
 from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.curricula import Lesson
+from metabench.tasks.keyed import HALF_BITS
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 
@@ -52,14 +54,17 @@ class BoundToTasks(PickledByKind):
     """An environment that runs the tasks of one set, and no others."""
 
     _forked_while_busy = False
+    _info_kind = "full"
+    """Or "numeric"; or "torchrl", which is like it, but keeps the ids whole."""
 
     def __init__(
         self,
         slots: Slots,
         randomization: Randomization,
         wrappers: tuple[Wrapper, ...],
-        resample: bool,
+        resample: Resample,
         display: Display,
+        info: str = "full",
     ) -> None:
         self._make_lock()
         self._randomization = randomization
@@ -69,7 +74,14 @@ class BoundToTasks(PickledByKind):
         self.render_mode, self.metadata = display.mode, dict(display.metadata)
         self._open = True
         try:
-            resample = arguments.flag("resample", resample)
+            if isinstance(resample, str):
+                if resample != "within_family":
+                    raise ConfigError(
+                        f'resample must be True or False, or "within_family", got {resample!r}'
+                    )
+            else:
+                resample = arguments.flag("resample", resample)
+            self._info_kind = arguments.one_of("info", info, ("full", "numeric"))
             self._live_loop = EpisodeLoop(slots, wrappers, online=True, resample=resample)
             randomization.check_seen(bool(self._live_loop.stack.pixels or display.mode))
         except BaseException:
@@ -137,6 +149,15 @@ class BoundToTasks(PickledByKind):
         for space in copies:
             space.seed()
         return copies
+
+    def _as_numeric(self, info: dict[str, Any]) -> dict[str, Any]:
+        """`info` without text. "numeric" also halves the ids, since JAX's integers have 32 bits."""
+        del info["family"]
+        for name in ("task_id", "start_id") if self._info_kind == "numeric" else ():
+            info[name] = np.stack(np.divmod(info[name], 2**HALF_BITS), axis=-1).astype(np.int32)
+        if not all(family.reads_task for family in self.tasks.definitions):
+            info["task_unread"] = np.ones_like(info["step"], bool)  # `family` told the verifier.
+        return info
 
     def _reset(self, slots: Rows) -> None:
         self._loop.reset(slots, self._randomization.current())
@@ -233,9 +254,28 @@ def reset_options(options: object) -> Mapping[str, Any]:
         raise ConfigError(f"options must be a dict, such as {{'task': task}}, got {options!r}")
     known = ("task", "reset_mask")
     for name in options or ():
-        if name not in known:
+        if name not in (*known, "minari_autoseed"):  # Minari's DataCollector passes its own on.
             raise ConfigError(f"reset has no option {name!r}. It has {arguments.quoted(known)}.")
     return options or {}
+
+
+def find_task(tasks: TaskSet, task: object) -> int:
+    """The position of a `Task`, or of the task with this index or id, as `reset` takes them."""
+    if isinstance(task, np.ndarray) and task.ndim == 0:
+        task = task.item()
+    if isinstance(task, Task):
+        return tasks.position(task)
+    if isinstance(task, bool) or not isinstance(task, numbers.Integral):
+        raise ConfigError(f"expected a Task, or its index or id, got {task!r:.80}")
+    if 0 <= (number := int(task)) < len(tasks):
+        return number
+    for position in np.flatnonzero(tasks.ids == number).tolist():
+        return int(position)
+    other = " It is the id of a task of another split." * (number in tasks.other_ids)
+    raise ForeignTaskError(
+        f"{number} is neither an index from 0 to {len(tasks) - 1} nor the id of a task of "
+        f"{tasks.describe()}.{other}"
+    )
 
 
 def spread_over_families(tasks: TaskSet, count: int) -> Sequence[int]:

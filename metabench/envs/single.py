@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from metabench._util.arrays import ALL, Array
-from metabench.envs.common import BoundToTasks, locked, reset_options, slot_seeds
+from metabench.envs.common import BoundToTasks, find_task, locked, reset_options, slot_seeds
 from metabench.envs.display import Display
+from metabench.runtime.loop import Resample
 from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.slots import LocalSlots, Stepping
 from metabench.tasks.cameras import CameraLike
@@ -24,7 +27,7 @@ def make(
     tasks: TaskSet,
     render_mode: str | None = None,
     *,
-    resample: bool = False,
+    resample: Resample = False,
     randomize: Randomize | None = None,
     wrappers: Sequence[WrapperLike] | None = None,
     action_repeat: int = 1,
@@ -33,24 +36,28 @@ def make(
     height: int = View.height,
     show_goal: bool = True,
     renderer: str = "opengl",
+    info: str = "full",
 ) -> Env:
     """A `gymnasium.Env` that runs the tasks of one set. It starts on the first.
 
     Args:
         render_mode: "rgb_array", "depth_array", "human" or None.
-        resample: draw a task at every reset that does not follow `set_task`.
+        resample: draw a task at every reset that does not follow `set_task`: from the whole set,
+            or with "within_family" from the current task's family.
         randomize: parameters to draw at every episode start, such as `{"mass": mb.Uniform(1, 2)}`.
         wrappers: a list from `mb.wrappers`, or their names.
         action_repeat: hold each action for this many steps, sum their rewards, and observe once.
         camera: a name or an `mb.Camera` to render from. A list gives pictures side by side.
         width, height, show_goal: how to render.
         renderer: "raycast" draws tabletop families on the CPU, without OpenGL.
+        info: "numeric" keeps `info` to NumPy numbers that PyTorch and JAX can hold. It has no
+            `family`, and each id is a pair of its high and its low 24 bits.
     """
     randomization = Randomization(randomize, runnable(tasks))
     display = Display(tasks, render_mode, camera, width, height, show_goal, renderer)
     chosen = as_wrappers(wrappers)
     slots = LocalSlots(tasks, 1, Stepping(tuple(randomization.curricula), action_repeat), threads=1)
-    return Env(slots, randomization, chosen, resample, display)
+    return Env(slots, randomization, chosen, resample, display, info)
 
 
 class Env(BoundToTasks, gymnasium.Env[Any, Any]):
@@ -60,6 +67,22 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         BoundToTasks.__init__(self, *parts)
         self.observation_space, self.action_space = self._own_spaces()
         self._has_success = self.tasks.has_success
+
+    @property
+    def spec(self) -> EnvSpec:
+        """How to make this environment again. Wrappers read the horizon from it."""
+        spec = vars(self).get("spec") or EnvSpec(
+            "metabench/Env",
+            "metabench:make",
+            order_enforce=False,
+            disable_env_checker=True,
+            kwargs=self._arguments(),
+        )
+        return dataclasses.replace(spec, max_episode_steps=self.max_path_length)
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        vars(self)["spec"] = spec
 
     @property
     def task(self) -> Task:
@@ -79,13 +102,13 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """Begin an episode of the current task, or of `options["task"]`.
+        """Begin an episode of the current task, or of `options["task"]`: a `Task`, index or id.
 
         Returns the observation `(obs_dim,)` and `info`.
         """
         seeds = None if seed is None else slot_seeds(seed, 1)
         if "task" in (chosen := reset_options(options)):
-            self.set_task(chosen["task"])
+            self._loop.set_task(ALL, np.array([find_task(self.tasks, chosen["task"])]))
         if seed is not None and seeds is not None:
             super().reset(seed=int(seed))
             self._loop.seed(ALL, seeds)
@@ -113,6 +136,19 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         """Release the simulator and any window. Closing twice is harmless."""
         self._release()
 
+    def _arguments(self) -> dict[str, Any]:
+        loop, view = self._live_loop, self._display.state_dict()
+        return {
+            "tasks": self.tasks,
+            "render_mode": view.pop("mode"),
+            "resample": loop.resample,
+            "randomize": self._randomization.curricula,
+            "wrappers": self.wrappers,
+            "action_repeat": loop.slots.stepping.action_repeat,
+            "info": self._info_kind,
+            **view,
+        }
+
     def _outcome(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         loop = self._live_loop
         frame = loop.frame
@@ -131,7 +167,16 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
                 info["repeat_success"] = frame.repeat_success.item()
         if names := loop.slots.parameters:
             info["parameters"] = dict(zip(names, frame.parameters[0].tolist(), strict=True))
+        if self._info_kind != "full":
+            info = _as_numpy(self._as_numeric(info))
         if self.render_mode == "human":
             self.render()
         obs = copy_for_user(frame.obs[0])
         return obs, frame.reward.item(), frame.terminated.item(), frame.truncated.item(), info
+
+
+def _as_numpy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_numpy(part) for name, part in value.items()}
+    array = np.asarray(value)
+    return array if array.dtype == bool else array[()]  # Gymnasium cannot convert an np.bool_.

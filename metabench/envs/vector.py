@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +14,15 @@ from metabench._util import arguments
 from metabench._util.arrays import ALL, Array, Bools, Floats, Ints, any_true, rows_where
 from metabench.envs.common import (
     BoundToTasks,
+    find_task,
     locked,
     reset_options,
     slot_seeds,
     spread_over_families,
 )
 from metabench.envs.display import Display
-from metabench.errors import ConfigError
+from metabench.errors import ConfigError, warn
+from metabench.runtime.loop import Resample
 from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.slots import Stepping
 from metabench.runtime.workers.pool import open_slots
@@ -39,7 +41,7 @@ def make_vec(
     *,
     threads: int | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-    resample: bool = False,
+    resample: Resample = False,
     randomize: Randomize | None = None,
     wrappers: Sequence[WrapperLike] | None = None,
     action_repeat: int = 1,
@@ -51,6 +53,7 @@ def make_vec(
     height: int = View.height,
     show_goal: bool = True,
     renderer: str = "opengl",
+    info: str = "full",
 ) -> VectorEnv:
     """A `gymnasium.vector.VectorEnv` whose slots start spread evenly over the set's families.
 
@@ -67,6 +70,8 @@ def make_vec(
     randomization = Randomization(randomize, runnable(tasks))
     display = Display(tasks, render_mode, camera, width, height, show_goal, renderer)
     mode, chosen = _autoreset_mode(autoreset_mode), as_wrappers(wrappers)
+    if isinstance(resample, str) and resample == "within_family":
+        warn_of_missing_families(tasks, num_envs)
     slots = open_slots(
         tasks,
         num_envs,
@@ -77,7 +82,18 @@ def make_vec(
         limits=Limits(timeout, max_restarts),
         replay=False,
     )
-    return VectorEnv(mode, slots, randomization, chosen, resample, display)
+    return VectorEnv(mode, slots, randomization, chosen, resample, display, info)
+
+
+def warn_of_missing_families(tasks: TaskSet, num_envs: int) -> None:
+    """For slots that keep the families which they start on."""
+    if num_envs < (count := len(tasks.definitions)):
+        running = ", ".join(family.name for family in tasks.definitions[:num_envs])
+        warn(
+            f"num_envs={num_envs} runs only {running}, of {count} families. Pass "
+            f"num_envs={count} or more, or resample=True. If you set the tasks yourself, pass "
+            "resample=False."
+        )
 
 
 class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
@@ -112,7 +128,8 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
 
         `reset` must come before `step`. If one task is refused, no slot changes.
         """
-        self._loop.set_task(ALL, self._positions(tasks))
+        given = (tasks,) if isinstance(tasks, Task) else as_tasks(tasks)
+        self._loop.set_task(ALL, self._share([self.tasks.position(task) for task in given]))
 
     @locked
     def reset(
@@ -124,7 +141,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         """Begin an episode in every slot, or in those of `options["reset_mask"]`.
 
         Slot `i` is seeded with `seed + i`, or with `seed[i]`. `options["task"]` takes what
-        `set_task` takes, and applies to the slots that are reset.
+        `set_task` takes, or indices or ids in its place, and applies to the slots that are reset.
 
         Returns the observations `(num_envs, ...)` and `info`, whose arrays have a row for each slot.
         """
@@ -159,10 +176,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         final = {}
         if self.autoreset_mode is AutoresetMode.SAME_STEP and any_true(loop.ended):
             ended = loop.ended.copy()
-            final_obs = np.full(self.num_envs, None, object)
-            for slot in np.flatnonzero(ended):
-                final_obs[slot] = copy_for_user(frame.obs[slot])
-            final = _masked({"final_obs": final_obs}, ended)
+            final = {"final_obs": self._final_observations(ended), "_final_obs": ended.copy()}
             final |= {"final_info": self._info(ended), "_final_info": ended.copy()}
             self._reset(rows_where(ended))
         info = self._info(self._everywhere) | final
@@ -188,22 +202,37 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
             self.render()
         return copy_for_user(self._live_loop.frame.obs)
 
+    def _final_observations(self, ended: Bools) -> Any:
+        obs = self._live_loop.frame.obs
+        if self._info_kind != "full":  # No tensor holds Gymnasium's array of objects.
+            return copy_for_user(obs)
+        final_obs = np.full(self.num_envs, None, object)
+        for slot in np.flatnonzero(ended):
+            final_obs[slot] = copy_for_user(obs[slot])
+        return final_obs
+
     def _info(self, mask: Bools) -> dict[str, Any]:
         loop = self._live_loop
         columns: dict[str, Any] = {name: values.copy() for name, values in self._reported}
         if names := loop.slots.parameters:
             columns["parameters"] = dict(zip(names, loop.frame.parameters.T.copy(), strict=True))
         columns["family"] = self._family_names.take(columns["task_index"])
-        return _masked(columns, mask)
+        return _masked(columns if self._info_kind == "full" else self._as_numeric(columns), mask)
 
-    def _positions(self, tasks: Task | Sequence[Task]) -> Ints:
-        given = (tasks,) if isinstance(tasks, Task) else as_tasks(tasks)
+    def _positions(self, tasks: Any) -> Ints:
+        tasks = tasks.tolist() if isinstance(tasks, np.ndarray) else tasks
+        several = isinstance(tasks, Iterable) and not isinstance(tasks, str | bytes | Mapping)
+        return self._share(
+            [find_task(self.tasks, task) for task in (tasks if several else [tasks])]
+        )
+
+    def _share(self, given: Sequence[int]) -> Ints:
         if not given or self.num_envs % len(given):
             raise ConfigError(
                 f"{len(given)} tasks cannot be shared equally among {self.num_envs} slots: give one "
                 "task, one for each slot, or one for each equal group of slots"
             )
-        return np.repeat([self.tasks.position(task) for task in given], self.num_envs // len(given))
+        return np.repeat(given, self.num_envs // len(given))
 
     def _mask(self, given: object) -> Bools:
         mask = np.ones(self.num_envs, bool) if given is None else np.array(given)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from metabench._util.arrays import (
     Rows,
     all_true,
     any_true,
+    group_by,
     row_numbers,
     rows_where,
 )
@@ -26,6 +27,8 @@ from metabench.runtime.randomization import Varied
 from metabench.runtime.slots import Frame, Slots, Starts
 from metabench.runtime.wrapping import Wrapper, WrapperStack
 from metabench.tasks.keyed import Draws, derive
+
+Resample: TypeAlias = bool | Literal["within_family"]
 
 
 class StopPlaying(Exception):
@@ -59,7 +62,7 @@ class EpisodeLoop:
     """
 
     def __init__(
-        self, slots: Slots, wrappers: Sequence[Wrapper], *, online: bool, resample: bool = False
+        self, slots: Slots, wrappers: Sequence[Wrapper], *, online: bool, resample: Resample = False
     ) -> None:
         self.slots = slots
         self.size = size = slots.size
@@ -97,7 +100,7 @@ class EpisodeLoop:
         keys = derive(self._seeds[slots], self._episodes[slots])
         if self.resample:
             free = ~self._chosen[slots]
-            self.set_task(numbers[free], Draws(keys[free]).integers("task", len(self.tasks)))
+            self.set_task(numbers[free], self._draw_tasks(numbers[free], Draws(keys[free])))
         try:
             self.slots.reset(Starts(numbers, self.task_indices[numbers], keys, varied))
             self._wrap(slots, None)
@@ -178,6 +181,16 @@ class EpisodeLoop:
     def name(self, slot: int) -> str:
         """How messages call a slot."""
         return f"slot {self.slots.first + slot}"
+
+    def _draw_tasks(self, slots: Ints, draws: Draws) -> Ints:
+        if self.resample != "within_family":
+            return draws.integers("task", len(self.tasks))
+        families = self.tasks.family_indices
+        drawn = np.empty(len(slots), np.intp)
+        for family, rows in group_by(families[self.task_indices[slots]]):
+            members = np.flatnonzero(families == family)
+            drawn[rows] = members[draws[rows].integers("task", len(members))]
+        return drawn
 
     def _wrap(self, slots: Rows, actions: Array | None) -> None:
         if self.stack.wrappers:

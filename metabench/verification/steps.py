@@ -14,12 +14,18 @@ import numpy as np
 
 from metabench._util.arrays import Array, Bools
 from metabench.errors import ConfigError
+from metabench.tasks.keyed import HALF_BITS
 from metabench.verification.goals import Goal
 
 Name: TypeAlias = int | str
 """A task's id in metabench, or its label in another library."""
 NO_TASK = "no task id and no goal"
+IN_HALVES = (
+    'its task ids seem to be the pairs of info="numeric". Log high * 2**24 + low, or read '
+    "task_index and the goals with --task-column task_index"
+)
 _KEYS = ("task_id", "goal", "start_id", "step")
+_IDS = ("task_id", "start_id")
 
 
 class Record(NamedTuple):
@@ -81,7 +87,11 @@ def as_name(value: Name | None) -> Name | None:
 
 
 def array_steps(
-    sent: Sequence[int], valid: Bools, columns: Mapping[str, Array], source: str, first_row: int = 0
+    sent: Sequence[int | None],
+    valid: Bools,
+    columns: Mapping[str, Array],
+    source: str,
+    first_row: int = 0,
 ) -> Steps:
     """The steps of `columns` `(tasks, episodes, horizon, ...)`, whose rows were sent the ids `sent`.
 
@@ -122,9 +132,11 @@ def array_steps(
 
 def info_steps(info: Any, sent: Sequence[int], source: str) -> Steps:
     """The steps of an info, or of a list with one per slot. `sent` has an id per group of slots."""
-    parts = info
     if isinstance(info, Mapping):
+        info = with_whole_ids(info)
         parts = [info] if (size := _slot_count(info)) is None else _by_slot(info, size)
+    else:
+        parts = list(map(with_whole_ids, info))
     if sent and len(parts) % len(sent):
         raise ConfigError(
             f"{len(sent)} tasks cannot have been sent to {len(parts)} slots: give one task, one "
@@ -144,6 +156,37 @@ def info_steps(info: Any, sent: Sequence[int], source: str) -> Steps:
         return f"{source}, slot {slots[row][1]}" if len(parts) > 1 else source
 
     return Steps(records, slots, counters, itertools.repeat(False), where)
+
+
+def with_whole_ids(info: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An info in which the ids that `info="numeric"` gives in halves are joined again."""
+    joined: dict[str, Any] = {}
+    for name in _IDS if "family" not in info else ():
+        if _is_in_halves(info, name):
+            joined[name] = np.array(_listed(info[name]), np.int64) @ (2**HALF_BITS, 1)
+    if isinstance(final := info.get("final_info"), Mapping):
+        joined["final_info"] = with_whole_ids(final)
+    return {**info, **joined} if joined else info
+
+
+def _is_in_halves(info: Mapping[str, Any], name: str) -> bool:
+    ids = np.array(_listed(info.get(name)), object)
+    if ids.shape[-1:] != (2,) or not all(type(half) is int for half in ids.flat):
+        return False
+    for other in ("task_index", "step", f"_{name}"):
+        if info.get(other) is not None:
+            return bool(np.shape(_listed(info[other])) == ids.shape[:-1])
+    if ids.ndim == 1 and may_be_halves(ids):
+        raise ConfigError(
+            f'info[{name!r}] may be two slots\' labels, or the one id that info="numeric" gives in '
+            "halves. Pass its 'task_index' or 'step' too."
+        )
+    return ids.ndim == 2
+
+
+def may_be_halves(numbers: Any) -> bool:
+    """Whether whole numbers `(..., 2)` are in the range of an id's halves, and too large for labels."""
+    return bool(np.min(numbers) >= 0 and 2**16 <= np.max(numbers) < 2**HALF_BITS)
 
 
 def names_under(key: str, info: Any) -> Iterator[str]:
@@ -177,9 +220,8 @@ def _by_slot(info: Mapping[str, Any], size: int) -> list[dict[str, Any]]:
         values = _by_slot(info[key], size) if isinstance(info[key], Mapping) else _listed(info[key])
         if not isinstance(values, Sequence) or len(values) != size:
             raise ConfigError(f"info[{key!r}] must have one entry for each of the {size} slots")
-        for part, value, there in zip(
-            parts, values, info.get(f"_{key}", [True] * size), strict=True
-        ):
+        mask = _listed(info.get(f"_{key}", [True] * size))
+        for part, value, there in zip(parts, values, mask, strict=True):
             part[key] = value if there else None
     return parts
 

@@ -17,11 +17,12 @@ from metabench.verification.logs import cells
 from metabench.verification.logs.cells import MISSING, NUMBER, Labels, Vector
 from metabench.verification.logs.columns import TIME, TIME_LIMITS, CellError, Layout, Source
 from metabench.verification.logs.readers import Chunk
-from metabench.verification.steps import NO_TASK, Record, Steps
+from metabench.verification.steps import IN_HALVES, NO_TASK, Record, Steps, may_be_halves
 
 _MAX_REMEMBERED = 20_000
 _TRUE = frozenset(["true", "1", "1.0", "1,0", "t", "yes", "y", "wahr", "vrai"])
 _FALSE = frozenset(["false", "0", "0.0", "0,0", "f", "no", "n", "falsch", "faux"])
+_PAIR = re.compile(r"\[\W*(\d{1,8})[\s,'\"]+(\d{1,8})[\s'\"]*\]")
 _SPLIT = re.compile(r"(?:meta[-_ ]?)?(train|test)(?:ing)?")
 
 
@@ -138,6 +139,10 @@ class Log:
     def _decode(self, layout: Layout, row: Mapping[int, str]) -> Record | list[Record | str]:
         """A row's record; or for each of its slots a record, or the reason to leave it out."""
         source, task, goal = self.source, layout.roles["task"], layout.roles["goal"]
+        if task and layout.short[task[0]] == "task_id" and not source.reading.task_column:
+            pairs = [list(map(int, pair)) for pair in _PAIR.findall(row[task[0]])]
+            if pairs and may_be_halves(pairs):
+                raise CellError(IN_HALVES)
         if layout.vague:
             if self._labels.names_family(row[task[0]].strip()):
                 task, self._names_families = (), True

@@ -24,7 +24,7 @@ from metabench.errors import FormatError
 from metabench.verification.logs import columns
 from metabench.verification.logs.cells import SUMMARIES, unclosed
 from metabench.verification.logs.columns import SETTINGS, Layout, Source, find_layout
-from metabench.verification.steps import NO_TASK
+from metabench.verification.steps import IN_HALVES, NO_TASK, may_be_halves
 
 MAX_CHARACTERS = 100_000_000
 """In a line, a cell or a JSON object."""
@@ -337,6 +337,9 @@ def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
         one_hot = arrays[column].dtype.kind in "iuf" and set(arrays[column].flat[:1000]) == {0, 1}
         if (layout.vague and arrays[column].dtype.kind == "f") or (one_hot and not goal):
             vector = goal or task
+        elif arrays[column].dtype == np.int32 and shapes[column][-1:] == (2,):
+            if not source.reading.task_column and may_be_halves(arrays[column]):
+                raise FormatError(f"{path}: {IN_HALVES}.")
         elif arrays[column].dtype == np.float16:
             raise FormatError(f"a float16 cannot hold the task ids of {path}: {listed}")
     if len(vector) == 1 and arrays[vector[0]].dtype.kind not in "US":
