@@ -19,6 +19,19 @@ Rows: TypeAlias = slice | Ints
 ALL = slice(None)
 
 
+def as_array(values: Any) -> Array:
+    """`np.asarray`, also for bfloat16 and for PyTorch tensors that need a gradient or are on a GPU."""
+    if type(values) is np.ndarray and values.dtype.kind != "V":
+        return values
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if f"{values.dtype}" == "torch.bfloat16" else values
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = list(map(as_array, values))
+    array = np.asarray(values)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
 def any_true(mask: Bools) -> bool:
     """`mask.any()`, several times quicker on the few slots of a step."""
     return 1 in mask.tobytes()

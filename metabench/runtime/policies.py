@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import math
 import pickle
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import Space, spaces
 
-from metabench._util.arrays import Array, Bools, Rows, any_true, row_numbers
+from metabench._util.arrays import Array, Bools, Rows, any_true, as_array, row_numbers
 from metabench.errors import ActionError, ConfigError
 from metabench.tasks.family import BaseFamily, dtype_of, for_user, from_user
 from metabench.tasks.registry import families_with_explorer, find_family
@@ -36,7 +37,7 @@ class ActionRules:
     def convert(self, actions: Any, leading: tuple[int, ...], who: str) -> Array:
         """`actions` as an array of numbers shaped `(*leading, *shape)`."""
         try:
-            array = np.asarray(actions)
+            array = as_array(actions)
         except (ValueError, TypeError, RuntimeError) as error:
             raise ActionError(
                 self._uneven(actions, leading, who)
@@ -71,8 +72,9 @@ class ActionRules:
     def _uneven(self, actions: Any, leading: tuple[int, ...], who: str) -> str | None:
         if len(leading) == 1 and isinstance(actions, list | tuple):
             for slot, action in enumerate(actions):
-                if (shape := np.asarray(action, object).shape) != self.shape:
-                    return f"{who}: slot {slot} needs the shape {self.shape}, got {shape}"
+                with contextlib.suppress(TypeError, RuntimeError):  # It holds tensors.
+                    if (shape := np.asarray(action, object).shape) != self.shape:
+                        return f"{who}: slot {slot} needs the shape {self.shape}, got {shape}"
         return None
 
 
@@ -157,7 +159,7 @@ class Actor:
         return self._extras
 
     def _keep(self, number: int, given: Mapping[str, Any]) -> None:
-        extras = {name: np.asarray(values) for name, values in given.items()}
+        extras = {name: as_array(values) for name, values in given.items()}
         kinds = {name: (values.shape, values.dtype) for name, values in extras.items()}
         if self._kinds is None:
             self._extras = {name: self._allocate(name, values) for name, values in extras.items()}

@@ -33,6 +33,9 @@ _LARGEST = 1e150
 class Distribution(PickledByKind, ABC):
     """A source of random values of one shape. A subclass needs only `quantile`."""
 
+    _of_integers = False
+    """Whether it is a choice among values that were written as integers. They are kept as floats."""
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one value; `()` for a number."""
@@ -214,8 +217,11 @@ class Choice(Distribution):
     values: Sequence[Any]
 
     def __post_init__(self) -> None:
+        written = self.values
         if not self._keep("values").ndim:
             raise ConfigError(f"{self!r}: values must be a list")
+        if np.array(written).dtype.kind in "iu":
+            object.__setattr__(self, "_of_integers", True)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -318,3 +318,42 @@ def test_without_get_task_no_rule_about_the_tasks_passes(tmp_path):
             assert report.rules[rule] == "not checked"
             assert "has no get_task" in report.details[rule]
     assert str(own).startswith("OK (budget not checked)")
+
+
+def test_choices_among_integers_arrive_as_integers():
+    given = []
+    space = {
+        "count": mb.Choice([1, 2, 3]),
+        "cell": mb.Choice([(0, 1), (2, 3)]),
+        "size": 5,
+        "weight": mb.Choice([1.0, 2.0]),
+    }
+    cartpole(task_space=space, set_task=lambda env, task: given.append(task))
+    (env := mb.make(mb.ML1("cartpole").train_tasks)).reset()
+    copy.deepcopy(env)
+    for task in given:
+        assert [type(task[name]) for name in ("count", "size", "weight")] == [int, int, float]
+        assert task["cell"].dtype.kind == "i"
+    assert len(given) == 2
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize(
+    ("reset", "step", "sign"),
+    [
+        (lambda self: np.zeros(2), None, "reset does not take"),
+        (lambda self, seed=None, options=None: np.zeros(2), None, "the observation alone"),
+        (lambda self, **given: (np.zeros(2), {}), lambda self, a: (a, 0, False, {}), "four values"),
+    ],
+)
+def test_the_old_gym_interface_is_named(reset, step, sign, wrapped):
+    box = spaces.Box(-1, 1, (2,))
+    members = {"reset": reset, "step": step, "observation_space": box, "action_space": box}
+    old = type("Old", (gymnasium.Env,), members)
+    make_env = (lambda: gymnasium.wrappers.TimeLimit(old(), 5)) if wrapped else old
+    cartpole(make_env=make_env, set_task=lambda env, task: None, horizon=5)
+    with (
+        mb.Sampler(mb.ML1("cartpole").train_tasks, 1, 1) as sampler,
+        pytest.raises(mb.ConfigError, match=f"{sign}.* the old Gym interface"),
+    ):
+        sampler.collect(lambda obs, rng: obs)

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment as a family."""
+"""Running any Gymnasium environment as a family."""
 
 from __future__ import annotations
 
@@ -10,18 +10,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
 import numpy as np
-from gymnasium import Space, spaces
 
 from metabench._util import arguments
 from metabench._util.arrays import Array, Floats, Ints, Rows, row_numbers
 from metabench.errors import ConfigError, SimulationError
-from metabench.tasks.distributions import Distribution, Numbers, as_distribution
+from metabench.families.adapters import old_gym
 from metabench.tasks.family import (
     NOISE_PARAMETERS,
-    PLAIN,
     BaseFamily,
     Outcome,
-    Parameter,
     Params,
     Settings,
     Simulator,
@@ -30,11 +27,10 @@ from metabench.tasks.family import (
     for_user,
 )
 from metabench.tasks.keyed import Draws
-from metabench.tasks.registry import register
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Values: TypeAlias = dict[str, Any]
-"""One slot's named values: floats, and arrays for vectors."""
+"""One slot's named values: numbers, and arrays for vectors."""
 
 _FIXED_SEED = 0
 
@@ -58,7 +54,9 @@ class Hooks(NamedTuple):
 
     def new_env(self) -> Env:
         if not isinstance(env := self.make_env(), gymnasium.Env):
-            raise ConfigError(f"make_env must return a gymnasium.Env, got {env!r}")
+            from_gym = any(cls.__module__.startswith("gym.") for cls in type(env).__mro__)
+            hint = f". It is written for {old_gym.ADVICE}" if from_gym else ""
+            raise ConfigError(f"make_env must return a gymnasium.Env, got {env!r}{hint}")
         return env
 
     def solved(self, info: dict[str, Any]) -> bool:
@@ -78,6 +76,12 @@ class Wrapped(BaseFamily):
 
     hooks: Hooks
     made_by_user = True
+    integer_parameters: tuple[str, ...] = ()
+
+    def values(self, task: Params, row: int) -> Values:
+        """One task of a batch, as the hooks take it."""
+        whole: Values = {name: task[name].astype(np.int64) for name in self.integer_parameters}
+        return _row({**task, **whole}, row)
 
     @property
     def reads_task(self) -> bool:  # type: ignore[override]
@@ -93,7 +97,7 @@ class WithExpert(Wrapped):
     def expert(self, obs: Array, task: Params) -> Array:
         assert self.hooks.expert is not None
         return np.array(
-            [self.hooks.expert(for_user(one), _row(task, i)) for i, one in enumerate(obs)]
+            [self.hooks.expert(for_user(one), self.values(task, i)) for i, one in enumerate(obs)]
         )
 
 
@@ -127,11 +131,11 @@ class GymnasiumSimulator(Simulator):
         self._goals[slots] = family.goal(task)
         starts = []
         for row, seed in enumerate(draws.integers("seed", 2**32).tolist()):
-            slot = int(slots[row])
-            self._begin(slot, History(_row(task, row), defaults, seed))
+            slot, values = int(slots[row]), self._family.values(task, row)
+            self._begin(slot, History(values, defaults, seed))
             starts.append(_numbers(self._obs[slot : slot + 1]))
             if drawn:  # They may show in the observation, and must not count as another start.
-                self._begin(slot, History(_row(task, row), defaults | _row(drawn, row), seed))
+                self._begin(slot, History(values, defaults | _row(drawn, row), seed))
         return np.array(starts)
 
     def _begin(self, slot: int, history: History) -> None:
@@ -142,10 +146,14 @@ class GymnasiumSimulator(Simulator):
         _apply("set_task", hooks.set_task, env, history.task)
         if hooks.set_parameters:
             _apply("set_parameters", hooks.set_parameters, env, history.parameters)
-        obs, _ = env.reset(seed=history.seed if random_init else _FIXED_SEED)
+        try:
+            obs, _ = env.reset(seed=history.seed if random_init else _FIXED_SEED)
+            _store(self._obs, slot, obs, self._family.name)
+        except Exception:
+            self._refuse_old_gym(history.task)
+            raise
         if not random_init:  # The start is fixed, but what chance does afterwards is not.
             env.unwrapped.np_random = np.random.default_rng(history.seed)
-        _store(self._obs, slot, obs, self._family.name)
         self._histories[slot] = history
 
     def step(self, slots: Rows, actions: Array, draws: Draws) -> Outcome:
@@ -154,11 +162,24 @@ class GymnasiumSimulator(Simulator):
         return Outcome(*map(np.array, zip(*outcomes, strict=True)))
 
     def _step(self, slot: int, action: Any) -> Outcome:
-        obs, reward, terminated, truncated, info = self._envs[slot].step(action.copy())
+        try:
+            obs, reward, terminated, truncated, info = self._envs[slot].step(action.copy())
+        except Exception:
+            self._refuse_old_gym(self._histories[slot].task)
+            raise
         self._histories[slot].actions.append(action.copy())
         _store(self._obs, slot, obs, self._family.name)
         solved = self._family.hooks.solved(info)
         return Outcome(np.asarray(reward, float).item(), solved, bool(terminated), bool(truncated))
+
+    def _refuse_old_gym(self, task: Values) -> None:
+        """After a failure, try a new environment without its wrappers, whose errors hide the cause."""
+        hooks, sign = self._family.hooks, None
+        with contextlib.suppress(Exception), contextlib.closing(hooks.new_env()) as env:
+            _apply("set_task", hooks.set_task, env, task)
+            sign = old_gym.find_sign(env.unwrapped)
+        if sign:
+            raise ConfigError(f"in {self._family.name}, {sign}. That is {old_gym.ADVICE}")
 
     def observe(self, slots: Rows) -> Array:
         return self._obs[slots]
@@ -263,122 +284,3 @@ def _numbers(batch: Array) -> Floats:
     if batch.dtype.names is None:
         return batch.astype(float).ravel()
     return np.concatenate([_numbers(batch[key]) for key in batch.dtype.names])
-
-
-def from_gymnasium(
-    name: str,
-    make_env: Callable[[], Env],
-    task_space: Mapping[str, Distribution | Numbers],
-    set_task: Callable[[Env, Values], object],
-    *,
-    horizon: int | None = None,
-    get_task: Callable[[Env], Mapping[str, Any]] | None = None,
-    success: str | Callable[[dict[str, Any]], object] | None = None,
-    expert: Callable[[Any, Values], Any] | None = None,
-    parameters: Mapping[str, Parameter] | None = None,
-    set_parameters: Callable[[Env, Values], object] | None = None,
-) -> str:
-    """Register a Gymnasium environment as a family, and return its versioned name.
-
-    Calling this again with the same name replaces the family, as a notebook cell needs.
-
-    Args:
-        make_env: returns a new environment at every call. Each slot gets its own.
-        task_space: a distribution for each task parameter.
-        set_task: `set_task(env, task)` applies a dict of those parameters, before every reset.
-        horizon: the steps in an episode; by default the environment's `spec.max_episode_steps`.
-        get_task: `get_task(env)` reads that dict back at every step. With it, `info["goal"]` shows
-            what the environment really runs. Without it, the verifier cannot check the tasks.
-        success: the key of the environment's `info` that means success, or a function of `info`.
-        expert: `expert(obs, task)` gives the action for one observation.
-        parameters: what `randomize=` and `physics=` may vary, as a `mb.Parameter` for each name.
-            `get_task` must also return those that `physics=` makes part of the task.
-        set_parameters: `set_parameters(env, values)` applies them all, after `set_task`.
-    """
-    hooks = Hooks(make_env, set_task, get_task, success, expert, set_parameters)
-    hooks.check()
-    if not isinstance(task_space, Mapping) or not task_space:
-        raise ConfigError(
-            "task_space must map names to distributions, such as {'length': mb.Uniform(0.3, 0.9)}, "
-            f"got {task_space!r}"
-        )
-    if not any(isinstance(values, Distribution) for values in task_space.values()):
-        raise ConfigError(
-            f"task_space={task_space!r} holds no distribution, and so only one task. For a range, "
-            "write mb.Uniform(low, high)."
-        )
-    own = _own_parameters(parameters, set_parameters, task_space)
-    with contextlib.closing(hooks.new_env()) as env, contextlib.closing(hooks.new_env()) as other:
-        if env.unwrapped is other.unwrapped:
-            raise ConfigError("make_env must build a new environment at every call")
-        observation_space = _as_float32(env.observation_space)
-        action_space = copy.deepcopy(env.action_space)
-        horizon = env.spec.max_episode_steps if horizon is None and env.spec else horizon
-        render_modes = ("rgb_array",) if env.render_mode == "rgb_array" else ()
-        render_fps = env.metadata.get("render_fps") or BaseFamily.render_fps
-    if horizon is None:
-        raise ConfigError(f"the environment of {name} has no time limit, so pass horizon=")
-    if not isinstance(action_space, PLAIN):
-        raise ConfigError(f"the action space {action_space} is not supported: flatten it to a Box")
-    noisy = {
-        "action_noise": _is_float(action_space) or isinstance(action_space, spaces.Discrete),
-        "observation_noise": _is_float(observation_space),
-    }
-    declared = {
-        "__doc__": f"The Gymnasium environment {type(env.unwrapped).__name__}.",
-        "__module__": __name__,
-        "hooks": hooks,
-        "horizon": arguments.integer("horizon", horizon),
-        "task_space": {
-            key: as_distribution(f"task_space[{key!r}]", values)
-            for key, values in task_space.items()
-        },
-        "observation_space": observation_space,
-        "action_space": action_space,
-        "parameters": own | {key: NOISE_PARAMETERS[key] for key in noisy if noisy[key]},
-        "has_success": success is not None,
-        "render_modes": render_modes,
-        "render_fps": render_fps,
-    }
-    cls: type[Wrapped] = type("FromGymnasium", (WithExpert if expert else Wrapped,), declared)
-    return register(name)(cls).name
-
-
-def _own_parameters(
-    parameters: object, set_parameters: object, task_space: Mapping[str, Any]
-) -> dict[str, Parameter]:
-    if (parameters is None) != (set_parameters is None):
-        raise ConfigError("parameters= and set_parameters= need each other: pass both or neither")
-    if parameters is None:
-        return {}
-    if not isinstance(parameters, Mapping) or not all(
-        isinstance(parameter, Parameter) for parameter in parameters.values()
-    ):
-        raise ConfigError(
-            "parameters must map names to declarations, such as "
-            f"{{'force': mb.Parameter('push in N', default=10.0)}}, got {parameters!r}"
-        )
-    if taken := [key for key in parameters if key in task_space or key in NOISE_PARAMETERS]:
-        raise ConfigError(
-            f"{arguments.quoted(taken)} in parameters is the name of a task parameter or of "
-            "metabench's own noise. Choose another."
-        )
-    return dict(parameters)
-
-
-def _is_float(space: Space[Any]) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f"
-
-
-def _as_float32(space: Space[Any]) -> Space[Any]:
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _as_float32(part)) for key, part in space.items()])
-    if not isinstance(space, PLAIN):
-        raise ConfigError(
-            f"the observation space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
-            "MultiBinary or a Dict of those, or wrap it in gymnasium.wrappers.FlattenObservation."
-        )
-    if isinstance(space, spaces.Box) and _is_float(space):
-        with np.errstate(over="ignore"):  # Bounds beyond float32 become infinite.
-            return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
-    return copy.deepcopy(space)
