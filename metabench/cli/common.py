@@ -59,6 +59,19 @@ def emit(data: Any, text: str, as_json: bool, failed: bool = False) -> None:
         raise typer.Exit(1)
 
 
+def given_flags(context: typer.Context) -> set[str]:
+    """The names of the parameters that the command line gave."""
+    sources = {flag: context.get_parameter_source(flag) for flag in context.params}
+    return {flag for flag, source in sources.items() if source and source.name != "DEFAULT"}
+
+
+def check_flags_of_run(given: set[str]) -> None:
+    """Refuse what a trained run has settled."""
+    for flag in sorted(given & {"policy", "seed", "option", "action_repeat", "overrides"}):
+        name = "NAME=VALUE" if flag == "overrides" else f"--{flag.replace('_', '-')}"
+        raise ConfigError(f"a run has its own policy and tasks, so it takes no {name}")
+
+
 def table(rows: Iterable[Sequence[object]]) -> str:
     """Rows as left-aligned columns. No cell is read as a number or as an escape code."""
     from tabulate import tabulate

@@ -58,13 +58,9 @@ def render(
     kind = arguments.one_of("the ending of --out", out.suffix.lower(), (".png", ".gif", ".mp4"))
     files.check_writable(out)
     check_encoder(kind)
-    sources = {flag: context.get_parameter_source(flag) for flag in context.params}
-    given = {flag for flag, source in sources.items() if source and source.name != "DEFAULT"}
-    if RunFolder(name).config.is_file():
-        for flag in sorted(given & {"policy", "seed", "option", "action_repeat"}):
-            raise ConfigError(
-                f"a run has its own policy and tasks, so it takes no --{flag.replace('_', '-')}"
-            )
+    given = common.given_flags(context)
+    if RunFolder(name).exists:
+        common.check_flags_of_run(given)
         subject = _trained(Path(name), split if "split" in given else None, task)
     else:
         benchmark = name if common.is_benchmark(name) else f"ML1:{name}"

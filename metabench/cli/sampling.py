@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +20,8 @@ from metabench.cli import common
 from metabench.cli.common import JsonFlag, Options, emit, table
 from metabench.config.experiment import parse_config
 from metabench.errors import ConfigError
-from metabench.runtime import stacked
+from metabench.runs.folder import RunFolder
+from metabench.runtime import minari_datasets, stacked
 from metabench.runtime.policies import Policy, RandomPolicy, ZeroPolicy, expert, explorer
 from metabench.runtime.rollouts import FIELDS, Rollouts
 from metabench.samplers.sampler import Sampler
@@ -53,15 +55,19 @@ def _unless_in_file(text: str, default: int) -> Any:
 
 
 def collect(
+    context: typer.Context,
     source: Annotated[
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A benchmark such as ML1:pick-place, a benchmark's file, or an experiment file.",
+            help="A benchmark such as ML1:pick-place, its file, an experiment file, or a trained run.",
         ),
     ],
     overrides: common.Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The .npz file for the rollouts.")] = None,
+    minari: Annotated[
+        str | None, typer.Option(metavar="ID", help="A new Minari dataset, such as lab/push-v0.")
+    ] = None,
     split: common.Split = "train",
     policy: PolicyName = "expert",
     batches: Batches = 1,
@@ -80,9 +86,14 @@ def collect(
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Collect meta-batches with a built-in policy, verify them, and save them."""
+    """Collect meta-batches with a built-in policy or a trained one, verify them, and save them.
+
+    A trained run's episodes come without its wrappers, and by default in trials of its own length.
+    """
     if out is not None:
         files.check_writable(out)
+    if minari is not None:
+        minari_datasets.check_new(minari)
     flags = {
         "sampler.meta_batch_size": meta_batch_size,
         "sampler.envs_per_task": envs_per_task,
@@ -92,7 +103,15 @@ def collect(
         "seed": sampler_seed,
     }
     given = {name: value for name, value in flags.items() if value is not None}
-    if _is_experiment(source):
+    run = None
+    if RunFolder(source).exists:
+        from metabench.learners.collecting import TrainedRun
+
+        common.check_flags_of_run(typed := common.given_flags(context))
+        run = TrainedRun(source, split, {k.removeprefix("sampler."): v for k, v in given.items()})
+        tasks, options, policy = run.tasks, dict(run.options), type(run.learner).__name__
+        episodes = episodes if "episodes" in typed else run.learner.trial_episodes or 1
+    elif _is_experiment(source):
         changes = [*(overrides or ()), *(f"{name}={value}" for name, value in given.items())]
         changes += [f"benchmark.{each}" for each in option or ()]
         changes += [] if seed is None else [f"benchmark.seed={seed}"]
@@ -109,27 +128,32 @@ def collect(
     scores: list[tuple[Any, Any, Any]] = []
     steps = 0
     options["verify"] = False  # The report and the exit status show a violation instead.
-    with Sampler(tasks, **options) as sampler:
+    with run or contextlib.nullcontext(), Sampler(tasks, **options) as sampler:
         began = time.perf_counter()
         for _ in track(range(batches), "Collecting"):
-            rollouts = _collect_one(sampler, policy, episodes, training=split == "train")
+            if run:
+                rollouts = run.collect(sampler, episodes)
+            else:
+                rollouts = _collect_one(sampler, policy, episodes, training=split == "train")
             steps += int(rollouts.valid.sum())
             scores.append((rollouts.returns, rollouts.success, rollouts.final_success))
-            if out is not None:
+            if out or minari:
                 kept.append(rollouts)
                 size = sum(_bytes(getattr(rollouts, name)) for name in FIELDS)
                 check_fits(2 * size * batches, f"saving {batches:,} batches", "Lower --batches.")
         seconds = time.perf_counter() - began
     if out is not None:
         _joined(kept).save(out)
+    if minari is not None:
+        _joined(kept).to_minari(minari, algorithm_name=policy, description=tasks.describe())
     mean_return, success, final_success = (
         None if each[0] is None else float(np.mean(each)) for each in zip(*scores, strict=True)
     )
     report = sampler.report()
     lessons = {
         name: sampler.lessons[name].name
-        for name, curriculum in options.get("randomize", {}).items()
-        if len(curriculum.lessons) > 1
+        for name, curriculum in (options.get("randomize") or {}).items()
+        if len(getattr(curriculum, "lessons", ())) > 1
     }
     data = {
         "steps": steps,
@@ -140,6 +164,7 @@ def collect(
         "seed": sampler.seed,
         "lessons": lessons,
         "out": None if out is None else str(out),
+        "minari": minari,
         "report": report.to_dict(),
     }
     rows = [
@@ -153,6 +178,7 @@ def collect(
         ("success at the last step", _percent(final_success)),
         *((f"lesson of {name}", lesson) for name, lesson in lessons.items()),
         *([("saved to", out)] if out else []),
+        *([("Minari dataset", minari)] if minari else []),
     ]
     emit(data, f"{table(rows)}\n\n{report}", as_json, failed=not report.ok)
 
@@ -259,5 +285,6 @@ def _joined(batches: Sequence[Rollouts]) -> Rollouts:
     return Rollouts(
         tasks=[task for batch in batches for task in batch.tasks],
         rules=batches[0].rules,
+        trial_episodes=batches[0].trial_episodes,
         **{name: join([getattr(batch, name) for batch in batches]) for name in FIELDS},
     )

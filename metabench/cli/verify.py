@@ -10,7 +10,7 @@ from metabench._util import arguments
 from metabench.cli.common import JsonFlag, Options, Seed, checked, emit, load_benchmark
 from metabench.errors import ConfigError
 from metabench.tasks.task_set import SPLITS, runnable
-from metabench.verification import verifier
+from metabench.verification import sources
 from metabench.verification.goals import Reference
 
 
@@ -49,7 +49,7 @@ def verify(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check rollouts or logs (CSV, TSV, JSON or NPZ) against the rules of a task set."""
+    """Check rollouts or logs (CSV, TSV, JSON, NPZ or Minari) against the rules of a task set."""
     reference = None
     if tasks is not None:
         benchmark = load_benchmark(tasks, seed, options)
@@ -57,7 +57,7 @@ def verify(
         reference = Reference(runnable(getattr(benchmark, f"{split or 'train'}_tasks")), other)
     elif split is not None or seed is not None or options:
         raise ConfigError("--split, --seed and --option describe a benchmark: name it with --tasks")
-    report = verifier.verify(
+    report = sources.verify(
         files,
         reference,
         max_tasks=max_tasks,

@@ -283,4 +283,5 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
         env_info=env_info,
         agent_info={name: shaped(values) for name, values in recording.extras.items()},
         rules=tasks.rules,
+        trial_episodes=recording.last_obs.shape[1],
     )

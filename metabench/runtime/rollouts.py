@@ -17,7 +17,7 @@ from metabench._util.arrays import Array, Bools, Floats
 from metabench._util.files import Npz, PathLike, atomic_write, check_format, open_npz
 from metabench._util.notebook import HasCard
 from metabench.errors import ConfigError, FormatError
-from metabench.runtime import stacked
+from metabench.runtime import minari_datasets, stacked
 from metabench.runtime.transitions import Transitions
 from metabench.tasks.task import Task
 
@@ -49,6 +49,8 @@ class Rollouts(HasCard):
         env_info: the environments' `info`, each entry `(tasks, episodes, horizon, ...)`.
         agent_info: the policy's extras, each entry `(tasks, episodes, horizon, ...)`.
         rules: the task set's `goal_visible`, `random_init` and `horizon`.
+        trial_episodes: how many consecutive episodes ran in one environment; None if a file from
+            release 0.1.0 does not say.
     """
 
     tasks: list[Task]
@@ -63,6 +65,7 @@ class Rollouts(HasCard):
     env_info: dict[str, Array]
     agent_info: dict[str, Array]
     rules: dict[str, Any]
+    trial_episodes: int | None = None
 
     @property
     def success(self) -> Bools | None:
@@ -111,7 +114,19 @@ class Rollouts(HasCard):
         """
         with open_npz(path) as npz:
             stored = Archive(npz)
-            return cls(tasks=stored.tasks(), rules=stored.rules, **stored.read(stored.fields))
+            about = {"rules": stored.rules, "trial_episodes": stored.trial_episodes}
+            return cls(tasks=stored.tasks(), **about, **stored.read(stored.fields))
+
+    def to_minari(self, dataset_id: str, **metadata: Any) -> Any:
+        """Write a new local Minari dataset, such as "lab/push-v0", and return it.
+
+        Each episode's `infos` and metadata have its `task_id`, `trial` and `trial_episode`.
+        Pictures are stored without loss, and actions as the simulator applied them.
+
+        Args:
+            metadata: `algorithm_name`, `author`, `author_email`, `code_permalink`, `description`.
+        """
+        return minari_datasets.write(self, dataset_id, metadata)
 
     def to_frame(self) -> frames.DataFrame:
         """A pandas row for each of the `tasks × episodes` episodes.
@@ -239,6 +254,7 @@ def _write(path: PathLike, rollouts: Rollouts) -> None:
         "without_get_task": unread_families(rollouts.tasks),
         "fields": {name: store(name, getattr(rollouts, name)) for name in FIELDS},
         "shapes": shapes,
+        "trial_episodes": rollouts.trial_episodes,
     }
     if stacks:
         header |= {"format": FORMAT, "stacks": stacks}
@@ -292,11 +308,15 @@ class Archive:
             self._shapes = {name: tuple(shape) for name, shape in header["shapes"].items()}
             self._stacks = dict(header.get("stacks", {}))
             self.shape = self._shapes[self.fields["valid"]]
+            self.trial_episodes = header.get("trial_episodes")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise self._damaged(f"its header is incomplete: {error}") from None
         rows = self.shape[0] if len(self.shape) == 3 else 1
         if len(self.shape) not in (2, 3) or rows != len(self.records):
             raise self._damaged(f"{len(self.records)} tasks do not fit arrays of {self.shape}")
+        trial = 1 if self.trial_episodes is None else self.trial_episodes
+        if type(trial) is not int or trial < 1 or self.shape[-2] % trial:
+            raise self._damaged(f"trials of {trial!r} episodes do not fit arrays of {self.shape}")
 
     def tasks(self) -> list[Any]:
         """The tasks that were sent, each an `UnregisteredTask` if its family is unknown here."""
