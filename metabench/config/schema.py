@@ -63,6 +63,7 @@ class Evaluation(_Section):
     hide_tasks: bool | None = None
     restore_memory: bool | None = None
     control: bool | None = None
+    demonstrations: Natural | None = None
     action_repeat: Positive | None = None
     wrappers: Any = None
     randomize: Any = None

@@ -22,10 +22,11 @@ from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.workers.protocol import versions
 from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.task_set import TaskSet, runnable
-from metabench.verification.verifier import verify
+from metabench.verification.sources import verify
 from metabench.wrappers.names import as_wrappers, short_name
 from metabench.wrappers.normalizers import frozen_copy
 
+ADAPTATION_EPISODES = 10
 LARGEST_META_BATCH = 500
 SIZE_LIMIT = 1_000_000
 PLACEMENT = ("workers", "threads", "backend", "address", "timeout", "max_restarts")
@@ -38,7 +39,7 @@ def evaluate(
     tasks: TaskSet,
     adapt: Callable[[Any, Rollouts], Any] | None = None,
     adaptation_steps: int = 1,
-    adaptation_episodes: int = 10,
+    adaptation_episodes: int = ADAPTATION_EPISODES,
     episodes: int = 3,
     seed: int = 0,
     *,
@@ -47,6 +48,7 @@ def evaluate(
     hide_tasks: bool = False,
     restore_memory: bool = False,
     control: bool = False,
+    demonstrations: int = 0,
     **options: Any,
 ) -> Result:
     """Let a policy adapt to each task, then score it on the same number of whole episodes of each.
@@ -69,6 +71,8 @@ def evaluate(
             none profits from another. Without `adapt`, each then ends a trial of its own.
         control: also score the policy without what it found out about the task. In a trial, its
             memory is wiped before each episode; otherwise it is adapted on another task's episodes.
+        demonstrations: in each adaptation step, give `adapt` this many of the expert's episodes for
+            each task, as seen through the wrappers, in place of the policy's `adaptation_episodes`.
         options: the Sampler's `workers`, `threads`, `backend`, `address`, `timeout`,
             `max_restarts`, `wrappers`, `randomize` and `action_repeat`. Normalisers and curricula
             are frozen.
@@ -85,6 +89,9 @@ def evaluate(
         raise ConfigError(
             f"a policy is a function policy(obs, rng), or a list of those, got {policy!r}"
         )
+    if demonstrations := arguments.integer("demonstrations", demonstrations, minimum=0):
+        _check_demonstrations(tasks, adapt, adaptation_steps, adaptation_episodes, demonstrations)
+        adaptation_episodes = demonstrations
     plan = trials.Plan(
         tasks,
         arguments.integer("meta_batch_size", meta_batch_size),
@@ -96,6 +103,7 @@ def evaluate(
         restore_memory or not (adaptation_steps or is_agent),
         arguments.flag("control", control),
         _frozen(options, tasks),
+        demonstrations,
     )
     swaps = is_agent or adapt is not None
     if control and not adaptation_steps:
@@ -206,6 +214,21 @@ def _check_agent(agent: Any, adaptation_steps: int, restore_memory: bool) -> Non
         )
 
 
+def _check_demonstrations(tasks: TaskSet, adapt: Any, steps: int, own: int, count: int) -> None:
+    if adapt is None or not steps:
+        raise ConfigError(
+            "demonstrations are given to a function adapt(policy, rollouts), so they need one, and "
+            "adaptation_steps of 1 or more"
+        )
+    if own not in (ADAPTATION_EPISODES, count):
+        raise ConfigError(
+            f"demonstrations={count} takes the place of adaptation_episodes={own}: leave one out"
+        )
+    for family in tasks.definitions:
+        if not family.has_expert:
+            raise ConfigError(f"{family.name} has no expert to give demonstrations")
+
+
 def _frozen(options: dict[str, Any], tasks: TaskSet) -> dict[str, Any]:
     """The Sampler's options, with frozen copies of the normalisers and only the current lessons."""
     for name in options:
@@ -230,6 +253,7 @@ def _protocol(plan: trials.Plan, adaptation: str) -> dict[str, Any]:
         "adaptation_steps": plan.adaptation_steps,
         "adaptation_episodes": plan.adaptation_episodes if plan.adaptation_steps else 0,
         "episodes": plan.episodes,
+        "demonstrations": plan.demonstrations,
         "hide_tasks": plan.hide_tasks,
         "restore_memory": plan.restore_memory,
         **plan.tasks.rules,

@@ -127,6 +127,7 @@ def caveats(runs: Sequence[Result]) -> tuple[str, ...]:
     protocol = runs[0].protocol
     applies = {
         "adapt could see the tasks": adapt_sees_tasks(protocol),
+        "adapt was given the expert's demonstrations": protocol["demonstrations"],
         "the observations show the goal": protocol["hide_tasks"] and protocol["goal_visible"],
         "a policy with memory may have adapted across the scored episodes": any(
             "restore_memory" not in run.protocol for run in runs
@@ -196,6 +197,7 @@ class Result(HasCard):
         # Older results lack these keys. Without adaptation, their `restore_memory` is unknown.
         protocol = {**self.protocol, "hide_tasks": self.protocol.get("hide_tasks", False)}
         protocol.setdefault("action_repeat", 1)
+        protocol.setdefault("demonstrations", 0)
         if protocol["adaptation"] == "function" or protocol["episodes"] == 1:
             protocol["restore_memory"] = True  # No scored episode follows another.
         elif protocol["adaptation"]:

@@ -26,6 +26,7 @@ class _Protocol(BaseModel):
     adaptation_episodes: NonNegativeInt
     episodes: PositiveInt
     goal_visible: bool
+    demonstrations: NonNegativeInt = 0
     hide_tasks: bool = False
     restore_memory: bool = False
     action_repeat: PositiveInt = 1

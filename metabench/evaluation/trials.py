@@ -19,6 +19,7 @@ import numpy as np
 from metabench._util.arrays import Array, Floats, Ints
 from metabench.envs.vector import make_vec
 from metabench.errors import ConfigError, ProtocolError
+from metabench.evaluation.demonstrations import Demonstrator
 from metabench.evaluation.players import AgentPlayer
 from metabench.runtime.policies import pack
 from metabench.runtime.rollouts import Rollouts
@@ -92,6 +93,7 @@ class Plan(contextlib.ExitStack):
     restore_memory: bool
     control: bool
     options: Mapping[str, Any]
+    demonstrations: int = 0
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -131,11 +133,9 @@ class Plan(contextlib.ExitStack):
             initial = [policy[at] for at in positions] if isinstance(policy, Sequence) else policy
             yield initial, [self.tasks[position] for position in positions]
 
-    def open_sampler(self, purpose: str, envs_per_task: int) -> Sampler:
-        seed = key_of("evaluation", purpose, self.seed)
-        sampler = Sampler(
-            self.tasks, self.meta_batch_size, envs_per_task, seed=seed, **self.options
-        )
+    def open_sampler(self, purpose: str, envs_per_task: int, **changes: Any) -> Sampler:
+        seed, options = key_of("evaluation", purpose, self.seed), {**self.options, **changes}
+        sampler = Sampler(self.tasks, self.meta_batch_size, envs_per_task, seed=seed, **options)
         self.verified.append(self.enter_context(sampler))
         return sampler
 
@@ -143,7 +143,10 @@ class Plan(contextlib.ExitStack):
 def run_adapt(plan: Plan, initial: Any, adapt: Callable[[Any, Rollouts], Any]) -> Iterator[Floats]:
     """A function turns a policy and its rollouts into the next policy."""
     scoring = plan.open_sampler("scoring", plan.episodes)
-    if plan.adaptation_steps:
+    if plan.demonstrations:
+        demonstrator = Demonstrator(plan.open_sampler, plan.demonstrations, plan.options)
+        exploring = plan.open_sampler("adaptation", plan.episodes)
+    elif plan.adaptation_steps:
         exploring = plan.open_sampler("adaptation", plan.adaptation_episodes)
     if plan.control:
         control = plan.open_sampler("control", plan.episodes)
@@ -152,6 +155,8 @@ def run_adapt(plan: Plan, initial: Any, adapt: Callable[[Any, Rollouts], Any]) -
         for _ in range(plan.adaptation_steps):
             rollouts = exploring.collect(policy, tasks, training=False)
             yield _measures(rollouts).mean(axis=2)
+            if plan.demonstrations:
+                rollouts = demonstrator.collect(tasks)
             policy = adapt(policy, without_tasks(rollouts) if plan.hide_tasks else rollouts)
             if policy is None:
                 raise ConfigError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -290,6 +291,13 @@ class BaseFamily(ABC):
     def full_goal_size(self) -> int:
         """How many numbers `task.goal` has."""
         return self.goal_size + len(self.task_physics)
+
+    @functools.cached_property
+    def description(self) -> str:
+        """By default the docstring's first sentence, less the paper that it is taken from."""
+        text = " ".join((type(self.variant_of or self).__doc__ or "").partition("\n\n")[0].split())
+        sentence = re.split(r"(?<=\.) (?=[A-Z])|, as in the [^.]* papers?\.", text)[0]
+        return f"{sentence.rstrip('.') or f'Solve a task of {self.name}'}."
 
     @property
     def has_expert(self) -> bool:

@@ -85,6 +85,11 @@ class Task:
         return self.family
 
     @property
+    def description(self) -> str:
+        """What to do, in one sentence. A family's tasks share it, so it reveals nothing hidden."""
+        return self.definition.description
+
+    @property
     def options(self) -> Mapping[str, Any]:
         """The family's options."""
         return _FrozenDict(self.definition.options)

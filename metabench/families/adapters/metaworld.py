@@ -207,6 +207,7 @@ for _name, _cls in sawyer.CLASSES.items():
         "__doc__": f"Meta-World's own {_name}.",
         "__module__": __name__,
         "env_name": _name,
+        "description": f"Solve Meta-World's {_name.removesuffix('-v3')} task.",
         "task_space": {"rand_vec": Placements(_name)},
     }
     register(METAWORLD_PREFIX + _name)(type(_cls.__name__, (MetaWorld,), _declared))

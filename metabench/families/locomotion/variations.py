@@ -207,7 +207,7 @@ class HopperParams(_Rebuilt):
 
 @register("walker-params-v1.1")
 class WalkerParams16ms(WalkerParams):
-    """walker-params with the papers' 16 ms for each action, in place of Gymnasium's 8."""
+    """Walk forward with unknown masses, frictions and dampings. An action lasts the papers' 16 ms."""
 
     robot = replace(WALKER, substeps=8)
 
@@ -219,7 +219,7 @@ class WalkerParams16ms(WalkerParams):
 
 @register("hopper-params-v1.1")
 class HopperParams16ms(HopperParams):
-    """hopper-params with the papers' 16 ms for each action, in place of Gymnasium's 8."""
+    """Hop forward with unknown masses, frictions and dampings. An action lasts the papers' 16 ms."""
 
     robot = replace(HOPPER, substeps=8)
 
