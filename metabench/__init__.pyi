@@ -32,7 +32,8 @@ from .errors import (
 from .evaluation.aggregation import aggregate as aggregate
 from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.result import Result as Result
-from .families.adapters.gymnasium import from_gymnasium as from_gymnasium
+from .families.adapters.from_gymnasium import from_gymnasium as from_gymnasium
+from .runs.saving import save_run as save_run
 from .runtime.policies import expert as expert, explorer as explorer
 from .runtime.rollouts import Rollouts as Rollouts
 from .samplers.sampler import Sampler as Sampler
@@ -58,6 +59,7 @@ from .tasks.registry import register as register
 from .tasks.task import Task as Task
 from .tasks.task_set import TaskSet as TaskSet
 from .verification.report import Report as Report
-from .verification.verifier import Verifier as Verifier, verify as verify
+from .verification.sources import verify as verify
+from .verification.verifier import Verifier as Verifier
 
 __version__: str

@@ -4,6 +4,8 @@ A sample stands for the files that users hold, so it is never replaced: every la
 it. Its name carries its format's number, so a new format gets a sample beside the old one.
 """
 
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,8 +16,8 @@ from metabench._util import schemas
 from metabench.benchmarks import described, manifest
 from metabench.config import parameters, schema
 from metabench.evaluation import result
-from metabench.runs.folder import METRICS_FORMAT, RunFolder
-from metabench.runtime import rollouts
+from metabench.runs.folder import METRICS_FORMAT, OWN_RUN_FORMAT, RunFolder
+from metabench.runtime import minari_datasets, rollouts
 from metabench.samplers import progress
 from metabench.wrappers import normalizers
 
@@ -83,6 +85,16 @@ def write_files(folder):
         exp.sampler.wrappers[1].save(folder / f"normalizer-{normalizers.FORMAT}.json")
         scores = mb.evaluate(policy, exp.benchmark.test_tasks, **exp.evaluation)
         scores.save(folder / f"result-{result.FORMAT}.json")
+        mb.save_run(
+            folder / f"own-run-{OWN_RUN_FORMAT}",
+            exp.benchmark,
+            learner="random",
+            seed=5,
+            options={"spread": 1.0},
+            report=exp.sampler.report(),
+            metrics=[{"steps": 16, "mean_return": -2.0}, {"steps": 32, "mean_return": -1.5}],
+            result=scores,
+        )
     reach, stacking = mb.ML1("reach", horizon=4).train_tasks, mb.wrappers.Pixels(8, frames=2)
     with mb.Sampler(reach, 2, 1, wrappers=[stacking]) as sampler:
         stacked = sampler.collect(lambda obs, rng: rng.uniform(-1, 1, (2, 1, 4)))
@@ -114,6 +126,14 @@ def write_runs(folder):
     (folder / "input.yaml").unlink()
 
 
+def write_dataset(folder):
+    """It needs the extra `minari`, which the environment of `make test-interop` has."""
+    os.environ["MINARI_DATASETS_PATH"] = f"{folder / 'all'}"
+    mb.Rollouts.load(SAMPLES / "rollouts-1.npz").to_minari("sample-v0")
+    (folder / "all" / "sample-v0").rename(folder / f"minari-{minari_datasets.FORMAT}")
+    shutil.rmtree(folder / "all")
+
+
 def add_missing(write, samples):
     with tempfile.TemporaryDirectory(dir=samples) as folder:
         write(Path(folder))
@@ -123,5 +143,5 @@ def add_missing(write, samples):
 
 
 if __name__ == "__main__":
-    add_missing(write_files, SAMPLES)
-    add_missing(write_runs, SAMPLES)
+    for write in [write_dataset] if sys.argv[1:] == ["--minari"] else [write_files, write_runs]:
+        add_missing(write, SAMPLES)

@@ -18,6 +18,7 @@ import yaml
 
 import metabench as mb
 from metabench.runs.folder import RunFolder
+from metabench.runtime import minari_datasets
 
 SAMPLES = Path(__file__).with_name("samples")
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "samples.py"))
@@ -160,12 +161,23 @@ def test_a_training_run(path, tmp_path):
     assert again["mean_return"] == pytest.approx(stored(run.result)["mean_return"], rel=1e-3)
 
 
+@each("own-run")
+def test_a_run_of_a_users_learner(path, run):
+    status, output, _ = run(f"report {path} --json")
+    (row,) = json.loads(output)["rows"]
+    assert (status, row["run"], row["verifier"]) == (0, "random", "OK")
+    assert row["mean_return"] == pytest.approx(stored(path / "result.json")["mean_return"])
+
+
 def test_every_current_format_has_a_sample_and_none_is_ever_overwritten(tmp_path):
     (tmp_path / "manifest-1.json").write_text("kept")
     SCRIPT["add_missing"](SCRIPT["write_files"], tmp_path)
     assert (tmp_path / "manifest-1.json").read_text() == "kept"
     missing = [path.name for path in tmp_path.iterdir() if not (SAMPLES / path.name).exists()]
     assert missing == [], "run scripts/samples.py"
+    assert (SAMPLES / f"minari-{minari_datasets.FORMAT}").exists(), (
+        "run scripts/samples.py --minari"
+    )
 
 
 def test_no_sample_holds_a_path_of_the_machine_that_wrote_it():

@@ -25,7 +25,7 @@ from metabench.verification import report
 from metabench.verification.verifier import Verifier
 from metabench.wrappers.names import NotImported, as_wrappers
 
-METRICS_FORMAT = 1
+METRICS_FORMAT = OWN_RUN_FORMAT = 1
 VALIDATION = "validation/"
 """Begins the name of each metric on the validation tasks."""
 NO_EFFECT = ("format", *(f"sampler.{name}" for name in PLACEMENT))
@@ -67,7 +67,13 @@ _IMPLIED: dict[str, dict[str, Any]] = {
 class _Row(pydantic.BaseModel):
     iteration: pydantic.NonNegativeInt
     steps: pydantic.NonNegativeInt
-    seconds: pydantic.FiniteFloat
+    seconds: pydantic.FiniteFloat = 0
+
+
+class _OwnRun(pydantic.BaseModel):
+    learner: str
+    seed: pydantic.NonNegativeInt
+    options: dict[str, Any]
 
 
 class _TrainingReport(pydantic.BaseModel):
@@ -81,6 +87,7 @@ class RunFolder:
     def __init__(self, path: files.PathLike) -> None:
         self.path = files.location(path)
         self.config = self.path / "config.yaml"
+        self.own_run = self.path / "run.json"
         self.manifest = self.path / "manifest.json"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
@@ -88,11 +95,22 @@ class RunFolder:
         self.training_report = self.path / "training-report.json"
         self.result = self.path / "result.json"
 
+    @property
+    def exists(self) -> bool:
+        return self.config.is_file() or self.own_run.is_file()
+
+    @property
+    def is_own(self) -> bool:
+        """Whether `mb.save_run` wrote it, for a learner of the user's."""
+        return self.own_run.is_file() and not self.config.is_file()
+
     def check_exists(self) -> None:
+        if self.is_own:
+            raise FormatError(f"{self.path} is from mb.save_run, so it holds no reference learner")
         if not self.config.is_file():
             raise FormatError(
                 f"{self.path} is not a run, as `metabench train --out` writes it: it has no "
-                f"{self.config.name}"
+                f"{self.config.name}. For your own learner, write one with mb.save_run."
             )
 
     def read_settings(self) -> dict[str, Any]:
@@ -102,6 +120,11 @@ class RunFolder:
         files.check_format(settings, f"{self.config}", reading.KIND, schema.FORMAT)
         document = files.validated(schema.Document, settings, f"the {reading.KIND} {self.config}")
         return document.model_dump(exclude_none=True) | {"learner": settings.get("learner", {})}
+
+    def read_own_run(self) -> dict[str, Any]:
+        """The `learner`, `seed` and `options` that `mb.save_run` was given."""
+        document = files.read_document(self.own_run, "run", OWN_RUN_FORMAT)
+        return files.validated(_OwnRun, document, f"the run {self.own_run}").model_dump()
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """A row for each iteration, with its `iteration`, `steps`, `seconds` and measurements."""
@@ -131,6 +154,7 @@ class Run:
         settings: by dotted name, those on which the outcome depends, without the seed.
         training_rules: the state of each of the verifier's rules on the training.
         notes: on what could not be checked of the folder.
+        tasks: the benchmark itself, if its families are available.
     """
 
     path: Path
@@ -143,6 +167,7 @@ class Run:
     metrics: Sequence[dict[str, Any]] = ()
     training_rules: dict[str, str] | None = None
     notes: Sequence[str] = ()
+    tasks: Benchmark | None = None
 
 
 def load_run(path: Path, label: str | None = None) -> Run:
@@ -150,7 +175,14 @@ def load_run(path: Path, label: str | None = None) -> Run:
     if not path.is_dir():
         return Run(path, label, Result.load(path))
     folder = RunFolder(path)
-    settings, head = folder.read_settings(), manifest.read_plain(folder.manifest)
+    if folder.is_own:
+        own = folder.read_own_run()
+        settings = {"seed": own["seed"], "learner": own["options"] | {"name": own["learner"]}}
+    else:
+        settings = folder.read_settings()
+        learner = settings["learner"]
+        settings["learner"] = _IMPLIED.get(f"{learner.get('name')}", {}) | learner
+    head = manifest.read_plain(folder.manifest)
     result = Result.load(folder.result) if folder.result.exists() else None
     rules, gaps = {}, []
     if (benchmark := _load_benchmark(folder, head)) is None:
@@ -159,7 +191,9 @@ def load_run(path: Path, label: str | None = None) -> Run:
         _check_result(folder, result, head, benchmark)
     if folder.training_report.exists():
         rules = _read_training_rules(folder, benchmark)
-    if not folder.checkpoint.exists():
+    if folder.is_own:
+        gaps += [] if rules else ["it has no report on the training"]
+    elif not folder.checkpoint.exists():
         gaps.append("it has no checkpoint")
     else:
         try:
@@ -175,13 +209,10 @@ def load_run(path: Path, label: str | None = None) -> Run:
             verifier.load_state_dict(header.sampler.get("verifier", {}))
             rules |= {violation.rule: report.BROKEN for violation in verifier.report().violations}
     metrics = folder.read_metrics() if result is not None or folder.metrics.exists() else []
-    settings["learner"] = (
-        _IMPLIED.get(f"{settings['learner'].get('name')}", {}) | settings["learner"]
-    )
     flat, seed = dict(flatten(settings, _NOT_CONFIGURATION)), settings.get("seed")
     notes = [f"{path} could be checked only in part: {gap}." for gap in gaps]
     name, fingerprint = head["name"], head["fingerprint"]
-    return Run(path, label, result, name, fingerprint, flat, seed, metrics, rules, notes)
+    return Run(path, label, result, name, fingerprint, flat, seed, metrics, rules, notes, benchmark)
 
 
 def stops_early(row: Mapping[str, Any], stop_at: float | None) -> bool:
@@ -190,9 +221,9 @@ def stops_early(row: Mapping[str, Any], stop_at: float | None) -> bool:
 
 
 def seed_folders(path: Path) -> list[Path]:
-    """The runs that `metabench train --seeds` wrote into `path`, or else `path` itself."""
+    """The runs that lie in `path` as `metabench train --seeds` writes them, or else `path` itself."""
     found = [RunFolder(each) for each in sorted(path.glob("seed-*"))]
-    return [run.path for run in found if run.config.exists()] or [path]
+    return [run.path for run in found if run.exists] or [path]
 
 
 def flatten(
@@ -238,6 +269,8 @@ def _load_benchmark(folder: RunFolder, head: manifest.Manifest) -> Benchmark | N
             find_family(entry["family"], entry.get("options"))
     except (ConfigError, DependencyError):
         return None
+    if folder.is_own:
+        return load(folder.manifest)
     benchmark, named = load(folder.manifest), folder.read_settings().get("benchmark", {})
     # A suite draws the same tasks for good, whereas a file or another package may have changed.
     kind = f"{named.get('name')}".partition(":")[0] if isinstance(named, dict) else None
