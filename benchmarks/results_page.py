@@ -9,7 +9,6 @@ from results_rows import ROOT, ROWS
 
 import metabench as mb
 from metabench.evaluation.result import summarize, summarize_control
-from metabench.runtime.policies import RandomPolicy
 
 PAGE, IMAGES = ROOT / "docs" / "results.md", ROOT / "docs" / "images"
 LEARNERS = ("RL²", "RL², transformer", "VariBAD", "MAML", "PEARL")
@@ -201,13 +200,7 @@ def draw_validation():
         runs = {r.learner: [validation_rows(r, seed) for seed in range(r.seeds)] for r in own}
         mb.viz.plot_learning(runs, measure, split="validation", ax=ax)
         experiment = mb.parse_config(ROOT / own[0].config_path, list(own[0].overrides))
-        tasks = experiment.benchmark.validation_tasks[:500]
-        policies = {"random": (RandomPolicy(tasks), ":")}
-        if all(family.has_expert for family in tasks.definitions):
-            policies["expert, told the task"] = (list(map(mb.expert, tasks)), "--")
-        for label, (policy, dashes) in policies.items():
-            score = getattr(mb.evaluate(policy, tasks, adaptation_steps=0, episodes=1), measure)
-            ax.axhline(score, color="black", linestyle=dashes, linewidth=1, label=label)
+        mb.viz.plot_references(experiment.benchmark.validation_tasks, measure, ax=ax)
     save(figure, "results.png")
 
 

@@ -30,7 +30,7 @@ def report(
         list[str],
         typer.Argument(
             metavar="RUN...",
-            help="Folders that `metabench train` wrote, or result files. NAME=RUN labels one.",
+            help="Folders from `metabench train` or mb.save_run, or result files. NAME=RUN labels one.",
         ),
     ],
     out: Annotated[
@@ -39,6 +39,9 @@ def report(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files of the same names in that folder.")
     ] = False,
+    references: Annotated[
+        bool, typer.Option(help="Run a random policy and the expert, for the figures' lines.")
+    ] = True,
     as_json: JsonFlag = False,
 ) -> None:
     """Compare runs, with the seeds of each configuration as one row.
@@ -48,7 +51,7 @@ def report(
     groups = comparison.grouped(run for argument in runs for run in _load_labelled(argument))
     rows = [comparison.Row(group) for group in comparison.finished_groups(groups)]
     notes = comparison.notes(groups)
-    written = [] if out is None else write(files.location(out), groups, rows, overwrite)
+    written = [] if out is None else write(files.location(out), groups, rows, overwrite, references)
 
     lines = []
     if rows:

@@ -4,6 +4,7 @@ Every plot draws on `ax`, or on new Matplotlib axes if that is None, and returns
 """
 
 from metabench.viz.filming import video
+from metabench.viz.references import plot_references
 from metabench.viz.scores import plot_adaptation, plot_families, plot_learning
 from metabench.viz.tasks import plot_goals, plot_paths, plot_task_counts
 
@@ -13,6 +14,7 @@ __all__ = [
     "plot_goals",
     "plot_learning",
     "plot_paths",
+    "plot_references",
     "plot_task_counts",
     "video",
 ]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from metabench._util.arrays import Array
 from metabench._util.resources import require
 from metabench._util.text import printable
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SIZE = (5.0, 3.6)  # inches
+FEW_SEEDS = range(2, 5)
+"""With so few, the seeds themselves say more than their interval."""
 _NAMES = {
     "success": "success at any step",
     "final_success": "success at the last step",
@@ -87,3 +91,25 @@ def curve(ax: Axes, x: Array, y: Array, band: Array | None, label: str | None, d
     elif band is not None:
         ax.vlines(x, band[0], band[1], color=line.get_color(), alpha=0.5)
     ax.grid(alpha=0.25)
+
+
+def seed_curves(ax: Axes, x: Array, curves: Array) -> None:
+    """Each seed's thin line `(seeds, points)`, in the colour of the curve that was drawn last."""
+    colour = ax.lines[-1].get_color()
+    collections = require("matplotlib.collections", "viz")
+    points = np.stack(np.broadcast_arrays(x, curves), axis=-1)
+    if len(x) == 1:
+        ax.scatter(points[:, 0, 0], points[:, 0, 1], s=6, color=colour, alpha=0.5)
+    else:
+        ax.add_collection(
+            collections.LineCollection(points, colors=colour, linewidths=0.7, alpha=0.5)
+        )
+        ax.autoscale_view()
+
+
+def colours(count: int) -> list[Any]:
+    """As many different colours."""
+    maps = require("matplotlib", "viz").colormaps
+    if count <= 10:
+        return list(maps["tab10"].colors[:count])
+    return [tuple(colour) for colour in maps["turbo"].resampled(count)(range(count))]

@@ -5,13 +5,15 @@ Every cell and label stays text. The figures need no screen, and leave pyplot's 
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import io
 import math
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +24,10 @@ from metabench._util.text import counted, printable
 from metabench.errors import ConfigError
 from metabench.evaluation.result import MEASURES
 from metabench.runs.folder import VALIDATION
+from metabench.tasks.task_set import TaskSet
 from metabench.viz import comparison, drawing
 from metabench.viz.comparison import Group, Row
+from metabench.viz.references import plot_references
 from metabench.viz.scores import families_height, has, plot_adaptation, plot_families, plot_learning
 
 # An underscore inside a word, or brackets that no "(" follows, mean nothing and are left readable.
@@ -54,7 +58,13 @@ _STYLE = {
 _METADATA: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}
 
 
-def write(out: Path, groups: Sequence[Group], rows: Sequence[Row], overwrite: bool) -> list[Path]:
+def write(
+    out: Path,
+    groups: Sequence[Group],
+    rows: Sequence[Row],
+    overwrite: bool,
+    references: bool = True,
+) -> list[Path]:
     """Write the tables and figures into the folder `out`, but only once all have been drawn."""
     family_rows = [
         Row(row.group, name)
@@ -62,10 +72,14 @@ def write(out: Path, groups: Sequence[Group], rows: Sequence[Row], overwrite: bo
         if len(families := dict.fromkeys(row.group.results[0].families)) > 1
         for name in families
     ]
-    notes, figures = comparison.notes(groups), list(_figures(groups))
-    contents = _tables("scores", rows, notes) | _tables("families", family_rows, notes)
+    titles = _distinct({key: own[0].task_set for key, own in comparison.task_sets(groups).items()})
+    notes, figures = comparison.notes(groups), _figures(groups, titles)
+    contents = _tables("scores", rows, notes, titles)
+    contents |= _tables("families", family_rows, notes, titles)
     if not contents and not figures:
         raise ConfigError("there is nothing to write: no run has finished an iteration yet")
+    keys = [{"figure": f.name, "tasks": f.title, "fingerprint": f.fingerprint} for f in figures]
+    contents["fingerprints.csv"] = comma_separated(keys).encode()
     if out.exists() and not out.is_dir():
         raise ConfigError(f"--out must be a folder, but {out} is a file")
     names = [*contents, *(f"{figure.name}.{kind}" for figure in figures for kind in _METADATA)]
@@ -77,7 +91,7 @@ def write(out: Path, groups: Sequence[Group], rows: Sequence[Row], overwrite: bo
     for name in taken:
         files.check_writable(out / name)
     for figure in track(figures, "Drawing"):
-        contents |= _draw(figure, groups)
+        contents |= _draw(figure, groups, references)
     out.mkdir(parents=True, exist_ok=True)
     for name, content in contents.items():
         with files.atomic_write(out / name) as file:
@@ -85,14 +99,31 @@ def write(out: Path, groups: Sequence[Group], rows: Sequence[Row], overwrite: bo
     return [out / name for name in contents]
 
 
-def _tables(name: str, rows: Sequence[Row], notes: Sequence[str]) -> dict[str, bytes]:
+def _distinct(names: Mapping[Any, str], form: str = "{} ({})") -> dict[Any, str]:
+    """Names that are alike, as of two benchmark seeds, get numbers."""
+    totals, seen, distinct = Counter(names.values()), Counter[str](), {}
+    for key, name in names.items():
+        seen[name] += 1
+        distinct[key] = form.format(name, seen[name]) if totals[name] > 1 else name
+    return distinct
+
+
+def _tables(
+    name: str, rows: Sequence[Row], notes: Sequence[str], titles: Mapping[str, str]
+) -> dict[str, bytes]:
     if not rows:
         return {}
     header, cells = list(rows[0].cells()), [list(row.cells().values()) for row in rows]
+    printed = [row.cells() for row in rows]
+    for own in printed:  # A paper has no room for hashes, so they go into the comments.
+        title = titles[own.pop("fingerprint")]
+        own |= {"tasks": title} if "tasks" in own or len(titles) > 1 else {}
+    keys = [f"The fingerprint of {title} is {key}." for key, title in titles.items()]
+    body = [list(own.values()) for own in printed]
     return {
         f"{name}.md": markdown(header, cells, notes).encode(),
         f"{name}.csv": comma_separated([row.record for row in rows]).encode(),
-        f"{name}.tex": latex(header, cells, notes).encode(),
+        f"{name}.tex": latex(list(printed[0]), body, [*notes, *keys]).encode(),
     }
 
 
@@ -147,44 +178,82 @@ def _spreadsheet_cell(value: object) -> object:
 
 @dataclass(frozen=True)
 class Figure:
-    """A panel for each measure, with the groups of one task set or benchmark."""
+    """A panel for each measure, with the groups of one task set or benchmark.
+
+    Attributes:
+        split: the benchmark's tasks on which the reference lines are measured, if it has any.
+    """
 
     name: str
     title: str
+    fingerprint: str
     plot: Callable[..., object]
     data: list[tuple[Group, Any]]
     measures: Sequence[str]
+    split: str | None
     height: float = _PANEL[1]
 
+    @property
+    def reference_tasks(self) -> TaskSet | None:
+        loaded = [
+            run.tasks for group, _ in self.data for run in group.runs if run.tasks is not None
+        ]
+        if not (loaded and self.split):
+            return None
+        with contextlib.suppress(ConfigError):  # A user's own validation tasks are not known here.
+            tasks: TaskSet = getattr(loaded[0], f"{self.split}_tasks")
+            return tasks or loaded[0].train_tasks
+        return None
 
-def _figures(groups: Sequence[Group]) -> Iterator[Figure]:
-    """The figures that these groups give data for."""
-    for fingerprint, own in comparison.task_sets(groups).items():
-        first = own[0].results[0]
+
+def _figures(groups: Sequence[Group], titles: Mapping[str, str]) -> list[Figure]:
+    """The figures that these groups give data for, under names that are safe for files."""
+    figures = [*_figures_of_results(groups, titles), *_figures_of_training(groups)]
+    words = (re.findall(r"[A-Za-z0-9]+", figure.name) for figure in figures)
+    names = _distinct(dict(enumerate("-".join(each)[:100].lower() for each in words)), "{}_{}")
+    return [replace(figure, name=names[number]) for number, figure in enumerate(figures)]
+
+
+def _figures_of_results(groups: Sequence[Group], titles: Mapping[str, str]) -> Iterator[Figure]:
+    for key, own in comparison.task_sets(groups).items():
+        first, title = own[0].results[0], titles[key]
         measures = [name for name in MEASURES if getattr(first.measured, name) is not None]
-        title = f"{own[0].task_set}, fingerprint {fingerprint}"
         data = [(group, group.results) for group in own]
-        yield Figure(f"adaptation-{fingerprint}", title, plot_adaptation, data, measures)
+        yield Figure(f"adaptation {title}", title, key, plot_adaptation, data, measures, "test")
         if (families := len(set(first.families))) > 1:
             height = families_height(families, len(own))
-            yield Figure(f"families-{fingerprint}", title, plot_families, data, measures, height)
-
-    for prefix, name in (("", "learning"), (VALIDATION, "validation")):
-        trained: dict[str | None, list[tuple[Group, Any]]] = {}
-        for group in groups:
-            if seeds := [r.metrics for r in group.runs if has(r.metrics, f"{prefix}mean_return")]:
-                trained.setdefault(group.runs[0].benchmark_fingerprint, []).append((group, seeds))
-        for benchmark, curves in trained.items():
-            histories = [rows for _, seeds in curves for rows in seeds]
-            measures = [prefix + m for m in MEASURES if all(has(h, prefix + m) for h in histories)]
-            title = (
-                f"{curves[0][0].runs[0].benchmark} in training, benchmark fingerprint {benchmark}"
+            yield Figure(
+                f"families {title}", title, key, plot_families, data, measures, None, height
             )
-            yield Figure(f"{name}-{benchmark}", title, plot_learning, curves, measures)
 
 
-def _draw(figure: Figure, groups: Sequence[Group]) -> dict[str, bytes]:
+def _figures_of_training(groups: Sequence[Group]) -> Iterator[Figure]:
+    runs = [group.runs[0] for group in groups if group.runs[0].benchmark]
+    titles = _distinct({run.benchmark_fingerprint: f"{run.benchmark}" for run in runs})
+    for prefix, name, split in (
+        ("", "learning", "train"),
+        (VALIDATION, "validation", "validation"),
+    ):
+        trained: dict[Any, list[tuple[Group, Any]]] = {}
+        for group in groups:
+            histories = (run.metrics for run in group.runs)
+            if seeds := [h for h in histories if any(has(h, prefix + m) for m in MEASURES)]:
+                trained.setdefault(group.runs[0].benchmark_fingerprint, []).append((group, seeds))
+        for key, curves in trained.items():
+            logged = [rows for _, seeds in curves for rows in seeds]
+            measures = [prefix + m for m in MEASURES if all(has(h, prefix + m) for h in logged)]
+            if not measures:
+                raise ConfigError(
+                    f"the runs on {titles[key]} share none of {', '.join(MEASURES)} in their "
+                    f"metrics, so they have no {name} figure in common: report them apart"
+                )
+            title = titles[key]
+            yield Figure(f"{name} {title}", title, key, plot_learning, curves, measures, split)
+
+
+def _draw(figure: Figure, groups: Sequence[Group], references: bool) -> dict[str, bytes]:
     """The content of each of the figure's files. A label has one colour in all figures."""
+    tasks = figure.reference_tasks if references else None
     labels = list(dict.fromkeys(group.label for group in groups))
     numbers = [labels.index(group.label) for group, _ in figure.data]
     names = [
@@ -208,6 +277,8 @@ def _draw(figure: Figure, groups: Sequence[Group]) -> dict[str, bytes]:
         for ax, measure in zip(panels, figure.measures, strict=True):
             ax.set_prop_cycle(color=colours, linestyle=dashes)
             figure.plot({group.label: data for group, data in figure.data}, measure, ax=ax)
+            if tasks and (tasks.has_success or measure.endswith("mean_return")):
+                plot_references(tasks, measure.removeprefix(VALIDATION), ax=ax)
             ax.get_legend().remove()
         handles, own = panels[0].get_legend_handles_labels()
         names += own[len(names) :]  # The reference lines and the control.

@@ -50,7 +50,8 @@ def plot_learning(
 ) -> Axes:
     """Draw a measure on the training or the validation tasks against environment steps.
 
-    Several seeds give their mean and its 95% t-interval, over the stretch that all of them cover.
+    Several seeds give their mean, over the stretch that all of them cover. Fewer than five are
+    drawn as thin lines, and more as the mean's 95% t-interval.
 
     Args:
         runs: a run's folder, or its rows of metrics as a list of dicts; a list of those for several
@@ -71,8 +72,11 @@ def plot_learning(
     aligned = [(label, *_aligned(seeds, x, prefix + measure)) for label, seeds in groups]
     ax = drawing.axes(ax)
     for label, grid, curves in aligned:
-        band = t_interval(curves, measure.endswith("success")) if len(curves) > 1 else None
+        many = len(curves) >= drawing.FEW_SEEDS.stop
+        band = t_interval(curves, measure.endswith("success")) if many else None
         drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
+        if len(curves) in drawing.FEW_SEEDS:
+            drawing.seed_curves(ax, grid, curves)
     drawing.label_axis(ax, "x", x)
     drawing.label_axis(ax, "y", measure)
     if measure.rpartition("/")[2] in MEASURES:
@@ -114,10 +118,12 @@ def _history(run: Any, number: int) -> _History:
         return _History(f"run {number}", run, None)
     if not isinstance(run, str | os.PathLike):
         raise ConfigError(
-            f"a run is a folder that `metabench train` wrote, or a list of dicts, got {run!r:.100}"
+            "a run is a folder from `metabench train` or mb.save_run, or a list of dicts, got "
+            f"{run!r:.100}"
         )
     folder = RunFolder(run)
-    folder.check_exists()
+    if not folder.is_own:
+        folder.check_exists()
     benchmark = manifest.read_plain(folder.manifest)["fingerprint"]
     return _History(f"{run}", folder.read_metrics(), benchmark)
 
@@ -154,8 +160,8 @@ def plot_adaptation(
 ) -> Axes:
     """Draw the score after 0, 1, ... adaptation steps, with its 95% interval.
 
-    The success on puzzles is drawn between their floor and their explorer. A hollow square at the
-    last step is the control, if the results have one.
+    Two to four seeds are also drawn as thin lines. The success on puzzles is drawn between their
+    floor and their explorer. A hollow square at the last step is the control, if there is one.
 
     Args:
         results: a `Result` or its file; a list of those for several seeds on one task set; or a
@@ -169,6 +175,9 @@ def plot_adaptation(
         steps = np.arange(len(runs[0].measured.mean_return))
         points = np.array([estimates(summarize(runs, step))[measure] for step in steps.tolist()]).T
         drawing.curve(ax, steps, points[0], points[1:], label, dots=True)
+        if len(runs) in drawing.FEW_SEEDS:
+            each = np.array([getattr(run.measured, measure).mean(axis=1) for run in runs])
+            drawing.seed_curves(ax, steps, each)
         if control := summarize_control(runs):
             place, colour = (steps[-1], getattr(control, measure)), ax.lines[-1].get_color()
             ax.scatter(*place, marker="s", facecolors="none", edgecolors=colour, zorder=3)
@@ -207,7 +216,7 @@ def plot_families(
 ) -> Axes:
     """Draw a bar for each family's score after adaptation, with its 95% interval.
 
-    The arguments are those of `plot_adaptation`.
+    Two to four seeds are also drawn as dots. The arguments are those of `plot_adaptation`.
     """
     groups, measure = _checked(results, measure)
     families = list(dict.fromkeys(name for _, runs in groups for name in runs[0].families))
@@ -221,6 +230,9 @@ def plot_families(
         places = np.array([families.index(name) for name in own]) - 0.4 + thickness * (number + 0.5)
         ax.barh(places, values, thickness, label=label)
         ax.hlines(places, low, high, color=ink, linewidth=1)
+        for run in runs if len(runs) in drawing.FEW_SEEDS else ():
+            each = [getattr(run.by_family[name], measure) for name in own]
+            ax.scatter(each, places, s=5, color=ink, zorder=3)
     ax.set_yticks(range(len(families)), map(drawing.plain, families))
     ax.set_ylim(len(families) - 0.5, -0.5)
     ax.grid(axis="x", alpha=0.25)

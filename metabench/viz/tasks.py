@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MARKERS = {"train": "o", "test": "^"}
+_DASHES = ("-", "--", ":", "-.")
 _ROUNDING = 1e-3
 """How far outside its space an observation may lie after it was normalised in float32."""
 _SQUARE = (4.4, 4.0)  # inches
@@ -93,8 +95,9 @@ def plot_paths(
     """Draw the hand's path in every episode, with a dot at its end and a star at its goal.
 
     Args:
-        rollouts: with `obs` `(tasks, episodes, horizon, obs_dim)`, or one task's part. A mapping such
-            as `{"before": before[0], "after": after[0]}` gives each a colour.
+        rollouts: with `obs` `(tasks, episodes, horizon, obs_dim)`, or one task's part. Each task
+            has a colour. In a mapping such as `{"before": before, "after": after}` each label has a
+            line style or, if all show one task, a colour.
         wrappers: `sampler.wrappers`, to undo its normaliser. Its statistics must be those that the
             rollouts saw, so collect them with `training=False`.
         part: follow this named part of the observation, such as "object.position". By default it
@@ -112,18 +115,36 @@ def plot_paths(
         raise ConfigError("these rollouts are of families whose paths differ in their dimensions")
 
     ax = drawing.axes(ax, _SQUARE)
-    goals = []
-    for label, paths, columns, given in groups:
+    tasks = list(dict.fromkeys(task for *_, given in groups for task in given.tasks))
+    ink = ax.xaxis.label.get_color()
+    colours = dict(zip(tasks, drawing.colours(len(tasks)), strict=True)) if tasks[1:] else {}
+    goals = {}
+    for (label, paths, columns, given), dashes in zip(
+        groups, itertools.cycle(_DASHES), strict=False
+    ):
         count, length, size = paths.shape
         steps = np.broadcast_to(np.arange(length), (count, length))
         x, y = (steps, paths[..., 0]) if size == 1 else paths[..., columns].transpose(2, 0, 1)
-        (line,) = ax.plot(x[0], y[0], linewidth=1, alpha=0.6, label=label)
-        ax.plot(x[1:].T, y[1:].T, linewidth=1, alpha=0.6, color=line.get_color())
-        ends = np.arange(count), given.valid.sum(axis=-1).ravel()
-        ax.plot(x[ends], y[ends], "o", markersize=4, color=line.get_color(), zorder=3)
-        if name.endswith("position") and size == definition.goal_size:
-            goals += [task.goal[columns] for task in given.tasks]
-    _mark_goals(ax, np.unique(goals, axis=0))
+        ends = given.valid.sum(axis=-1).ravel()
+        style: dict[str, Any] = {
+            "linewidth": 1,
+            "alpha": 0.6,
+            "linestyle": dashes if colours else "-",
+        }
+        colour = None  # With one task, each label takes the axes' next colour.
+        for task, rows in zip(given.tasks, np.split(np.arange(count), len(given)), strict=True):
+            for row in rows:
+                (line,) = ax.plot(x[row], y[row], color=colours.get(task, colour), **style)
+                colour = line.get_color()
+            last = rows, ends[rows]
+            ax.plot(x[last], y[last], "o", markersize=4, color=colour, zorder=3)
+            if name.endswith("position") and size == definition.goal_size:
+                goals[tuple(task.goal[columns])] = colours.get(task, ink)
+        if label is not None and colours:
+            ax.plot([], [], color=ink, label=label, **style)
+        elif label is not None:
+            line.set_label(label)
+    _mark_goals(ax, goals)
     if size == 1:
         ax.set(xlabel="step", ylabel=drawing.plain(name))
     else:
@@ -132,13 +153,18 @@ def plot_paths(
     return ax
 
 
-def _mark_goals(ax: Axes, goals: Floats) -> None:
-    ink = ax.xaxis.label.get_color()
-    if len(goals) and goals.shape[1] == 2:
-        ax.plot(*goals.T, "*", markersize=13, color=ink, label="goal", zorder=4)
+def _mark_goals(ax: Axes, goals: Mapping[tuple[float, ...], Any]) -> None:
+    """Each goal in its task's colour, under one entry of the legend."""
+    ink, colours = ax.xaxis.label.get_color(), list(goals.values())
+    if goals and len(next(iter(goals))) == 2:
+        star: dict[str, Any] = {"marker": "*", "linestyle": "", "markersize": 13, "zorder": 4}
+        x, y = np.transpose(list(goals))
+        ax.plot(x, y, color=ink, label="goal", **star)
+        if len(goals) > 1:
+            ax.scatter(x, y, s=70, c=colours, marker="*", linewidths=0, zorder=5)
         return
-    for number, (goal,) in enumerate(goals):
-        ax.axhline(goal, linestyle=":", color=ink, label=None if number else "goal")
+    for number, ((goal,), colour) in enumerate(goals.items()):
+        ax.axhline(goal, linestyle=":", color=colour, label=None if number else "goal")
 
 
 def _family_of(rollouts: object) -> BaseFamily:

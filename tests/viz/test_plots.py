@@ -52,6 +52,7 @@ def test_every_plot_draws_on_the_axes_that_it_is_given():
         "plot_goals": POINT,
         "plot_learning": made_up.rows(1),
         "plot_paths": rollouts,
+        "plot_references": POINT.test_tasks,
         "plot_task_counts": rollouts,
     }
     assert {*data, "video"} == set(mb.viz.__all__)
@@ -96,6 +97,32 @@ def test_a_path_ends_at_the_last_observation_and_never_enters_the_padding():
     assert np.array_equal(ax.lines[-2].get_xydata(), part.last_obs[:, :2])
     assert np.array_equal(ax.lines[-1].get_xydata(), [part.tasks[0].goal])
     assert legend(ax) == ["expert", "goal"]
+
+
+@pytest.mark.parametrize("count", [3, 20])
+def test_each_task_has_its_own_colour_and_each_label_its_own_dashes(count):
+    tasks = mb.ML1("point-nav", horizon=3).train_tasks[:count]
+    with mb.Sampler(tasks, count, 2) as sampler:
+        rollouts = sampler.collect(RandomPolicy(tasks), tasks)
+    ax = mb.viz.plot_paths({"before": rollouts, "after": rollouts})
+    paths = [line for line in ax.lines if len(line.get_xdata()) == 4]
+    colours = [line.get_color() for line in paths]
+    assert len(set(colours)) == count
+    assert colours[::2] == colours[1::2] == colours[: 2 * count : 2] * 2
+    assert [line.get_linestyle() for line in paths] == ["-"] * 2 * count + ["--"] * 2 * count
+    assert legend(ax) == ["before", "after", "goal"]
+
+
+def test_the_reference_lines_are_the_scores_of_a_random_policy_and_the_expert():
+    ax = mb.viz.plot_references(mb.ML1("reach").test_tasks)
+    assert [line.get_ydata()[0] for line in ax.lines] == [0, 1]
+    assert legend(mb.viz.plot_references(mb.ML1("cheetah-vel", horizon=2).test_tasks)) == ["random"]
+
+
+def test_few_seeds_are_drawn_on_an_adaptation_curve():
+    results = [made_up.result(rate) for rate in (0.2, 0.6)]
+    _, seeds = mb.viz.plot_adaptation(results).collections
+    assert [line[-1, 1] for line in seeds.get_segments()] == [r.final_success for r in results]
 
 
 def test_paths_follow_the_hand_or_a_chosen_part():
@@ -173,8 +200,8 @@ def test_without_success_the_return_is_drawn_and_says_so():
         mb.viz.plot_adaptation(result, "success")
 
 
-@pytest.mark.parametrize("seeds", [2, 3, 10])
-def test_a_learning_curves_band_is_students_interval(seeds):
+@pytest.mark.parametrize("seeds", [5, 10])
+def test_a_learning_curves_band_is_a_t_interval(seeds):
     returns = np.arange(seeds) ** 2.0
     runs = [[{"steps": step, "mean_return": value} for step in (1, 2)] for value in returns]
     expected = stats.t.interval(0.95, seeds - 1, returns.mean(), stats.sem(returns))
@@ -187,8 +214,10 @@ def test_a_learning_curve_averages_seeds_where_all_have_data():
     assert ax.lines[0].get_xydata() == pytest.approx(
         np.array([[1000, 0.15], [2000, 0.3], [2500, 0.375]])
     )
-    low, high = band_at(ax, 2000)
-    assert 0 <= low < 0.05 < 0.95 < high <= 1, "two seeds say little, and a share stays a share"
+    (seed_lines,) = ax.collections
+    assert [line[1, 1] for line in seed_lines.get_segments()] == pytest.approx([0.2, 0.4])
+    wide = [made_up.rows(top, steps=(500, 2500)) for top in (0, 0, 0, 0, 1)]
+    assert band_at(mb.viz.plot_learning(wide), 2500)[0] >= 0, "a share stays a share"
     assert not mb.viz.plot_learning("a").collections, "one seed has no interval"
 
 

@@ -114,21 +114,35 @@ def test_the_verdict_covers_the_training_too():
     assert report("a", status=1)["rows"][0]["verifier"] == "BROKEN (membership in training)"
 
 
+def test_task_sets_of_one_name_get_files_and_table_cells_of_their_own():
+    runs = [made_up.run("a", 0.4), made_up.run("b", 0.4, benchmark_seed=1)]
+    files = report(*runs, "--out", "paper", "--no-references")["files"]
+    assert {f"paper/adaptation-custom-test-{number}.png" for number in (1, 2)} <= set(files)
+    assert "& custom test (2) &" in Path("paper/scores.tex").read_text("utf-8")
+
+
 def test_the_files_are_written_once_and_again_only_on_request():
     runs = [made_up.run("a", 0.4), made_up.run("going", 0.2, seed=1, finished=False)]
     data = report(*runs, "--out", "paper/one")
     benchmark = made_up.benchmark()
     tasks = benchmark.test_tasks.fingerprint
-    figures = [f"adaptation-{tasks}", f"families-{tasks}", f"learning-{benchmark.fingerprint}"]
+    figures = ["adaptation-custom-test", "families-custom-test", "learning-custom"]
     texts = [f"{name}.{kind}" for name in ("scores", "families") for kind in ("md", "csv", "tex")]
     contents = {path.name: path.read_bytes() for path in Path("paper/one").iterdir()}
     assert set(contents) == {
         *texts,
+        "fingerprints.csv",
         *(f"{name}.{kind}" for name in figures for kind in ("png", "pdf")),
     }
     assert all(contents[f"{name}.png"][1:4] == b"PNG" for name in figures)
     assert all(b"/Type3" not in contents[f"{name}.pdf"] for name in figures)
-    assert all(re.search(f"{tasks}.*OK", contents[name].decode()) for name in texts)
+    for name in texts:
+        comments, _, body = contents[name].decode().rpartition(r"\begin")
+        assert "OK" in body
+        assert (tasks in comments, tasks in body) == (".tex" in name, ".tex" not in name)
+    assert (
+        f'"learning-custom","custom","{benchmark.fingerprint}"' in f"{contents['fingerprints.csv']}"
+    )
     assert (labels(data), data["unfinished"]) == ([("maml", 1)], ["going"])
     with Path("paper/one/families.csv").open() as file:
         stored = {row["family"]: float(row["success"]) for row in csv.DictReader(file)}
