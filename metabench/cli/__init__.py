@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -76,6 +77,8 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 def main() -> None:
     """Run the command, turning expected errors into a message and an exit status."""
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack "²" or "×".
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="metabench")
     except KeyboardInterrupt:

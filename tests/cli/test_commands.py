@@ -139,3 +139,10 @@ def test_a_terminal_sees_a_progress_bar_and_ctrl_c_gives_130():
         finally:
             process.kill()
             os.close(terminal)
+
+
+@pytest.mark.parametrize("words", [["list"], ["show", "gridworld"], ["check", "--help"]])
+def test_a_console_that_has_only_ascii_gets_escapes(words):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    command = [sys.executable, "-m", "metabench", *words]
+    assert subprocess.check_output(command, env=environment).isascii()

@@ -11,6 +11,7 @@ import pytest
 
 import metabench as mb
 from metabench.families.locomotion.variations import Disc
+from metabench.sim.locomotion import robots
 from metabench.tasks.keyed import Draws, derive
 
 PEERS = {
@@ -315,3 +316,9 @@ def test_a_picture_follows_the_robot_and_can_hide_the_goal(family):
     assert (first != hidden.render()).any() == ("params" not in family)
     run(shown, random_actions(shown.action_space, 0, 8))
     assert (shown.render() != first).any()
+
+
+def test_the_cheetah_has_its_mass_without_the_attribute_that_mujoco_has_deprecated():
+    assert "settotalmass" not in robots.read_spec(robots.CHEETAH).to_xml()
+    ours, theirs = robots.physical_model(robots.CHEETAH), make_peer("cheetah-vel").model
+    np.testing.assert_array_equal(ours.body_mass, theirs.body_mass)

@@ -46,6 +46,7 @@ _BOOT = (
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _POLL_SECONDS = 0.5
 _GRACE_SECONDS = 1.0
+_WAIT_GROUP = 60
 
 
 def _new_memory() -> int:
@@ -181,13 +182,21 @@ class Processes(Transport):
 
 def _readable(links: Sequence[ProcessLink], timeout: float) -> list[ProcessLink]:
     if sys.platform == "win32":
-        by_pipe: dict[Any, ProcessLink] = {link.channel.pipe: link for link in links}
-        return [by_pipe[pipe] for pipe in multiprocessing.connection.wait(by_pipe, timeout)]
+        return _wait_in_groups(links, timeout)
     by_number = {link.channel.pipe.fileno(): link for link in links}
     poll = select.poll()  # This runs at every step, and is far cheaper than the portable form.
     for number in by_number:
         poll.register(number, select.POLLIN)
     return [by_number[number] for number, _ in poll.poll(timeout * 1000)]
+
+
+def _wait_in_groups(links: Sequence[ProcessLink], timeout: float) -> list[ProcessLink]:
+    """Before Python 3.13, Windows waits for at most 63 pipes at once."""
+    by_pipe: dict[Any, ProcessLink] = {link.channel.pipe: link for link in links}
+    pipes, wait = list(by_pipe), multiprocessing.connection.wait
+    first, *others = (pipes[at : at + _WAIT_GROUP] for at in range(0, len(pipes), _WAIT_GROUP))
+    ready = wait(first, timeout) + [pipe for group in others for pipe in wait(group, 0)]
+    return [by_pipe[pipe] for pipe in ready]
 
 
 def _share_handles(pipe: int, memory: int) -> tuple[list[int], dict[str, Any]]:

@@ -278,4 +278,4 @@ def _visual_model(robot: Robot) -> Any:
             rgba=[0.9, 0.15, 0.1, 1],
             group=rendering.GOAL_GROUP,
         )
-    return robots.compile_spec(spec)
+    return robots.compile_spec(spec, robot)

@@ -6,6 +6,8 @@ Their sizes are written out here, so that a family can be declared without loadi
 from __future__ import annotations
 
 import functools
+import operator
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -129,22 +131,24 @@ LIMITS = {
     HOPPER.file: {"friction": (0.01, 1.3), "gravity": (0.01, 30.0)},
 }
 """Friction softens contacts until the feet sink, and damping blows up an explicit integrator."""
+TOTAL_MASS = {CHEETAH.file: 14.0}  # kg
+"""Gymnasium's file sets it by `settotalmass`, which MuJoCo has deprecated."""
 
 
 def read_spec(robot: Robot) -> Any:
     """The robot's `MjSpec`, from the installed Gymnasium."""
     assets = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
-    return load_mujoco().MjSpec.from_file(str(assets / robot.file))
+    mjcf = re.sub(r'settotalmass="[^"]*"', "", (assets / robot.file).read_text("utf-8"))
+    return load_mujoco().MjSpec.from_string(mjcf)
 
 
-def compile_spec(spec: Any) -> Any:
-    """The `MjModel`, without MuJoCo's warning about the way that the cheetah's mass is set."""
-    mujoco = load_mujoco()
-    total_mass = spec.compiler.settotalmass
-    spec.compiler.settotalmass = -1
-    model = spec.compile()
-    if total_mass > 0:
-        mujoco.mj_setTotalmass(model, total_mass)
+def compile_spec(spec: Any, robot: Robot) -> Any:
+    """The `MjModel`, scaled to the robot's `TOTAL_MASS` if it has one."""
+    mujoco, model = load_mujoco(), spec.compile()
+    if total := TOTAL_MASS.get(robot.file):
+        scale = total / functools.reduce(operator.add, model.body_mass.tolist())
+        model.body_mass *= scale
+        model.body_inertia *= scale
         mujoco.mj_setConst(model, mujoco.MjData(model))
     return model
 
@@ -163,7 +167,7 @@ def physical_model(robot: Robot) -> Any:
         )
     if robot.floor_pairs:
         _list_floor_pairs(spec)
-    return compile_spec(spec)
+    return compile_spec(spec, robot)
 
 
 def _list_floor_pairs(spec: Any) -> None:

@@ -3,10 +3,12 @@
 import copy
 import ctypes
 import importlib.util
+import multiprocessing.connection
 import os
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import cloudpickle
 import gymnasium
@@ -15,7 +17,7 @@ import pytest
 from gymnasium import spaces
 
 import metabench as mb
-from metabench.runtime.workers import protocol, supervisor
+from metabench.runtime.workers import processes, protocol, supervisor
 from metabench.runtime.workers.processes import ProcessLink
 from tests.runtime.workers.rigs import (
     PATIENCE,
@@ -291,3 +293,18 @@ def test_without_ray_the_error_names_the_extra(monkeypatch):
     with pytest.raises(mb.DependencyError, match=r"\[ray\]"):
         mb.Sampler(walk(), 4, 2, workers=1, backend="ray")
     assert dict(os.environ) == before
+
+
+def test_waiting_for_many_workers_keeps_to_the_limit_of_windows(monkeypatch):
+    real = multiprocessing.connection.wait
+
+    def limited(pipes, timeout):
+        assert len(pipes) < 63
+        return real(pipes, timeout)
+
+    monkeypatch.setattr(multiprocessing.connection, "wait", limited)
+    pairs = [multiprocessing.Pipe() for _ in range(130)]
+    links = [SimpleNamespace(channel=SimpleNamespace(pipe=ours)) for ours, _ in pairs]
+    for number in (3, 64, 129):
+        pairs[number][1].send_bytes(b"")
+    assert processes._wait_in_groups(links, 1) == [links[3], links[64], links[129]]
