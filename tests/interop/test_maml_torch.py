@@ -1,5 +1,6 @@
-"""The PyTorch example learns to adapt."""
+"""The PyTorch example and the manual's own learner learn to adapt."""
 
+import json
 import runpy
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import numpy as np
 import torch
 
 import metabench as mb
+from tests.manual import ROOT, blocks
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "maml_torch.py"))
+EXAMPLE = runpy.run_path(str(ROOT / "examples" / "maml_torch.py"))
 BENCHMARK = mb.ML1("point-nav", seed=0, horizon=20)
 torch.set_num_threads(1)
 
@@ -41,3 +43,14 @@ def test_the_outer_gradient_passes_through_the_inner_step():
         return EXAMPLE["outer_loss"]({**exact, "bias2": bias}, before, after)
 
     assert torch.autograd.gradcheck(loss, exact["bias2"])
+
+
+def test_the_page_on_your_own_learner_ends_with_a_table(run):
+    page = [ROOT / "docs" / "your-own-learner.md"]
+    exec("\n".join(blocks("python torch", page)), {})
+    (command,) = blocks("sh", page)
+    status, output, _ = run(command.strip().removeprefix("metabench ") + " --json")
+    (row,) = json.loads(output)["rows"]
+    assert (status, row["run"], row["seeds"], row["verifier"]) == (0, "best place", 3, "OK")
+    assert row["mean_return"] > 0.6 * max(row["mean_return_before"], row["mean_return_control"])
+    assert "best place" in Path("paper/scores.tex").read_text("utf-8")

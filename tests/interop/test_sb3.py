@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
@@ -138,3 +139,17 @@ def test_ppo_trains_on_pixels_and_an_episodes_last_picture_is_kept():
     model.learn(16)
     assert convolution.in_channels == 6
     assert not torch.equal(convolution.weight, before)
+
+
+def test_its_own_vector_of_a_suite_warns_of_the_families_that_never_run():
+    with pytest.warns(RuntimeWarning, match="all run reach-v1, of 10 families"):
+        make_vec_env("metabench/MT10-train", 2, env_kwargs={"tasks_per_family": 1}).close()
+
+
+def test_evaluate_policy_scores_the_last_slots_unless_each_gets_an_episode():
+    tasks, seen = mb.MT1("point-nav", horizon=2).train_tasks, set()
+    envs = VecMonitor(VecEnv(mb.make_vec(tasks, 4)))
+    model = PPO("MlpPolicy", envs, n_steps=16)
+    for episodes, slots in ((2, {2, 3}), (4, {0, 1, 2, 3})):
+        evaluate_policy(model, envs, episodes, callback=lambda at, _: seen.add(at["i"]))
+        assert seen == slots
