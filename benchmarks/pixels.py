@@ -1,4 +1,4 @@
-"""Measures collects with pictures, and prints the table of docs/pixels.md.
+"""Measures collects with pictures, and prints the table of docs/performance.md.
 
     python benchmarks/pixels.py    # a few minutes, once `make bench` has installed the peers
 

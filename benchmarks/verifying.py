@@ -1,4 +1,4 @@
-"""Times `metabench verify` beside an earlier revision, and prints the table of docs/verifying.md.
+"""Times `metabench verify` beside an earlier revision, and prints rows of docs/performance.md.
 
     python benchmarks/verifying.py [REVISION [ROUNDS]]    # the first release, 3 rounds; 10 minutes
 

@@ -1,8 +1,9 @@
-"""Measure the families, and rewrite their tables in docs/: `python scripts/check_table.py`."""
+"""Measure the families, and rewrite their tables in docs/ and results/."""
 
 from __future__ import annotations
 
 import argparse
+import csv
 import itertools
 import platform
 import re
@@ -22,10 +23,8 @@ from metabench.evaluation.checks import FamilyCheck, check_family, pick_tasks, s
 from metabench.sim.tabletop import robot
 from metabench.tasks.registry import family_names
 
-PAGES = [
-    Path(__file__).parents[1] / "docs" / name
-    for name in ("families.md", "puzzles.md", "which-benchmark.md")
-]
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "docs" / name for name in ("families.md", "puzzles.md")]
 TASKS = 200
 ORDER = [ACROSS_EPISODES, WITHIN_EPISODE, NO_ADAPTATION, None]
 
@@ -101,12 +100,16 @@ def write(checks: Mapping[str, FamilyCheck], threads: int | None) -> None:
     tabletop = [checks[name] for name in TABLETOP]
     by_label = sorted(checks.values(), key=lambda each: ORDER.index(each.audit.label))
     sections = {
-        "tabletop": f"{markdown(rows(tabletop))}\n\n{summary(tabletop)}",
+        "tabletop": summary(tabletop),
         "sweep": sweep_table(checks["reach"], threads),
-        "others": markdown(rows([each for name, each in checks.items() if name not in TABLETOP])),
-        "audit": markdown(audit_rows(by_label)),
         "puzzles": markdown(puzzle_rows([checks[name] for name in PUZZLES])),
     }
+    others = [each for name, each in checks.items() if name not in TABLETOP]
+    for name, lines in {"checks": rows(tabletop + others), "audit": audit_rows(by_label)}.items():
+        with (ROOT / "results" / f"family-{name}.csv").open(
+            "w", encoding="utf-8", newline=""
+        ) as file:
+            csv.writer(file, lineterminator="\n").writerows(lines)
     for path in PAGES:
         page = re.sub(
             r"(<!-- measured: (\w+) -->\n).*?(<!-- end -->)",

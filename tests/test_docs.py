@@ -20,7 +20,9 @@ from metabench import cli
 from tests.graphics import require_opengl
 from tests.manual import PAGES, ROOT, all_blocks, blocks
 
-IN_THE_INTEROP_TESTS = {"python metaworld", "python sb3"}
+IN_THE_INTEROP_TESTS = {
+    f"python {name}" for name in ("metaworld", "minari", "sb3", "torch", "torchrl")
+}
 LANGUAGES = {
     "python",
     "python cluster",
@@ -33,7 +35,6 @@ LANGUAGES = {
 }
 CANNOT_RUN = {
     r"(make|pip) ": "builds an environment",
-    r"ray start ": "starts a cluster",
     r"python benchmarks/": "measures for minutes",
     r"metabench check( ML\d+.*)?$": "checks many families, for minutes",
     r"tensorboard ": "serves a page until it is stopped",
@@ -58,6 +59,8 @@ def can_run(command):
 
 
 def runnable(page):
+    if blocks("python torch", [page]):  # Its commands need what that code writes.
+        return []
     return [(command, status) for command, status in commands(page) if can_run(command)]
 
 
@@ -74,6 +77,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks("python", [p]) or runnable(p)], ids=lambda p: p.name
 )
@@ -156,3 +160,8 @@ def test_links_lead_to_files_and_headings_and_the_readme_lists_every_page():
             assert not anchor or anchor in anchors(linked), f"{page.name} links to {target}"
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_index_of_experiment_files_lists_each():
+    listed = re.findall(r"\(([\w-]+\.yaml)\)", (ROOT / "samplers" / "README.md").read_text("utf-8"))
+    assert sorted(listed) == sorted(path.name for path in (ROOT / "samplers").glob("*.yaml"))
