@@ -2,15 +2,19 @@ PYTHON ?= python3
 PYTHON313 ?= python3.13
 BIN := .venv/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
+# Reordering would leave the slowest files, which have few tests, for one worker at the end.
+PARALLEL = --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint test-interop test-python313 test-install dist bench results
+.PHONY: demo test test-slow lint test-interop test-python313 test-install dist bench results
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-# Reordering would leave the slowest files, which have few tests, for one worker at the end.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest $(PARALLEL) -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -18,10 +22,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Meta-World pins MuJoCo 3.3.0, but PPO trains on a native family, so that run gets MuJoCo 4.
+# Meta-World pins MuJoCo 3.3.0, and the native families need MuJoCo 4.
+WITH_METAWORLD = tests/interop/test_metaworld.py tests/interop/test_moving.py
+
 test-interop: .venv-interop/installed
-	.venv-interop/bin/pytest tests/interop --ignore=tests/interop/test_sb3.py
-	PYTHONPATH="$(CURDIR)/.venv-interop/mujoco4" .venv-interop/bin/pytest tests/interop/test_sb3.py
+	.venv-interop/bin/pytest $(PARALLEL) $(WITH_METAWORLD)
+	PYTHONPATH="$(CURDIR)/.venv-interop/mujoco4" .venv-interop/bin/pytest $(PARALLEL) \
+		tests/interop $(addprefix --ignore=,$(WITH_METAWORLD))
 
 # What needs no extra, less the slow checks of every family and of every fault.
 CORE_TESTS = $(addprefix tests/,benchmarks config envs samplers tabletop tasks testing util wrappers \
@@ -64,7 +71,8 @@ results: .venv/installed-dev
 
 .venv-interop/installed: pyproject.toml constraints-interop.txt | .venv-interop/bin/python
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints-interop.txt \
-		--editable '.[metaworld]' pytest pytest-timeout torch==2.13.0 stable-baselines3
+		--editable '.[metaworld,minari]' pytest pytest-timeout pytest-xdist torch==2.13.0 torchrl \
+		stable-baselines3 jax array-api-compat moviepy opencv-python-headless matplotlib
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints.txt --upgrade --no-deps \
 		--target .venv-interop/mujoco4 mujoco mujoco-core
 	touch $@

@@ -3,11 +3,17 @@
 The option is not in pyproject.toml, because there it would stop pytest wherever nbmake is missing.
 """
 
+import pytest
+
 from tests.graphics import require_opengl
 
 
 def pytest_configure(config):
     config.option.nbmake = True
+
+
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -15,6 +15,7 @@ from metabench.tasks.registry import family_names
 
 
 @pytest.mark.parametrize("name", family_names())
+@pytest.mark.slow
 def test_the_stored_label_is_the_measured_one(name):
     # A few tasks do where a policy solves them all. The others get the 200 of `metabench check`.
     close = LABELS[name] == ACROSS_EPISODES or name == "sweep-into-v1"

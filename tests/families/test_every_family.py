@@ -58,6 +58,7 @@ def test_it_keeps_the_contract(name):
     [TABLETOP, PUZZLES, *([name] for name in NAMES if name not in SCENES)],
     ids=lambda g: g[0],
 )
+@pytest.mark.slow
 def test_workers_and_threads_change_nothing(group):
     picked = [task for name in group for task in mb.ML1(name).train_tasks[:2]]
     tasks = mb.TaskSet(picked, random_init=True, horizon=60)
@@ -86,6 +87,7 @@ def test_its_tasks_and_behaviour_are_those_of_its_version(name):
 
 
 @pytest.mark.parametrize("name", ["reach", "push", "pick-place", "point-nav", "bandit"])
+@pytest.mark.slow
 def test_the_expert_solves_all_of_seed_0_and_nearly_all_of_ten_other_seeds(name):
     def success(seeds):
         benchmarks = [mb.ML1(name, seed) for seed in seeds]
@@ -97,6 +99,7 @@ def test_the_expert_solves_all_of_seed_0_and_nearly_all_of_ten_other_seeds(name)
 
 
 @pytest.mark.parametrize("name", SCENES)
+@pytest.mark.slow
 def test_it_is_solved_by_its_expert_and_not_by_accident(name):
     check = check_family(name, tasks=100 if name in FREE_GOAL else 16, threads=1)
     assert (check.faults, check.remarks) == ((), ())
@@ -115,6 +118,7 @@ def test_the_reward_grows_along_the_experts_path_to_ten(name):
 
 
 @pytest.mark.parametrize("name", SCENES)
+@pytest.mark.slow
 def test_under_full_force_nothing_ends_up_through_a_wall_or_the_table(name):
     count, rng = 24, np.random.default_rng(0)
     tasks = mb.ML1(name, random_init=True, horizon=600).train_tasks[:count]

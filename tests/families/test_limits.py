@@ -66,6 +66,7 @@ def check_table(name):
 
 
 @pytest.mark.parametrize("name", of_kind(Tabletop))
+@pytest.mark.slow
 def test_objects_stay_on_the_table(name):
     check_table(name)
 
@@ -105,6 +106,7 @@ def check_floor(name):
 
 
 @pytest.mark.parametrize("name", of_kind(Locomotion))
+@pytest.mark.slow
 def test_robots_stay_on_the_floor(name):
     check_floor(name)
 

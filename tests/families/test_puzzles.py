@@ -50,11 +50,13 @@ def test_the_suite_has_every_family_with_an_explorer():
         testing.check_memory_counts,
     ],
 )
+@pytest.mark.slow
 def test_it_keeps_the_rule(name, rule):
     rule(name)
 
 
 @each_puzzle
+@pytest.mark.slow
 def test_the_explorer_follows_the_designs_curve(name):
     testing.check_discoverable(name, curve=CURVES[name])
 
@@ -68,6 +70,7 @@ def test_the_explorer_follows_the_designs_curve(name):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_options_keep_all_rules(name, options):
     assert set(testing.check_puzzle(name, **options).values()) == {"passed"}
 

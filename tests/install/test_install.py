@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -86,6 +87,27 @@ def test_the_main_job_runs_in_a_clean_environment(source, request):
     assert "OK: 25 unique tasks of 50 allowed" in verdict
 
 
+def test_the_main_job_and_every_command_run_on_the_lowest_declared_versions(tmp_path):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    # MuJoCo's bound is Meta-World's, which the interop tests cover. The native families need 4.0.
+    lowest = [each.replace(">=", "==") for each in declared["dependencies"] if "mujoco" not in each]
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    pip = ("env/bin/pip", "install", "--quiet", "--no-compile", "--only-binary=:all:")
+    run(*pip, WHEEL, *lowest, "mujoco==4.0.0", cwd=tmp_path)
+    shutil.copy(Path(__file__).with_name("main_job.py"), tmp_path)
+    assert "OK: 50 unique tasks of 50 allowed" in run("env/bin/python", "main_job.py", cwd=tmp_path)
+    commands = re.findall(r"^  ([a-z]+)  ", run("env/bin/metabench", "--help", cwd=tmp_path), re.M)
+    assert len(commands) > 10
+    for words in [
+        *([command, "--help"] for command in commands),
+        ["list"],
+        ["verify", "run.npz", "--tasks", "ml1.json"],
+        ["collect", ROOT / "samplers" / "curriculum.yaml", "sampler.envs_per_task=1"],
+        ["report", RUN],
+    ]:
+        assert run("env/bin/metabench", *words, cwd=tmp_path)
+
+
 def test_following_the_advice_on_mujoco_3_makes_the_native_families_run(tmp_path):
     folder = install(tmp_path, WHEEL)
     pins = ("mujoco", "mujoco-core", "mujoco-studio", "mujoco-studio-wasm")
@@ -105,6 +127,7 @@ def test_following_the_advice_on_mujoco_3_makes_the_native_families_run(tmp_path
         ("mb.Sampler(mb.ML1('point-nav').train_tasks, workers=1, backend='ray')", "metabench[ray]"),
         ("mb.ML1('point-nav').train_tasks.to_frame()", "metabench[viz]"),
         ("mb.ML1('metaworld/reach-v3')", "metabench[metaworld]"),
+        ("mb.verify('lab/push-v0')", "metabench[minari]"),
         ("import metabench.learners", "metabench[learn]"),
         ("mb.testing.tasks('reach')", "pip install hypothesis"),
         ("import metabench.sb3", "pip install stable-baselines3"),

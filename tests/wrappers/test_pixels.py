@@ -222,6 +222,7 @@ assert "OpenGL" not in sys.modules
     )
 
 
+@pytest.mark.slow
 def test_the_cloning_example_runs():
     pytest.importorskip("optax")
     command = [

@@ -314,6 +314,7 @@ def test_a_sampler_that_is_never_closed_ends_quietly(start_script, backend, tmp_
     wait_until(lambda: not running([int(out)]))
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_never_change_the_rollouts(open_sampler, backend, form):
     wanted = int(os.environ.get("METABENCH_TEST_KILLS", 2 if backend else 100))
     tasks, policy, rng = walk(horizon=30), in_form(form), np.random.default_rng(0)

@@ -25,6 +25,7 @@ def network_namespace():
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra ray")
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_faults_and_rays_own_cases_on_a_cluster(environment, request):
     with tempfile.TemporaryDirectory() as folder:  # Short, since Ray puts sockets in it.
         settings = {
