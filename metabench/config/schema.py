@@ -39,7 +39,7 @@ class Sampling(_Section):
     timeout: Seconds | None = DEFAULT_TIMEOUT
     max_restarts: Natural = DEFAULT_RESTARTS
     num_envs: Positive | None = None
-    resample: bool = False
+    resample: Literal[True, False, "within_family"] = False
 
 
 class Learner(_Section):

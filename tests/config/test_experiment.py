@@ -352,3 +352,14 @@ def test_ranks_default_to_the_launchers_variables(path, monkeypatch):
     monkeypatch.setenv("RANK", "two")
     with pytest.raises(mb.ConfigError, match="RANK, which is 'two'"):
         exp.for_rank()
+
+
+def test_resample_may_keep_each_slots_family(tmp_path):
+    (path := tmp_path / "run.yaml").write_text("benchmark: MT10\nsampler: {num_envs: 10}")
+    with mb.parse_config(path, ["sampler.resample=within_family"]) as exp:
+        first, second = (exp.env.reset()[1] for _ in range(2))
+    assert len({*first["family"]}) == 10
+    assert (first["family"] == second["family"]).all()
+    assert (first["task_id"] != second["task_id"]).any()
+    with pytest.raises(mb.ConfigError, match=r"sampler\.resample: expected .*within_family"):
+        mb.parse_config(path, ["sampler.resample=family"])
