@@ -46,7 +46,9 @@ def check_new(dataset_id: str) -> Path:
     return folder
 
 
-def write(rollouts: Rollouts, dataset_id: str, metadata: Mapping[str, Any]) -> Any:
+def write(
+    rollouts: Rollouts, dataset_id: str, metadata: Mapping[str, Any], header: Mapping[str, Any]
+) -> Any:
     """`Rollouts.to_minari`. A write that fails leaves no dataset."""
     for name, text in metadata.items():
         arguments.one_of("a keyword of to_minari", name, _METADATA)
@@ -58,19 +60,9 @@ def write(rollouts: Rollouts, dataset_id: str, metadata: Mapping[str, Any]) -> A
         if not isinstance(task, Task):
             raise ConfigError(f"register the family {task.family}, then load its rollouts again")
     folder, minari = check_new(dataset_id), _minari()
-    families = {task.family: task.definition for task in rollouts.tasks}
     family = rollouts.tasks[0].definition
     labels = list(_labels(rollouts))
-    own = {
-        "format": FORMAT,
-        "version": __version__,
-        "rules": dict(rollouts.rules),
-        "without_get_task": sorted(name for name, f in families.items() if not f.reads_task),
-        "tasks": [
-            {"id": t.id, "family": t.family, "options": dict(t.options), "params": dict(t.params)}
-            for t in dict.fromkeys(rollouts.tasks)
-        ],
-    }
+    own = {"format": FORMAT, "version": __version__, **header}
     try:
         with files.writing(folder), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"`?\w+`? is (set to )?None", UserWarning)

@@ -7,7 +7,7 @@ import dataclasses
 import json
 import numbers
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -126,7 +126,8 @@ class Rollouts(HasCard):
         Args:
             metadata: `algorithm_name`, `author`, `author_email`, `code_permalink`, `description`.
         """
-        return minari_datasets.write(self, dataset_id, metadata)
+        header = _describe(dict.fromkeys(self.tasks), self.rules)
+        return minari_datasets.write(self, dataset_id, metadata, header)
 
     def to_frame(self) -> frames.DataFrame:
         """A pandas row for each of the `tasks × episodes` episodes.
@@ -223,6 +224,18 @@ def unread_families(tasks: Iterable[Any]) -> list[str]:
     return sorted({t.family for t in tasks if not getattr(t, "definition", t).reads_task})
 
 
+def _describe(tasks: Collection[Any], rules: Mapping[str, Any]) -> dict[str, Any]:
+    """What a file or a dataset says of its tasks."""
+    return {
+        "rules": dict(rules),
+        "tasks": [
+            {"id": t.id, "family": t.family, "options": dict(t.options), "params": dict(t.params)}
+            for t in tasks
+        ],
+        "without_get_task": unread_families(tasks),
+    }
+
+
 def _write(path: PathLike, rollouts: Rollouts) -> None:
     arrays: dict[str, Array] = {}
     shapes: dict[str, tuple[int, ...]] = {}
@@ -246,12 +259,7 @@ def _write(path: PathLike, rollouts: Rollouts) -> None:
 
     header = {
         "format": 1,
-        "rules": dict(rollouts.rules),
-        "tasks": [
-            {"id": t.id, "family": t.family, "options": dict(t.options), "params": dict(t.params)}
-            for t in rollouts.tasks
-        ],
-        "without_get_task": unread_families(rollouts.tasks),
+        **_describe(rollouts.tasks, rollouts.rules),
         "fields": {name: store(name, getattr(rollouts, name)) for name in FIELDS},
         "shapes": shapes,
         "trial_episodes": rollouts.trial_episodes,
