@@ -25,7 +25,8 @@ from metabench.verification import report
 from metabench.verification.verifier import Verifier
 from metabench.wrappers.names import NotImported, as_wrappers
 
-METRICS_FORMAT = OWN_RUN_FORMAT = 1
+METRICS_FORMAT = 1
+OWN_RUN_FORMAT = 1
 VALIDATION = "validation/"
 """Begins the name of each metric on the validation tasks."""
 NO_EFFECT = ("format", *(f"sampler.{name}" for name in PLACEMENT))
@@ -67,7 +68,11 @@ _IMPLIED: dict[str, dict[str, Any]] = {
 class _Row(pydantic.BaseModel):
     iteration: pydantic.NonNegativeInt
     steps: pydantic.NonNegativeInt
-    seconds: pydantic.FiniteFloat = 0
+    seconds: pydantic.FiniteFloat
+
+
+class _OwnRow(_Row):
+    seconds: pydantic.FiniteFloat = 0  # A user's learner need not time itself.
 
 
 class _OwnRun(pydantic.BaseModel):
@@ -129,7 +134,7 @@ class RunFolder:
     def read_metrics(self) -> list[dict[str, Any]]:
         """A row for each iteration, with its `iteration`, `steps`, `seconds` and measurements."""
         lines = files.read_bytes(self.metrics, "metrics file").splitlines(keepends=True)
-        rows = []
+        rows, kind = [], _OwnRow if self.is_own else _Row
         for number, line in enumerate(lines, 1):
             where = f"line {number} of {self.metrics}"
             if not line.strip():
@@ -141,7 +146,7 @@ class RunFolder:
                     break  # The run is writing this line, or was killed in it.
                 raise FormatError(f"{where} is not JSON") from None
             files.check_format(row, where, "row of metrics", METRICS_FORMAT)
-            files.validated(_Row, row, where)
+            files.validated(kind, row, where)
             rows.append(row)
         return rows
 

@@ -125,7 +125,7 @@ def _check_unused(folder: RunFolder, header: Mapping[str, Any], benchmark: Bench
     """The user's own files, such as a model's weights, may lie in the folder too."""
     if folder.path.exists() and not folder.path.is_dir():
         raise ConfigError(f"{folder.path} is a file, and a run is a folder")
-    if folder.own_run.exists() and not folder.config.exists():
+    if folder.is_own:
         stored = {"format": OWN_RUN_FORMAT, **folder.read_own_run()}
         other = [name for name in header if stored[name] != header[name]]
         if folder.manifest.exists():

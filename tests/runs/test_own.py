@@ -99,3 +99,10 @@ def test_collect_gives_a_trained_runs_episodes_without_its_wrappers(learner, tri
     np.testing.assert_allclose(moves, 0.1 * rollouts.actions.clip(-1, 1), atol=1e-6)
     assert mb.verify(rollouts, BENCHMARK.test_tasks).ok
     assert "takes no --policy" in run(f"collect {folder} --policy random")[2]
+
+
+def test_only_a_users_metrics_may_lack_the_seconds(run):
+    metrics = shutil.copytree(SAMPLES / "run-1-1-maml", Path("run")) / "metrics.jsonl"
+    metrics.write_text(metrics.read_text("utf-8").replace('"seconds"', '"minutes"'), "utf-8")
+    status, _, error = run("report run")
+    assert (status, "'seconds'" in error) == (2, True)
