@@ -39,13 +39,23 @@ class ClippedOptions(Options):
     """Of continuous actions."""
     min_std: Weight = 0.0
     """A floor on that standard deviation, which keeps the policy exploring."""
+    max_std: Rate | None = None
+    """A ceiling. Actions are clipped, so an entropy bonus can raise the deviation for nothing."""
+    mean_penalty: Weight = 0.0
+    """The weight of the squared mean action in the loss.
 
-    continuous_only = ("min_std",)
+    Where a push changes nothing, as into the table, the mean stays wherever it has drifted, and
+    the noise no longer reaches the opposite direction. This brings it back.
+    """
+
+    continuous_only = ("min_std", "max_std", "mean_penalty")
 
     @pydantic.model_validator(mode="after")
     def _check_std(self) -> Self:
         if self.min_std > self.initial_std:
             raise ValueError(f"min_std={self.min_std} is above initial_std={self.initial_std}")
+        if self.max_std and self.max_std < self.initial_std:
+            raise ValueError(f"max_std={self.max_std} is below initial_std={self.initial_std}")
         return self
 
 
@@ -129,6 +139,8 @@ def _descend(
         gain = mean(jnp.minimum(ratio * advantages, clipped * advantages))
         value_loss, entropy = mean((values - part["targets"]) ** 2), mean(policy.entropy())
         bonus = options.entropy_weight * anneal * entropy
+        if options.mean_penalty:
+            bonus -= options.mean_penalty * mean((policy.mean**2).sum(-1))
         stats = {"value_loss": value_loss, "entropy": entropy, "kl": mean(ratio - 1 - log_ratio)}
         return options.value_weight * value_loss - gain - bonus, stats
 
@@ -140,6 +152,9 @@ def _descend(
         if options.min_std:  # Projected, since a clamp's zero gradient would never let it rise.
             actor = state["params"]["actor"]
             actor["log_std"] = jnp.maximum(actor["log_std"], math.log(options.min_std))
+        if options.max_std:
+            actor = state["params"]["actor"]
+            actor["log_std"] = jnp.minimum(actor["log_std"], math.log(options.max_std))
         return state, stats
 
     state, stats = jax.lax.scan(step, state, rows)

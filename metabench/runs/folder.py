@@ -42,9 +42,11 @@ _NOT_CONFIGURATION: tuple[str, ...] = (
     "validation.max_tasks",
 )
 _IMPLIED: dict[str, dict[str, Any]] = {
-    "ppo": {"min_std": 0.0},
+    "ppo": {"min_std": 0.0, "max_std": None, "mean_penalty": 0.0},
     "rl2": {
         "min_std": 0.0,
+        "max_std": None,
+        "mean_penalty": 0.0,
         "memory": "gru",
         "layers": 2,
         "heads": 4,

@@ -58,6 +58,19 @@ def test_the_standard_deviation_never_falls_below_its_floor():
     assert found[1] > 0.9499
 
 
+def test_an_entropy_bonus_raises_the_standard_deviation_only_to_its_ceiling():
+    tasks, found = mb.MT1("point-nav", horizon=10).train_tasks, []
+    for ceiling in (None, 1.05):
+        with mb.Sampler(tasks, 50, 2) as sampler:
+            options = {"learning_rate": 0.03, "entropy_weight": 1.0, "max_std": ceiling}
+            learner = PPO(sampler, hidden=(8,), **options)
+            for _ in range(3):
+                learner.iterate()
+        found.append(np.exp(learner.state["params"]["actor"]["log_std"]).max())
+    assert found[0] > 1.2
+    assert found[1] == pytest.approx(1.05)
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_deterministic_evaluation_leaves_the_noise_in_training(deterministic):
     tasks = mb.ML1("point-nav", horizon=4).train_tasks
@@ -66,3 +79,14 @@ def test_deterministic_evaluation_leaves_the_noise_in_training(deterministic):
         assert (sampler.collect(learner.policy).actions.std(axis=1).max() < 1e-6) == deterministic
         assert learner.iterate()["value_loss"] > 0
         assert not np.allclose(learner.state["params"]["actor"]["layers"][-1]["b"], 0)
+
+
+def test_the_mean_penalty_holds_the_mean_action_near_zero():
+    tasks, found = mb.MT1("point-nav", horizon=10).train_tasks, []
+    for penalty in (0.0, 10.0):
+        with mb.Sampler(tasks, 50, 2) as sampler:
+            learner = PPO(sampler, hidden=(8,), learning_rate=0.03, mean_penalty=penalty)
+            for _ in range(10):
+                learner.iterate()
+            found.append(np.abs(sampler.collect(learner.policy).actions).mean())
+    assert found[1] < 0.1 * found[0]

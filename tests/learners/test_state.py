@@ -91,6 +91,7 @@ def test_divergence_is_an_error_that_keeps_the_last_good_model():
         (RL2, {"heads": 2}, "heads would have no effect: it is for memory='transformer'"),
         (RL2, {"memory": "transformer", "heads": 3}, "memory_size=4 must be a multiple of heads"),
         (RL2, {"min_std": 2.0}, "min_std=2.0 is above initial_std=1.0"),
+        (PPO, {"max_std": 0.5}, "max_std=0.5 is below initial_std=1.0"),
         (MAML, {"max_std": 0.5}, "initial_std=1.0 must lie within min_std and max_std"),
         (PEARL, {"minibatch_size": 20}, "must be a multiple of tasks_per_update"),
         (PEARL, {"dense_reward": True}, "needs a family such as point-sparse, and no wrappers"),
