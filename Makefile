@@ -53,8 +53,10 @@ bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/breakdown.py
 	$(BIN)/python benchmarks/pixels.py
 
-results: .venv/installed-dev
-	$(BIN)/python benchmarks/results.py
+results: .venv/installed-dev .venv-interop/installed
+	$(BIN)/python benchmarks/results.py --no-page
+	$(BIN)/python benchmarks/clone_then_ppo.py
+	$(BIN)/python benchmarks/results.py --page
 
 %/bin/python:
 	$(PYTHON) -m venv $*
@@ -71,8 +73,8 @@ results: .venv/installed-dev
 
 .venv-interop/installed: pyproject.toml constraints-interop.txt | .venv-interop/bin/python
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints-interop.txt \
-		--editable '.[metaworld,minari]' pytest pytest-timeout pytest-xdist torch==2.13.0 torchrl \
-		stable-baselines3 jax array-api-compat moviepy opencv-python-headless matplotlib
+		--editable '.[learn,metaworld,minari]' pytest pytest-timeout pytest-xdist torch==2.13.0 torchrl \
+		stable-baselines3 array-api-compat moviepy opencv-python-headless matplotlib
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints.txt --upgrade --no-deps \
 		--target .venv-interop/mujoco4 mujoco mujoco-core
 	touch $@

@@ -1,5 +1,6 @@
 """Why PPO fails on a family: clone the expert, and let PPO go on from that policy.
 
+    python benchmarks/clone_then_ppo.py    # every family that PPO failed on, and that is not stored
     python benchmarks/clone_then_ppo.py peg-insert-side shelf-place
 
 If PPO keeps the solution, the family is hard to explore. If it gives the solution up for a higher
@@ -12,7 +13,7 @@ import json
 import jax
 import jax.numpy as jnp
 import numpy as np
-from results_rows import CLONED, ROOT
+from results_rows import CLONED, MEASURES, ROOT, unsolved_families
 
 import metabench as mb
 from metabench._util import files
@@ -26,7 +27,8 @@ SETTINGS = [
     "learner.total_steps=4e6",
     "learner.discount=0.975",
     "learner.entropy_weight=0",
-    "+learner.initial_std=0.2",
+    "learner.mean_penalty=0",
+    "learner.initial_std=0.2",
     "learner.learning_rate=3e-4",
     "+learner.hidden=[128, 128]",
 ]
@@ -78,7 +80,7 @@ def clone(sampler, actor, rng):
 
 
 def scores(result):
-    return {name: getattr(result, name) for name in ("success", "final_success", "mean_return")}
+    return {name: getattr(result, name) for name in MEASURES}
 
 
 def diagnose(family):
@@ -104,9 +106,11 @@ def diagnose(family):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("families", nargs="+", metavar="FAMILY")
+    parser.add_argument("families", nargs="*", metavar="FAMILY")
     CLONED.mkdir(exist_ok=True)
-    for family in parser.parse_args().families:
+    stored = {path.stem for path in CLONED.glob("*.json")}
+    missing = [row.tasks for row in unsolved_families() if row.tasks not in stored]
+    for family in parser.parse_args().families or missing:
         found = diagnose(family)
         files.write_text(CLONED / f"{family}.json", json.dumps({"format": 1} | found) + "\n")
         print(family, found, flush=True)

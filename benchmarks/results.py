@@ -30,8 +30,9 @@ from metabench.verification.report import verdict
 CURVE_POINTS = 40
 
 
-def metabench(*arguments):
-    command = [sys.executable, "-m", "metabench", *arguments]
+def metabench(row, *arguments):
+    python = ROOT / ".venv-interop" / "bin" / "python" if row.needs_metaworld else sys.executable
+    command = [python, "-m", "metabench", *arguments]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"metabench {shlex.join(map(str, arguments))} failed:\n{done.stderr}")
@@ -58,10 +59,10 @@ def train(row, seed, runs):
     folder = RunFolder(runs / f"{row.name}-{row.digest}-seed{seed}")
     command = ["train", row.config_path, *row.overrides, f"seed={seed}"]
     if not folder.result.exists():
-        metabench(*command, "--out", folder.path, *["--resume"] * folder.config.exists())
+        metabench(row, *command, "--out", folder.path, *["--resume"] * folder.config.exists())
     if row.scores_training_tasks:
         (scored := folder.path / "train-result.json").unlink(missing_ok=True)
-        metabench("evaluate", folder.path, "--split", "train", "--out", scored)
+        metabench(row, "evaluate", folder.path, "--split", "train", "--out", scored)
         store(row.path(seed, "train"), mb.Result.load(scored))
     run = load_run(folder.path)
     training = {

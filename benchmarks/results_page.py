@@ -1,11 +1,13 @@
 """The tables and figures of docs/results.md, from the stored results of every complete row."""
 
+import json
 import math
 import re
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
-from results_rows import ROOT, ROWS
+from results_rows import CLONED, MEASURES, ROOT, ROWS, SOLVED, unsolved_families
 
 import metabench as mb
 from metabench.evaluation.result import summarize, summarize_control
@@ -115,34 +117,31 @@ def multi_task():
         yield names(row) | scores | cost(row, runs)
 
 
-def each_family():
-    """Three families side by side."""
-    cells = []
-    for row in complete("each family"):
-        (run,) = runs = row.results()
-        rates = " / ".join(value(run.curve[-1], name) for name in ("success", "final_success"))
-        cells.append((row.tasks, rates, f"{steps(row, runs):.1f}"))
-    height = math.ceil(len(cells) / 3)
-    cells += [("", "", "")] * (3 * height - len(cells))
-    for line in range(height):
-        yield {
-            heading + " " * column: cell
-            for column, own in enumerate(cells[line::height])
-            for heading, cell in zip(("family", "any / last", "M steps"), own, strict=True)
-        }
+def unsolved():
+    """The families on which PPO failed, and what it made of a clone of their expert."""
+    for row in unsolved_families():
+        line = {"family": row.tasks, "PPO": rates(row.results()[0].curve[-1])}
+        if (path := CLONED / f"{row.tasks}.json").exists():
+            found = json.loads(path.read_text("utf-8"))
+            columns = {"expert": "expert", "clone": "clone", "ppo": "PPO from the clone"}
+            yield line | {to: rates(SimpleNamespace(**found[key])) for key, to in columns.items()}
+
+
+def rates(scores):
+    return "{} / {} ({})".format(*(value(scores, measure) for measure in MEASURES))
 
 
 def markdown(rows):
     if not rows:
         return ""
-    lines = [[name.strip() for name in rows[0]], ["---"] * len(rows[0])]
-    return "".join(f"| {' | '.join(line)} |\n" for line in [*lines, *(r.values() for r in rows)])
+    head, *body = (f"| {' | '.join(line)} |\n" for line in [rows[0], *(r.values() for r in rows)])
+    return f"{head}|{'---|' * len(rows[0])}\n{''.join(body)}"
 
 
 def text():
     """The page, with each table after its marker rebuilt."""
     page = PAGE.read_text("utf-8")
-    for table in (puzzles, tabletop, classic, multi_task, each_family):
+    for table in (puzzles, tabletop, classic, multi_task, unsolved):
         marker = f"<!-- {table.__name__} -->\n"
         page = re.sub(rf"{marker}(\|.*\n)*", marker + markdown(list(table())), page)
     return page
@@ -193,6 +192,7 @@ def validation_rows(row, seed):
 
 def draw_validation():
     rows = complete("tabletop") + complete("classic")
+    rows = [row for row in rows if not row.needs_metaworld]
     rows = [row for row in rows if "validation/mean_return" in validation_rows(row, 0)[-1]]
     figure, found = panels(rows)
     for ax, own in found:
@@ -204,7 +204,26 @@ def draw_validation():
     save(figure, "results.png")
 
 
+def draw_each_family():
+    """The steps that each family took, with its success at any step and at the last."""
+    found = [(row, row.results()) for row in complete("each family")]
+    found.sort(key=lambda pair: (steps(*pair), -pair[1][0].success))
+    figure, axes = plt.subplots(1, 2, figsize=(12.4, 6), layout="constrained", sharex=True)
+    half = math.ceil(len(found) / 2)
+    for ax, own in zip(axes, (found[:half], found[half:]), strict=True):
+        last = [runs[0].curve[-1] for _, runs in own]
+        colours = ["C0" if scores.success >= SOLVED else "C3" for scores in last]
+        bars = ax.barh([row.tasks for row, _ in own], [steps(*p) for p in own], color=colours)
+        ax.bar_label(bars, [rates(scores).partition(" (")[0] for scores in last], padding=3)
+        ax.set(xlabel="million environment steps", xlim=(0, 17.5), ylim=(half - 0.4, -0.6))
+        ax.spines[["top", "right"]].set_visible(False)
+    solved = sum(runs[0].success >= SOLVED for _, runs in found)
+    figure.suptitle(f"PPO reaches {SOLVED:.0%} on {solved} of {len(found)} families")
+    figure.savefig(IMAGES / "results-families.png", dpi=100)
+
+
 def write():
     PAGE.write_text(text(), "utf-8")
     draw_puzzles()
     draw_validation()
+    draw_each_family()

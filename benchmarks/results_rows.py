@@ -12,6 +12,9 @@ import metabench as mb
 ROOT = Path(__file__).parents[1]
 STORE = ROOT / "results"
 CLONED = STORE / "cloned"
+MEASURES = ("success", "final_success", "mean_return")
+SOLVED = 0.8
+"""The success from which a family counts as learned."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Row:
     overrides: tuple[str, ...] = ()
     seeds: int = 3
     scores_training_tasks: bool = False
+    needs_metaworld: bool = False
     section: str = ""
 
     @property
@@ -69,18 +73,35 @@ TABLETOP = [name.removesuffix("-v1") for name in mb.MT50(tasks_per_family=1).tra
 TRANSFORMER = settings("learner.memory=transformer learner.memory_size=32")
 PRECISE = "learner.initial_std=0.7 learner.discount=0.97 learner.gae_lambda=0.85"
 """For puzzles whose attempt is a continuous choice."""
+FINE = (
+    "learner.hidden=[64,64] learner.discount=0.98 learner.gae_lambda=0.85 "
+    "learner.learning_rate=1.5e-3"
+)
+"""For puzzles in which a small error of the hand spoils the attempt."""
 FAR = "sampler.action_repeat=2 learner.entropy_weight=0.02 learner.learning_rate=2e-3"
 """For puzzles whose choices lie far apart, where the noise of single steps would miss some."""
 PUZZLES = {
     "which-button": puzzle("which-button", 4),
     "which-drawer": puzzle("which-drawer", 3, f"{FAR} learner.total_steps=5e5"),
     "which-bin": puzzle("which-bin", 4),
+    "dial-guess": puzzle(
+        "dial-guess", 4, f"{FINE} learner.initial_std=0.5 learner.total_steps=4e6"
+    ),
+    "keypad": puzzle("keypad", 13, f"{FINE} learner.initial_std=0.5 learner.total_steps=3e6"),
+    "shuffleboard": puzzle(
+        "shuffleboard", 3, f"{FINE} learner.initial_std=0.2 learner.total_steps=4e6"
+    ),
     "windy-drop": puzzle(
         "windy-drop", 3, f"{PRECISE} learner.learning_rate=2e-3 learner.total_steps=2e6"
     ),
+    "sorting": puzzle("sorting", 3, f"{FAR} learner.total_steps=4e5"),
 }
 COMPARED = ("which-button", "which-bin", "windy-drop")
 """The puzzles on which the transformer and VariBAD are trained too."""
+
+
+ML45 = settings("benchmark=ML45 sampler.meta_batch_size=90 learner.total_steps=8e6")
+MT50 = settings("benchmark=MT50 sampler.meta_batch_size=200 learner.total_steps=16e6")
 
 
 def ml1(family):
@@ -118,10 +139,16 @@ ROWS |= section(
         "RL²",
         "reach, one start",
         "rl2-pick-place",
-        (*ml1("reach"), "learner.total_steps=1.5e6"),
+        (*ml1("reach"), "learner.total_steps=1e6"),
     ),
+    Row("rl2-push", "RL²", "push, one start", "rl2-push"),
     Row("rl2-pick-place", "RL²", "pick-place, one start", "rl2-pick-place"),
     Row("maml-push", "MAML", "push", "maml-push"),
+    Row(
+        "rl2-metaworld", "RL²", "Meta-World's reach", "rl2-metaworld", seeds=1, needs_metaworld=True
+    ),
+    Row("rl2-ml10", "RL²", "ML10", "rl2-ml10", scores_training_tasks=True),
+    Row("rl2-ml45", "RL²", "ML45", "rl2-ml10", ML45, seeds=1, scores_training_tasks=True),
 )
 ROWS |= section(
     "classic",
@@ -134,6 +161,8 @@ ROWS |= section(
 )
 ROWS |= section(
     "multi-task",
+    Row("ppo-mt10", "PPO", "MT10", "ppo-mt10"),
+    Row("ppo-mt50", "PPO", "MT50", "ppo-mt10", MT50, seeds=1),
     Row("sac-reach", "SAC, K = 5", "MT1 reach", "sac-reach"),
     Row("sac-1-reach", "SAC, K = 1", "MT1 reach", "sac-reach", ("learner.max_repeat=1",)),
 )
@@ -144,3 +173,8 @@ ROWS |= section(
         for name in TABLETOP
     ),
 )
+
+
+def unsolved_families():
+    trained = (row for row in ROWS.values() if row.section == "each family" and row.is_complete)
+    return [row for row in trained if row.results()[0].success < SOLVED]

@@ -5,22 +5,21 @@ benchmark: ML1:point-sparse
 sampler: {meta_batch_size: 50, envs_per_task: 1}
 learner:
   name: pearl
-  total_steps: 8e6
+  total_steps: 12e6
   hidden: [64, 64]
   encoder: [16]            # a larger one tells the training tasks apart by their contexts' noise
   latent_size: 2
   dense_reward: true
-  context_size: 256
-  prior_episodes: 10
-  posterior_episodes: 5
-  extra_episodes: 0
+  context_size: 400
+  prior_episodes: 20
+  extra_episodes: 10
   initial_steps: 10_000
   minibatch_size: 256
   reward_scale: 10
   kl_weight: 0.05
-  updates_per_step: 0.01
+  updates_per_step: 0.007
   learning_rate: 2e-3
   target_rate: 0.03
   discount: 0.9
   replay_size: 200_000
-evaluation: {adaptation_steps: 2, adaptation_episodes: 10, episodes: 3}
+evaluation: {adaptation_steps: 1, adaptation_episodes: 20, episodes: 3}

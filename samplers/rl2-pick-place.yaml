@@ -9,13 +9,15 @@ wrappers:
   - normalize_reward
 learner:
   name: rl2
-  total_steps: 4e6       # decisions, which are 16 M steps
+  total_steps: 5e6       # decisions, which are 20 M steps
   episodes: 2
   unroll: 50
   hidden: [64, 64]
   skip_connection: true
   deterministic_evaluation: true
-  min_std: 0.15
+  min_std: 0.2
+  mean_penalty: 0.02
+  entropy_weight: 0.01
   minibatch_size: 1000
   learning_rate: 2e-3
   discount: 0.95

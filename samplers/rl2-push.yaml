@@ -14,9 +14,12 @@ learner:
   unroll: 40
   hidden: [64, 64]
   skip_connection: true
-  min_std: 0.4
+  deterministic_evaluation: true
+  min_std: 0.3
+  mean_penalty: 0.02
+  entropy_weight: 0.01
   minibatch_size: 1000
   learning_rate: 1.5e-3
   discount: 0.97
   gae_lambda: 0.85
-evaluation: {adaptation_steps: 1, adaptation_episodes: 1, episodes: 3, restore_memory: true}
+evaluation: {adaptation_steps: 1, adaptation_episodes: 1, episodes: 1, restore_memory: true}

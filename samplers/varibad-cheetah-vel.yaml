@@ -6,7 +6,7 @@ sampler: {meta_batch_size: 25, envs_per_task: 1}
 wrappers: [rl2, normalize_observation, normalize_reward]
 learner:
   name: varibad
-  total_steps: 6e6
+  total_steps: 4e6
   episodes: 2
   hidden: [64, 64]
   vae_updates: 2
@@ -16,7 +16,9 @@ learner:
   epochs: 4
   minibatch_size: 500
   learning_rate: 1e-3
-  initial_std: 0.6
-  discount: 0.95
+  initial_std: 0.35        # with wilder actions, the cheetah learns to run on its back
+  min_std: 0.15
+  mean_penalty: 0.03
+  discount: 0.97
   gae_lambda: 0.9
 evaluation: {adaptation_steps: 1, adaptation_episodes: 1, episodes: 1, restore_memory: true}
