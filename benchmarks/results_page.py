@@ -64,9 +64,7 @@ def cost(row, runs):
     protocol = runs[0].protocol
     episodes = f"{protocol['episodes']}"
     if protocol["adaptation_steps"]:
-        episodes = (
-            f"{protocol['adaptation_steps']} × {protocol['adaptation_episodes']} + {episodes}"
-        )
+        episodes = f"{protocol['adaptation_steps']}×{protocol['adaptation_episodes']} + {episodes}"
     seconds = max(row.training(seed)["seconds"] for seed in range(row.seeds))
     return {
         "scored tasks": f"{len(runs[0].task_ids):,}",

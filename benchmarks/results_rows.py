@@ -100,8 +100,8 @@ COMPARED = ("which-button", "which-bin", "windy-drop")
 """The puzzles on which the transformer and VariBAD are trained too."""
 
 
-ML45 = settings("benchmark=ML45 sampler.meta_batch_size=90 learner.total_steps=8e6")
-MT50 = settings("benchmark=MT50 sampler.meta_batch_size=200 learner.total_steps=16e6")
+ML45 = settings("benchmark=ML45 sampler.meta_batch_size=90 learner.total_steps=5e6")
+MT50 = settings("benchmark=MT50 sampler.meta_batch_size=200 learner.total_steps=10e6")
 
 
 def ml1(family):

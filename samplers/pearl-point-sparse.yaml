@@ -15,11 +15,12 @@ learner:
   extra_episodes: 10
   initial_steps: 10_000
   minibatch_size: 256
-  reward_scale: 10
-  kl_weight: 0.05
+  reward_scale: 40
+  kl_weight: 1
   updates_per_step: 0.007
-  learning_rate: 2e-3
+  learning_rate: 1.5e-3
   target_rate: 0.03
   discount: 0.9
   replay_size: 200_000
+validation: {interval: 400_000, stop_at: 0.96}   # with more training, held-out scores fall again
 evaluation: {adaptation_steps: 1, adaptation_episodes: 20, episodes: 3}

@@ -2,14 +2,14 @@
 #
 #   metabench train samplers/ppo-mt10.yaml --out runs/ppo-mt10
 benchmark: MT10
-sampler: {meta_batch_size: 100, envs_per_task: 2}
+sampler: {meta_batch_size: 100, envs_per_task: 2, action_repeat: 3}
 wrappers:
-  - normalize_observation: {min_std: 0.01}
+  - normalize_observation: {min_std: 0.03}
   - one_hot
   - normalize_reward
 learner:
   name: ppo
-  total_steps: 24e6
+  total_steps: 8e6       # decisions, which are 24 M steps
   hidden: [128, 128]
   minibatch_size: 1000
   epochs: 5
@@ -17,4 +17,8 @@ learner:
   discount: 0.95
   gae_lambda: 0.9
   entropy_weight: 0.01
+  initial_std: 0.7
+  min_std: 0.1
+  max_std: 0.7
+  mean_penalty: 0.02
 evaluation: {adaptation_steps: 0, episodes: 1}
