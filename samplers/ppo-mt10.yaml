@@ -9,16 +9,16 @@ wrappers:
   - normalize_reward
 learner:
   name: ppo
-  total_steps: 8e6       # decisions, which are 24 M steps
+  total_steps: 13e6      # decisions, which are 39 M steps
   hidden: [128, 128]
   minibatch_size: 1000
   epochs: 5
-  learning_rate: 1.5e-3
-  discount: 0.95
+  learning_rate: 2e-3
+  discount: 0.92
   gae_lambda: 0.9
-  entropy_weight: 0.01
+  entropy_weight: 0.03
   initial_std: 0.7
-  min_std: 0.1
+  min_std: 0.03
   max_std: 0.7
-  mean_penalty: 0.02
+  mean_penalty: 0.05
 evaluation: {adaptation_steps: 0, episodes: 1}
