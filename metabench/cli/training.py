@@ -18,7 +18,7 @@ import typer
 from metabench._util import arguments, files
 from metabench.cli import common
 from metabench.cli.common import JsonFlag, emit, table
-from metabench.errors import ConfigError, MetabenchError
+from metabench.errors import ConfigError, MetabenchError, SimulationError
 from metabench.evaluation.aggregation import aggregate
 from metabench.evaluation.result import Result, control_name, plain
 from metabench.runs.folder import VALIDATION, RunFolder, seed_folders
@@ -137,7 +137,13 @@ def _train_one(
             raise  # The settings were refused.
         if not isinstance(error, MetabenchError | OSError):
             traceback.print_exc()
-        _log(f"error: {str(error) or repr(error)}\n{_resume_hint(run, out, again)}")
+        hint = _resume_hint(run, out, again)
+        if run is not None and isinstance(error, SimulationError):
+            hint = (
+                f"The model is saved as it was after iteration {run.saved_iteration}. A resumed "
+                "run would repeat this episode exactly, so start again with another seed."
+            )
+        _log(f"error: {str(error) or repr(error)}\n{hint}")
         raise typer.Exit(1) from None
     return result, run.learner.sampler.report()
 

@@ -19,6 +19,7 @@ from metaworld.sawyer_xyz_env import SawyerXYZEnv
 
 import metabench as mb
 from metabench.families.adapters import sawyer
+from metabench.learners.loading import new_learner
 from metabench.sim import rendering
 from metabench.tasks.family import NOISE_PARAMETERS
 from metabench.testing import check_contract
@@ -383,3 +384,11 @@ def test_pixels_go_through_its_renderer_unless_the_goal_is_hidden(ml1):
         np.testing.assert_array_equal(obs["pixels"][..., 3:], env.render())
         assert obs["state"].shape == (11,)
         np.testing.assert_allclose(obs["state"][-3:], info["goal"], atol=1e-6)
+
+
+def test_the_shipped_training_file_trains_on_meta_worlds_reach():
+    path = Path(__file__).parents[2] / "samplers" / "rl2-metaworld.yaml"
+    with mb.parse_config(path, ["sampler.meta_batch_size=1"]) as experiment:
+        learner = new_learner(experiment)
+        assert learner.iterate()["steps"] == 2 * 500 // 10
+        assert learner.sampler.tasks.families == ("metaworld/reach-v3",)

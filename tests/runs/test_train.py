@@ -216,6 +216,16 @@ def test_when_an_environment_fails_the_model_is_saved_and_the_error_shown(
     assert outcome("failed") == outcome("whole")
 
 
+def test_a_diverged_simulation_is_not_answered_with_a_command_that_repeats_it(run):
+    def diverge(state):
+        raise mb.SimulationError("slot 3 diverged")
+
+    rigs.walk(on_step=diverge)
+    status, _, err = run("train run.yaml benchmark.name=ML1:rigged-walk --out a")
+    assert (status, "another seed" in err, "--resume" in err) == (1, True, False), err
+    assert RunFolder("a").checkpoint.exists()
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_saves_and_says_how_to_resume(run, number):
     command = [sys.executable, "-m", "metabench", "train", "run.yaml", "learner.total_steps=1e9"]
@@ -345,6 +355,7 @@ def test_another_runs_checkpoint_is_refused(run, override, message):
 def test_every_shipped_training_file_is_accepted_by_its_learner():
     paths = [path for name in LEARNERS for path in SAMPLERS.glob(f"{name}-*.yaml")]
     assert {path.stem.split("-")[0] for path in paths} == set(LEARNERS)
+    paths.remove(SAMPLERS / "rl2-metaworld.yaml")  # The tests with Meta-World train on it.
     for path in paths:
         with mb.parse_config(path) as experiment:
             assert type(new_learner(experiment)).__name__.lower() == path.stem.split("-")[0]
