@@ -101,7 +101,7 @@ COMPARED = ("which-button", "which-bin", "windy-drop")
 
 
 ML45 = settings("benchmark=ML45 sampler.meta_batch_size=90 learner.total_steps=5e6")
-MT50 = settings("benchmark=MT50 sampler.meta_batch_size=200 learner.total_steps=10e6")
+MT50 = settings("benchmark=MT50 sampler.meta_batch_size=200 learner.total_steps=9e6")
 
 
 def ml1(family):
