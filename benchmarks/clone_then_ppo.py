@@ -13,10 +13,11 @@ import json
 import jax
 import jax.numpy as jnp
 import numpy as np
-from results_rows import CLONED, MEASURES, ROOT, unsolved_families
+from results_rows import CLONED, ROOT, unsolved_families
 
 import metabench as mb
 from metabench._util import files
+from metabench.evaluation.result import MEASURES
 from metabench.learners import networks
 from metabench.learners.loading import new_learner
 

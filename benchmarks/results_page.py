@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
-from results_rows import CLONED, MEASURES, ROOT, ROWS, SOLVED, unsolved_families
+from results_rows import CLONED, ROOT, ROWS, SOLVED, unsolved_families
 
 import metabench as mb
 from metabench.evaluation.result import summarize, summarize_control
@@ -118,15 +118,19 @@ def multi_task():
 def unsolved():
     """The families on which PPO failed, and what it made of a clone of their expert."""
     for row in unsolved_families():
-        line = {"family": row.tasks, "PPO": rates(row.results()[0].curve[-1])}
+        line = {"family": row.tasks, "PPO": outcome(row.results()[0].curve[-1])}
         if (path := CLONED / f"{row.tasks}.json").exists():
             found = json.loads(path.read_text("utf-8"))
             columns = {"expert": "expert", "clone": "clone", "ppo": "PPO from the clone"}
-            yield line | {to: rates(SimpleNamespace(**found[key])) for key, to in columns.items()}
+            yield line | {to: outcome(SimpleNamespace(**found[k])) for k, to in columns.items()}
 
 
 def rates(scores):
-    return "{} / {} ({})".format(*(value(scores, measure) for measure in MEASURES))
+    return f"{value(scores, 'success')} / {value(scores, 'final_success')}"
+
+
+def outcome(scores):
+    return f"{rates(scores)} ({value(scores, 'mean_return')})"
 
 
 def markdown(rows):
@@ -190,7 +194,6 @@ def validation_rows(row, seed):
 
 def draw_validation():
     rows = complete("tabletop") + complete("classic")
-    rows = [row for row in rows if not row.needs_metaworld]
     rows = [row for row in rows if "validation/mean_return" in validation_rows(row, 0)[-1]]
     figure, found = panels(rows)
     for ax, own in found:
@@ -212,7 +215,7 @@ def draw_each_family():
         last = [runs[0].curve[-1] for _, runs in own]
         colours = ["C0" if scores.success >= SOLVED else "C3" for scores in last]
         bars = ax.barh([row.tasks for row, _ in own], [steps(*p) for p in own], color=colours)
-        ax.bar_label(bars, [rates(scores).partition(" (")[0] for scores in last], padding=3)
+        ax.bar_label(bars, list(map(rates, last)), padding=3)
         ax.set(xlabel="million environment steps", xlim=(0, 17.5), ylim=(half - 0.4, -0.6))
         ax.spines[["top", "right"]].set_visible(False)
     solved = sum(runs[0].success >= SOLVED for _, runs in found)

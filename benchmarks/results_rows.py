@@ -12,7 +12,6 @@ import metabench as mb
 ROOT = Path(__file__).parents[1]
 STORE = ROOT / "results"
 CLONED = STORE / "cloned"
-MEASURES = ("success", "final_success", "mean_return")
 SOLVED = 0.8
 """The success from which a family counts as learned."""
 

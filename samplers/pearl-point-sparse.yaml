@@ -22,5 +22,5 @@ learner:
   target_rate: 0.03
   discount: 0.9
   replay_size: 200_000
-validation: {interval: 400_000, stop_at: 0.96}   # with more training, held-out scores fall again
+validation: {interval: 400_000, stop_at: 0.96}   # with more training, held-out scores can fall again
 evaluation: {adaptation_steps: 1, adaptation_episodes: 20, episodes: 3}

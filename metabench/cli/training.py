@@ -137,12 +137,7 @@ def _train_one(
             raise  # The settings were refused.
         if not isinstance(error, MetabenchError | OSError):
             traceback.print_exc()
-        hint = _resume_hint(run, out, again)
-        if run is not None and isinstance(error, SimulationError):
-            hint = (
-                f"The model is saved as it was after iteration {run.saved_iteration}. A resumed "
-                "run would repeat this episode exactly, so start again with another seed."
-            )
+        hint = _resume_hint(run, out, again, diverged=isinstance(error, SimulationError))
         _log(f"error: {str(error) or repr(error)}\n{hint}")
         raise typer.Exit(1) from None
     return result, run.learner.sampler.report()
@@ -214,7 +209,9 @@ def _display(done: int, total: int) -> Iterator[Callable[[dict[str, Any]], None]
         yield show
 
 
-def _resume_hint(run: Training | None, out: Path, again: list[str] | None) -> str:
+def _resume_hint(
+    run: Training | None, out: Path, again: list[str] | None, diverged: bool = False
+) -> str:
     if run is None:
         return (
             f"No training was done. Repeat the command, with --resume if {out} has a config.yaml."
@@ -223,6 +220,11 @@ def _resume_hint(run: Training | None, out: Path, again: list[str] | None) -> st
     alone = ["train", f"{run.folder.config}", "--out", f"{run.folder.path}"]
     command = ["metabench", *imports, *(again or alone)]
     state = f"The model is saved as it was after iteration {run.saved_iteration}."
+    if diverged:
+        advice = (
+            "A resumed run would repeat this episode exactly, so start again with another seed."
+        )
+        return f"{state} {advice}"
     if run.is_complete and run.saved_iteration == run.learner.iteration:
         state += " Training is complete, and only the final evaluation is left."
     return f"{state} To continue:\n  {shlex.join(command)} --resume"
