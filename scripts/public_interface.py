@@ -57,7 +57,8 @@ INTERNAL = {
     "Learner": "options_class",
     "Scores": "cells",
     "Task": "definition packed",
-    "TaskSet": "definitions describe family_indices other_ids params_at",
+    "TaskSet": "definitions describe family_indices other_ids params_at same_as_train "
+    "shared_families whole_families whole_space",
     "VectorEnv": "close_extras",
     "Transition": "online",
     "Wrapper": "added_parts",

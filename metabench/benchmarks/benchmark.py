@@ -12,11 +12,11 @@ from metabench._util import arguments, files, frames
 from metabench._util.notebook import HasCard
 from metabench._util.resources import require
 from metabench.benchmarks import drawing, manifest
-from metabench.benchmarks.drawing import TASKS_PER_FAMILY, Drawn, Member, TaskPhysics
+from metabench.benchmarks.drawing import Drawn, Member, TaskPhysics
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.tasks.compatibility import check_horizon, check_same_spaces, common_horizon
-from metabench.tasks.drawing import is_shared
+from metabench.tasks.drawing import TASKS_PER_FAMILY, is_shared
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import FINGERPRINT_DIGITS, TaskSet, as_tasks, of_benchmark
@@ -134,7 +134,8 @@ class Benchmark(HasCard):
     def validation_tasks(self) -> TaskSet:
         """For tuning: other tasks of the training families, in neither split.
 
-        They are drawn like the training tasks, on first use, and are outside the fingerprint.
+        They are drawn like the training tasks, on first use, and are outside the fingerprint. A
+        family with no task to spare is left out, and the set's notes say so.
         """
         train, test = self.train_tasks, self.test_tasks
         try:
@@ -143,7 +144,12 @@ class Benchmark(HasCard):
             raise ConfigError(
                 f"{self.name} has no validation tasks: {error}. Hold out a slice of train_tasks."
             ) from None
-        return train.replace(tasks, split="validation", other_ids=(t.id for t in (*train, *test)))
+        notes = list(train.notes)
+        drawn = {task.family for task in tasks}
+        if missing := [name for name in train.families if name not in drawn]:
+            notes.append(f"No task is left for validation in {', '.join(missing)}.")
+        used = (task.id for task in (*train, *test))
+        return train.replace(tasks, split="validation", other_ids=used, notes=notes)
 
     @property
     def fingerprint(self) -> str:

@@ -17,14 +17,19 @@ from metabench.benchmarks.starts import start_parameters
 from metabench.errors import ConfigError
 from metabench.tasks.compatibility import check_same_spaces
 from metabench.tasks.distributions import Constant, Distribution, Numbers, as_distribution
-from metabench.tasks.drawing import SHIFTS, draw_splits, draw_validation, shared_note
+from metabench.tasks.drawing import (
+    SHIFTS,
+    TASKS_PER_FAMILY as TASKS_PER_FAMILY,
+    draw_splits,
+    draw_validation,
+    shared_note,
+)
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.physics import add_physics, as_physics, copy_family
 from metabench.tasks.registry import METAWORLD_PREFIX, find_family, has_option
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_size
 
-TASKS_PER_FAMILY = 50
 SHIFT_NOTE = "Training tasks come from the inner part of the task space, test tasks from the outer."
 
 MemberLike: TypeAlias = str | type[BaseFamily] | Mapping[str, Any] | Task
@@ -277,10 +282,11 @@ def validation_tasks(
     tasks = []
     for member in members or _whole_families(train, seed, shift):
         used = taken[member.family.identity]
-        drawn = draw_validation(member.narrowed_family(), seed, member.count, shift, used)
-        if not drawn:
-            raise ConfigError(f"every task that {member.family.name} could train on is in use")
-        tasks += member.adopt(drawn)
+        tasks += member.adopt(
+            draw_validation(member.narrowed_family(), seed, member.count, shift, used)
+        )
+    if not tasks:
+        raise ConfigError(f"every task that {', '.join(train.families)} could train on is in use")
     return tasks
 
 

@@ -10,7 +10,6 @@ from metabench.benchmarks.benchmark import Benchmark, paired
 from metabench.benchmarks.catalog import SUITES, TABLETOP, Suite
 from metabench.benchmarks.drawing import (
     NO_PHYSICS,
-    TASKS_PER_FAMILY,
     VARY_ALL,
     VARY_NOTE,
     Member,
@@ -25,6 +24,7 @@ from metabench.benchmarks.drawing import (
 from metabench.benchmarks.labels import adaptation_notes
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
+from metabench.tasks.drawing import TASKS_PER_FAMILY
 from metabench.tasks.registry import (
     METAWORLD_PREFIX,
     find_family,

@@ -16,6 +16,7 @@ from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import Draws, derive, key_of
 from metabench.tasks.task import Task, tasks_from_rows
 
+TASKS_PER_FAMILY = 50
 SHIFTS = ("extrapolate",)
 INNER = 1 / 3
 """Under "extrapolate", training tasks take this share of every range, from its middle."""
@@ -49,7 +50,7 @@ def is_shared(task: Task, notes: Iterable[str]) -> bool:
 def draw_splits(
     family: BaseFamily, seed: int, train: int, test: int, shift: str | None = None
 ) -> Splits:
-    """Draw `train` and `test` distinct tasks, or all of a space too small for that."""
+    """Draw `train` and `test` distinct tasks, or all of a space too small for the standard split."""
     numbers = sum(math.prod(values.shape) for values in family.task_space.values())
     check_fits(_COPIES * 8 * numbers * (train + test), f"the tasks of {family!r}", "Ask for fewer.")
     if (listed := _listed(family)) is not None:
@@ -58,7 +59,13 @@ def draw_splits(
             return Splits(
                 _pick(family, inner, seed, "train", train), _pick(family, outer, seed, "test", test)
             )
-        if _size(listed) < train + test:
+        if (size := _size(listed)) < train + test:
+            if train and test and size >= 2 * TASKS_PER_FAMILY:
+                raise ConfigError(
+                    f"{family!r} has {size:,} tasks, too few for {train:,} training tasks and "
+                    f"{test:,} other test tasks. Ask for {size:,} in all at most, as with "
+                    f"tasks_per_family={size // 2}."
+                )
             whole = tasks_from_rows(family, _all_rows(family, listed))
             return Splits(whole if train else [], whole if test else [], bool(train and test))
     taken: set[int] = set()
@@ -145,6 +152,11 @@ def _inner_and_outer(family: BaseFamily, listed: Mapping[str, Floats]) -> tuple[
 def _pick(family: BaseFamily, rows: Floats, seed: int, split: str, count: int) -> list[Task]:
     keys = derive(key_of("tasks", family.name, seed, split), np.arange(len(rows)))
     return tasks_from_rows(family, rows[np.argsort(keys)[:count]])
+
+
+def count_tasks(family: BaseFamily) -> float:
+    """How many tasks the family has: infinitely many, unless all its values can be listed."""
+    return math.inf if (listed := _listed(family)) is None else _size(listed)
 
 
 def _listed(family: BaseFamily) -> dict[str, Floats] | None:

@@ -14,14 +14,14 @@ from typing import Any, NoReturn, overload
 import numpy as np
 
 from metabench._util import arguments, frames
-from metabench._util.arrays import Array, Floats, Ints, group_by
+from metabench._util.arrays import Array, Bools, Floats, Ints, group_by
 from metabench._util.notebook import HasCard
 from metabench._util.pickling import reduced
 from metabench._util.text import counted
 from metabench.errors import ConfigError, ForeignTaskError
 from metabench.tasks import indexing
 from metabench.tasks.compatibility import check_random_init, check_same_spaces, common_horizon
-from metabench.tasks.drawing import is_shared
+from metabench.tasks.drawing import count_tasks, is_shared
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import key_of
 from metabench.tasks.meta_batches import Deck
@@ -131,6 +131,28 @@ class TaskSet(HasCard, Sequence[Task]):
     def has_success(self) -> bool:
         """Whether every family of the set has a notion of success."""
         return all(family.has_success for family in self.definitions)
+
+    @property
+    def shared_families(self) -> tuple[str, ...]:
+        """The families of which the set holds tasks that its benchmark has on both sides."""
+        both = (task for task in self if task.split is None and task.id in self.other_ids)
+        return tuple(dict.fromkeys(task.family for task in both))
+
+    @property
+    def same_as_train(self) -> bool:
+        """Whether this is a test set, and every task of it is also a training task."""
+        return self.split == "test" and bool(self) and set(self.ids.tolist()) <= self.other_ids
+
+    @property
+    def whole_families(self) -> Bools:
+        """For each of `definitions`, whether the set holds every task of its finite space."""
+        sizes = [count_tasks(family) for family in self.definitions]
+        return np.bincount(self.family_indices) >= np.array(sizes)
+
+    @property
+    def whole_space(self) -> bool:
+        """Whether the set holds every task of each of its families."""
+        return bool(self and self.whole_families.all())
 
     @functools.cached_property
     def fingerprint(self) -> str:

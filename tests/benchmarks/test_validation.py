@@ -64,6 +64,17 @@ def test_a_small_space_gives_what_is_left():
     assert (len(benchmark.validation_tasks), len(every)) == (1, 5)
 
 
+def test_a_suite_leaves_out_the_families_that_have_no_task_to_spare(tmp_path):
+    suite = mb.Puzzles()
+    tasks = suite.validation_tasks
+    assert tasks.families == ("dial-guess-v1", "keypad-v1", "shuffleboard-v1", "windy-drop-v1")
+    assert len(tasks) == 50 + 25 + 50 + 50
+    assert not set(tasks) & {*suite.train_tasks, *suite.test_tasks}
+    assert "No task is left for validation in which-button-v1, which-drawer-v1" in str(tasks.notes)
+    suite.save(tmp_path / "puzzles.json")
+    assert mb.load(tmp_path / "puzzles.json").validation_tasks == tasks
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [

@@ -63,3 +63,44 @@ def test_extrapolated_grid_cells_are_never_next_to_training_cells():
     benchmark = mb.ML1("gridworld", shift="extrapolate")
     train, test = benchmark.train_tasks.goals, benchmark.test_tasks.goals
     assert (len(train), len(test), np.abs(test[:, None] - train).sum(axis=2).min()) == (6, 5, 2)
+
+
+def test_a_count_that_would_make_train_and_test_the_same_is_an_error():
+    largest = mb.ML1("keypad", tasks_per_family=62)
+    assert len(largest.train_tasks + largest.test_tasks) == 124
+    for make in (
+        lambda: mb.ML1("keypad", tasks_per_family=63),
+        lambda: mb.Puzzles(tasks_per_family=63),
+        lambda: mb.Benchmark.from_families([{"family": "keypad", "tasks": 76}], ["keypad"]),
+    ):
+        with pytest.raises(mb.ConfigError, match=r"has 125 tasks, too few .* tasks_per_family=62"):
+            make()
+
+
+@pytest.mark.parametrize("count", [14, 50, 1000])
+def test_a_space_that_is_used_whole_by_default_stays_so(count):
+    tasks = mb.ML1("sorting", tasks_per_family=count).test_tasks
+    assert (len(tasks), tasks.same_as_train, tasks.whole_space) == (27, True, True)
+    assert (tasks[1:].same_as_train, tasks[1:].whole_space) == (True, False)
+
+
+def test_a_suite_tells_which_of_its_families_are_shared():
+    tasks = mb.Puzzles().test_tasks
+    assert tasks.shared_families == (
+        "which-button-v1",
+        "which-drawer-v1",
+        "which-bin-v1",
+        "sorting-v1",
+    )
+    assert tasks.whole_families.tolist() == [
+        name in tasks.shared_families for name in tasks.families
+    ]
+    assert (tasks.same_as_train, tasks.whole_space) == (False, False)
+
+
+def test_only_a_finite_space_repeats_tasks_across_seeds():
+    def repeated(family):
+        return set(mb.ML1(family, seed=0).test_tasks) & set(mb.ML1(family, seed=1).train_tasks)
+
+    assert repeated("keypad")
+    assert not repeated("dial-guess")
