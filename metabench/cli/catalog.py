@@ -79,11 +79,13 @@ def show(
 def export(
     benchmark: common.BenchmarkName,
     out: Annotated[Path, typer.Option(help="The JSON file to write.")],
+    force: common.Force = False,
     seed: common.Seed = None,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a benchmark's manifest: its rules, every task and the fingerprint."""
+    common.check_out(out, force)
     loaded = common.load_benchmark(benchmark, seed, option)
     loaded.save(out)
     text = (

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from metabench._util import arguments, yaml_files
+from metabench._util import arguments, files, yaml_files
 from metabench._util.text import printable
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.described import read_distributions
@@ -34,6 +34,7 @@ BenchmarkName = Annotated[
     str, typer.Argument(metavar="BENCHMARK", help="Such as ML1:pick-place or ML10, or a manifest.")
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace --out if it exists.")]
 Seed = Annotated[int | None, typer.Option(help="The seed that picks the tasks.  [default: 0]")]
 Split = Annotated[str, checked(arguments.one_of, SPLITS, help="train, test or validation.")]
 Threads = Annotated[int | None, typer.Option(help="A cap on the threads of all workers together.")]
@@ -57,6 +58,15 @@ def emit(data: Any, text: str, as_json: bool, failed: bool = False) -> None:
     print(json.dumps(data, indent=2) if as_json else text)
     if failed:
         raise typer.Exit(1)
+
+
+def check_out(out: Path | None, force: bool) -> None:
+    """Refuse an `--out` that cannot be written, or that exists without `--force`. Call it first."""
+    if out is None:
+        if force:
+            raise ConfigError("--force replaces the file that --out names, but there is no --out")
+    elif files.check_writable(out).exists() and not force:
+        raise ConfigError(f"{out} exists already. Choose another --out, or pass --force.")
 
 
 def given_flags(context: typer.Context) -> set[str]:

@@ -36,8 +36,9 @@ def report(
     out: Annotated[
         Path | None, typer.Option(help="The folder for the figures and tables; else only print.")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace files of the same names in that folder.")
+    force: Annotated[
+        bool,
+        typer.Option("--force", "--overwrite", help="Replace files of the same names in --out."),
     ] = False,
     references: Annotated[
         bool, typer.Option(help="Run a random policy and the expert, for the figures' lines.")
@@ -51,7 +52,7 @@ def report(
     groups = comparison.grouped(run for argument in runs for run in _load_labelled(argument))
     rows = [comparison.Row(group) for group in comparison.finished_groups(groups)]
     notes = comparison.notes(groups)
-    written = [] if out is None else write(files.location(out), groups, rows, overwrite, references)
+    written = [] if out is None else write(files.location(out), groups, rows, force, references)
 
     lines = []
     if rows:
@@ -88,16 +89,18 @@ def upgrade(
     out: Annotated[
         Path | None, typer.Option(help="The YAML file to write; by default it is printed.")
     ] = None,
+    force: common.Force = False,
 ) -> None:
     """Rewrite a file's parameters and curricula in ML-Agents' current form. The input is kept."""
+    if out is not None and files.check_writable(out) == files.location(file).resolve():
+        raise ConfigError(
+            f"--out {out} is the input, whose comments would be lost: name a new file"
+        )
+    common.check_out(out, force)
     text = parameters.upgrade(file)
     if out is None:
         print(text, end="")
         return
-    if (target := files.check_writable(out)).exists() and target.samefile(files.location(file)):
-        raise ConfigError(
-            f"--out {out} is the input, whose comments would be lost: name a new file"
-        )
     files.write_text(out, text)
     print(f"Wrote {out}")
 

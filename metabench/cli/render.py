@@ -35,6 +35,7 @@ def render(
         str, typer.Argument(help="A family, a benchmark, a manifest, or a training run's folder.")
     ],
     out: Annotated[Path, typer.Option(help="The .png, .gif or .mp4 file to write.")],
+    force: common.Force = False,
     task: Annotated[int, typer.Option(help="The task's position in its set.")] = 0,
     split: common.Split = "train",
     policy: PolicyName = "expert",
@@ -56,7 +57,7 @@ def render(
     Given a run, it films the trained policy, by default on a test task and for a whole trial.
     """
     kind = arguments.one_of("the ending of --out", out.suffix.lower(), (".png", ".gif", ".mp4"))
-    files.check_writable(out)
+    common.check_out(out, force)
     check_encoder(kind)
     given = common.given_flags(context)
     if RunFolder(name).exists:

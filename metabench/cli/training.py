@@ -62,14 +62,14 @@ def evaluate(
             arguments.one_of, SPLITS, help="train, test or validation.  [default: test, if any]"
         ),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Also write the result to a new file.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Also write the result to a file.")] = None,
+    force: common.Force = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a saved run, as in `metabench evaluate runs/reach evaluation.adaptation_steps=3`."""
     from metabench.learners.loading import evaluate_run
 
-    if out is not None and files.check_writable(out).exists():
-        raise ConfigError(f"{out} exists already: choose another --out")
+    common.check_out(out, force)
     result = evaluate_run(run, overrides or [], split)
     if out is not None:
         result.save(out)

@@ -62,7 +62,7 @@ def write(
     out: Path,
     groups: Sequence[Group],
     rows: Sequence[Row],
-    overwrite: bool,
+    force: bool,
     references: bool = True,
 ) -> list[Path]:
     """Write the tables and figures into the folder `out`, but only once all have been drawn."""
@@ -84,9 +84,9 @@ def write(
         raise ConfigError(f"--out must be a folder, but {out} is a file")
     names = [*contents, *(f"{figure.name}.{kind}" for figure in figures for kind in _METADATA)]
     taken = [name for name in names if (out / name).exists()]
-    if taken and not overwrite:
+    if taken and not force:
         raise ConfigError(
-            f"{out} already holds {', '.join(taken)}. Choose another --out, or pass --overwrite."
+            f"{out} already holds {', '.join(taken)}. Choose another --out, or pass --force."
         )
     for name in taken:
         files.check_writable(out / name)

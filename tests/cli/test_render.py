@@ -98,7 +98,7 @@ def test_a_missing_package_names_the_extra(monkeypatch, module, out):
 def test_bad_input_is_named_and_the_old_file_stays(line, message):
     Path("a.png").write_text("old")
     with pytest.raises(mb.ConfigError, match=message):
-        run(line)
+        run(f"{line} --force")
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("a.png", "old")]
 
 

@@ -149,7 +149,7 @@ def test_the_files_are_written_once_and_again_only_on_request():
     assert stored == {name: each.success for name, each in made_up.result(0.4).by_family.items()}
 
     Path("paper/one/scores.md").write_text("edited")
-    with pytest.raises(mb.ConfigError, match=r"already holds scores\.md.*--overwrite"):
+    with pytest.raises(mb.ConfigError, match=r"already holds scores\.md.*--force"):
         report(*runs, "--out", "paper/one")
     assert Path("paper/one/scores.md").read_text() == "edited"
     report(*runs, "--out", "paper/one", "--overwrite")
