@@ -36,6 +36,8 @@ class Aggregate(HasCard):
             intervals `(low, high)` as `success_interval` and so on.
         caveats: what a reader of the scores must know, such as that `adapt` could see the tasks.
         before, control: the means before adaptation and of the controls, if the runs have those.
+        floor: the mean of the runs' floors, if each has one.
+        ok: whether every run is OK.
     """
 
     runs: int
@@ -45,6 +47,8 @@ class Aggregate(HasCard):
     caveats: tuple[str, ...] = ()
     before: Scores | None = None
     control: Scores | None = None
+    floor: float | None = None
+    ok: bool = True
 
     def to_frame(self) -> frames.DataFrame:
         """A pandas row for each `statistic` and defined `measure`, with `value`, `low` and `high`."""
@@ -83,7 +87,12 @@ def aggregate(
     middle = summarize(runs, statistic=interquartile_mean)
     before = summarize(runs, step=0) if runs[0].protocol["adaptation_steps"] else None
     mean, control = summarize(runs), summarize_control(runs)
-    return Aggregate(len(runs), fingerprint, mean, middle, caveats(runs), before, control)
+    floors = [run.floor for run in runs if run.floor is not None]
+    floor = sum(floors) / len(floors) if len(floors) == len(runs) else None
+    ok = all(run.ok for run in runs)
+    return Aggregate(
+        len(runs), fingerprint, mean, middle, caveats(runs), before, control, floor, ok
+    )
 
 
 def comparable(results: Iterable[Result | files.PathLike], pool: bool = False) -> list[Result]:

@@ -209,6 +209,16 @@ class Result(HasCard):
         names = {field.name for field in dataclasses.fields(self)} & state.keys()
         Result.__init__(self, **{name: state[name] for name in names})
 
+    @property
+    def ok(self) -> bool:
+        """False if the verifier objected, or a leak is proven."""
+        return "broken" not in self.report["rules"].values()
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """Everything that limits the score, in short sentences."""
+        return caveats([self])
+
     @functools.cached_property
     def curve(self) -> list[Scores]:
         """The scores after 0, 1, ... adaptation steps."""

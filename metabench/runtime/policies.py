@@ -6,6 +6,7 @@ import contextlib
 import io
 import math
 import pickle
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import Space, spaces
 
-from metabench._util.arrays import Array, Bools, Rows, any_true, as_array, row_numbers
+from metabench._util.arrays import Array, Bools, Ints, Rows, any_true, as_array, row_numbers
 from metabench.errors import ActionError, ConfigError
 from metabench.tasks.family import BaseFamily, dtype_of, for_user, from_user
 from metabench.tasks.registry import families_with_explorer, find_family
@@ -99,6 +100,14 @@ before an episode's first action. `mask` has the leading axes of `obs`, and is t
 """
 
 Extras: TypeAlias = dict[str, Array]
+
+
+class LoopAware(ABC):
+    """One of metabench's own policies, which a collect tells where it is about to run."""
+
+    @abstractmethod
+    def attach(self, loop: Any, slots: Ints) -> None:
+        """It will act in these slots of an `EpisodeLoop`, which have their tasks and seeds."""
 
 
 class Actor:
