@@ -28,7 +28,7 @@ from metabench.runtime.slots import Frame, Slots, Starts
 from metabench.runtime.wrapping import Wrapper, WrapperStack
 from metabench.tasks.keyed import Draws, derive
 
-Resample: TypeAlias = bool | Literal["within_family"]
+Resample: TypeAlias = bool | Literal["within_family", "until_set"]
 
 
 class StopPlaying(Exception):
@@ -101,6 +101,7 @@ class EpisodeLoop:
         if self.resample:
             free = ~self._chosen[slots]
             self.set_task(numbers[free], self._draw_tasks(numbers[free], Draws(keys[free])))
+            self._chosen[numbers[free]] = False
         try:
             self.slots.reset(Starts(numbers, self.task_indices[numbers], keys, varied))
             self._wrap(slots, None)
@@ -108,7 +109,8 @@ class EpisodeLoop:
             self._abandon()
             raise
         self._episodes[slots] += 1
-        self._chosen[slots] = self.ended[slots] = False
+        self._chosen[slots] &= self.resample == "until_set"
+        self.ended[slots] = False
         self.running[slots] = True
 
     def step(self, slots: Rows, actions: Array) -> None:

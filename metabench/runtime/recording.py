@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
@@ -86,6 +87,8 @@ class Recording(NamedTuple):
     last_obs: Array
     """`(slots, episodes, ...)`."""
     memories: list[Memory]
+    own_info: dict[str, Array]
+    """The single numbers of adapted environments' `info`, with 0 at a step that lacks one."""
 
 
 class RolloutBuffer:
@@ -112,6 +115,7 @@ class RolloutBuffer:
                 self._obs[name] = _History(self._live_obs[name] if name else self._live_obs, length)
         self._last_obs = _zeros(self._live_obs, episodes)
         self._extras: Extras = {}
+        self._own_info: dict[str, Array] = {}
         self._cursors = np.zeros(size, np.intp)
         """The column in which each slot's next step will be stored."""
         self._rows: Rows = ALL
@@ -145,7 +149,18 @@ class RolloutBuffer:
             self._action[rows] = self._actor.actions[rows]
         self._actions.store(rows, columns)
         self._facts.store(rows, columns)
+        if self._loop.slots.has_own_info:
+            self._store_own_info(row_numbers(rows, self._size), columns)
         self._columns = columns + 1
+
+    def _store_own_info(self, slots: Ints, columns: Ints | int) -> None:
+        infos = self._loop.slots.own_infos(slots)
+        for at, info in zip(np.broadcast(slots, columns), infos, strict=True):
+            for name, value in info.items():
+                if name.isidentifier() and isinstance(value, numbers.Real | np.bool_):
+                    if name not in self._own_info:
+                        self._own_info[name] = np.zeros((self._size, self._length))
+                    self._own_info[name][at] = value
 
     def end(self, ended: Ints) -> None:
         horizon = self._loop.slots.horizon
@@ -164,7 +179,9 @@ class RolloutBuffer:
         ]
         fields = {name: history.kept for name, history in self._obs.items()}
         obs, actions = fields if self._live_obs.dtype.names else fields[""], self._actions.kept
-        return Recording(obs, actions, facts, self._extras, self._last_obs, memories)
+        return Recording(
+            obs, actions, facts, self._extras, self._last_obs, memories, self._own_info
+        )
 
 
 class _History:
@@ -210,6 +227,9 @@ def join(parts: Sequence[Recording]) -> Recording:
     kinds = [{name: (v.shape[2:], v.dtype) for name, v in part.extras.items()} for part in parts]
     for kind in kinds[1:]:
         check_same_extras(kinds[0], kind)
+    for name in {name for part in parts for name in part.own_info}:
+        for part in parts:
+            part.own_info.setdefault(name, np.zeros(part.actions.shape[:2]))
     return Recording(*(_joined(field) for field in zip(*parts, strict=True)))
 
 
@@ -265,6 +285,7 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
             values = facts[name]
             values[~valid] = np.broadcast_to(values[last][:, :, None], values.shape)[~valid]
     env_info = {name: facts[name] for name in info_names(slots)}
+    env_info |= {name: shaped(recording.own_info[name]) for name in sorted(recording.own_info)}
     for number, name in enumerate(slots.parameters):
         env_info[f"parameters/{name}"] = facts["parameters"][..., number].copy()
     names = np.array([family.name for family in tasks.definitions])

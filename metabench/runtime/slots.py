@@ -90,7 +90,10 @@ def info_names(slots: Slots) -> list[str]:
     success = ["success"] if slots.tasks.has_success else []
     if success and slots.stepping.action_repeat > 1:
         success.append("repeat_success")
-    return ["task_id", "task_index", "goal", *success, "step", "start_id"]
+    # Without random_init, a start id is the verifier's proof of a fixed start.
+    fixed = all(family.has_fixed_start for family in slots.tasks.definitions)
+    start = ["start_id"] if fixed or slots.tasks.random_init else []
+    return ["task_id", "task_index", "goal", *success, "step", *start]
 
 
 def count_decisions(tasks: TaskSet, action_repeat: int) -> int:
@@ -139,6 +142,7 @@ class Slots(ABC):
         self.first = first
         obs = dtype_of(tasks.definitions[0].observation_space)
         self.frame = Frame(size, obs, _facts_dtype(tasks, parameters, stepping.action_repeat))
+        self.has_own_info = any(family.has_own_info for family in tasks.definitions)
         self.interrupted = False
 
     @property
@@ -161,6 +165,10 @@ class Slots(ABC):
     @abstractmethod
     def step(self, slots: Rows, actions: Array) -> None:
         """Advance `slots`, given one checked action for each of them."""
+
+    @abstractmethod
+    def own_infos(self, slots: Rows) -> list[dict[str, Any]]:
+        """Each slot's `Simulator.own_info`."""
 
     @abstractmethod
     def render(self, slot: int, view: View) -> Array:
@@ -345,6 +353,10 @@ class LocalSlots(Slots):
             f"the simulation of slot {self.first + slot} diverged ({reason}) on task {task.id}, "
             f"{task!r}{randomized}.{others} The episode is void: reset before stepping again."
         )
+
+    def own_infos(self, slots: Rows) -> list[dict[str, Any]]:
+        numbers = row_numbers(slots, self.size).tolist()
+        return [self.simulators[self._simulator_of_slot[slot]].own_info(slot) for slot in numbers]
 
     def render(self, slot: int, view: View) -> Array:
         return self.simulators[int(self._simulator_of_slot[slot])].render(slot, view)

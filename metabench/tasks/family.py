@@ -204,6 +204,10 @@ class Simulator(ABC):
         """
         raise NotImplementedError
 
+    def own_info(self, slot: int) -> dict[str, Any]:
+        """A copy of the `info` that an adapted environment last gave, if the family `has_own_info`."""
+        return {}
+
     def render(self, slot: int, view: View) -> Array:
         """A picture `(height, width, 3)` of bytes, or depths `(height, width)` in metres."""
         raise NotImplementedError
@@ -255,6 +259,10 @@ class BaseFamily(ABC):
     has_success: bool = True
     has_random_init: bool = True
     """False where start states cannot be drawn, so that task sets refuse `random_init`."""
+    has_fixed_start: bool = True
+    """False where episodes of a task may begin differently even without `random_init`."""
+    has_own_info: bool = False
+    """True where the simulator's `own_info` adds entries to `info`."""
     reads_task: bool = True
     """False where the simulator's `goal` only repeats the task that it was given."""
     decimals: int | None = 6

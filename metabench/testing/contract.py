@@ -201,6 +201,8 @@ def _goal_is_hidden(family: BaseFamily) -> None:
 
 
 def _reset_keeps_the_start(family: BaseFamily) -> None:
+    if not family.has_fixed_start:
+        raise _NotApplicable("the environment draws its own start at every reset")
     with make(_few_tasks(family)) as env:
         first = env.reset(seed=0)
         list(_play(env, _STEPS))

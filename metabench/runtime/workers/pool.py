@@ -26,6 +26,7 @@ from metabench.runtime.workers.protocol import (
     Draw,
     Fetch,
     Held,
+    Infos,
     Render,
     Save,
     Step,
@@ -120,6 +121,10 @@ class WorkerPool(Slots):
             recording = request.run(self)
         self.supervisor.mark_collect_done()
         return recording
+
+    def own_infos(self, slots: Rows) -> list[dict[str, Any]]:
+        commands = {worker: Infos(rows) for worker, rows, _ in self._split(slots)}
+        return [info for infos in self.supervisor.exchange(commands).values() for info in infos]
 
     def render(self, slot: int, view: View) -> Array:
         worker = next(worker for worker in self.supervisor.workers if slot < worker.span.stop)

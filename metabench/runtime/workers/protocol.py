@@ -63,6 +63,12 @@ class Step(NamedTuple):
         return slots, np.ndarray(self.shape, self.dtype, bytearray(self.actions))
 
 
+class Infos(NamedTuple):
+    """Answered by `Slots.own_infos`."""
+
+    slots: Rows
+
+
 class Render(NamedTuple):
     """Answered by a picture."""
 
@@ -151,9 +157,11 @@ def _unpickle_error(data: bytes) -> BaseException:
     return error
 
 
-Command: TypeAlias = Build | Starts | Step | Request | Fetch | Render | Draw | Save
+Command: TypeAlias = Build | Starts | Step | Request | Fetch | Infos | Render | Draw | Save
 """`Starts` is a reset, answered by `StepResult`. A `Request` is answered by a `Recording` or `Held`."""
-Reply: TypeAlias = Ready | StepResult | Recording | Held | Array | dict[str, Array] | bytes | Failed
+Reply: TypeAlias = (
+    Ready | StepResult | Recording | Held | Array | dict[str, Array] | list[Any] | bytes | Failed
+)
 
 
 @functools.cache
@@ -200,6 +208,8 @@ class Worker:
                 slots = ALL if isinstance(slots, slice) else slots
                 self._slots.draw(slots, cameras, self._pictures)
                 return self._pictures[slots]
+            case Infos(slots):
+                return self._slots.own_infos(slots)
             case Render(slot, view):
                 return self._slots.render(slot, view)
             case Save():
