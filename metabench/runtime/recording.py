@@ -14,7 +14,14 @@ import numpy as np
 from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows, as_items, row_numbers
 from metabench._util.resources import check_fits
 from metabench.runtime.loop import EpisodeLoop
-from metabench.runtime.policies import Actor, Extras, PackedPolicy, Policy, check_same_extras
+from metabench.runtime.policies import (
+    Actor,
+    Extras,
+    LoopAware,
+    PackedPolicy,
+    Policy,
+    check_same_extras,
+)
 from metabench.runtime.randomization import Varied
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.slots import Slots, info_names
@@ -66,6 +73,9 @@ class Request:
         loop = EpisodeLoop(slots, self.wrappers, online=False)
         loop.set_task(ALL, np.resize(self.task_indices, slots.size))
         loop.seed(ALL, np.resize(self.seeds, slots.size))
+        for policy, own in zip(policies, np.split(used, len(policies)), strict=True):
+            if isinstance(policy, LoopAware):
+                policy.attach(loop, own)
         buffer = RolloutBuffer(
             loop, Actor(policies, self.keys, leading, loop.actions), self.episodes
         )
