@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from metabench._util.arrays import Array, Ints
+from metabench._util.kernels import compiling
 from metabench._util.resources import after_fork
 from metabench.tasks.family import PICTURES
 
@@ -26,7 +27,8 @@ class RayCaster:
     """
 
     def __init__(self, width: int, height: int, threads: int = 1, backdrops: int = 0) -> None:
-        from metabench.sim.raycasting import rays  # It loads Numba, which only drawing needs.
+        with compiling:  # This loads Numba, which only drawing needs.
+            from metabench.sim.raycasting import rays
 
         self._size, self._threads, self._kernels = (width, height), threads, rays
         self._canvas_bytes = rays.canvas_bytes(width, height)

@@ -9,7 +9,9 @@ A scalar beside a vector is converted to its type, and copied to all lanes.
 
 from __future__ import annotations
 
+import inspect
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+SOURCE = inspect.getsource(sys.modules[__name__])
+"""Part of the cache key of every kernel that uses an intrinsic from here."""
 
 
 class _Lanes(types.Type):

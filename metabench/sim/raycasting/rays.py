@@ -3,9 +3,6 @@
 Each geom is bounded by a rectangle of the picture, and only those rays are intersected with it: in
 its own frame, in float32, eight at a time and against a depth buffer. Most functions here take
 scalars and `lanes` alike.
-
-Shapes and vectors are handled here, and not in files of their own, because Numba's cache notices a
-change only in the kernel's file.
 """
 
 from __future__ import annotations
