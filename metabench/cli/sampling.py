@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from metabench._util import arguments, files, yaml_files
+from metabench._util import arguments, yaml_files
 from metabench._util.progress import track
 from metabench._util.resources import check_fits, usable_cpus
 from metabench.benchmarks.manifest import YAML_SUFFIXES
@@ -68,6 +68,9 @@ def collect(
     minari: Annotated[
         str | None, typer.Option(metavar="ID", help="A new Minari dataset, such as lab/push-v0.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace --out or --minari if it exists.")
+    ] = False,
     split: common.Split = "train",
     policy: PolicyName = "expert",
     batches: Batches = 1,
@@ -90,10 +93,10 @@ def collect(
 
     A trained run's episodes come without its wrappers, and by default in trials of its own length.
     """
-    if out is not None:
-        files.check_writable(out)
+    if out is not None or minari is None:
+        common.check_out(out, force)
     if minari is not None:
-        minari_datasets.check_new(minari)
+        minari_datasets.check_new(minari, overwrite=force)
     flags = {
         "sampler.meta_batch_size": meta_batch_size,
         "sampler.envs_per_task": envs_per_task,
@@ -145,7 +148,9 @@ def collect(
     if out is not None:
         _joined(kept).save(out)
     if minari is not None:
-        _joined(kept).to_minari(minari, algorithm_name=policy, description=tasks.describe())
+        _joined(kept).to_minari(
+            minari, overwrite=force, algorithm_name=policy, description=tasks.describe()
+        )
     mean_return, success, final_success = (
         None if each[0] is None else float(np.mean(each)) for each in zip(*scores, strict=True)
     )
@@ -279,7 +284,12 @@ def _joined(batches: Sequence[Rollouts]) -> Rollouts:
 
     def join(parts: Sequence[Any]) -> Any:
         if isinstance(parts[0], dict):
-            return {key: join([part[key] for part in parts]) for key in parts[0]}
+            # An adapted environment's own info may lack a key throughout a meta-batch.
+            known = {key: value for part in parts for key, value in part.items()}
+            return {
+                key: join([part[key] if key in part else np.zeros_like(like) for part in parts])
+                for key, like in known.items()
+            }
         return stacked.concatenate(parts)
 
     return Rollouts(

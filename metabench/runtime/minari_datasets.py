@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import json
+import os
 import re
 import shutil
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.envs.registration import EnvSpec
 
 from metabench._util import __version__, arguments, files
 from metabench._util.arrays import Array
@@ -22,7 +26,15 @@ from metabench.tasks.task import Task
 if TYPE_CHECKING:
     from metabench.runtime.rollouts import Rollouts
 
-FORMAT = 1
+FORMAT = 2
+ENV_SPEC = EnvSpec(
+    "metabench/Dataset",
+    entry_point="metabench.envs.recovered:environment",
+    order_enforce=False,
+    disable_env_checker=True,
+)
+"""The same in every dataset, since Minari combines only those whose specs are equal."""
+_ZERO_AT_RESET = ("step", "success", "repeat_success", "diverged")
 _ID = re.compile(r"(?:[-\w]{2,}/)*[-\w]+-v\d+", re.ASCII)
 _METADATA = ("algorithm_name", "author", "author_email", "code_permalink", "description")
 
@@ -37,91 +49,135 @@ def _folder_of(dataset_id: str) -> Path:
     return Path(_minari().storage.get_dataset_path(dataset_id))
 
 
-def check_new(dataset_id: str) -> Path:
-    """The folder of a dataset that does not exist yet."""
+def check_new(dataset_id: str, overwrite: bool = False) -> Path:
+    """The folder of a dataset that is about to be written. Call this before long work too."""
     if not (isinstance(dataset_id, str) and _ID.fullmatch(dataset_id)):
         raise ConfigError(f"a Minari dataset's id looks like 'lab/push-v0', got {dataset_id!r}")
-    if (folder := _folder_of(dataset_id)).exists():
-        raise ConfigError(f"the Minari dataset {dataset_id} exists, in {folder}: choose a new id")
+    if (folder := _folder_of(dataset_id)).exists() and not overwrite:
+        raise ConfigError(
+            f"the Minari dataset {dataset_id} exists, in {folder}. Choose a new id, or pass "
+            "--force (in Python, overwrite=True)."
+        )
     return folder
 
 
 def write(
-    rollouts: Rollouts, dataset_id: str, metadata: Mapping[str, Any], header: Mapping[str, Any]
+    rollouts: Rollouts, dataset_id: str, keywords: Mapping[str, Any], header: Mapping[str, Any]
 ) -> Any:
-    """`Rollouts.to_minari`. A write that fails leaves no dataset."""
+    """`Rollouts.to_minari`. The dataset appears under its id only once it is whole."""
+    metadata = dict(keywords)
+    overwrite = arguments.flag("overwrite", metadata.pop("overwrite", False))
     for name, text in metadata.items():
         arguments.one_of("a keyword of to_minari", name, _METADATA)
         if not isinstance(text, str):
             raise ConfigError(f"{name} must be text, got {text!r:.80}")
+        metadata[name] = {text} if name.startswith("author") else text
     if not rollouts.tasks:
         raise ConfigError("these rollouts have no tasks, so there are no episodes to write")
     for task in rollouts.tasks:
         if not isinstance(task, Task):
             raise ConfigError(f"register the family {task.family}, then load its rollouts again")
-    folder, minari = check_new(dataset_id), _minari()
-    family = rollouts.tasks[0].definition
-    labels = list(_labels(rollouts))
-    own = {"format": FORMAT, "version": __version__, **header}
-    try:
-        with files.writing(folder), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"`?\w+`? is (set to )?None", UserWarning)
-            dataset = minari.create_dataset_from_buffers(
-                dataset_id,
-                _episodes(rollouts, labels),
-                observation_space=_space(rollouts.obs, rollouts.valid.ndim),
-                action_space=family.action_space,
-                jpeg_encoding=False,
-                **metadata,
-            )
-            dataset.storage.update_episode_metadata(labels)
-            dataset.storage.update_metadata({"metabench": own})
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
+    folder, minari = check_new(dataset_id, overwrite), _minari()
+    episodes = _as_hdf5(rollouts, header)
+    with files.writing(folder), _staging(folder) as new:
+        storage = minari.dataset.minari_storage.MinariStorage.new(
+            new / "data",
+            observation_space=_space(rollouts.obs, rollouts.valid.ndim),
+            action_space=rollouts.tasks[0].definition.action_space,
+            env_spec=ENV_SPEC,
+            jpeg_encoding=False,
+        )
+        with (new / "data" / "main_data.hdf5").open("wb") as file:
+            file.write(episodes.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())
+        metadata |= {
+            "total_episodes": rollouts.returns.size,
+            "total_steps": int(rollouts.valid.sum()),
+            "dataset_size": storage.get_size(),
+            "dataset_id": dataset_id,
+            "minari_version": minari.__version__,
+            "metabench": {"format": FORMAT, "version": __version__, **header},
+        }
+        storage.update_metadata(metadata)
+        namespace = dataset_id.rpartition("/")[0]
+        if namespace and namespace not in minari.namespace.list_local_namespaces():
+            minari.namespace.create_namespace(namespace)
+        if check_new(dataset_id, overwrite).exists():
+            folder.rename(new.with_name("replaced"))
+        new.rename(folder)
     return minari.load_dataset(dataset_id)
 
 
-def _labels(rollouts: Rollouts) -> Iterator[dict[str, Any]]:
-    """Each episode's metadata. `task_id` is the task that was sent, unlike the one in `infos`."""
-    episodes = rollouts.valid.shape[-2]
-    for row, task in enumerate(rollouts.tasks):
-        for number in range(row * episodes, (row + 1) * episodes):
-            label = {"task_id": task.id, "family": task.family, "description": task.description}
-            if rollouts.trial_episodes:
-                label["trial"], label["trial_episode"] = divmod(number, rollouts.trial_episodes)
-            yield label
+@contextlib.contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A folder beside `folder` that Minari does not list. Those of killed writes are removed."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".{folder.name}.unfinished-"
+    for leftover in folder.parent.glob(f"{prefix}*"):
+        shutil.rmtree(leftover)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as hidden:
+        (new := Path(hidden, "new")).mkdir()
+        yield new
 
 
-def _episodes(rollouts: Rollouts, labels: list[dict[str, Any]]) -> Iterator[Any]:
-    family, buffer = rollouts.tasks[0].definition, _minari().data_collector.EpisodeBuffer
-    space: Any = family.action_space
-    for label, at in zip(labels, np.ndindex(rollouts.returns.shape), strict=True):
-        steps = (*at, slice(length := int(rollouts.valid[at].sum())))
-        actions = rollouts.actions[steps]
-        if isinstance(space, spaces.Box):
-            actions = actions.clip(space.low, space.high)
-        infos: dict[str, Any] = {}
-        for name, values in rollouts.env_info.items():
-            if name != "family":  # Text would keep the infos from becoming tensors.
-                # Minari has an entry for the reset too, which rollouts do not record.
-                first = values[at][:1] * (name not in ("step", "success", "repeat_success"))
-                infos[name] = np.concatenate([first, values[steps]], dtype=values.dtype)
-        infos |= {key: np.full(length + 1, label[key]) for key in label if key.startswith("trial")}
-        yield buffer(
-            observations=_with_last(rollouts.obs, rollouts.last_obs, steps),
-            actions=actions.astype(space.dtype),
-            rewards=rollouts.rewards[steps],
-            terminations=rollouts.terminated[steps],
-            truncations=rollouts.truncated[steps],
-            infos=infos,
-        )
+def _as_hdf5(rollouts: Rollouts, header: Mapping[str, Any]) -> io.BytesIO:
+    """The episodes in Minari's layout. HDF5 crashes when a write fails, so it gets no real file."""
+    records = {record["id"]: record for record in header["tasks"]}
+    trial_episodes, content = rollouts.trial_episodes, io.BytesIO()
+    with require("h5py", "minari").File(content, "w", track_order=True) as file:
+        for number, at in enumerate(np.ndindex(rollouts.returns.shape)):
+            task = rollouts.tasks[number // rollouts.valid.shape[-2]]
+            trial = {}
+            if trial_episodes:
+                trial["trial"], trial["trial_episode"] = divmod(number, trial_episodes)
+            origin = {
+                "format": FORMAT,
+                "rules": header["rules"],
+                "task": records[task.id] | {"reads_task": task.definition.reads_task},
+                "decisions": rollouts.valid.shape[-1],
+            }
+            group = file.create_group(f"episode_{number}")
+            group.attrs.update(id=number, total_steps=int(rollouts.valid[at].sum()), **trial)
+            group.attrs.update(task_id=task.id, family=task.family, description=task.description)
+            # Of all metadata, `minari.combine_datasets` keeps only the options of each reset.
+            group.attrs.update({"options/task": task.id, "options/metabench": json.dumps(origin)})
+            for name, values in _arrays(rollouts, at, trial):
+                group.create_dataset(name, data=values)
+    return content
 
 
-def _with_last(obs: Any, last_obs: Any, steps: tuple[Any, ...]) -> Any:
+def _arrays(
+    rollouts: Rollouts, at: tuple[int, ...], trial: Mapping[str, int]
+) -> Iterator[tuple[str, Array]]:
+    """One episode's arrays, by their paths in its group."""
+    space: Any = rollouts.tasks[0].definition.action_space
+    steps: tuple[Any, ...] = (*at, slice(length := int(rollouts.valid[at].sum())))
+    actions = rollouts.actions[steps]
+    if isinstance(space, spaces.Box):
+        actions = actions.clip(space.low, space.high)
+    yield from _observations("observations", rollouts.obs, rollouts.last_obs, steps)
+    yield "actions", actions.astype(space.dtype)
+    yield "rewards", rollouts.rewards[steps]
+    yield "terminations", rollouts.terminated[steps]
+    yield "truncations", rollouts.truncated[steps]
+    for name, values in rollouts.env_info.items():
+        if values.dtype.kind in "biuf":  # Text would keep the infos from becoming tensors.
+            # Minari has an entry for the reset too, which rollouts do not record.
+            first = values[at][:1] * (name not in _ZERO_AT_RESET)
+            yield f"infos/{name}", np.concatenate([first, values[steps]], dtype=values.dtype)
+    for name, number in trial.items():
+        yield f"infos/{name}", np.full(length + 1, number)
+
+
+def _observations(
+    path: str, obs: Any, last_obs: Any, steps: tuple[Any, ...]
+) -> Iterator[tuple[str, Array]]:
     if isinstance(obs, Mapping):
-        return {name: _with_last(obs[name], last_obs[name], steps) for name in obs}
-    return np.concatenate([obs[steps], last_obs[steps[:-1]][None]])
+        for name in obs:
+            yield from _observations(f"{path}/{name}", obs[name], last_obs[name], steps)
+    else:
+        yield path, np.concatenate([obs[steps], last_obs[steps[:-1]][None]])
 
 
 def _space(obs: Any, leading: int) -> Space[Any]:
@@ -151,13 +207,32 @@ def find(name: str) -> Path | None:
     return next((at for at in (folder / "data", folder) if (at / "metadata.json").is_file()), None)
 
 
-class Stored:
-    """An open dataset, which may also be one that Minari's `DataCollector` wrote.
+class StoredTask(NamedTuple):
+    """What a dataset says of a task, whose family need not be registered."""
+
+    id: int
+    family: str
+    options: dict[str, Any]
+    params: dict[str, Any]
+    reads_task: bool
+
+
+class Origin(NamedTuple):
+    """How an episode was made.
 
     Attributes:
-        own: what `write` noted, or nothing.
-        rules: those of the task set, if it noted them.
+        task: the task that it was sent.
+        rules: those of the task set.
+        decisions: the most actions that it could have had; None in format 1.
     """
+
+    task: StoredTask
+    rules: dict[str, Any]
+    decisions: int | None = None
+
+
+class Stored:
+    """An open dataset, which may also be one that Minari's `DataCollector` wrote."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self.name, kind = name, _minari().dataset.minari_storage.MinariStorage
@@ -166,39 +241,40 @@ class Stored:
             # Without them, Minari would import and call whatever the file's env_spec names.
             if not {"observation_space", "action_space"} <= metadata.keys():
                 raise ValueError("its metadata lacks the spaces")
-            self.own: dict[str, Any] = dict(metadata.get("metabench", {}))
-            self.rules = dict(self.own.get("rules", {}))
-            self._unread = list(self.own.get("without_get_task", ()))
-            self._task_parameters = {
-                n for task in self.own.get("tasks", ()) for n in task["params"]
-            }
+            self._header = dict(metadata.get("metabench", {}))
+            if self._header:
+                files.check_format(self._header, name, "Minari dataset", FORMAT)
+            self._records = {record["id"]: record for record in self._header.get("tasks", ())}
             self._storage = kind.read(folder)
-        if self.own:
-            files.check_format(self.own, name, "Minari dataset", FORMAT)
 
-    def episodes(self) -> Iterator[tuple[int | None, dict[str, Array]]]:
-        """The id of the task that each episode was sent, if that is known, and its infos."""
+    def origins(self, numbers: Iterable[int]) -> list[Origin | None]:
+        """That of each of these episodes, or None for one that metabench did not write."""
+        with self._reading():
+            return list(map(self._origin, self._storage.get_episode_metadata(numbers)))
+
+    def episodes(self) -> Iterator[tuple[Origin | None, dict[str, Array]]]:
+        """Each episode's origin and infos."""
         with self._reading():
             numbers = range(self._storage.total_episodes)
-            labels = list(self._storage.get_episode_metadata(numbers))
-            for label, episode in zip(labels, self._storage.get_episodes(numbers), strict=True):
-                yield int(label["task_id"]) if self.own else None, episode["infos"] or {}
+            infos = (episode["infos"] or {} for episode in self._storage.get_episodes(numbers))
+            yield from zip(self.origins(numbers), infos, strict=True)
 
-    def randomized(self, infos: Mapping[str, Any]) -> set[str]:
-        """The names of an episode's parameters that are not known to be its task's."""
-        return set(infos.get("parameters", ())) - self._task_parameters
-
-    def unread_families(
-        self, infos: Mapping[str, Any], is_unread: Callable[[str], bool]
-    ) -> list[str]:
-        """The families that report the task they were given, whatever they ran."""
-        named = np.unique(infos.get("family", [])).astype(str).tolist()
-        unnamed = ["a family of this dataset"] * ("task_unread" in infos)
-        return [*self._unread, *filter(is_unread, named), *unnamed]
+    def _origin(self, label: Mapping[str, Any]) -> Origin | None:
+        if text := (label.get("options") or {}).get("metabench"):
+            files.check_format(own := json.loads(text), self.name, "Minari dataset", FORMAT)
+            task = StoredTask(**own["task"] | {"id": int(label.get("task_id", own["task"]["id"]))})
+            return Origin(task, dict(own["rules"]), own["decisions"])
+        if not (self._header and "task_id" in label):
+            return None
+        record = self._records[label["task_id"]]  # Format 1 says this once, for all episodes.
+        reads_task = record["family"] not in self._header["without_get_task"]
+        return Origin(StoredTask(**record, reads_task=reads_task), dict(self._header["rules"]))
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
+        except FormatError:
+            raise
         except (OSError, ValueError, LookupError, TypeError, AssertionError) as error:
             raise FormatError(f"the Minari dataset {self.name} is damaged: {error!r}") from None

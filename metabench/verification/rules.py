@@ -12,7 +12,7 @@ from metabench.runtime.rollouts import unread_families
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import Goal, Reference, distinct, is_id, parameter_vectors
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES
-from metabench.verification.steps import NO_TASK, Name, Record, Steps
+from metabench.verification.steps import NO_TASK, Name, Record, Steps, label_kind
 
 MAX_GOALS = 100_000
 """Past this many and twice the budget, goals without an id are no longer told apart."""
@@ -91,6 +91,10 @@ class Rules:
             ]
         if any(is_new):
             self.evidence.append((Record(task, goal, start).plain(), where))
+
+    def label_kinds(self) -> set[str]:
+        """What `label_kind` says of the tasks so far."""
+        return set(map(label_kind, self._tasks))
 
     def skip_unverifiable(self, families: Iterable[str]) -> None:
         """Skip the rules for families that report the task they were given, whatever they ran."""

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from metabench._util.arrays import Array, Bools
-from metabench.errors import ConfigError
+from metabench.errors import ConfigError, FormatError
 from metabench.tasks.keyed import HALF_BITS
-from metabench.verification.goals import Goal
+from metabench.verification.goals import Goal, is_id
 
 Name: TypeAlias = int | str
 """A task's id in metabench, or its label in another library."""
@@ -84,6 +84,23 @@ def as_name(value: Name | None) -> Name | None:
     """The text of a whole number as that number, so that `7` is one name in every source."""
     whole = isinstance(value, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,30}", value)
     return int(str(value)) if whole else value
+
+
+def label_kind(label: Name) -> str:
+    """How a label names its task. One task has another label in each kind."""
+    if isinstance(label, int):
+        return "metabench's ids" if is_id(label, None) else "numbers"
+    return "numbers within groups" if re.fullmatch(r".*/\d+", label) else "names"
+
+
+def check_comparable(kinds: Mapping[str, set[str]], advice: str) -> None:
+    """Refuse sources, each given with its kinds of labels, whose tasks would be counted twice."""
+    for (one, ours), (other, theirs) in itertools.combinations(kinds.items(), 2):
+        if ours and theirs and ours.isdisjoint(theirs):
+            raise FormatError(
+                f"{one} has {' and '.join(sorted(ours))}, but {other} has "
+                f"{' and '.join(sorted(theirs))}, so a task in both would count twice. {advice}"
+            )
 
 
 def array_steps(

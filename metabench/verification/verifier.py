@@ -27,7 +27,9 @@ from metabench.verification.steps import (
     NO_TASK,
     Record,
     array_steps,
+    check_comparable,
     info_steps,
+    label_kind,
     names_under,
     with_whole_ids,
 )
@@ -178,10 +180,16 @@ class Verifier:
             self._check_arrays([task.id], valid, columns, path, row)
 
     def _check_dataset(self, dataset: minari_datasets.Stored) -> None:
-        for number, (sent, infos) in enumerate(dataset.episodes()):
-            self._rules.skip_unverifiable(dataset.unread_families(infos, _lacks_get_task))
-            self._note_randomized(dataset.randomized(infos))
-            names = self._wanted_columns(whole := with_whole_ids(infos), dataset.rules, ())
+        for number, (origin, infos) in enumerate(dataset.episodes()):
+            sent, rules, tasks = (
+                (origin.task.id, origin.rules, [origin.task]) if origin else (None, {}, [])
+            )
+            families = np.unique(infos.get("family", [])).astype(str).tolist()
+            self._rules.skip_unverifiable(filter(_lacks_get_task, families))
+            if "task_unread" in infos:
+                self._rules.skip_unverifiable(["a family of this dataset"])
+            self._note_randomized(infos.get("parameters", ()), tasks)
+            names = self._wanted_columns(whole := with_whole_ids(infos), rules, tasks)
             columns = {name: np.asarray(whole[name])[None, None] for name in names}
             valid = np.ones((1, 1, np.size(whole[names[0]], 0) if names else 1), bool)
             self._check_arrays([sent], valid, columns, dataset.name, number)
@@ -235,6 +243,9 @@ class Verifier:
                 "merging reports needs the job's task set or max_tasks, to check the budget over "
                 "all of them: mb.verify(reports, tasks)"
             )
+        theirs = {label_kind(plain[0]) for plain, _ in report._evidence if plain[0] is not None}
+        kinds = {"the earlier data": rules.label_kinds(), source: theirs}
+        check_comparable(kinds, "Log the tasks in the same way in each.")
         random_init = self._tasks is not None and not self._fixed_start({})
         for plain, where in report._evidence:
             record = Record.from_plain(plain)

@@ -61,3 +61,11 @@ def test_bad_input_gives_a_cause_and_status_2(run, line, cause):
     status, out, error = run(f"verify {line} --json")
     assert (status, out) == (2, "")
     assert cause in error
+
+
+def test_collect_replaces_a_file_only_with_force(run):
+    Path("run.npz").write_text("kept")
+    command = "collect ML1:point-nav -o horizon=2 --meta-batch-size 1 --out run.npz"
+    status, _, error = run(command)
+    assert (status, "--force" in error, Path("run.npz").read_text()) == (2, True, "kept")
+    assert run(f"{command} --force")[0] == run("verify run.npz")[0] == 0

@@ -3,6 +3,9 @@
 import gc
 import json
 import shutil
+import signal
+import subprocess
+import sys
 
 import gymnasium
 import h5py
@@ -105,6 +108,81 @@ def test_the_command_writes_an_explorers_trials_and_verifies_them(run):
     assert "OK: 4 unique tasks of 4" in run("verify lab/b-v0 --tasks ML1:which-button")[1]
     status, _, error = run("collect ML1:reach --minari lab/b-v0")
     assert (status, "exists" in error) == (2, True)
+    assert run(f"collect ML1:point-nav {sizes} -o horizon=2 --minari lab/b-v0 --force")[0] == 0
+    assert minari.load_dataset("lab/b-v0").action_space.shape == (2,)
+
+
+def collected(tasks, **options):
+    with mb.Sampler(tasks, 2, 1, threads=1, **options) as sampler:
+        return sampler.collect(lambda obs, rng: np.zeros((2, 1, 2)), tasks[:2])
+
+
+def test_the_recovered_environment_runs_the_datasets_tasks(rollouts):
+    rollouts.to_minari("lab/nav-v0")
+    dataset = minari.load_dataset("lab/nav-v0")
+    with dataset.recover_environment() as env:
+        assert env.unwrapped.tasks == TASKS[:3]
+        assert {env.reset(seed=seed)[1]["task_id"] for seed in range(30)} == {*TASKS.ids[:3]}
+        episode, (label,) = dataset[5], dataset.storage.get_episode_metadata([5])
+        env.reset(options={"task": label["options"]["task"]})
+        rewards = [env.step(action)[1] for action in episode.actions]
+    np.testing.assert_allclose(rewards, episode.rewards, rtol=1e-5)
+    part = dataset.filter_episodes(lambda episode: episode.id >= 8)
+    assert part.recover_environment().unwrapped.tasks == TASKS[2:3]
+    with pytest.raises(mb.ConfigError, match="recover_environment"):
+        gymnasium.make(dataset.env_spec)
+    assert gymnasium.make(dataset.env_spec, dataset=dataset).unwrapped.tasks == TASKS[:3]
+
+
+@pytest.mark.parametrize("options", [{"wrappers": ["rl2"]}, {"action_repeat": 2}])
+def test_an_environment_that_would_not_fit_the_data_is_refused(options):
+    dataset = collected(TASKS, **options).to_minari("nav-v0")
+    with pytest.raises(mb.ConfigError, match="Pass them again"):
+        dataset.recover_environment()
+    assert dataset.recover_environment(**options).reset()[0] in dataset.observation_space
+
+
+def test_datasets_of_different_task_sets_combine_verify_and_recover():
+    sets = {"a-v0": TASKS, "b-v0": BENCHMARK.test_tasks, "c-v0": TASKS.replace(horizon=5)}
+    a, b, c = (collected(tasks).to_minari(name) for name, tasks in sets.items())
+    both = minari.combine_datasets([a, b], "both-v0")
+    mixed = minari.combine_datasets([a, c], "mixed-v0")
+    for name in sets:
+        minari.delete_dataset(name)
+    union = TASKS[:2] + BENCHMARK.test_tasks[:2]
+    assert both.recover_environment().unwrapped.tasks == union
+    assert {*mb.verify("both-v0", union).rules.values()} == {"passed"}
+    assert mb.verify("both-v0").rules["start"] == "passed"
+    assert "a test task" in mb.verify("both-v0", BENCHMARK).details["membership"]
+    assert "collected with horizon=5" in mb.verify("mixed-v0", TASKS).notes[-1]
+    with pytest.raises(mb.ConfigError, match="no one environment fits"):
+        mixed.recover_environment()
+
+
+EXPORT = """
+import resource, signal, sys
+import metabench as mb, minari
+
+rollouts = mb.Rollouts.load("run.npz")
+signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[1]))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+rollouts.to_minari("lab/nav-v0")
+"""
+
+
+@pytest.mark.parametrize(("handler", "status"), [("SIG_IGN", 1), ("SIG_DFL", -signal.SIGXFSZ)])
+def test_a_failed_or_killed_write_leaves_no_dataset(rollouts, datasets, handler, status):
+    rollouts.save("run.npz")
+    command = [sys.executable, "-B", "-c", EXPORT, handler]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == status
+    assert status < 0 or "File too large" in done.stderr
+    assert minari.list_local_datasets() == {}
+    with pytest.raises(FileNotFoundError):
+        minari.load_dataset("lab/nav-v0")
+    assert len(rollouts.to_minari("lab/nav-v0")) == 12
+    assert not list(datasets.glob("lab/.*"))
 
 
 @pytest.mark.parametrize("info", ["full", "numeric"])
@@ -127,13 +205,19 @@ def test_minaris_own_collector_takes_tasks_in_the_options(info):
     assert report.rules["assignment"] == "not checked"
 
 
-def test_the_stored_sample_opens(datasets):
-    shutil.copytree(SAMPLES / "minari-1", datasets / "sample-v0")
+@pytest.mark.parametrize("sample", ["minari-1", "minari-2"])
+def test_the_stored_sample_opens(datasets, sample):
+    shutil.copytree(SAMPLES / sample, datasets / "sample-v0")
     stored = mb.Rollouts.load(SAMPLES / "rollouts-1.npz")
     episodes = minari.load_dataset("sample-v0")
     np.testing.assert_array_equal([e.rewards for e in episodes], stored.rewards.reshape(4, -1))
     report = mb.verify("sample-v0", mb.load(SAMPLES / "manifest-1.json"))
     assert {*report.rules.values()} == {"passed"}
+    if episodes.env_spec is None:
+        spec = stored.to_minari("new-v0").env_spec.to_json()
+        episodes.storage.update_metadata({"env_spec": spec})
+    env = minari.load_dataset("sample-v0").recover_environment(wrappers=["rl2"])
+    assert list(env.unwrapped.tasks) == stored.tasks
 
 
 def test_the_manuals_code():
