@@ -20,6 +20,7 @@ from metabench.verification.logs.cells import Labels
 from metabench.verification.logs.columns import Ambiguity, LogOptions, Source, flags
 from metabench.verification.logs.log import Log
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, Report
+from metabench.verification.steps import check_comparable
 from metabench.verification.verifier import Verifier
 
 Files = list[tuple[str, Path]]
@@ -140,6 +141,8 @@ def _read(
             precisions.setdefault(name, None if log.hidden else log.decimals)
     if precisions != assumed:
         return _read(before, paths, reading, precisions)
+    if not reading.labels:
+        _check_label_kinds(verifier, logs)
     if any(reading) and not logs:
         raise ConfigError("only the columns of a log file can be chosen, and this data has no log")
     ignored = {name for log in logs for name in log.summary()["columns"].get("ignored", ())}
@@ -148,3 +151,14 @@ def _read(
     if reading.goal_size and all(log.decimals is None for log in logs):
         raise ConfigError("a goal size was given, but the logs have no goals")
     return verifier.report(), ambiguities
+
+
+def _check_label_kinds(verifier: Verifier, logs: Sequence[Log]) -> None:
+    kinds = {
+        f"the column {column!r} of {log.source.path}": found
+        for log in logs
+        for column, found in log.label_kinds.items()
+    }
+    kinds["the other data"] = verifier._rules.label_kinds().difference(*kinds.values())
+    advice = "Name a column that all have with --task-column, or count each with --labels exact."
+    check_comparable(kinds, advice)

@@ -263,3 +263,49 @@ def test_where_reads_values_as_any_program_spells_them(check):
 def test_neighbouring_float16_goals_stay_apart(check):
     goals = np.unique(np.linspace(0.57, 0.62, 500).astype("f2"))
     assert check({"goal": goals}, max_tasks=5).unique_tasks == len(goals)
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (lines("env_name,episodes,goals", "push-v3,50,50"), "'goals', 'episodes'. No column names"),
+        (lines("step,Tasks", "1,20.0", "2,40.0"), "counts in 'Tasks'. No column names a task"),
+        (lines({"step": 1, "tasks": 20}, {"step": 2, "tasks": 20}), "counts in 'tasks'"),
+        (lines("task_id,goals", "0,50", "1,50"), "--ignore-column goals"),
+        (lines("tasks,goal", "50,0.25", "50,0.75"), "--ignore-column tasks"),
+        ({"goals": np.array(50), "returns": np.ones(3)}, "counts in 'goals'"),
+        ({"tasks": np.full(3, 50)}, "counts in 'tasks'"),
+    ],
+)
+def test_a_column_of_counts_names_no_task(check, log, cause):
+    with pytest.raises(mb.FormatError, match=cause):
+        check(log, max_tasks=10)
+
+
+def test_a_plural_column_is_read_if_it_is_chosen_or_holds_no_counts(check):
+    assert check(lines("tasks", "3", "4"), max_tasks=2, task_column="tasks").unique_tasks == 2
+    assert check(lines("goals", "1.0", "-1.0"), max_tasks=2).unique_tasks == 2
+    assert check({"tasks": np.arange(3)}, max_tasks=3).unique_tasks == 3
+    counted = check(lines("episodes,task", "5,a", "5,a", "5,b", "9,b"), max_tasks=2)
+    assert (counted.ok, counted.rules["episode"]) == (True, "not checked")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lines({"episode_index": 0, "tasks": ["lift"]}, {"episode_index": 1, "tasks": ["shut"]}),
+        lines("task_id", *map(str, TRAIN.ids[:2])),
+        lines("env_name,task_index", "reach,0", "reach,1"),
+    ],
+)
+def test_labels_of_different_kinds_are_not_added_up(tmp_path, other):
+    paths = [tmp_path / "tasks.jsonl", tmp_path / "other"]
+    paths[0].write_text(lines({"task_index": 0, "task": "shut"}, {"task_index": 1, "task": "lift"}))
+    paths[1].write_text(other)
+    reports = [mb.verify(path, max_tasks=2) for path in paths]
+    for data in (paths, reports, [reports[1], paths[0]]):
+        with pytest.raises(mb.FormatError, match="would count twice"):
+            mb.verify(data, max_tasks=2)
+    assert mb.verify(paths, max_tasks=4, labels="exact").unique_tasks == 4
+    if "lift" in other:
+        assert mb.verify(paths, max_tasks=2, task_column="task").unique_tasks == 2

@@ -131,6 +131,8 @@ _ALL_OF = {
     + _numbered("batch", "meta_batch", "trial", "phase"),
     "done": ("done", "next_done", "terminated", "termination", "terminal", *TIME_LIMITS),
 }
+COUNTS = ("tasks", "goals", "episodes", "trajectories", "rollouts")
+"""A whole number under one of these names says how many there were, and not which."""
 TIME = ("step", "episode", "slot", "done")
 SETTINGS = re.compile(r"(^|[./])_?(args|cfg|config|hparams|options|params|settings)[./]")
 _INFO = re.compile(r"^(env_)?infos?_")
@@ -180,6 +182,10 @@ class Layout:
     def is_plural(self, column: int) -> bool:
         """Whether a column's name, such as `task_ids`, promises several values."""
         return not _words(self.names[column]).endswith(self.short[column])
+
+    def may_count(self, column: int) -> bool:
+        """Whether a column's name is one of `COUNTS`."""
+        return _words(self.names[column]) in COUNTS
 
     def make_error(self, path: str) -> FormatError:
         """The error for a log whose layout is not usable."""

@@ -15,13 +15,21 @@ from metabench.verification.episodes import Episodes
 from metabench.verification.goals import LEAST_DECIMALS, Goal, Reference, decimals, is_id
 from metabench.verification.logs import cells
 from metabench.verification.logs.cells import MISSING, NUMBER, Labels, Vector
-from metabench.verification.logs.columns import TIME, TIME_LIMITS, CellError, Layout, Source
+from metabench.verification.logs.columns import TIME, TIME_LIMITS, CellError, Layout, Source, flags
 from metabench.verification.logs.readers import Chunk
-from metabench.verification.steps import IN_HALVES, NO_TASK, Record, Steps, may_be_halves
+from metabench.verification.steps import (
+    IN_HALVES,
+    NO_TASK,
+    Record,
+    Steps,
+    label_kind,
+    may_be_halves,
+)
 
 _MAX_REMEMBERED = 20_000
 _TRUE = frozenset(["true", "1", "1.0", "1,0", "t", "yes", "y", "wahr", "vrai"])
 _FALSE = frozenset(["false", "0", "0.0", "0,0", "f", "no", "n", "falsch", "faux"])
+_COUNT = re.compile(r"\d{1,9}([.,]0*)?")
 _PAIR = re.compile(r"\[\W*(\d{1,8})[\s,'\"]+(\d{1,8})[\s'\"]*\]")
 _SPLIT = re.compile(r"(?:meta[-_ ]?)?(train|test)(?:ing)?")
 
@@ -35,6 +43,7 @@ class Log:
     Attributes:
         decimals: the most that any goal had, up to `LEAST_DECIMALS`; None without goals.
         hidden: whether there were goals, and all were zero.
+        label_kinds: for each column of tasks, what `label_kind` says of its labels.
     """
 
     def __init__(
@@ -43,11 +52,13 @@ class Log:
         self.source, self.episodes = source, Episodes()
         self.decimals: int | None = None
         self.hidden = False
+        self.label_kinds: dict[str, set[str]] = {}
         self._labels, self._reference, self._precision = labels, reference, precision
         self._known: dict[Layout, dict[tuple[str, ...], Record | list[Record | str]]] = {}
         self._splits: set[str] = set()
         self._valid: set[tuple[object, ...]] = set()
         self._shown, self._names_families = 0, False
+        self._not_counts: set[str] = set()
 
     def steps(self, chunks: Iterable[Chunk]) -> Iterator[Steps]:
         """The table of steps. A log that shows no task at all is a `FormatError`."""
@@ -87,6 +98,7 @@ class Log:
 
     def _table(self, chunk: Chunk) -> Steps:
         layout, columns, places, unit, open_end = chunk
+        counts = self._find_counts(chunk)
         known, path = self._known.setdefault(layout, {}), self.source.path
         if len(known) > _MAX_REMEMBERED:
             known.clear()
@@ -111,13 +123,39 @@ class Log:
             slot = "" if slots[row] is None else f", slot {slots[row]}"
             return f"{path}, {unit} {places[row]}{slot}"
 
-        step, episode, slot, done = ([columns[c] for c in layout.roles[role]] for role in TIME)
+        step, episode, slot, done = (
+            [columns[c] for c in layout.roles[role] if c not in counts] for role in TIME
+        )
         counters = _counters(step[0]) if step else itertools.repeat(math.nan)
         numbers = _each(episode[0], _episode_number) if episode else itertools.repeat(None)
         marks = [_each(column, _TRUE.__contains__) for column in done]
         ends = map(any, zip(*marks, strict=True)) if marks else itertools.repeat(False)
         self.episodes.truncations = not set(layout.short).isdisjoint(TIME_LIMITS)
         return Steps(found, zip(numbers, slots, *slot, strict=False), counters, ends, where)
+
+    def _find_counts(self, chunk: Chunk) -> list[int]:
+        """The columns that say how many there were. One that was taken for tasks is refused."""
+        layout, reading, counts = chunk.layout, self.source.reading, []
+        for column in filter(layout.may_count, layout.used):
+            values = {text.strip() for text in chunk.cells[column]} - {""}
+            is_array = chunk.unit == "row"  # An array's name is a plural whatever it holds.
+            if not all(map(_COUNT.fullmatch, values)) or (is_array and len(values) > 1):
+                self._not_counts.add(layout.names[column])
+            elif values and layout.names[column] not in self._not_counts:
+                counts.append(column)
+        for role, chosen in (("task", reading.task_column), ("goal", reading.goal_column)):
+            for name in (
+                () if chosen else [layout.names[c] for c in counts if c in layout.roles[role]]
+            ):
+                advice = f"Leave it out with {flags({'ignore_column': name})}"
+                if set(layout.essential) <= set(counts):
+                    advice = "No column names a task"
+                raise FormatError(
+                    f"the log {self.source.path} seems to have counts in "
+                    f"{arguments.quoted(layout.names[c] for c in counts)}. {advice}. If {name!r} "
+                    f"holds the {role}s themselves, use {flags({f'{role}_column': name})}."
+                )
+        return counts
 
     def _spread(self, found: list[Any], chunk: Chunk) -> tuple[Any, Any, list[int], list[Any]]:
         """A row for each slot of a row that holds several, and none for one that is left out."""
@@ -220,6 +258,8 @@ class Log:
         )
         if label is not None and (prefix := self._labels.prefix(label, text, row, layout, source)):
             label, sent = f"{prefix}{label}", sent if sent is None else f"{prefix}{sent}"
+        if label is not None:
+            self.label_kinds.setdefault(layout.named("task")[0], set()).add(label_kind(label))
         split = "".join(row[column].strip() for column in roles["split"])
         self._splits.add(split if len(self._splits) < 8 else "")
         claim = _SPLIT.fullmatch(split.lower())
