@@ -9,16 +9,18 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from metabench._util import arguments, files
 from metabench.errors import ConfigError, FormatError
 
+T = TypeVar("T")
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WORDS = {
     **dict.fromkeys(("", "~", "null"), None),
@@ -60,6 +62,44 @@ class Node:
             yield
         except ConfigError as error:
             raise type(error)(*self.error(str(error)).args) from None
+
+    def checked(self, check: Callable[[Any], T], value: Any) -> T:
+        """`check(value)`, where `value` was read from this node and has its keys or its items.
+
+        A `ConfigError` is placed at the entry that causes it: the last that the error depends on.
+        """
+        try:
+            return check(value)
+        except ConfigError as error:
+            with self._find_cause(check, value, str(error)).blamed():
+                raise
+
+    def _find_cause(self, check: Callable[[Any], object], value: Any, message: str) -> Node:
+        """Take entries off the end of `value` until the error goes, then look inside that entry."""
+        join: Callable[[Any], Any]
+        if isinstance(value, dict) and isinstance(self.value, dict):
+            nodes, join = [self.mapping().get(key, self) for key in value], dict
+            entries = list(value.items())
+        elif isinstance(value, list) and isinstance(self.value, list):
+            nodes, join = self.sequence(), lambda pairs: [item for _, item in pairs]
+            entries = list(enumerate(value))
+        else:
+            return self
+        for at in reversed(range(len(entries))):
+            if (other := _error_of(check, join(entries[:at]))) != message:
+                break
+        else:
+            return self
+        # A message may only quote that entry, so an earlier one is blamed if all is well without it.
+        for earlier in range(at) if other else ():
+            if not _error_of(check, join(entries[:earlier] + entries[earlier + 1 :])):
+                return nodes[earlier]
+        key, inner = entries[at]
+        if nodes[at] is self or (isinstance(inner, list) and all(map(arguments.is_number, inner))):
+            return nodes[at]
+        return nodes[at]._find_cause(
+            lambda part: check(join([*entries[:at], (key, part)])), inner, message
+        )
 
     def mapping(self, known: Collection[str] | None = None) -> dict[str, Node]:
         """The entries, whose keys must be among `known`."""
@@ -136,6 +176,15 @@ class Node:
 
     def _child(self, key: str, node: Node) -> Node:
         return replace(node, name=f"{self.name}.{key}" if self.name else key)
+
+
+def _error_of(check: Callable[[Any], object], value: Any) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            check(value)
+    except ConfigError as error:
+        return str(error)
+    return None
 
 
 def as_count(value: Any) -> Any:

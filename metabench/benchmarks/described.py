@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from metabench._util import arguments, files, yaml_files
 from metabench._util.yaml_files import Node
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.drawing import MEMBER_KEYS, as_member
+from metabench.benchmarks.drawing import MEMBER_KEYS
 from metabench.tasks.distributions import Distribution, read_distribution
+from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
 
 FORMAT = 1
@@ -47,12 +49,16 @@ def read_custom(node: Node, name: str, options: Mapping[str, Any]) -> Benchmark:
     entries.pop("format", None)
     if "train" not in entries:
         raise node.error("train is missing: a list of families, such as [reach, push]")
-    train, test = (_side(entries.pop(split, None)) for split in ("train", "test"))
+    settings: dict[str, Any] = {side: _side(entries.pop(side, None)) for side in ("train", "test")}
+    settings |= read_settings({key: each for key, each in entries.items() if key not in options})
     if "name" in entries:
-        name = entries.pop("name").text()
-    settings = {**read_settings(entries), **options}
-    with node.blamed():
-        return Benchmark.from_families(train, test, name=name, **settings)
+        settings["name"] = entries["name"].text()
+    defaults = {"train": [], "name": name}
+    # The caller's options come last and have no line, so the file is not blamed for them.
+    own = replace(node, value={k: each for k, each in node.value.items() if k not in options})
+    return own.checked(
+        lambda given: Benchmark.from_families(**defaults | given), {**settings, **options}
+    )
 
 
 def read_options(entries: Mapping[str, Node]) -> dict[str, Any]:
@@ -74,20 +80,22 @@ def _side(node: Node | None) -> list[Any]:
 def _member(node: Node) -> Any:
     """A family's name, a mapping like those of `from_families`, or one task with its `params`."""
     if not isinstance(node.value, dict):
-        entry: dict[str, Any] = {"family": node.text()}
-    else:
-        entries = node.mapping(
-            ("family", "options", "params") if node.has("params") else MEMBER_KEYS
-        )
-        entry = read_settings(entries)
-        if "options" in entries:
-            entry["options"] = read_options(entries["options"].mapping())
-        if "task_space" in entries:
-            entry["task_space"] = read_distributions(entries["task_space"])
-    with node.blamed():
-        if "params" in entry and "family" in entry:
-            return Task(**entry)
-        return as_member({key: value for key, value in entry.items() if key != "params"})
+        return node.text()
+    entries = node.mapping(("family", "options", "params") if node.has("params") else MEMBER_KEYS)
+    if "family" not in entries:
+        raise node.error("this entry needs `family`, the name of one")
+    # Errors are traced in this order, so each key follows those that it depends on.
+    entry = read_settings({key: entries[key] for key in MEMBER_KEYS if key in entries})
+    if "options" in entries:
+        entry["options"] = read_options(entries["options"].mapping())
+    if "task_space" in entries:
+        entry["task_space"] = read_distributions(entries["task_space"])
+    if "params" not in entries:
+        return entry
+    family = node.checked(lambda e: find_family(e.get("family"), e.get("options")), entry)
+    given = read_options(entries["params"].mapping())
+    params = {name: given[name] for name in family.task_space if name in given} | given
+    return entries["params"].checked(lambda each: Task(params=each, **entry), params)
 
 
 def read_distributions(node: Node) -> dict[str, Distribution]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,6 @@ from metabench.benchmarks.described import (
     read_file,
     read_options,
     read_settings,
-)
-from metabench.benchmarks.drawing import (
-    split_physics,
 )
 from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, by_name
 from metabench.errors import ConfigError, FormatError
@@ -104,26 +101,20 @@ def read_reference(node: Node) -> tuple[Benchmark, dict[str, Any]]:
         if entries.setdefault(key, option) is not option:
             raise option.error(f"{key} is repeated: it is also at {entries[key].origin}")
     name = named.text()
-    kind, _, subject = name.partition(":")
-    known: tuple[str, ...] = CUSTOM_OPTIONS
-    if kind in ONE_FAMILY and subject:
-        with named.blamed():
-            known = (*STANDARD_OPTIONS, *_family_options(subject, entries))
-    elif kind in MANY_FAMILIES:
+    kind, _, family = name.partition(":")
+    known, own = CUSTOM_OPTIONS, []
+    if kind in ONE_FAMILY | MANY_FAMILIES:
         known = (*STANDARD_OPTIONS, "source")
     elif Path(name).suffix or os.path.isfile(named.path()):  # noqa: PTH113
         name = str(named.path())
-    dataclasses.replace(node, value=entries).mapping(known)
-    options = read_settings(entries)
-    with node.blamed():
-        benchmark = load(name, **options)
+    if kind in ONE_FAMILY and family:
+        with named.blamed():
+            own = [key for key in entries if has_option(family, key)]
+        with contextlib.suppress(ConfigError):  # An option may have no default.
+            own = list(find_family(family).options)
+    options = dataclasses.replace(node, value=entries, origin=named.origin)
+    options.mapping((*known, *own))
+    # The family's own options come first, since the others' errors may depend on them.
+    settings = read_settings({key: entries[key] for key in own if key in entries} | entries)
+    benchmark = options.checked(lambda given: load(name, **given), settings)
     return benchmark, {"name": name, **read_options(entries), "seed": benchmark.seed}
-
-
-def _family_options(name: str, entries: Mapping[str, Node]) -> Mapping[str, Any]:
-    try:
-        return find_family(name).options
-    except ConfigError:  # It may have an option without a default.
-        shared = {"physics", "vary"} if has_option(name, "vary") else {"physics"}
-        own = {k: n for k, n in entries.items() if k in shared or k not in STANDARD_OPTIONS}
-        return find_family(name, split_physics(name, read_options(own))[1]).options

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,11 +38,16 @@ _ML_AGENTS_ONLY = ("behavior", "require_reset")
 
 
 class Entry(NamedTuple):
-    """A parameter's curriculum, its text in the current form, and where it was found."""
+    """A parameter's curriculum, its text in the current form, and where it was found.
+
+    Attributes:
+        values: where each lesson's value stands, if it has lessons.
+    """
 
     curriculum: Curriculum
     form: Any
     node: Node
+    values: Sequence[Node] = ()
 
 
 def load_parameters(path: files.PathLike) -> dict[str, Curriculum]:
@@ -184,12 +189,12 @@ def _read_old_curriculum(behavior: str, node: Node) -> dict[str, Entry]:
     return found
 
 
-def _entry(lessons: list[tuple[Lesson, dict[str, Any]]], node: Node) -> Entry:
-    curriculum = Curriculum([lesson for lesson, _ in lessons])
-    return Entry(curriculum, {"curriculum": [form for _, form in lessons]}, node)
+def _entry(lessons: list[tuple[Lesson, dict[str, Any], Node]], node: Node) -> Entry:
+    read, forms, values = map(list, zip(*lessons, strict=True))
+    return Entry(Curriculum(read), {"curriculum": forms}, node, values)
 
 
-def _listed_lesson(node: Node, number: int, is_last: bool) -> tuple[Lesson, dict[str, Any]]:
+def _listed_lesson(node: Node, number: int, is_last: bool) -> tuple[Lesson, dict[str, Any], Node]:
     label, node = _labelled(node)
     entries = node.mapping(_LESSON_KEYS)
     name = entries["name"].text() if "name" in entries else label or f"Lesson{number}"
@@ -210,13 +215,13 @@ def _listed_lesson(node: Node, number: int, is_last: bool) -> tuple[Lesson, dict
 
 def _lesson(
     name: str, value: Node, ending: Mapping[str, Node] | None
-) -> tuple[Lesson, dict[str, Any]]:
+) -> tuple[Lesson, dict[str, Any], Node]:
     distribution, seed, value_form = read_distribution(value)
     form: dict[str, Any] = {"name": name}
     criteria = None
     if ending is not None:
         criteria, form["completion_criteria"] = _criteria(ending)
-    return Lesson(name, distribution, criteria, seed), {**form, "value": value_form}
+    return Lesson(name, distribution, criteria, seed), {**form, "value": value_form}, value
 
 
 def _labelled(node: Node) -> tuple[str | None, Node]:

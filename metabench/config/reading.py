@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from metabench.evaluation.evaluating import check_whole_episodes
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.slots import count_decisions
 from metabench.runtime.wrapping import WrapperStack
-from metabench.tasks.curricula import Curriculum
+from metabench.tasks.curricula import Curriculum, Lesson
 from metabench.tasks.task_set import TaskSet
 from metabench.wrappers.names import as_wrappers
 
@@ -43,8 +43,16 @@ class Resolved:
     seed_was_drawn: bool
 
 
-def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
-    """Read a file, apply the overrides, and check the result."""
+def resolve(
+    path: files.PathLike,
+    overrides: Sequence[str],
+    check_learner: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+) -> Resolved:
+    """Read a file, apply the overrides, and check the result.
+
+    Args:
+        check_learner: checks the `learner` section, and returns it with its defaults.
+    """
     root = yaml_files.read(path, KIND)
     root.check_format(KIND, FORMAT)
     root = _override(root, overrides, f"{path}")
@@ -73,6 +81,8 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     if sampler["action_repeat"] == 1:  # A file that does without it keeps the settings it had.
         del sampler["action_repeat"]
 
+    learner = document.learner.model_dump(exclude_unset=True)
+    name_first = {key: learner[key] for key in sorted(learner, key="name".__ne__)}
     settings = {
         "format": FORMAT,
         "benchmark": reference,
@@ -80,7 +90,7 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
         "sampler": sampler,
         "wrappers": wrappers,
         CURRENT: parameters.forms_of(found),
-        "learner": document.learner.model_dump(exclude_unset=True),
+        "learner": nodes.get("learner", root).checked(check_learner, name_first),
         "evaluation": evaluation,
     }
     if document.validation.model_fields_set:
@@ -91,11 +101,11 @@ def resolve(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
 
 def _check_evaluation_wrappers(node: Node, chosen: list[Any], trained: list[Any]) -> None:
     learned = {type(wrapper) for wrapper in as_wrappers(trained)}
-    with node.blamed():
-        check_whole_episodes(as_wrappers(chosen))
-    for wrapper in as_wrappers(chosen):
+    for item, wrapper in zip(node.sequence(), as_wrappers(chosen), strict=True):
+        with item.blamed():
+            check_whole_episodes([wrapper])
         if wrapper.state_dict() and type(wrapper) not in learned:
-            raise node.error(f"{wrapper!r} would have no statistics: add it to `wrappers` too")
+            raise item.error(f"{wrapper!r} would have no statistics: add it to `wrappers` too")
 
 
 def _check_action_repeat(nodes: Mapping[str, Node], repeat: int | None, tasks: TaskSet) -> None:
@@ -113,17 +123,20 @@ def _given(section: Node | None) -> dict[str, Node]:
 def _parameters(section: Node | None, tasks: TaskSet) -> dict[str, Entry]:
     found = parameters.read_section(section) if section else {}
     for name, entry in found.items():
-        with entry.node.blamed():
-            Randomization({name: entry.curriculum}, tasks)
+
+        def check(lessons: list[Lesson], name: str = name) -> None:
+            Randomization({name: Curriculum(lessons) if lessons else 1.0}, tasks)
+
+        lessons = replace(entry.node, value=entry.values) if entry.values else entry.node
+        lessons.checked(check, list(entry.curriculum.lessons))
     return found
 
 
 def _wrappers(section: Node | None, tasks: TaskSet) -> list[Any]:
-    chosen = []
-    for node in section.sequence() if section else ():
-        chosen.append(node.plain())
-        with node.blamed():
-            WrapperStack(as_wrappers(chosen), tasks, 0, online=False)
+    if section is None:
+        return []
+    chosen = [node.plain() for node in section.sequence()]
+    section.checked(lambda given: WrapperStack(as_wrappers(given), tasks, 0, online=False), chosen)
     return chosen
 
 

@@ -77,7 +77,7 @@ class Validation(_Section):
     max_tasks: Natural = 50
     """0 turns it off."""
     stop_at: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The `success` at which the training ends early."""
+    """The `final_success` at which the training ends early."""
 
 
 class Document(_Section):

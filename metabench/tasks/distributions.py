@@ -339,10 +339,17 @@ def read_distribution(node: Node) -> Described:
     given = holder.mapping(None if takes_any else [*wanted, "seed"])
     seed = _seed(given.pop("seed")) if "seed" in given else None
     values = {key: value.plain() for key, value in given.items()}
-    try:
-        distribution = _classes[name](**values)
-    except (TypeError, ValueError) as error:
-        raise node.error(str(error)) from error.__cause__
+    for key, each in wanted.items():
+        if each.default is each.empty and each.kind is not each.VAR_KEYWORD and key not in given:
+            raise node.error(f"the sampler {name} needs the parameter {key!r}")
+
+    def build(parameters: dict[str, Any]) -> Distribution:
+        try:
+            return _classes[name](**parameters)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(str(error)) from None
+
+    distribution = holder.checked(build, values)
     if seed is not None:
         values["seed"] = seed
     return Described(distribution, seed, {_TYPE: name, _PARAMETERS: values})

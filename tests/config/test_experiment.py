@@ -176,7 +176,7 @@ def test_overrides_are_a_list_without_repeats(path):
         ("evaluation: {adaption_steps: 1}", "line 2: .*Did you mean 'adaptation_steps'"),
         ("evaluation: {wrappers: [rl3]}", "line 2: evaluation.wrappers.0: unknown wrapper"),
         ("wrappers: rl2", "line 2: wrappers: expected a list"),
-        ("wrappers:\n- rl2\n- normalize_reward: {gamma: 2}", "line 4: wrappers.1: gamma"),
+        ("wrappers:\n- rl2\n- normalize_reward: {gamma: 2}", "line 4: wrappers.1.*: gamma"),
         ("environment_parameters:\n  goal: 1", "line 3: .*defines the tasks"),
         ("environment_parameters:\n  wind: 1", "line 3: .*Its parameters are: mass, "),
         (
