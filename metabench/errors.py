@@ -39,7 +39,7 @@ class DependencyError(MetabenchError, ImportError):
 
 
 class SimulationError(MetabenchError, RuntimeError):
-    """The simulation of a slot diverged, so its episode holds no valid data."""
+    """Too many episodes diverged, or a simulation did not repeat itself."""
 
 
 class WorkerError(MetabenchError, RuntimeError):

@@ -20,6 +20,7 @@ from metabench.envs.vector import make_vec
 from metabench.errors import SimulationError
 from metabench.evaluation.audit import Audit, audit
 from metabench.evaluation.players import Scorer, SpaceChecker
+from metabench.runtime import divergence
 from metabench.runtime.policies import ActionRules, Policy, RandomPolicy, ZeroPolicy, expert
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
@@ -120,6 +121,7 @@ class FamilyCheck:
         }
 
 
+@divergence.forbidden()
 def check_family(
     name: str,
     *,

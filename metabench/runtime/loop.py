@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -22,6 +23,7 @@ from metabench._util.arrays import (
     rows_where,
 )
 from metabench.errors import ResetNeeded
+from metabench.runtime import divergence
 from metabench.runtime.policies import ActionRules
 from metabench.runtime.randomization import Varied
 from metabench.runtime.slots import Frame, Slots, Starts
@@ -77,6 +79,7 @@ class EpisodeLoop:
         self.running = np.zeros(size, bool)
         self.ended = np.zeros(size, bool)
         self.resample = resample
+        self._recent = divergence.RecentEpisodes(size)
         self._chosen = np.zeros(size, bool)
         self._seeds = np.zeros(size, np.uint64)
         self._episodes = np.zeros(size, np.int64)
@@ -109,6 +112,7 @@ class EpisodeLoop:
             self._abandon()
             raise
         self._episodes[slots] += 1
+        self._recent.begun += len(numbers)
         self._chosen[slots] &= self.resample == "until_set"
         self.ended[slots] = False
         self.running[slots] = True
@@ -128,6 +132,9 @@ class EpisodeLoop:
         if any_true(terminated) or any_true(truncated):
             self.ended[slots] = ended = terminated | truncated
             self.running[slots] = ~ended
+            # A collect is judged as a whole, since workers see only their share of it.
+            if self.stack.online and any_true(diverged := self.frame.diverged[slots]):
+                self._count_diverged(row_numbers(slots, self.size)[diverged])
 
     def play(self, player: Player, episodes: Ints, varied: tuple[Varied, ...]) -> None:
         """Run `episodes` `(size,)` whole episodes in each slot, and then let it wait for the rest.
@@ -155,6 +162,7 @@ class EpisodeLoop:
         return {
             **{name: values.copy() for name, values in self._per_slot().items()},
             "frame": self.frame.state_dict() if self.stack.wrappers else None,
+            "recent": dataclasses.asdict(self._recent),
             "memories": copy.deepcopy(self.stack.memories),
             **({"pixels": self.stack.pixels.state_dict()} if self.stack.pixels else {}),
         }
@@ -162,6 +170,10 @@ class EpisodeLoop:
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         for name, values in self._per_slot().items():
             values[:] = saved[name]
+        if "recent" in saved:  # Pickles of format 1 have none.
+            self._recent = divergence.RecentEpisodes(**saved["recent"])
+        else:
+            self._recent.begun = self.size
         if self.stack.wrappers:
             self.frame.load_state_dict(saved["frame"])
         if self.stack.pixels:
@@ -201,6 +213,15 @@ class EpisodeLoop:
             self.stack.apply(
                 self.slots.frame, slots, actions, self.frame, self._seeds, self._episodes
             )
+
+    def _count_diverged(self, slots: Ints) -> None:
+        frame, recent, slot = self.frame, self._recent, slots[0]
+        if divergence.too_often(recent.add(frame.task_index[slots].tolist()), recent.window):
+            self._abandon()
+            names = self.slots.stepping.randomized
+            drawn = dict(zip(names, frame.parameters[slot].tolist(), strict=False))
+            task, step = self.tasks[int(frame.task_index[slot])], int(frame.step[slot])
+            raise divergence.error(len(recent.diverged), recent.window, task, step, drawn)
 
     def _abandon(self) -> None:
         """After a failure some slots have moved and others have not, so no episode may go on."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from metabench._util import arguments
-from metabench._util.arrays import Floats
+from metabench._util.arrays import Array, Floats
 from metabench.errors import ConfigError, warn
 from metabench.tasks.curricula import Curriculum, Lesson, Standing
 from metabench.tasks.distributions import Distribution, as_distribution
@@ -160,3 +161,16 @@ def _check(name: str, curriculum: Curriculum, family: BaseFamily) -> None:
                 f"{name!r} ({allowed.description}) must lie between {allowed.low:g} and "
                 f"{allowed.high:g} in {family.name}, and {lesson.value!r} never does"
             )
+
+
+def add_noise(values: Array, name: str, std: Floats, draws: Draws, space: Any) -> Array:
+    """Actions or observations `(n, ...)` with noise of `std` `(n,)`, kept within their `space`."""
+    if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
+        random = space.start + draws.integers(name, space.n)
+        return np.where(draws.uniform(f"{name}/whether") < std, random, values)
+    # With the slots on the last axis, NumPy's inner loops run over all of them at once.
+    noisy = draws.noise(name, math.prod(values.shape[1:])).reshape(values.T.shape)
+    noisy *= std.astype(np.float32)
+    noisy += values.T.astype(np.float32)
+    np.maximum(noisy, space.low.T[..., None], out=noisy)
+    return np.asarray(np.minimum(noisy, space.high.T[..., None], out=noisy).T)

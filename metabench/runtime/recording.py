@@ -13,6 +13,7 @@ import numpy as np
 
 from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows, as_items, row_numbers
 from metabench._util.resources import check_fits
+from metabench.runtime import divergence
 from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import (
     Actor,
@@ -268,6 +269,15 @@ def check_room(slots: Slots, stack: WrapperStack, size: int, episodes: int) -> N
         f"{size:,} environments × {episodes:,} episodes × {slots.horizon:,} steps",
         f"Collect fewer episodes or environments at a time{remedy}.",
     )
+
+
+def check_divergence(rollouts: Rollouts, randomized: Sequence[str]) -> None:
+    """Raise a `SimulationError` if too many episodes of a collect diverged."""
+    diverged, info = rollouts.diverged, rollouts.env_info
+    if divergence.too_often(info["task_index"][diverged, 0].tolist(), diverged.size):
+        row, episode, step = np.argwhere(info["diverged"])[0].tolist()
+        drawn = {name: info[f"parameters/{name}"][row, episode, 0].item() for name in randomized}
+        raise divergence.error(diverged.sum(), diverged.size, rollouts.tasks[row], step + 1, drawn)
 
 
 def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollouts:

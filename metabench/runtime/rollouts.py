@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import json
@@ -16,6 +17,7 @@ from metabench._util import frames
 from metabench._util.arrays import Array, Bools, Floats
 from metabench._util.files import Npz, PathLike, atomic_write, check_format, open_npz
 from metabench._util.notebook import HasCard
+from metabench._util.resources import check_fits
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime import minari_datasets, stacked
 from metabench.runtime.transitions import Transitions
@@ -68,12 +70,21 @@ class Rollouts(HasCard):
     trial_episodes: int | None = None
 
     @property
+    def diverged(self) -> Bools:
+        """Whether the simulation failed, which truncated the episode, `(tasks, episodes)`."""
+        flags = self.env_info.get("diverged", False)  # Older files have none.
+        return np.asarray(np.logical_and(flags, self.valid).any(axis=-1))
+
+    @property
     def success(self) -> Bools | None:
-        """Whether any step succeeded, `(tasks, episodes)`; None if the family has no success."""
+        """Whether any step succeeded, `(tasks, episodes)`; None if the family has no success.
+
+        An episode that `diverged` is unsolved.
+        """
         if "success" not in self.env_info:
             return None
         solved = self.env_info.get("repeat_success", self.env_info["success"])
-        return np.asarray(np.logical_and(solved, self.valid).any(axis=-1))
+        return np.asarray(np.logical_and(solved, self.valid).any(axis=-1) & ~self.diverged)
 
     @property
     def final_success(self) -> Bools | None:
@@ -90,16 +101,34 @@ class Rollouts(HasCard):
 
         The padding is zero. Every access builds a new array.
         """
-        return _shift_obs(self.obs, self.last_obs, self.valid)
+        with self._copying("next_obs", 2 * _size(self.obs)):  # One copy is temporary.
+            return _shift_obs(self.obs, self.last_obs, self.valid)
 
     def transitions(self) -> Transitions:
         """A copy of the valid steps as flat arrays `(steps, ...)`, each with its task."""
-        names = ("obs", "actions", "rewards", "next_obs", "terminated", "truncated", "agent_info")
-        steps = {name: _rows(getattr(self, name), self.valid) for name in names}
-        env_info = copy.copy(self.env_info)  # Keeps the class, which explains hidden entries.
-        env_info.update(_rows(env_info, self.valid))
-        task_row, episode, _ = np.nonzero(self.valid if self.valid.ndim == 3 else self.valid[None])
+        valid, names = self.valid, ("actions", "rewards", "terminated", "truncated", "agent_info")
+        share = np.count_nonzero(valid) / max(valid.size, 1)
+        others = sum(_size(getattr(self, name)) for name in (*names, "env_info"))
+        with self._copying("transitions()", (2 * _size(self.obs) + others) * share):
+            steps = {name: _rows(getattr(self, name), valid) for name in ("obs", *names)}
+            steps["next_obs"] = _next_rows(steps["obs"], self.last_obs, valid)
+            env_info = copy.copy(self.env_info)  # Keeps the class, which explains hidden entries.
+            env_info.update(_rows(env_info, valid))
+            task_row, episode, _ = np.nonzero(valid if valid.ndim == 3 else valid[None])
         return Transitions(**steps, task_row=task_row, episode=episode, env_info=env_info)
+
+    @contextlib.contextmanager
+    def _copying(self, what: str, size: float) -> Iterator[None]:
+        """Explain a copy of `size` bytes that does not fit. Stacked frames grow when copied."""
+        what = f"{what} of these {self._title()}"
+        remedy = "Take one task at a time, as in `for part in rollouts`, or collect less at once."
+        check_fits(int(size), what, remedy)
+        try:
+            yield
+        except MemoryError:
+            raise ConfigError(
+                f"{what} would need {size / 1e9:,.1f} GB, which this process has not left. {remedy}"
+            ) from None
 
     def save(self, path: PathLike) -> None:
         """Write an .npz file to exactly `path`, atomically. Opening it needs no pickle."""
@@ -121,10 +150,12 @@ class Rollouts(HasCard):
         """Write a new local Minari dataset, such as "lab/push-v0", and return it.
 
         Each episode's `infos` and metadata have its `task_id`, `trial` and `trial_episode`.
-        Pictures are stored without loss, and actions as the simulator applied them.
+        Pictures are stored without loss, and actions as the simulator applied them. Its
+        `recover_environment()` gives an environment on these tasks.
 
         Args:
             metadata: `algorithm_name`, `author`, `author_email`, `code_permalink`, `description`.
+                `overwrite=True` replaces a dataset of that id.
         """
         header = _describe(dict.fromkeys(self.tasks), self.rules)
         return minari_datasets.write(self, dataset_id, metadata, header)
@@ -134,7 +165,7 @@ class Rollouts(HasCard):
 
         The columns are `row` and `episode` (the first two axes), `task_id`, `family` and `goal_0`,
         ... as the environment reported them, `steps`, `return`, `success` and `final_success` where
-        they are defined, and `parameters/...` for what was randomized.
+        they are defined, `diverged`, and `parameters/...` for what was randomized.
         """
         axes = self.returns.ndim
         row, episode = np.indices(np.atleast_2d(self.returns).shape).reshape(2, -1)
@@ -143,6 +174,7 @@ class Rollouts(HasCard):
             "return": self.returns,
             "success": self.success,
             "final_success": self.final_success,
+            "diverged": self.diverged,
         }
         reported = [name for name in ("task_id", "family", "goal") if name in self.env_info]
         drawn = [name for name in self.env_info if name.startswith("parameters/")]
@@ -192,6 +224,21 @@ def _rows(value: Any, index: int | slice | Bools) -> Any:
     if isinstance(value, Mapping):
         return {key: _rows(part, index) for key, part in value.items()}
     return value[index]
+
+
+def _size(value: Any) -> int:
+    """The bytes of a copy of an array, or of a dict of those."""
+    return sum(map(_size, value.values())) if isinstance(value, Mapping) else int(value.nbytes)
+
+
+def _next_rows(obs: Any, last_obs: Any, valid: Bools) -> Any:
+    """What follows each of the valid steps' observations `(steps, ...)`."""
+    if isinstance(obs, Mapping):
+        return {key: _next_rows(part, last_obs[key], valid) for key, part in obs.items()}
+    lengths = valid.sum(axis=-1)
+    next_obs = np.roll(obs, -1, axis=0)
+    next_obs[lengths[lengths > 0].cumsum() - 1] = last_obs[lengths > 0]
+    return next_obs
 
 
 def _shift_obs(obs: Any, last_obs: Any, valid: Bools) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +11,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metabench._util import arguments
-from metabench._util.arrays import ALL, Array, Floats, Ints, Keys, Rows, group_by, row_numbers
+from metabench._util.arrays import (
+    ALL,
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    Keys,
+    Rows,
+    any_true,
+    group_by,
+    row_numbers,
+)
 from metabench.errors import ConfigError, SimulationError
-from metabench.runtime.randomization import Varied
+from metabench.runtime import divergence
+from metabench.runtime.randomization import Varied, add_noise
 from metabench.runtime.task_physics import PhysicsReader, physics_names
 from metabench.tasks.cameras import Camera
-from metabench.tasks.family import Diverged, Settings, Simulator, View, dtype_of
+from metabench.tasks.family import Settings, Simulator, View, dtype_of
 from metabench.tasks.keyed import Draws, hash_rows
 from metabench.tasks.task_set import TaskSet
 
@@ -42,6 +53,7 @@ def _facts_dtype(
             ("terminated", np.bool_),
             ("truncated", np.bool_),
             ("success", np.bool_),
+            ("diverged", np.bool_),
             *[("repeat_success", np.bool_)] * (action_repeat > 1),
         ],
         align=True,
@@ -55,6 +67,8 @@ class Frame:
         obs: `(size, ...)`.
         packed: the facts as bytes `(size, bytes)`, so that storing or sending them is one copy.
         repeat_success: whether any step of the last held action succeeded, and not just its last.
+        diverged: whether the simulation failed in this step. The episode is then truncated and
+            unsolved, and keeps the observation of the step before.
     """
 
     def __init__(self, size: int, obs: np.dtype[Any], facts: np.dtype[np.void]) -> None:
@@ -72,6 +86,7 @@ class Frame:
         self.terminated = self.facts["terminated"]
         self.truncated = self.facts["truncated"]
         self.success = self.facts["success"]
+        self.diverged = self.facts["diverged"]
         held = "repeat_success" in (facts.names or ())
         self.repeat_success = self.facts["repeat_success"] if held else self.success
 
@@ -93,7 +108,7 @@ def info_names(slots: Slots) -> list[str]:
     # Without random_init, a start id is the verifier's proof of a fixed start.
     fixed = all(family.has_fixed_start for family in slots.tasks.definitions)
     start = ["start_id"] if fixed or slots.tasks.random_init else []
-    return ["task_id", "task_index", "goal", *success, "step", *start]
+    return ["task_id", "task_index", "goal", *success, "diverged", "step", *start]
 
 
 def count_decisions(tasks: TaskSet, action_repeat: int) -> int:
@@ -224,22 +239,32 @@ class LocalSlots(Slots):
         for number, within in group_by(tasks.family_indices[starts.task_indices]):
             family, slots = tasks.definitions[number], starts.slots[within]
             indices, draws = starts.task_indices[within], Draws(starts.keys[within])
-            params = tasks.params_at(indices)
-            task = {name: v for name, v in params.items() if name not in family.added_physics}
-            # From here on, a task's physical parameters are like randomized ones.
-            parameters = {name: params[name] for name in family.task_physics}
-            parameters |= {varied.name: varied.draw(family, draws) for varied in starts.varied}
-            for name, values in parameters.items():
-                frame.parameters[slots, self.parameters.index(name)] = values
-            if self._physics:
-                self._physics.fill_defaults(frame, family, slots)
             frame.task_index[slots] = indices
             frame.task_id[slots] = tasks.ids[indices]
             self._simulator_of_slot[slots] = which = self._simulator_of_family[number]
-            simulator = self.simulators[which]
-            start = simulator.start(family, slots, task, draws, parameters)
-            frame.start_id[slots] = hash_rows(start)
-            self._report(which, slots)
+            drawn = {varied.name: varied.draw(family, draws) for varied in starts.varied}
+            frame.start_id[slots] = hash_rows(self._start(number, slots, drawn))
+            obs = self._observe(which, slots)
+            if (broken := divergence.broken_rows(obs)) is not False:
+                raise SimulationError(
+                    f"an episode of {tasks[int(indices[broken][0])]!r} has diverged before its first "
+                    "step: its observation is not a finite number"
+                )
+            self._report(which, slots, obs)
+
+    def _start(self, number: int, slots: Ints, drawn: Mapping[str, Floats]) -> Floats:
+        """Begin the episodes of `slots`, whose tasks are of the family `number`, in its simulator."""
+        frame, family = self.frame, self.tasks.definitions[number]
+        params = self.tasks.params_at(frame.task_index[slots])
+        task = {name: v for name, v in params.items() if name not in family.added_physics}
+        # From here on, a task's physical parameters are like randomized ones.
+        parameters = {**{name: params[name] for name in family.task_physics}, **drawn}
+        for name, values in parameters.items():
+            frame.parameters[slots, self.parameters.index(name)] = values
+        if self._physics:
+            self._physics.fill_defaults(frame, family, slots)
+        simulator = self.simulators[self._simulator_of_family[number]]
+        return simulator.start(family, slots, task, Draws(self._keys[slots]), parameters)
 
     def step(self, slots: Rows, actions: Array) -> None:
         if len(self.simulators) == 1:
@@ -250,22 +275,41 @@ class LocalSlots(Slots):
             self._step(which, ALL if len(within) == self.size else numbers[within], actions[within])
 
     def _step(self, which: int, slots: Rows, actions: Array) -> None:
-        self.frame.step[slots] = step = self.frame.step[slots] + _ONE
-        if self.stepping.action_repeat == 1:
-            self._advance(which, slots, actions, step)
-            self._report(which, slots)
+        frame, held = self.frame, self.stepping.action_repeat > 1
+        frame.step[slots] = step = frame.step[slots] + _ONE
+        if held:
+            earned = self._hold(which, slots, actions, step)
         else:
-            self._hold(which, slots, actions, step)
+            self._advance(which, slots, actions, step)
+            earned = frame.earned[slots] + frame.reward[slots]
+        obs, sound = self._observe(which, slots), slots
+        if not self.simulators[which].known_finite:
+            self._flag(slots, divergence.broken_rows(obs))
+        if any_true(frame.diverged[slots]):
+            numbers, diverged = row_numbers(slots, self.size), frame.diverged[slots]
+            sound, obs, earned = numbers[~diverged], obs[~diverged], earned[~diverged]
+            for slot, decision in zip(numbers[diverged], step[diverged].tolist(), strict=True):
+                self._truncate(which, np.array([slot]), decision)
+        if len(obs):
+            frame.earned[sound] = earned
+            self._report(which, sound, obs)
+        if held:  # The noise of a report is keyed by `step`, so until here that counts every step.
+            frame.step[slots] = step
 
-    def _hold(self, which: int, slots: Rows, actions: Array, decision: Ints) -> None:
-        """Repeat the actions, each until its episode ends at the latest, and sum the rewards."""
-        frame, moving, total = self.frame, slots, np.zeros(self.size)
+    def _hold(self, which: int, slots: Rows, actions: Array, decision: Ints) -> Floats:
+        """Repeat the actions, each until its episode ends at the latest, and sum the rewards.
+
+        Returns what the episodes have then earned.
+        """
+        frame, moving = self.frame, slots
+        total, earned = np.zeros(self.size), frame.earned.copy()
         elapsed = (decision - 1) * self.stepping.action_repeat
         frame.repeat_success[slots] = False
         for _ in range(self.stepping.action_repeat):
             frame.step[moving] = elapsed = elapsed + 1
             self._advance(which, moving, actions.copy(), elapsed)  # A family may overwrite them.
             total[moving] += frame.reward[moving]
+            earned[moving] += frame.reward[moving]
             frame.repeat_success[moving] |= frame.success[moving]
             going_on = ~(frame.terminated[moving] | frame.truncated[moving])
             if (count := np.count_nonzero(going_on)) == 0:
@@ -274,21 +318,17 @@ class LocalSlots(Slots):
                 moving = row_numbers(moving, self.size)[going_on]
                 actions, elapsed = actions[going_on], elapsed[going_on]
         frame.reward[slots] = total[slots]
-        self._report(which, slots)  # Its noise is keyed by `step`, so that still counts every step.
-        frame.step[slots] = decision
+        return np.asarray(earned[slots])
 
     def _advance(self, which: int, slots: Rows, actions: Array, elapsed: Ints) -> None:
         """Take the simulator's step number `elapsed`, counted from 1, of each slot's episode."""
-        frame, draws = self.frame, Draws(self._keys[slots], elapsed)
+        frame, simulator = self.frame, self.simulators[which]
+        draws = Draws(self._keys[slots], elapsed)
         if "action_noise" in self.parameters:
             space = self._leaders[which].action_space
             actions = self._noisy(actions, "action_noise", slots, draws, space)
-        try:
-            outcome = self.simulators[which].step(slots, actions, draws)
-        except Diverged as error:
-            raise self._diverged(error.slots, error.reason) from None
+        outcome = simulator.step(slots, actions, draws)
         frame.reward[slots] = outcome.reward
-        frame.earned[slots] += outcome.reward
         frame.success[slots] = outcome.success
         if outcome.terminated is not False:  # It has been false since the reset.
             frame.terminated[slots] = outcome.terminated
@@ -296,25 +336,43 @@ class LocalSlots(Slots):
         frame.truncated[slots] = (
             timed_out if outcome.truncated is False else timed_out | outcome.truncated
         )
+        if not simulator.known_finite:
+            self._flag(slots, divergence.broken_rows(frame.reward[slots]))
 
-    def _report(self, which: int, slots: Rows) -> None:
-        self._observe(which, slots)
-        goal = self.simulators[which].goal(slots)
-        self.frame.goal[slots, : goal.shape[1]] = goal
-        if self._physics:
-            decimals = self._leaders[which].decimals
-            self._physics.read(self.frame, self.simulators[which], slots, decimals)
+    def _flag(self, slots: Rows, diverged: Bools | bool) -> None:
+        if diverged is not False:
+            self.frame.diverged[slots] |= diverged
+            self.frame.truncated[slots] |= diverged
 
-    def _observe(self, which: int, slots: Rows) -> None:
-        frame, simulator, family = self.frame, self.simulators[which], self._leaders[which]
-        obs, shape = simulator.observe(slots), frame.obs.shape
+    def _truncate(self, which: int, slot: Ints, decision: int) -> None:
+        """End the episode of a diverged slot `(1,)`, and leave its simulation at the start."""
+        frame, horizon = self.frame, self.tasks.horizon
+        number = int(self.tasks.family_indices[frame.task_index[slot].item()])
+        drawn = dict(zip(self.stepping.randomized, frame.parameters[slot].T, strict=False))
+        self._start(number, slot, drawn)
+        idle = divergence.idle_return(
+            self.simulators[which], self._leaders[which], slot, self._keys[slot], horizon
+        )
+        self._start(number, slot, drawn)
+        steps = (decision - 1) * self.stepping.action_repeat
+        frame.reward[slot] = divergence.forfeit(frame.earned[slot].item(), steps, horizon, idle)
+        frame.earned[slot] += frame.reward[slot]
+        frame.success[slot] = frame.repeat_success[slot] = frame.terminated[slot] = False
+
+    def _observe(self, which: int, slots: Rows) -> Array:
+        obs, shape = self.simulators[which].observe(slots), self.frame.obs.shape
         if not isinstance(slots, slice):
             shape = (len(slots), *shape[1:])
         if obs.shape != shape:
+            family = self._leaders[which]
             raise ConfigError(
                 f"{family.name} gave observations shaped {obs.shape} for {shape[0]} slots, but its "
                 f"observation space has the shape {family.observation_space.shape}"
             )
+        return obs
+
+    def _report(self, which: int, slots: Rows, obs: Array) -> None:
+        frame, simulator, family = self.frame, self.simulators[which], self._leaders[which]
         place = self._goal_places[which]
         if "observation_noise" in self.parameters:
             exact, draws = obs, Draws(self._keys[slots], frame.step[slots])
@@ -324,35 +382,17 @@ class LocalSlots(Slots):
         frame.obs[slots] = obs
         if place and not self.tasks.goal_visible:
             frame.obs[slots, place] = 0
-        if not simulator.reports_divergence:
-            self._check_finite(slots, obs)
+        goal = simulator.goal(slots)
+        frame.goal[slots, : goal.shape[1]] = goal
+        if self._physics:
+            self._physics.read(frame, simulator, slots, family.decimals)
 
     def _noisy(self, values: Array, name: str, slots: Rows, draws: Draws, space: Any) -> Array:
         std = self.frame.parameters[slots, self.parameters.index(name)]
-        noisy = _add_noise(values, name, std, draws, space)
+        noisy = add_noise(values, name, std, draws, space)
         if self._physics and name in self._physics.partial:  # Even no noise would round and clip.
             return np.where(self._physics.has(self.frame, name, slots), noisy.T, values.T).T
         return noisy
-
-    def _check_finite(self, slots: Rows, obs: Array) -> None:
-        rewards = self.frame.reward[slots]
-        numbers = obs if obs.dtype.kind == "f" else rewards
-        if math.isnan(numbers.max()) or not math.isfinite(np.abs(rewards).max()):
-            broken = np.isnan(numbers).reshape(len(obs), -1).any(axis=1) | ~np.isfinite(rewards)
-            culprits = row_numbers(slots, self.size)[broken]
-            raise self._diverged(culprits, "its observation or reward is not a number")
-
-    def _diverged(self, slots: Ints, reason: str) -> SimulationError:
-        slot = int(slots[0])
-        task = self.tasks[int(self.frame.task_index[slot])]
-        values = dict(zip(self.parameters, self.frame.parameters[slot].tolist(), strict=True))
-        drawn = {name: values[name] for name in self.stepping.randomized}
-        randomized = f" with the randomized parameters {drawn}" if drawn else ""
-        others = f" So did {len(slots) - 1} other slots." if len(slots) > 1 else ""
-        return SimulationError(
-            f"the simulation of slot {self.first + slot} diverged ({reason}) on task {task.id}, "
-            f"{task!r}{randomized}.{others} The episode is void: reset before stepping again."
-        )
 
     def own_infos(self, slots: Rows) -> list[dict[str, Any]]:
         numbers = row_numbers(slots, self.size).tolist()
@@ -396,15 +436,3 @@ class LocalSlots(Slots):
         for simulator in self.simulators:
             simulator.close()
         self.simulators = []
-
-
-def _add_noise(values: Array, name: str, std: Floats, draws: Draws, space: Any) -> Array:
-    if values.dtype.kind != "f":  # A discrete action is replaced, with that probability.
-        random = space.start + draws.integers(name, space.n)
-        return np.where(draws.uniform(f"{name}/whether") < std, random, values)
-    # With the slots on the last axis, NumPy's inner loops run over all of them at once.
-    noisy = draws.noise(name, math.prod(values.shape[1:])).reshape(values.T.shape)
-    noisy *= std.astype(np.float32)
-    noisy += values.T.astype(np.float32)
-    np.maximum(noisy, space.low.T[..., None], out=noisy)
-    return np.asarray(np.minimum(noisy, space.high.T[..., None], out=noisy).T)

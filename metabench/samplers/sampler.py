@@ -16,7 +16,7 @@ from metabench._util import arguments, files
 from metabench.errors import ConfigError, ProtocolError
 from metabench.runtime.policies import PackedPolicy, Policy, pack
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.recording import Request, assemble, check_room
+from metabench.runtime.recording import Request, assemble, check_divergence, check_room
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.slots import Stepping
 from metabench.runtime.workers.pool import open_slots
@@ -111,6 +111,7 @@ class Sampler:
         randomization.check_seen(stack.pixels is not None)
         seed = arguments.seed_or_entropy(seed)
         self._progress = Progress(tasks, seed, layout, self.wrappers, randomization, total_steps)
+        self._diverged_episodes = 0
         self._collecting: threading.Thread | None = None
         self._slots = open_slots(
             tasks,
@@ -135,6 +136,11 @@ class Sampler:
     def steps(self) -> int:
         """The environment steps, or under `action_repeat` the decisions, of all training collects."""
         return self._progress.steps
+
+    @property
+    def diverged_episodes(self) -> int:
+        """How many episodes have diverged, in all collects since this Sampler was made."""
+        return self._diverged_episodes
 
     @property
     def lessons(self) -> dict[str, Lesson]:
@@ -355,10 +361,12 @@ class Sampler:
         finally:
             self._collecting = None
         rollouts = assemble(recording, slots, tasks)
+        check_divergence(rollouts, slots.stepping.randomized)
         state.verifier.update(rollouts)
         if self._verify and (report := state.verifier.report()).violations:
             raise ProtocolError(str(report))
         state.collects += 1
+        self._diverged_episodes += int(rollouts.diverged.sum())
         if training:
             state.learn(rollouts, recording.memories)
         return rollouts

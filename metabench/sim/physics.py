@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
+import platform
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,8 +14,8 @@ import numpy as np
 from metabench._util.arrays import ALL, Bools, Floats, Ints, Rows, row_numbers
 from metabench._util.kernels import c_function
 from metabench._util.resources import after_fork, never_free
-from metabench.errors import ConfigError, DependencyError, WorkerError
-from metabench.tasks.family import NOISE_PARAMETERS, Diverged, Parameter, Params
+from metabench.errors import ConfigError, DependencyError, WorkerError, warn
+from metabench.tasks.family import NOISE_PARAMETERS, Parameter, Params
 
 GRAVITY = 9.81  # m/s²
 
@@ -35,12 +37,35 @@ def load_mujoco() -> Any:
     import mujoco
 
     if int(mujoco.__version__.split(".")[0]) < 4:
+        if sys.platform == "darwin" and platform.machine() == "x86_64":
+            raise DependencyError(
+                "metabench's own MuJoCo families need mujoco 4.0 or later, which has no build for "
+                "Intel Macs. On Apple silicon, use an arm64 Python. On an Intel Mac, use Linux in a "
+                "container, or the families that need no MuJoCo 4: the classic ones and Meta-World's."
+            )
         raise DependencyError(
             f"metabench's own MuJoCo families need mujoco 4.0 or later, and {mujoco.__version__} is "
             'installed. Run `pip uninstall --yes mujoco` and then `pip install "mujoco>=4"`: an '
             "upgrade in one step leaves it broken. (Meta-World pins 3.3.0, but runs on 4 too.)"
         )
+    stop_log_file()
     return mujoco
+
+
+@functools.cache
+def stop_log_file() -> None:
+    """Keep MuJoCo's warnings on the console, and out of a MUJOCO_LOG.TXT in the working directory.
+
+    A handler or a log file that the user has chosen stays.
+    """
+    import mujoco
+
+    if hasattr(mujoco, "MjLogConfig"):
+        if (config := mujoco.MjLogConfig.get()).logfile == "MUJOCO_LOG.TXT":
+            config.logto_file = False
+            config.set()
+    elif mujoco.get_mju_user_warning() is None:  # Before 3.10, such as Meta-World's 3.3.
+        mujoco.set_mju_user_warning(lambda text: print(f"WARNING: {text}", file=sys.stderr))
 
 
 @functools.cache
@@ -66,6 +91,7 @@ class Physics:
         model: the `MjModel`, shared by all simulations.
         state: every simulation's whole state, live, `(size, state_size)`.
         scaled: the model fields that have been expanded, live, each `(size, ...)`.
+        diverged: the slots that have failed since their reset. MuJoCo itself quietly resets those.
     """
 
     def __init__(self, build: Callable[[], Any], size: int, threads: int) -> None:
@@ -74,6 +100,7 @@ class Physics:
 
         self.model, self.size = build(), size
         self.scaled: dict[str, Floats] = {}
+        self.diverged: set[int] = set()
         self._batch = Batch(self.model, size, min(threads, size))
         self._failure = SimulationError
         self._warnings = self._batch.warning
@@ -99,10 +126,16 @@ class Physics:
     def reset(self, slots: Ints) -> None:
         """Return `slots` to the model's defaults, mocap bodies included, computing nothing."""
         self.state[slots] = self._defaults
+        if self.diverged:
+            self.diverged.difference_update(slots.tolist())
+            self._warnings[slots] = 0
 
     def forward(self, slots: Ints) -> None:
         """Compute the derived fields of `slots` from their state."""
-        self._batch.forward(slots)
+        try:
+            self._batch.forward(slots)
+        except self._failure as error:
+            self._fail(error.ids)
 
     def nominal(self, field: str) -> Floats:
         """The model's own values of a field such as `body_mass` or `opt.gravity`."""
@@ -123,20 +156,20 @@ class Physics:
             self._batch.set_const(slots)
 
     def step(self, slots: Rows, substeps: int = 1) -> None:
-        """Advance `slots`. MuJoCo quietly resets a simulation that blows up; here that raises."""
+        """Advance `slots`, and add those that blow up to `diverged`."""
         try:
             self._batch.step(None if isinstance(slots, slice) else slots, substeps)
         except self._failure as error:
-            raise Diverged(error.ids, self._batch.error(int(error.ids[0]))) from None
+            self._fail(error.ids)
         if self._warnings.tobytes() != self._no_warnings:  # Far cheaper than asking NumPy.
-            self._raise_warnings(row_numbers(slots, self.size))
+            numbers = row_numbers(slots, self.size)
+            self.diverged.update(numbers[self._warnings[numbers, :, 1].any(axis=1)].tolist())
+            self._warnings[numbers] = 0
 
-    def _raise_warnings(self, slots: Ints) -> None:
-        counts = self._warnings[slots, :, 1]
-        self._warnings[...] = 0
-        if counts.any():
-            kind = load_mujoco().mjtWarning(int(counts.any(axis=0).argmax()))
-            raise Diverged(slots[counts.any(axis=1)], f"MuJoCo reported {kind.name}")
+    def _fail(self, slots: Ints) -> None:
+        """MuJoCo prints its warnings, but not the errors of a batch."""
+        self.diverged.update(slots.tolist())
+        warn(f"an episode diverged, because MuJoCo raised: {self._batch.error(int(slots[0]))}")
 
     def state_dict(self, slots: Ints) -> dict[str, Any]:
         """The state of `slots`, and their changed model fields."""

@@ -68,7 +68,10 @@ Params: TypeAlias = Mapping[str, Floats]
 
 
 class Outcome(NamedTuple):
-    """What one step gave each slot. Every field is shaped `(n,)`, or is one value for all."""
+    """What one step gave each slot. Every field is shaped `(n,)`, or is one value for all.
+
+    A reward of NaN says that the slot's simulation has diverged, which ends that episode alone.
+    """
 
     reward: Floats | float
     success: Bools | bool = False
@@ -147,15 +150,6 @@ class PixelSupport:
     """What `randomize=` may vary of its looks."""
 
 
-class Diverged(Exception):
-    """Raised by a simulator for the episode loop, which knows what the slots were doing."""
-
-    def __init__(self, slots: Ints, reason: str) -> None:
-        super().__init__(slots, reason)
-        self.slots = slots
-        self.reason = reason
-
-
 class Simulator(ABC):
     """The live state of a batch of slots.
 
@@ -164,8 +158,8 @@ class Simulator(ABC):
     views: the loop copies them at once.
     """
 
-    reports_divergence = False
-    """True if `step` raises `Diverged` before any NaN can appear, so the loop need not look."""
+    known_finite = False
+    """True while the latest rewards and observations are sure to be finite: the loop need not look."""
 
     @abstractmethod
     def start(

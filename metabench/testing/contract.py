@@ -18,6 +18,7 @@ from metabench.benchmarks.suites import ML1
 from metabench.envs.single import Env, make
 from metabench.envs.vector import make_vec
 from metabench.errors import MetabenchError
+from metabench.runtime import divergence
 from metabench.runtime.policies import RandomPolicy, expert
 from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
@@ -46,6 +47,7 @@ class _NotApplicable(Exception):
     """A rule cannot be exercised on this family."""
 
 
+@divergence.forbidden()
 def check_contract(
     family: FamilyLike, *, skip: Collection[str] = (), **options: Any
 ) -> dict[str, str]:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metabench._util.arrays import Array, Bools, Floats
-from metabench.benchmarks.suites import ML1
+from metabench.benchmarks.suites import MT1
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
 from metabench.evaluation.floors import by_episode, explorer_curve, floor
+from metabench.runtime import divergence
 from metabench.runtime.policies import expert
 from metabench.tabletop import CLOSE, OPEN, Puzzle
 from metabench.tasks.task import Task
@@ -38,6 +39,7 @@ class _Episode(NamedTuple):
     success: Bools
 
 
+@divergence.forbidden()
 def check_puzzle(family: FamilyLike, **options: Any) -> dict[str, str]:
     """Check a registered `Puzzle` against all six rules, and raise `ContractError` for all that break.
 
@@ -177,7 +179,9 @@ def _puzzle(family: FamilyLike, options: dict[str, Any]) -> Puzzle:
 
 
 def _tasks(puzzle: Puzzle, count: int, seed: int = 0, **rules: Any) -> TaskSet:
-    tasks = ML1(puzzle.name, seed, tasks_per_family=count, **puzzle.options, **rules).test_tasks
+    # One side alone may take a finite space whole.
+    tasks = MT1(puzzle.name, seed, tasks_per_family=count, **puzzle.options, **rules).train_tasks
+    tasks = tasks.replace(goal_visible=False)
     return tasks[np.unique(np.linspace(0, len(tasks) - 1, count).astype(int))]
 
 
@@ -210,6 +214,7 @@ def _slots(tasks: TaskSet) -> Iterator[tuple[VectorEnv, list[Task]]]:
         yield envs, list(tasks)
 
 
+@divergence.forbidden()
 def _play(envs: VectorEnv, act: _Act, seed: int = 0) -> _Episode:
     """One episode in every slot, from the same start."""
     obs, steps = envs.reset(seed=[seed] * envs.num_envs)[0], []

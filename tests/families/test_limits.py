@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
+from metabench.runtime import divergence
 from metabench.runtime.policies import RandomPolicy
 from metabench.sim.locomotion.family import Locomotion
 from metabench.sim.physics import PHYSICS_PARAMETERS
@@ -93,7 +94,7 @@ def check_floor(name):
     tasks, rng = mb.ML1(name, random_init=True).train_tasks, np.random.default_rng(0)
     copies = 24 if name.startswith("hopper") else 3  # Only its tasks of high friction sink.
     depth = 0.15 if name == "walker-params-v1.1" else 0.1  # It falls for longer before it is reset.
-    with at_both_ends(tasks, copies) as envs:
+    with divergence.forbidden(), at_both_ends(tasks, copies) as envs:
         physics, policy = envs._loop.slots.simulators[0].physics, RandomPolicy(tasks)
         centres = physics.bind("geom_xpos")
         obs, _ = envs.reset(seed=0)

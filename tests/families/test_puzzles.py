@@ -103,7 +103,8 @@ def test_the_largest_keypads_are_solved_and_have_distinct_goals(length):
     ],
 )
 def test_the_floor_of_the_whole_space(name, low, high):
-    assert low <= floor(mb.ML1(name, tasks_per_family=3000).test_tasks) <= high
+    tasks = mb.MT1(name, tasks_per_family=3000).train_tasks.replace(goal_visible=False)
+    assert low <= floor(tasks) <= high
 
 
 def test_the_fullest_window_is_the_best_of_all_places():

@@ -163,7 +163,7 @@ def test_a_family_that_overwrites_its_actions_is_given_them_anew_in_each_step():
     assert env.step([1.0])[1] == 2
 
 
-def test_a_reward_that_is_not_a_number_inside_a_held_action_is_reported():
+def test_a_reward_that_is_not_a_number_inside_a_held_action_ends_the_episode():
     @mb.register("glitch")
     class Glitch(Blinking):
         def step(self, state, actions, draws):
@@ -172,8 +172,7 @@ def test_a_reward_that_is_not_a_number_inside_a_held_action_is_reported():
 
     env = mb.make(mb.ML1("glitch").train_tasks, action_repeat=3)
     env.reset()
-    with pytest.raises(mb.SimulationError, match="not a number"):
-        env.step([0.0])
+    assert env.step([0.0])[1:4] == (0, False, True)
 
 
 def test_frames_play_in_real_time_also_in_a_copy():

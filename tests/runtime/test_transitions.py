@@ -1,5 +1,6 @@
 """`next_obs` and `transitions()` agree with stepping an environment by hand."""
 
+import dataclasses
 import pickle
 from pathlib import Path
 
@@ -174,3 +175,16 @@ def test_rollouts_that_the_release_stored_have_transitions():
             own = (steps.task_row == row) & (steps.episode == episode)
             assert np.array_equal(steps.next_obs[own], [*seen[1:], rollouts.last_obs[row, episode]])
             assert set(steps.task_id[own]) == {rollouts.tasks[row].id}
+
+
+@pytest.mark.parametrize("copy", [lambda r: r.transitions(), lambda r: r.next_obs])
+@pytest.mark.parametrize("foreseen", [True, False])
+def test_a_copy_that_cannot_fit_says_how_to_take_less(copy, foreseen, monkeypatch):
+    tasks = mb.ML1("point-nav", horizon=4).train_tasks
+    with mb.Sampler(tasks, 2, 2) as sampler:
+        rollouts = sampler.collect(lambda obs, rng: obs[..., :2])
+    if not foreseen:
+        monkeypatch.setattr("metabench.runtime.rollouts.check_fits", lambda *_: None)
+    huge = np.broadcast_to(np.uint8(0), (2, 2, 4, 10**14))
+    with pytest.raises(mb.ConfigError, match=r"would need .* GB.* one task at a time"):
+        copy(dataclasses.replace(rollouts, obs=huge))

@@ -59,6 +59,7 @@ def test_rollouts_have_the_documented_shapes():
     assert np.array_equal(rollouts.agent_info["mean"], rollouts.obs[..., :4])
     assert {name: values.shape[3:] for name, values in rollouts.env_info.items()} == {
         **dict.fromkeys(["task_id", "task_index", "family", "success", "step", "start_id"], ()),
+        "diverged": (),
         "goal": (3,),
     }
     assert (rollouts.env_info["family"] == "pick-place-v1").all()

@@ -2,10 +2,10 @@ import subprocess
 import sys
 
 import mujoco
-import numpy as np
 import pytest
 
 import metabench as mb
+from metabench.sim.physics import load_mujoco
 from metabench.sim.tabletop.mjcf import compile_scene
 
 
@@ -38,25 +38,18 @@ def test_a_block_is_held_by_friction_and_falls_when_it_is_let_go():
     assert (obs[6], info["success"]) == (pytest.approx(0.02, abs=0.002), False)
 
 
-@pytest.mark.parametrize("families", [["push"], ["push", "reach"]])
-def test_a_simulation_that_blows_up_names_its_slot_and_task(families, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # MuJoCo writes a log.
-    envs = mb.make_vec(mb.Benchmark.from_families(train=families, test=families).train_tasks, 40)
-    envs.reset()
-    batch = envs._loop.slots.simulators[0].batch_of[33]
-    batch.physics.bind("qvel")[33 - batch.first] = 1e30
-    with pytest.raises(mb.SimulationError, match=f"slot 33 .* task {envs.task[33].id}"):
-        envs.step(np.zeros((40, 4)))
-    with pytest.raises(mb.ResetNeeded):
-        envs.step(np.zeros((40, 4)))
-    envs.reset()
-    assert envs.step(np.zeros((40, 4)))[0] in envs.observation_space
-
-
 def test_an_old_mujoco_is_told_to_upgrade(monkeypatch):
     monkeypatch.setattr(mujoco, "__version__", "3.3.0")
     with pytest.raises(mb.DependencyError, match="pip uninstall --yes mujoco"):
         mb.make(mb.ML1("reach").train_tasks).reset()
+
+
+def test_an_intel_mac_is_not_told_to_install_what_it_cannot(monkeypatch):
+    monkeypatch.setattr(mujoco, "__version__", "3.3.0")
+    monkeypatch.setattr("sys.platform", "darwin")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    with pytest.raises(mb.DependencyError, match="no build for Intel Macs"):
+        load_mujoco()
 
 
 @pytest.mark.parametrize(("own_clock", "timed"), [("", False), ("time.perf_counter", True)])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
+from metabench._util.arrays import Array, Bools, Floats, Ints, Rows, all_true, row_numbers
 from metabench.sim import rendering
 from metabench.sim.locomotion import robots
 from metabench.sim.locomotion.robots import LIMITS, TORSO, UNBOUNDED, ContactGauge, Robot
@@ -40,6 +40,7 @@ _STROKES = 3  # An arrow's shaft and its two barbs.
 _STROKE_RADIUS = 0.007  # m for each metre of the camera's distance
 _BARB = 0.2  # m
 _FLOOR = 1000.0  # m from the start to the edge, since a fast robot runs off Gymnasium's floor
+_RUNAWAY = 1000.0  # rad/s or m/s of a joint; MuJoCo objects only at 1e10, after huge rewards
 
 
 class Stride(NamedTuple):
@@ -160,7 +161,12 @@ class LocomotionSimulator(Simulator):
         )
         self._place[slots] = place
         self._read(slots)
-        return Outcome(family.reward(stride), terminated=family.fallen(stride))
+        rewards, calm = family.reward(stride), np.abs(stride.qvel) < _RUNAWAY
+        self.known_finite = all_true(calm) and not self.physics.diverged
+        if not self.known_finite:
+            failed = np.isin(row_numbers(slots, self.physics.size), list(self.physics.diverged))
+            rewards = np.where(failed | ~calm.all(axis=1), np.nan, rewards)
+        return Outcome(rewards, terminated=family.fallen(stride))
 
     def observe(self, slots: Rows) -> Array:
         return self._obs[slots]

@@ -32,7 +32,7 @@ from metabench.sim.tabletop.batch import SceneBatch
 from metabench.sim.tabletop.effects import EFFECTS
 from metabench.sim.tabletop.state import TIME_LEFT, Arrays, Fit, Layout, State, family_constants
 from metabench.tasks.cameras import Camera
-from metabench.tasks.family import BaseFamily, Diverged, Outcome, Params, Settings, Simulator, View
+from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import is_native
 
@@ -107,8 +107,6 @@ class TabletopSimulator(Simulator):
         batch_of: the batch that simulates each slot.
     """
 
-    reports_divergence = True
-
     def __init__(self, layout: Layout, substeps: int, settings: Settings) -> None:
         size = settings.size
         self.layout, self.substeps, self.settings = layout, substeps, settings
@@ -129,6 +127,7 @@ class TabletopSimulator(Simulator):
         self._time_left = self.state.get(TIME_LEFT)
         self.batch_of: list[SceneBatch | None] = [None] * size
 
+        self._all_native = True
         self._lanes = 1
         if settings.families > 1:
             self._lanes = max(min(settings.threads, size // _SLOTS_PER_LANE), 1)
@@ -169,11 +168,12 @@ class TabletopSimulator(Simulator):
         if self._time_left is not None:
             horizon = self.settings.horizon
             self._time_left[slots] = ((self._time_left[slots] * horizon).round() - 1) / horizon
+        failed: list[int] = []
         for _ in range(self.substeps):
             if self._lanes == 1:
-                _simulate(plan.jobs, actions)
+                _simulate(plan.jobs, actions, failed)
             else:
-                self._simulate_on_threads(plan.jobs, actions)
+                self._simulate_on_threads(plan.jobs, actions, failed)
             for family, update in plan.updates:
                 changes = update()
                 if not isinstance(changes, dict) or changes:
@@ -183,7 +183,11 @@ class TabletopSimulator(Simulator):
         for call in plan.rewards:
             call.fill(self._shaping)
         _pay(self._success, self._shaping, self._rewards)
-        return Outcome(self._rewards[slots], self._success[slots])
+        rewards = self._rewards[slots]
+        if failed:
+            rewards[failed] = np.nan
+        self.known_finite = self._all_native and not failed  # A user's signals may be NaN.
+        return Outcome(rewards, self._success[slots])
 
     def observe(self, slots: Rows) -> Array:
         return self._obs[slots]
@@ -222,6 +226,7 @@ class TabletopSimulator(Simulator):
         self._last_plan = None
         self._pictures.stale[slots] = True
         if family.identity not in self.own:
+            self._all_native &= is_native(family)
             self.own[family.identity] = {}
             self._joints[family.identity] = np.zeros((self.settings.size, family.joint_count))
         for name, value in family_constants(family.tolerance, family.fit).items():
@@ -271,11 +276,13 @@ class TabletopSimulator(Simulator):
                     batch = self._batches[family.identity, lane]
                     batch.effects.apply(name, numbers[within] - batch.first, values[within])
 
-    def _simulate_on_threads(self, jobs: list[_Job], actions: Floats) -> None:
+    def _simulate_on_threads(self, jobs: list[_Job], actions: Floats, failed: list[int]) -> None:
         queue = iter(jobs)
-        helpers = [self._pool.submit(_simulate, queue, actions) for _ in jobs[1 : self._lanes]]
+        helpers = [
+            self._pool.submit(_simulate, queue, actions, failed) for _ in jobs[1 : self._lanes]
+        ]
         try:
-            _simulate(queue, actions)
+            _simulate(queue, actions, failed)
         finally:
             failures = [helper.exception() for helper in helpers if not helper.cancel()]
         for failure in failures:
@@ -361,15 +368,20 @@ class TabletopSimulator(Simulator):
             self._begin_own(family, slots, group["own"])
 
 
-def _simulate(jobs: Iterable[_Job], actions: Floats) -> None:
-    """One physics step, from the actions to the named state."""
+def _simulate(jobs: Iterable[_Job], actions: Floats, failed: list[int]) -> None:
+    """One physics step, from the actions to the named state.
+
+    A slot that diverges keeps its named state, and its position is added to `failed`.
+    """
     for batch, rows, positions, ids in jobs:
         batch.drive(rows, actions, positions)
-        try:
-            batch.physics.step(ids)
-        except Diverged as error:
-            raise Diverged(error.slots + batch.first, error.reason) from None
-        batch.read(rows)
+        batch.physics.step(ids)
+        if batch.physics.diverged:
+            diverged = np.isin(rows, list(batch.physics.diverged))
+            failed += positions[diverged].tolist()
+            batch.read(rows[~diverged])
+        else:
+            batch.read(rows)
 
 
 @kernel("void(b1[::1], f8[::1], f8[::1])")

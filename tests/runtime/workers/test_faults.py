@@ -193,20 +193,29 @@ def test_a_worker_that_dies_again_and_again_is_given_up(open_sampler, tmp_path, 
     assert sampler.state_dict()["collects"] == 0
 
 
-def test_a_slot_that_diverges_is_named_with_its_task(open_sampler):
+def test_an_episode_that_diverges_ends_alone_as_it_does_without_workers(open_sampler, form):
     culprit = walk()[5]
 
     def diverge(state):
-        chosen = np.flatnonzero((state["goal"] == culprit.goal).all(axis=1))
-        state["position"][chosen[1:]] = np.nan
+        chosen = (state["goal"] == culprit.goal).all(axis=1) & (state["time"] == 4)
+        state["position"][chosen] = np.nan
 
     tasks = walk(on_step=diverge)
-    sampler = open_sampler(tasks)
-    for form in FORMS:
-        with pytest.raises(mb.SimulationError, match=rf"slot 7 diverged .* task {culprit.id}"):
-            sampler.collect(in_form(form), tasks[2:6])
+    rollouts = open_sampler(tasks).collect(in_form(form), tasks[2:6])
+    assert rollouts.diverged.tolist() == [[False, False]] * 3 + [[True, True]]
+    with mb.Sampler(tasks, 4, 2) as here:
+        assert digest(rollouts) == digest(here.collect(in_form(form), tasks[2:6]))
+
+
+def test_frequent_divergence_is_judged_over_all_workers(open_sampler, form):
+    def diverge(state):
+        state["position"][state["time"] == 4] = np.nan
+
+    tasks = walk(on_step=diverge)
+    sampler = open_sampler(tasks, workers=4)
+    with pytest.raises(mb.SimulationError, match=f"8 of 8 episodes.* step 4 .* {tasks[2].id}"):
+        sampler.collect(in_form(form), tasks[2:6])
     assert sampler.steps == 0
-    assert sampler.collect(noisy, tasks[:4]).valid.any()
 
 
 def test_an_environment_that_does_not_replay_is_reported_and_never_spliced(open_sampler, tmp_path):
