@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,18 @@ from typing import Any
 import numpy as np
 
 from metabench._util import arguments, files
+from metabench._util.arrays import Bools
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.wrapping import Memory, Wrapper, WrapperStack
-from metabench.runtime.wrapping.state import check_for_sampler, learn_after_collect, saved_state
+from metabench.runtime.wrapping.interface import held_out
+from metabench.runtime.wrapping.state import (
+    check_for_sampler,
+    check_trained,
+    learn_after_collect,
+    saved_state,
+)
 from metabench.samplers.calls import TaskScheduler
 from metabench.tasks.curricula import Standing
 from metabench.tasks.keyed import key_of
@@ -67,12 +75,9 @@ class Progress:
 
     def learn(self, rollouts: Rollouts, memories: list[Memory]) -> None:
         """Take a training collect into the statistics and the curricula."""
+        if self.wrappers:
+            self._update_wrappers(rollouts, memories)
         self.steps += int(rollouts.valid.sum())
-        if self._deferred is None:
-            for wrapper, memory in zip(self.wrappers, memories, strict=True):
-                learn_after_collect(wrapper, memory)
-        else:
-            self._deferred.append(memories)
         if self.randomization.curricula:
             measured = {"reward": rollouts.returns.ravel().tolist()}
             if (success := rollouts.success) is not None:
@@ -80,6 +85,25 @@ class Progress:
             if self.total_steps:
                 measured["progress"] = [self.steps / self.total_steps] * rollouts.returns.size
             self.randomization.advance(measured)
+
+    def _update_wrappers(self, rollouts: Rollouts, memories: list[Memory]) -> None:
+        """They learn from the slots that ran neither a test nor a validation task."""
+        if self._held_out.all():
+            check_trained(self.wrappers)
+        learning = ~self._held_out[[self.tasks.position(task) for task in rollouts.tasks]]
+        if not learning.any():
+            return
+        slots = np.repeat(learning, self.layout["envs_per_task"])
+        memories = [{name: rows[slots] for name, rows in each.items()} for each in memories]
+        if self._deferred is None:
+            for wrapper, memory in zip(self.wrappers, memories, strict=True):
+                learn_after_collect(wrapper, memory)
+        else:
+            self._deferred.append(memories)
+
+    @functools.cached_property
+    def _held_out(self) -> Bools:
+        return held_out(self.tasks)
 
     def defer_learning(self) -> None:
         self._check_not_deferring("begin another such block")

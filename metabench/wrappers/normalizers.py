@@ -16,6 +16,8 @@ from metabench._util.arrays import Floats
 from metabench._util.kernels import kernel
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime.wrapping import Memory, Transition, Wrapper
+from metabench.runtime.wrapping.interface import learn_online
+from metabench.runtime.wrapping.state import check_trained
 from metabench.tasks.task_set import TaskSet
 from metabench.wrappers.episodic import flat_box
 
@@ -35,6 +37,7 @@ class _Normalizer(Wrapper):
 
     Each slot sums its own values, and the sums are merged in slot order: after every step in
     an environment, after every collect in a Sampler. So workers never change the result.
+    Test and validation tasks are scaled, but never learned from.
     """
 
     def __init__(self, clip: float, frozen: bool) -> None:
@@ -43,6 +46,10 @@ class _Normalizer(Wrapper):
         self.count = 0.0
         self.mean: Floats = np.zeros(())
         self.variance: Floats = np.ones(())
+
+    @property
+    def _lacks_statistics(self) -> bool:
+        return not self.count and not self.frozen
 
     def learn(self, memory: Memory) -> None:
         added = float(memory["count"].sum())
@@ -93,11 +100,7 @@ class _Normalizer(Wrapper):
 def frozen_copy(wrapper: Wrapper) -> Wrapper:
     """A copy that learns nothing. A normaliser must have something to scale by."""
     wrapper = copy.copy(wrapper)
-    if isinstance(wrapper, _Normalizer) and not wrapper.count and not wrapper.frozen:
-        raise ConfigError(
-            f"{wrapper!r} has no statistics, and none are learned in an evaluation or a video. "
-            "Pass the one that was trained with, as in wrappers=sampler.wrappers."
-        )
+    check_trained([wrapper])
     vars(wrapper)["frozen"] = True  # It may be a frozen dataclass.
     return wrapper
 
@@ -145,7 +148,7 @@ class NormalizeObservation(_Normalizer):
         transition.obs = np.empty(obs.shape, np.float32)
         self._scale(obs, not self.frozen, memory, transition.obs)
         if transition.online and not self.frozen:
-            self.learn(memory)
+            learn_online(self, transition, memory)
             self._scale(obs, False, memory, transition.obs)
 
     def _scale(self, obs: Floats, gather: bool, memory: Memory, out: Floats) -> None:
@@ -180,7 +183,7 @@ class NormalizeReward(_Normalizer):
         reward, transition.reward = transition.reward, np.empty(len(transition.reward))
         self._scale(reward, True, memory, transition.reward)
         if transition.online and not self.frozen:
-            self.learn(memory)
+            learn_online(self, transition, memory)
             self._scale(reward, False, memory, transition.reward)
 
     def _scale(self, reward: Floats, gather: bool, memory: Memory, out: Floats) -> None:

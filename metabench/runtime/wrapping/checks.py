@@ -13,7 +13,7 @@ from metabench._util import arguments
 from metabench._util.arrays import ALL, Array, Bools, Rows
 from metabench.errors import ConfigError
 from metabench.runtime.policies import bounds_of
-from metabench.runtime.wrapping.interface import HOOKS, Memory, Transition, Wrapper
+from metabench.runtime.wrapping.interface import HOOKS, Memory, Transition, Wrapper, learn_online
 from metabench.runtime.wrapping.state import shared_containers, snapshot
 from metabench.tasks.family import dtype_of, for_user
 from metabench.tasks.keyed import key_of
@@ -88,7 +88,7 @@ class CheckedWrapper:
         for name, values in remembered.items():
             memory[name][...] = values
         if transition.online and not wrapper.frozen:
-            wrapper.learn(memory)
+            learn_online(wrapper, transition, memory)
 
     def _run(self, given: Transition, memory: Memory, rows: Rows) -> _Result:
         """What the wrapper makes of `rows`."""
@@ -97,6 +97,7 @@ class CheckedWrapper:
         obs, reward, terminated = given.obs[rows], given.reward[rows], given.terminated[rows]
         draws = given.draws[rows].branch(self._stream)
         fixed: dict[str, Any] = {"tasks": given.tasks, "online": False, "draws": draws}
+        fixed["learning"] = ALL
         fixed |= {"actions": None} | {name: values.copy() for name, values in facts.items()}
         own = Transition.__new__(Transition)
         vars(own).update(fixed, reward=reward.copy(), terminated=terminated.copy())

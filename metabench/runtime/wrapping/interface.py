@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import Space
 
-from metabench._util.arrays import Array, Bools, Floats, Ints
+from metabench._util.arrays import ALL, Array, Bools, Floats, Ints, Rows
 from metabench._util.pickling import PickledByKind
 from metabench.errors import ConfigError
 from metabench.tasks.keyed import Draws
@@ -56,6 +56,8 @@ class Transition:
     success: Bools
     online: bool
     """Whether statistics follow every step. In a collect they stay frozen until its end."""
+    learning: Rows = field(default_factory=lambda: ALL)
+    """The rows that statistics follow then: those on neither a test nor a validation task."""
     # No built-in wrapper reads these, so they are filled in only for users' own.
     step: Ints = field(init=False)
     goal: Floats = field(init=False)
@@ -103,6 +105,7 @@ class Wrapper(PickledByKind, ABC):
         """Move what slots have gathered in `memory` `(n, ...)` into `self`, and zero it there.
 
         A Sampler calls this after each training collect, and an environment after each `apply`.
+        Slots on test and validation tasks are left out.
         """
 
     def state_dict(self) -> dict[str, Any]:
@@ -122,6 +125,23 @@ class Wrapper(PickledByKind, ABC):
                 )
             arguments.append(f"{argument}={_shown(getattr(self, argument))}")
         return f"{name}({', '.join(arguments)})"
+
+
+def learn_online(wrapper: Wrapper, transition: Transition, memory: Memory) -> None:
+    """Let `wrapper` learn from the rows of `memory` that are on training tasks."""
+    if transition.learning is ALL:
+        wrapper.learn(memory)
+        return
+    rows = {name: values[transition.learning] for name, values in memory.items()}
+    wrapper.learn(rows)
+    for name, values in rows.items():
+        memory[name][transition.learning] = values
+
+
+def held_out(tasks: TaskSet) -> Bools:
+    """Which tasks no wrapper may learn from, `(len(tasks),)`: the test and validation tasks."""
+    splits = ("test", "validation")
+    return np.array([tasks.split in splits or task.split in splits for task in tasks], bool)
 
 
 def is_built_in(wrapper: Wrapper) -> bool:

@@ -11,9 +11,10 @@ from gymnasium import Space, spaces
 from metabench._util.arrays import ALL, Array, Ints, Keys, Rows
 from metabench.runtime.slots import Frame
 from metabench.runtime.wrapping.checks import CheckedWrapper
-from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper, is_built_in
+from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper, held_out, is_built_in
 from metabench.runtime.wrapping.pixel_stage import OnState, PixelStage
 from metabench.runtime.wrapping.pixels import Pixels
+from metabench.runtime.wrapping.state import check_trained
 from metabench.tasks.family import dtype_of
 from metabench.tasks.keyed import Draws
 from metabench.tasks.task_set import TaskSet
@@ -27,7 +28,9 @@ class WrapperStack:
     ) -> None:
         self.wrappers = tuple(wrappers)
         self.tasks = tasks
-        self.online = online
+        self.online = online and any(type(each).learn is not Wrapper.learn for each in wrappers)
+        self._held_out = held_out(tasks) if self.online else np.zeros(0, bool)
+        self._has_held_out = bool(self._held_out.any())
         self.memories: list[Memory] = []
         space = tasks.definitions[0].observation_space
         self.observation_parts = dict(tasks.definitions[0].observation_parts)
@@ -91,6 +94,11 @@ class WrapperStack:
         transition = Transition(
             self.tasks, index, actions, obs, reward, terminated, truncated, success, self.online
         )
+        if self._has_held_out:
+            transition.learning = np.flatnonzero(~self._held_out[index])
+            transition.online = len(transition.learning) > 0
+            if actions is None and self._held_out.all():
+                check_trained(self.wrappers)
         if self._has_users_own:
             transition.step, transition.goal = raw.step[slots], raw.goal[slots]
             episode = episodes[slots] + (actions is None)

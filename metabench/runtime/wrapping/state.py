@@ -58,6 +58,17 @@ def saved_state(wrapper: Wrapper) -> dict[str, Any]:
         ) from None
 
 
+def check_trained(wrappers: Sequence[Wrapper]) -> None:
+    """Refuse a normaliser that has learned nothing, on tasks from which it never would."""
+    for wrapper in wrappers:
+        if getattr(wrapper, "_lacks_statistics", False):
+            raise ConfigError(
+                f"{wrapper!r} has no statistics, and none are learned from test or validation "
+                "tasks, in an evaluation or in a video. Pass the one that was trained with, as in "
+                "wrappers=sampler.wrappers."
+            )
+
+
 def learn_after_collect(wrapper: Wrapper, memory: Memory) -> None:
     """Let the wrapper learn, and refuse a change that a resumed run would lack."""
     if wrapper.frozen or type(wrapper).learn is Wrapper.learn:
