@@ -240,7 +240,7 @@ def _fisher(
     return lambda v: pull(jax.jvp(slope, (old,), (push(v),))[1])[0] + options.cg_damping * v
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(networks.jit, static_argnums=(0, 1))
 def _trpo_step(
     options: MAMLOptions, stride: int, params: Params, inner: Sequence[Batch], outer: Batch
 ) -> tuple[Params, dict[str, Array]]:
@@ -276,13 +276,13 @@ def _trpo_step(
     return unravel(jnp.where(good(last), moved, start)), stats
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(networks.jit, static_argnums=(0, 1))
 def _inner_steps(options: MAMLOptions, step: int, params: Params, batch: Batch) -> Params:
     one_task = functools.partial(_inner_step, options, step)
     return jax.vmap(one_task, (0 if step else None, 0))(params, batch)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(networks.jit, static_argnums=(0, 1, 2))
 def _act(
     activation: str, head: Head, per_task: bool, params: Params, obs: Array, noise: Array
 ) -> Array:

@@ -70,7 +70,8 @@ def init_cache(blocks: Params, batch: int) -> Any:
     """The step count, and each block's ring of keys and values `(batch, heads, window, width)`."""
     heads, window = blocks[0]["position_bias"].shape
     shape = (batch, heads, window, len(blocks[0]["output"]["b"]) // heads)
-    return jnp.zeros((), jnp.int32), [(jnp.zeros(shape), jnp.zeros(shape)) for _ in blocks]
+    rings = [(np.zeros(shape, np.float32), np.zeros(shape, np.float32)) for _ in blocks]
+    return np.zeros((), np.int32), rings
 
 
 def transformer_step(blocks: Params, cache: Any, x: Array) -> tuple[Any, Array]:

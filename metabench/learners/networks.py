@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -15,6 +16,23 @@ from gymnasium import spaces
 
 Array: TypeAlias = Any
 Params: TypeAlias = Any
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` in 32 bits, and on the CPU unless the user has chosen a platform or a device.
+
+    All of the learners' JAX code runs through this. The settings last only for the call.
+    """
+    compiled = jax.jit(function, **options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        config: Any = jax.config
+        device = config.jax_default_device or (None if config.jax_platforms else "cpu")
+        with jax.enable_x64(False), jax.default_device(device):
+            return compiled(*arguments)
+
+    return call
 
 
 def init_layers(rng: np.random.Generator, sizes: Sequence[int], last_scale: float = 1.0) -> Params:

@@ -283,7 +283,7 @@ class _RowsByTask:
         return self._rows[self._firsts[tasks][..., None] + offsets]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(networks.jit, static_argnums=0)
 def _factors(options: PEARLOptions, encoder: Params, scales: Params, *steps: Array) -> Array:
     """Each transition's precision, and its precision × mean, `(2, ..., latent_size)`."""
     obs, actions, rewards, next_obs = steps
@@ -300,7 +300,7 @@ def _features(scale: Params, obs: Array, z: Array) -> Array:
     return jnp.concatenate([networks.standardize(scale, obs), z], axis=-1)
 
 
-@jax.jit
+@networks.jit
 def _act(actor: Params, scale: Params, obs: Array, z: Array, noise: Array) -> Array:
     outputs = networks.mlp(actor, _features(scale, obs, z), "relu")
     return sac_losses.sample_action(outputs, noise)[0]
@@ -345,7 +345,7 @@ def _gradient_step(
     return new, stats
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(networks.jit, static_argnums=0)
 def _gradient_steps(
     options: PEARLOptions, state: State, scales: Params, inputs: Any
 ) -> tuple[State, dict[str, Any]]:

@@ -112,10 +112,10 @@ def _compiled_descent(feed_forward: bool) -> Any:
     """
     settings: Any = {"xla_cpu_experimental_ynn_fusion_type": ""} if feed_forward else None
     try:
-        jax.jit(jnp.negative, compiler_options=settings)(0.0)
+        networks.jit(jnp.negative, compiler_options=settings)(0.0)
     except jax.errors.JaxRuntimeError:
         settings = None
-    return jax.jit(_descend, static_argnums=(0, 1), compiler_options=settings)
+    return networks.jit(_descend, static_argnums=(0, 1), compiler_options=settings)
 
 
 def _descend(

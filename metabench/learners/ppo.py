@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 import metabench as mb
@@ -80,14 +79,14 @@ def _batch(critic: Params, rollouts: mb.Rollouts, options: PPOOptions) -> dict[s
     return {name: array.reshape(-1, *array.shape[3:]) for name, array in batch.items()}
 
 
-@jax.jit
+@networks.jit
 def _act(actor: Params, obs: Array, noise: Array) -> tuple[Array, Array]:
     policy = networks.distribution(actor, obs)
     actions = policy.sample(noise)
     return actions, policy.log_prob(actions)
 
 
-@jax.jit
+@networks.jit
 def _values(critic: Params, obs: Array) -> Array:
     return networks.mlp(critic, obs)[..., 0]
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 from typing import Any, Literal, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pydantic
@@ -64,7 +63,7 @@ class Policy:
         if self._memory is None and "transformer" in params:
             self._memory = memories.init_cache(params["transformer"], obs[..., 0].size)
         elif self._memory is None:
-            self._memory = jnp.zeros((*leading, len(params["recurrent"][0]["w"])))
+            self._memory = np.zeros((*leading, len(params["recurrent"][0]["w"])), np.float32)
         noise = networks.draw_noise(params["actor"], rng, leading) * (not self._deterministic)
         self._memory, actions, log_probs, features = _act(params, self._memory, obs, noise)
         return actions, {"log_probs": log_probs, "memory": features}
@@ -141,7 +140,7 @@ def _seen(params: Params, features: Array, obs: Array) -> Array:
     return jnp.concatenate([features, obs], axis=-1) if skips else features
 
 
-@functools.partial(jax.jit, donate_argnums=1)
+@functools.partial(networks.jit, donate_argnums=1)
 def _act(params: Params, memory: Any, obs: Array, noise: Array) -> tuple[Any, Array, Array, Array]:
     inputs = networks.mlp(params["inputs"], obs)
     if "transformer" in params:
@@ -155,7 +154,7 @@ def _act(params: Params, memory: Any, obs: Array, noise: Array) -> tuple[Any, Ar
     return memory, actions, policy.log_prob(actions), features
 
 
-@jax.jit
+@networks.jit
 def _values(params: Params, features: Array, obs: Array, left: Array) -> Array:
     inputs = jnp.concatenate([_seen(params, features, obs), left[..., None]], axis=-1)
     return networks.mlp(params["critic"], inputs)[..., 0]

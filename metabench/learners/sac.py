@@ -228,7 +228,7 @@ def _decision(actor: Params, features: Array, noise: Array) -> tuple[Array, Arra
     return actions, log_prob, Categorical(jax.nn.log_softmax(outputs[..., size:]))
 
 
-@jax.jit
+@networks.jit
 def _act(
     scale: Params, encoder: Params, actor: Params, obs: Array, noise: Array, gumbel: Array
 ) -> tuple[Array, Array]:
@@ -275,7 +275,7 @@ def _gradient_step(
     return new, {"critic_loss": loss, "entropy": entropies[0], "temperature": temperatures[0]}
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(networks.jit, static_argnums=0)
 def _gradient_steps(
     options: SACOptions, state: State, scale: Params, batches: Decisions, noise: Array
 ) -> tuple[State, dict[str, Any]]:

@@ -98,7 +98,7 @@ class Policy:
     def __call__(self, obs: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
         leading = obs.shape[:-1]
         if self._memory is None:
-            self._memory = jnp.zeros((*leading, len(self._encoder["recurrent"][0]["w"])))
+            self._memory = np.zeros((*leading, len(self._encoder["recurrent"][0]["w"])), np.float32)
         noise = networks.draw_noise(self._actor, rng, leading) * (not self._deterministic)
         self._memory, actions, log_probs, belief = _act(
             self._layout, self._encoder, self._scale, self._actor, self._memory, obs, noise
@@ -214,7 +214,7 @@ def _negative_elbo(
     return loss, {"reconstruction_loss": error, "belief_kl": kl}
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(networks.jit, static_argnums=(0, 1))
 def _train_vae(
     options: VariBADOptions, layout: Layout, state: State, minibatches: dict[str, Array]
 ) -> tuple[State, Metrics]:
@@ -227,14 +227,14 @@ def _train_vae(
     return state, jax.tree.map(jnp.mean, stats)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(networks.jit, static_argnums=0)
 def _inputs(layout: Layout, scale: Params, obs: Array, belief: Array) -> Array:
     """What the policy sees: the hyper-state of the Bayes-adaptive MDP."""
     belief = networks.standardize(scale, belief).clip(-10, 10)
     return jnp.concatenate([layout.state(obs), belief], axis=-1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(networks.jit, static_argnums=0)
 def _act(
     layout: Layout,
     encoder: Params,
@@ -252,7 +252,7 @@ def _act(
     return memory, actions, policy.log_prob(actions), belief
 
 
-@jax.jit
+@networks.jit
 def _values(critic: Params, inputs: Array, left: Array) -> Array:
     return networks.mlp(critic, jnp.concatenate([inputs, left[..., None]], axis=-1))[..., 0]
 

@@ -1,5 +1,9 @@
 """What all learners share: options, exact resume, and surviving a failure."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -172,3 +176,40 @@ def test_a_learner_is_scored_without_seeing_the_tasks(kind):
 def test_the_manual_describes_every_option(kind):
     page = (ROOT / "docs" / "learners.md").read_text("utf-8")
     assert [name for name in kind.options_class.model_fields if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [*((kind, {}) for kind in SMALL), (RL2, {"memory": "transformer", "heads": 2, "layers": 1})],
+)
+def test_a_users_64_bit_setting_is_kept_and_changes_no_result(kind, options):
+    def run():
+        learner = small(kind, **options)
+        rows = [learner.iterate(), learner.iterate()]
+        result = learner.evaluate(learner.sampler.tasks[:3], adaptation_episodes=2, episodes=1)
+        return rows, everything(learner), result.mean_return
+
+    usual = run()
+    jax.config.update("jax_enable_x64", True)
+    try:
+        assert run() == usual
+        assert jax.numpy.zeros(()).dtype == np.float64
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
+def test_learners_stay_on_the_cpu_unless_a_device_is_chosen():
+    program = """
+import jax, numpy as np
+from metabench.learners import networks
+
+step = networks.jit(lambda x: print(jax.config.jax_default_device) or x + 1)
+step(np.ones(1))
+print(jax.config.jax_default_device)
+with jax.default_device(second := jax.devices("cpu")[1]):
+    assert step(np.ones(1)).device == second
+"""
+    settings = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    settings["JAX_NUM_CPU_DEVICES"] = "2"
+    printed = subprocess.check_output([sys.executable, "-c", program], env=settings, text=True)
+    assert printed.split()[:2] == ["cpu", "None"]
