@@ -76,6 +76,17 @@ def _new_context() -> Any:
         raise _unavailable(error) from error
 
 
+@contextlib.contextmanager
+def _current(context: Any) -> Iterator[None]:
+    """Use `context` in this thread, and then leave it free for any other."""
+    with context.as_current():
+        try:
+            yield
+        finally:
+            if type(context).__module__ == "mujoco.cgl":  # MuJoCo locks it, and never unlocks it.
+                sys.modules["mujoco.cgl"].cgl.CGLUnlockContext(context._context)
+
+
 def _unavailable(cause: Exception) -> DependencyError:
     """The error for a backend that was chosen and then did not work."""
     chosen = _backend() or f"MUJOCO_GL={os.environ.get('MUJOCO_GL', '')}"
@@ -211,7 +222,7 @@ class _Renderer:
             if self._context is None:
                 self._context = _new_context()
                 atexit.register(self._close)  # After EGL's own handler, so that this runs first.
-            with self._context.as_current():
+            with _current(self._context):
                 scene = self._scene(model)
                 scene.update(state, camera, changes, view.show_goal)
                 return scene.render(view)

@@ -43,7 +43,12 @@ _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; from metabench.runtime.workers.processes import main; "
     "main(int(sys.argv[1]), int(sys.argv[2]))"
 )
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 _POLL_SECONDS = 0.5
 _GRACE_SECONDS = 1.0
 _WAIT_GROUP = 60
