@@ -20,6 +20,7 @@ from metabench._util.pickling import reduced
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_distribution
 from metabench.tasks.family import BaseFamily
+from metabench.tasks.listeners import ON_REGISTER
 from metabench.tasks.physics import check_limits
 
 FamilyClass = TypeVar("FamilyClass", bound=type[BaseFamily])
@@ -65,6 +66,9 @@ def register(name: str) -> Callable[[FamilyClass], FamilyClass]:
             )
         cls.name = name
         _classes[name] = cls
+        if not is_native(cls):
+            for listener in ON_REGISTER:
+                listener(name)
         return cls
 
     return add
