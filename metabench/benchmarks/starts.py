@@ -21,7 +21,9 @@ _PROBES = 8
 """The tasks on which each parameter is changed, to see what depends on it."""
 
 
-def first_observations(tasks: Sequence[Task], seed: int = 0, **rules: Any) -> Floats:
+def first_observations(
+    tasks: Sequence[Task], seed: int | Sequence[int] = 0, **rules: Any
+) -> Floats:
     """What each task shows after a reset under a task set's `rules`: rows `(len(tasks), any)`."""
     with make_vec(TaskSet(dict.fromkeys(tasks), **rules), len(tasks), threads=1) as envs:
         envs.set_task(tasks)
@@ -54,7 +56,7 @@ def start_parameters(family: BaseFamily) -> tuple[str, ...]:
         return [name for name, each in zip(space, after, strict=True) if (each != before).any()]
 
     in_goal = moved_by(family.full_goal(family.unpack(rows)))
-    seen = moved_by(first_observations(tasks_from_rows(family, rows)))
+    seen = moved_by(first_observations(tasks_from_rows(family, rows), [0] * len(rows)))
     free = [name for name in in_goal if name not in seen]
     if not free:
         cause = f"follows from {arguments.quoted(in_goal)}, which the first observation shows"

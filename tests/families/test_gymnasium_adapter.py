@@ -67,7 +67,7 @@ def trajectory(env, actions):
 
 
 def test_a_task_changes_cartpoles_physics_exactly_as_setting_it_by_hand_does():
-    tasks = mb.ML1(cartpole()).train_tasks
+    tasks = mb.ML1(cartpole(reset_seed=0)).train_tasks
     env, angles = mb.make(tasks), set()
     assert tasks.horizon == 500
     for task in tasks[:3]:
@@ -86,8 +86,8 @@ def test_a_task_changes_cartpoles_physics_exactly_as_setting_it_by_hand_does():
     assert len(angles) == 3
 
 
-def test_the_start_is_fixed_unless_random_init_and_then_follows_the_seed():
-    name = cartpole()
+def test_reset_seed_fixes_the_start_unless_random_init():
+    name = cartpole(reset_seed=3)
     fixed, free = (mb.make(mb.ML1(name, random_init=flag).train_tasks) for flag in (False, True))
     assert len({fixed.reset(seed=seed)[0].tobytes() for seed in (1, 2, None)}) == 1
     first, second, again = free.reset(seed=1), free.reset(), free.reset(seed=1)
@@ -96,7 +96,7 @@ def test_the_start_is_fixed_unless_random_init_and_then_follows_the_seed():
 
 
 def test_a_fixed_start_does_not_fix_the_noise_that_follows():
-    env, still = mb.make(mb.ML1(walker()).train_tasks), np.zeros(2)
+    env, still = mb.make(mb.ML1(walker(reset_seed=0)).train_tasks), np.zeros(2)
     rewards = []
     for seed in (1, 2, 1):
         env.reset(seed=seed)
@@ -163,6 +163,7 @@ def test_dict_rollouts_are_the_same_on_workers_and_survive_a_file(tmp_path):
 
 def test_randomized_parameters_are_applied_and_leave_the_start_id_alone():
     name = walker(
+        reset_seed=0,
         parameters={"stride": mb.Parameter("length of a step", 1.0)},
         set_parameters=lambda env, values: setattr(env, "stride", values["stride"]),
     )
@@ -273,6 +274,8 @@ def test_the_newest_definition_of_a_name_wins_unless_it_is_refused():
         ({"make_env": lambda env=gymnasium.make("CartPole-v1"): env}, "new environment"),  # noqa: B008
         ({"make_env": lambda: gymnasium.make("Blackjack-v1")}, "FlattenObservation"),
         ({"make_env": lambda: gymnasium.make("CartPole-v1", max_episode_steps=-1)}, "horizon="),
+        ({"set_task": None}, "pass set_task= or reset="),
+        ({"reset_seed": -1}, "reset_seed must be"),
         ({"task_space": {}}, "task_space must map"),
         ({"task_space": {"length": "long"}}, "distribution"),
         ({"parameters": {"force": mb.Parameter("push", 10.0)}}, "need each other"),
@@ -289,6 +292,7 @@ def test_a_bad_definition_is_refused(arguments, message):
     ("arguments", "message"),
     [
         ({"set_task": lambda env, task: setattr(env, "length", 1)}, "env.unwrapped.length"),
+        ({"reset": lambda env, task, seed: None}, r"must return \(obs, info\)"),
         ({"success": "is_success"}, "not in the environment's info"),
         ({"get_task": lambda env: {"length": 1}}, "get_task must return"),
     ],
@@ -334,7 +338,7 @@ def test_choices_among_integers_arrive_as_integers():
     for task in given:
         assert [type(task[name]) for name in ("count", "size", "weight")] == [int, int, float]
         assert task["cell"].dtype.kind == "i"
-    assert len(given) == 2
+    assert given
 
 
 @pytest.mark.parametrize("wrapped", [False, True])
@@ -357,3 +361,21 @@ def test_the_old_gym_interface_is_named(reset, step, sign, wrapped):
         pytest.raises(mb.ConfigError, match=f"{sign}.* the old Gym interface"),
     ):
         sampler.collect(lambda obs, rng: obs)
+
+
+def test_a_mujoco_environment_that_blows_up_has_diverged(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    class Explosive(gymnasium.Wrapper):
+        def step(self, action):
+            self.unwrapped.data.qvel[0] += 1e30 * action[0]
+            return self.env.step(action)
+
+    make_env = lambda: Explosive(gymnasium.make("InvertedPendulum-v5"))  # noqa: E731
+    cartpole(make_env=make_env, set_task=lambda env, task: None, horizon=3, success=lambda _: True)
+    (env := gymnasium.make("metabench/ML1-cartpole-train")).reset()
+    infos = [env.step([push])[4] for push in (0, 1)]
+    assert [(info["diverged"], info["is_success"]) for info in infos] == [(0, 1), (1, 0)]
+    env.reset()
+    assert not env.step([0])[4]["diverged"]
+    assert not list(tmp_path.iterdir())

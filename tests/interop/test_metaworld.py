@@ -324,7 +324,7 @@ def test_rules_that_meta_world_cannot_honour_are_errors(ml1):
 def test_each_slot_is_drawn_as_meta_world_draws_it(ml1, monkeypatch):
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     view = {"render_mode": "rgb_array", "width": 64, "height": 48}
-    with mb.make_vec(ml1.train_tasks, 2, camera="topview", **view) as envs:
+    with mb.make_vec(ml1.train_tasks, 2, camera="topview", show_goal=True, **view) as envs:
         envs.reset()
         envs.step(np.ones((2, 4)))
         pictures = envs.render()
@@ -334,6 +334,35 @@ def test_each_slot_is_drawn_as_meta_world_draws_it(ml1, monkeypatch):
     with rendering.told_to_gymnasium():
         np.testing.assert_array_equal(pictures[1], theirs.render())
     theirs.close()
+
+
+@pytest.mark.parametrize("name", ["reach", "push", "pick-place", "push-back"])
+def test_tasks_that_differ_only_in_a_hidden_goal_look_alike(name):
+    family = f"metaworld/{name}-v3"
+    one, other = (task.params["rand_vec"] for task in mb.ML1(family).train_tasks[:2])
+    twins = mb.TaskSet(mb.Task(family, {"rand_vec": (*one[:3], *v[3:])}) for v in (one, other))
+    view = {"render_mode": "rgb_array", "camera": "topview", "width": 128, "height": 128}
+    for show_goal in (None, True):
+        with mb.make_vec(twins, 2, show_goal=show_goal, **view) as envs:
+            envs.reset()
+            assert np.array_equal(*envs.render()) == (show_goal is None)
+    with mb.make_vec(twins, 2, wrappers=[mb.wrappers.Pixels(128, "topview")]) as envs:
+        np.testing.assert_array_equal(*envs.reset()[0]["pixels"])
+
+
+def test_a_blow_up_truncates_the_episode_and_leaves_no_log(ml1, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    step = SawyerXYZEnv.do_simulation
+
+    def explosive(env, controls, n_frames):
+        env.data.qvel[0] += 1e30 * (controls[0] == 0.75)
+        step(env, controls, n_frames)
+
+    monkeypatch.setattr(SawyerXYZEnv, "do_simulation", explosive)
+    (env := mb.make(ml1.train_tasks.replace(horizon=5))).reset()
+    assert not env.step([0, 0, 0, 0])[4]["diverged"]
+    *_, truncated, info = env.step([0, 0, 0, 0.75])
+    assert (truncated, info["diverged"], list(tmp_path.iterdir())) == (True, True, [])
 
 
 def test_on_meta_worlds_mujoco_the_native_families_name_the_upgrade():
@@ -372,10 +401,8 @@ def test_one_environments_end_leaves_anothers_frames_alone(backend):
     subprocess.run(command, env=environment | {"MUJOCO_GL": backend}, check=True)
 
 
-def test_pixels_go_through_its_renderer_unless_the_goal_is_hidden(ml1):
+def test_pixels_go_through_its_renderer_and_equal_render(ml1):
     pixels = mb.wrappers.Pixels(32, ["topview", "corner"])
-    with pytest.raises(mb.ConfigError, match="always draws its goal, which these tasks hide"):
-        mb.make(ml1.train_tasks, wrappers=[pixels])
     tasks = mb.TaskSet(ml1.train_tasks[:1], goal_visible=True)
     with mb.make(
         tasks, "rgb_array", camera="corner", width=32, height=32, wrappers=[pixels]

@@ -12,7 +12,8 @@ from gymnasium import Space, spaces
 
 from metabench._util import arguments
 from metabench.errors import ConfigError
-from metabench.families.adapters.gymnasium import Env, Hooks, Values, WithExpert, Wrapped
+from metabench.families.adapters.gymnasium import WithExpert, Wrapped
+from metabench.families.adapters.hooks import Env, Hooks, Values
 from metabench.tasks.distributions import Distribution, Numbers, as_distribution
 from metabench.tasks.family import NOISE_PARAMETERS, PLAIN, BaseFamily, Parameter
 from metabench.tasks.registry import register
@@ -22,8 +23,10 @@ def from_gymnasium(
     name: str,
     make_env: Callable[[], Env],
     task_space: Mapping[str, Distribution | Numbers],
-    set_task: Callable[[Env, Values], object],
+    set_task: Callable[[Env, Values], object] | None = None,
     *,
+    reset: Callable[[Env, Values, int], tuple[Any, dict[str, Any]]] | None = None,
+    reset_seed: int | None = None,
     horizon: int | None = None,
     get_task: Callable[[Env], Mapping[str, Any]] | None = None,
     success: str | Callable[[dict[str, Any]], object] | None = None,
@@ -40,6 +43,11 @@ def from_gymnasium(
         task_space: a distribution for each task parameter.
         set_task: `set_task(env, task)` applies a dict of those parameters, before every reset.
             A `Choice` among integers gives integers, and all others give floats.
+        reset: `reset(env, task, seed)` runs in place of `env.reset(seed=seed)`, and returns
+            `(obs, info)`. It can set the task after or through a reset that would replace it.
+            Its `task` also holds the values of `parameters`.
+        reset_seed: the one seed that every episode is reset with, unless `random_init` is on. That
+            fixes the start, and also any cue that `reset` draws. By default each has its own seed.
         horizon: the steps in an episode; by default the environment's `spec.max_episode_steps`.
         get_task: `get_task(env)` reads that dict back at every step. With it, `info["goal"]` shows
             what the environment really runs. Without it, the verifier cannot check the tasks.
@@ -49,7 +57,7 @@ def from_gymnasium(
             `get_task` must also return those that `physics=` makes part of the task.
         set_parameters: `set_parameters(env, values)` applies them all, after `set_task`.
     """
-    hooks = Hooks(make_env, set_task, get_task, success, expert, set_parameters)
+    hooks = Hooks(make_env, set_task, get_task, success, expert, set_parameters, reset)
     hooks.check()
     if not isinstance(task_space, Mapping) or not task_space:
         raise ConfigError(
@@ -61,7 +69,9 @@ def from_gymnasium(
             f"task_space={task_space!r} holds no distribution, and so only one task. For a range, "
             "write mb.Uniform(low, high)."
         )
-    own = _own_parameters(parameters, set_parameters, task_space)
+    if reset_seed is not None:
+        reset_seed = arguments.integer("reset_seed", reset_seed, minimum=0)
+    own = _own_parameters(parameters, hooks, task_space)
     with contextlib.closing(hooks.new_env()) as env, contextlib.closing(hooks.new_env()) as other:
         if env.unwrapped is other.unwrapped:
             raise ConfigError("make_env must build a new environment at every call")
@@ -82,6 +92,7 @@ def from_gymnasium(
         "__doc__": f"The Gymnasium environment {type(env.unwrapped).__name__}.",
         "__module__": Wrapped.__module__,
         "hooks": hooks,
+        "reset_seed": reset_seed,
         "horizon": arguments.integer("horizon", horizon),
         "task_space": {
             key: as_distribution(f"task_space[{key!r}]", values)
@@ -104,9 +115,10 @@ def from_gymnasium(
 
 
 def _own_parameters(
-    parameters: object, set_parameters: object, task_space: Mapping[str, Any]
+    parameters: object, hooks: Hooks, task_space: Mapping[str, Any]
 ) -> dict[str, Parameter]:
-    if (parameters is None) != (set_parameters is None):
+    left_to_reset = parameters is not None and hooks.reset is not None
+    if (parameters is None) != (hooks.set_parameters is None) and not left_to_reset:
         raise ConfigError("parameters= and set_parameters= need each other: pass both or neither")
     if parameters is None:
         return {}

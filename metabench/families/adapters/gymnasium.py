@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-import gymnasium
 import numpy as np
 
 from metabench._util import arguments
 from metabench._util.arrays import Array, Floats, Ints, Rows, row_numbers
 from metabench.errors import ConfigError, SimulationError
-from metabench.families.adapters import old_gym
+from metabench.families.adapters import blow_ups, old_gym
+from metabench.families.adapters.hooks import Env, Hooks, Values
 from metabench.tasks.family import (
     NOISE_PARAMETERS,
     BaseFamily,
     Outcome,
+    Parameter,
     Params,
     Settings,
     Simulator,
@@ -28,47 +30,11 @@ from metabench.tasks.family import (
 )
 from metabench.tasks.keyed import Draws
 
-Env: TypeAlias = gymnasium.Env[Any, Any]
-Values: TypeAlias = dict[str, Any]
-"""One slot's named values: numbers, and arrays for vectors."""
-
-_FIXED_SEED = 0
-
-
-class Hooks(NamedTuple):
-    """The functions that `from_gymnasium` was given."""
-
-    make_env: Callable[[], Env]
-    set_task: Callable[[Env, Values], object]
-    get_task: Callable[[Env], Mapping[str, Any]] | None
-    success: str | Callable[[dict[str, Any]], object] | None
-    expert: Callable[[Any, Values], Any] | None
-    set_parameters: Callable[[Env, Values], object] | None
-
-    def check(self) -> None:
-        for name, hook in self._asdict().items():
-            left_out = hook is None and name not in ("make_env", "set_task")
-            if not (callable(hook) or left_out or (name == "success" and isinstance(hook, str))):
-                like = ', such as lambda: gymnasium.make("CartPole-v1")' * (name == "make_env")
-                raise ConfigError(f"{name} must be a function{like}, got {hook!r}")
-
-    def new_env(self) -> Env:
-        if not isinstance(env := self.make_env(), gymnasium.Env):
-            from_gym = any(cls.__module__.startswith("gym.") for cls in type(env).__mro__)
-            hint = f". It is written for {old_gym.ADVICE}" if from_gym else ""
-            raise ConfigError(f"make_env must return a gymnasium.Env, got {env!r}{hint}")
-        return env
-
-    def solved(self, info: dict[str, Any]) -> bool:
-        if not isinstance(self.success, str):
-            return self.success is not None and bool(self.success(info))
-        if self.success not in info:
-            raise ConfigError(
-                f"success={self.success!r} is not in the environment's info, which has "
-                f"{arguments.quoted(info) or 'no keys'}. For a key that only some steps have, pass "
-                f"success=lambda info: info.get({self.success!r})."
-            )
-        return bool(info[self.success])
+_OUR_KEYS = {
+    *("task_id", "task_index", "family", "goal", "success", "repeat_success", "step", "start_id"),
+    *("parameters", "diverged", "task_unread", "final_obs", "final_info", "episode"),
+}
+"""Entries of `info` that metabench or Gymnasium gives a meaning. An environment's own get `env_`."""
 
 
 class Wrapped(BaseFamily):
@@ -76,7 +42,10 @@ class Wrapped(BaseFamily):
 
     hooks: Hooks
     made_by_user = True
+    has_own_info = True
     integer_parameters: tuple[str, ...] = ()
+    reset_seed: int | None = 0
+    """Every family declares its own, but those in older pickles do not."""
 
     def values(self, task: Params, row: int) -> Values:
         """One task of a batch, as the hooks take it."""
@@ -86,6 +55,36 @@ class Wrapped(BaseFamily):
     @property
     def reads_task(self) -> bool:  # type: ignore[override]
         return self.hooks.get_task is not None
+
+    @property
+    def has_fixed_start(self) -> bool:  # type: ignore[override]
+        return self.reset_seed is not None
+
+    @functools.cached_property
+    def own_parameters(self) -> dict[str, Parameter]:
+        """Those that the environment applies."""
+        return {key: each for key, each in self.parameters.items() if key not in NOISE_PARAMETERS}
+
+    @functools.cached_property
+    def defaults(self) -> Values:
+        """The values of `own_parameters` where nothing varies them."""
+        return {key: float(each.default) for key, each in self.own_parameters.items()}
+
+    @functools.cached_property
+    def erased(self) -> list[str]:
+        """The task parameters and `parameters` that the environment's reset is proven to replace."""
+        shares = np.array([0.1, 0.9])
+        both = {
+            name: values.quantile(np.multiply.outer(shares, np.ones(values.shape)))
+            for name, values in self.task_space.items()
+        }
+        task, other, defaults = self.values(both, 0), self.values(both, 1), self.defaults
+        changed = {name: (task | {name: other[name]}, defaults) for name in task}
+        for name, parameter in self.own_parameters.items():
+            changed[name] = task, defaults | {name: _other_value(parameter)}
+        return [
+            name for name in changed if self.hooks.reset_erases((task, defaults), changed[name])
+        ]
 
     def simulator(self, settings: Settings) -> Simulator:
         return GymnasiumSimulator(self, settings)
@@ -119,15 +118,16 @@ class GymnasiumSimulator(Simulator):
         self._settings = settings
         self._envs: dict[int, Env] = {}
         self._histories: dict[int, History] = {}
+        self._mujoco_data: dict[int, Any] = {}
+        self._infos: dict[int, Mapping[str, Any]] = {}
         self._obs = np.zeros(settings.size, dtype_of(family.observation_space))
         self._goals = np.zeros((settings.size, family.goal_size))
 
     def start(
         self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
     ) -> Floats:
-        own = {key: p for key, p in family.parameters.items() if key not in NOISE_PARAMETERS}
-        defaults = {key: float(parameter.default) for key, parameter in own.items()}
-        drawn = {key: values for key, values in parameters.items() if key in own}
+        defaults = self._family.defaults
+        drawn = {key: values for key, values in parameters.items() if key in defaults}
         self._goals[slots] = family.goal(task)
         starts = []
         for row, seed in enumerate(draws.integers("seed", 2**32).tolist()):
@@ -136,23 +136,46 @@ class GymnasiumSimulator(Simulator):
             starts.append(_numbers(self._obs[slot : slot + 1]))
             if drawn:  # They may show in the observation, and must not count as another start.
                 self._begin(slot, History(values, defaults | _row(drawn, row), seed))
+            self._check_task_was_kept(slot)
         return np.array(starts)
 
+    def _check_task_was_kept(self, slot: int) -> None:
+        family, history = self._family, self._histories[slot]
+        erased = family.erased
+        if not erased and (wrong := self._wrong_values(slot)):
+            # If setting it again does not help either, the verifier will report the wrong goal.
+            family.hooks.prepare(self._envs[slot], history.task, history.parameters)
+            erased = sorted(wrong - self._wrong_values(slot))
+        if erased:
+            raise ConfigError(
+                f"in {family.name}, the environment's reset() replaces {arguments.quoted(erased)} "
+                "after it was set. Set it after or through that reset: give from_gymnasium "
+                "reset=, a function of (env, task, seed) that returns (obs, info)."
+            )
+
+    def _wrong_values(self, slot: int) -> set[str]:
+        """The task parameters of which `get_task` shows another value than the slot was given."""
+        if not self._family.reads_task:
+            return set()
+        given, live = self._histories[slot].task, self._read_tasks([slot])
+        return {name for name in live if not np.allclose(live[name][0], given[name], atol=1e-6)}
+
     def _begin(self, slot: int, history: History) -> None:
-        hooks, random_init = self._family.hooks, self._settings.random_init
+        family, hooks = self._family, self._family.hooks
         if slot not in self._envs:
             self._envs[slot] = hooks.new_env()
+            self._mujoco_data[slot] = blow_ups.watch(self._envs[slot].unwrapped)
         env = self._envs[slot]
-        _apply("set_task", hooks.set_task, env, history.task)
-        if hooks.set_parameters:
-            _apply("set_parameters", hooks.set_parameters, env, history.parameters)
+        fixed_seed = None if self._settings.random_init else family.reset_seed
+        seed = history.seed if fixed_seed is None else fixed_seed
+        hooks.prepare(env, history.task, history.parameters)
         try:
-            obs, _ = env.reset(seed=history.seed if random_init else _FIXED_SEED)
-            _store(self._obs, slot, obs, self._family.name)
+            obs, self._infos[slot] = hooks.begin(env, history.task | history.parameters, seed)
+            _store(self._obs, slot, obs, family.name)
         except Exception:
             self._refuse_old_gym(history.task)
             raise
-        if not random_init:  # The start is fixed, but what chance does afterwards is not.
+        if fixed_seed is not None:  # The start is fixed, but what chance does afterwards is not.
             env.unwrapped.np_random = np.random.default_rng(history.seed)
         self._histories[slot] = history
 
@@ -170,13 +193,16 @@ class GymnasiumSimulator(Simulator):
         self._histories[slot].actions.append(action.copy())
         _store(self._obs, slot, obs, self._family.name)
         solved = self._family.hooks.solved(info)
+        self._infos[slot] = info
+        if self._mujoco_data[slot] is not None and blow_ups.blew_up(self._mujoco_data[slot]):
+            reward = np.nan
         return Outcome(np.asarray(reward, float).item(), solved, bool(terminated), bool(truncated))
 
     def _refuse_old_gym(self, task: Values) -> None:
         """After a failure, try a new environment without its wrappers, whose errors hide the cause."""
         hooks, sign = self._family.hooks, None
         with contextlib.suppress(Exception), contextlib.closing(hooks.new_env()) as env:
-            _apply("set_task", hooks.set_task, env, task)
+            hooks.prepare(env, task, self._family.defaults)
             sign = old_gym.find_sign(env.unwrapped)
         if sign:
             raise ConfigError(f"in {self._family.name}, {sign}. That is {old_gym.ADVICE}")
@@ -185,12 +211,16 @@ class GymnasiumSimulator(Simulator):
         return self._obs[slots]
 
     def goal(self, slots: Rows) -> Floats:
-        family = self._family
-        if (get_task := family.hooks.get_task) is None:
+        if not self._family.reads_task:
             return self._goals[slots]
-        live = [get_task(self._envs[s]) for s in row_numbers(slots, self._settings.size).tolist()]
+        return self._family.goal(self._read_tasks(row_numbers(slots, self._settings.size).tolist()))
+
+    def _read_tasks(self, slots: list[int]) -> Params:
+        family = self._family
+        assert family.hooks.get_task
+        live = [family.hooks.get_task(self._envs[slot]) for slot in slots]
         try:
-            task = {
+            return {
                 key: np.array([each[key] for each in live], float).reshape(len(live), *values.shape)
                 for key, values in family.task_space.items()
             }
@@ -199,7 +229,10 @@ class GymnasiumSimulator(Simulator):
                 f"get_task must return a dict like the one that set_task takes, with "
                 f"{arguments.quoted(family.task_space)}, got {live[0]!r}"
             ) from None
-        return family.goal(task)
+
+    def own_info(self, slot: int) -> dict[str, Any]:
+        info = copy.deepcopy(self._infos[slot])
+        return {f"env_{name}" if name in _OUR_KEYS else f"{name}": info[name] for name in info}
 
     def read_parameter(self, name: str, slots: Rows) -> Floats:
         numbers = row_numbers(slots, self._settings.size).tolist()
@@ -215,6 +248,11 @@ class GymnasiumSimulator(Simulator):
             ) from None
 
     def render(self, slot: int, view: View) -> Array:
+        if not view.show_goal:
+            raise ConfigError(
+                f"{self._family.name} draws its own pictures, so metabench cannot keep a hidden goal "
+                "out of them. Pass show_goal=True to see them as they are."
+            )
         if view != View():
             raise ConfigError(f"{self._family.name} is drawn as make_env sets it up: choose there")
         return np.array(self._envs[slot].render())
@@ -245,18 +283,11 @@ class GymnasiumSimulator(Simulator):
             )
 
 
-def _apply(name: str, hook: Callable[[Env, Values], object], env: Env, values: Values) -> None:
-    """Call a hook. An attribute set on a wrapper changes nothing, and every task would be alike."""
-    before = set(vars(env))
-    hook(env, copy.deepcopy(values))
-    if env is not env.unwrapped:
-        for attribute in sorted(vars(env).keys() - before):
-            if hasattr(env.unwrapped, attribute):
-                delattr(env, attribute)
-                raise ConfigError(
-                    f"{name} set `env.{attribute}` on the wrapper {type(env).__name__}, where the "
-                    f"environment never sees it. Set `env.unwrapped.{attribute}`."
-                )
+def _other_value(parameter: Parameter) -> float:
+    """An allowed value beside the default."""
+    step = abs(parameter.default) / 10 or 0.1
+    above = min(parameter.default + step, parameter.high)
+    return above if above != parameter.default else max(parameter.default - step, parameter.low)
 
 
 def _row(batch: Params, row: int) -> Values:

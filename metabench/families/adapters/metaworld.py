@@ -13,7 +13,6 @@ from gymnasium import spaces
 
 from metabench._util import migration
 from metabench._util.arrays import Array, Bools, Floats, Ints, Rows, row_numbers
-from metabench.errors import ConfigError
 from metabench.families.adapters import sawyer
 from metabench.sim import rendering
 from metabench.sim.tabletop.state import shared_layout
@@ -82,7 +81,7 @@ class MetaWorld(BaseFamily):
     render_modes = ("rgb_array",)
     cameras = ("corner", "corner2", "corner3", "corner4", "topview", "behindGripper", "gripperPOV")
     render_fps = 80
-    pixel_support = PixelSupport(("hand", "previous.hand", "goal"), "corner2", can_hide_goal=False)
+    pixel_support = PixelSupport(("hand", "previous.hand", "goal"), "corner2")
 
     def goal(self, task: Params) -> Floats:
         layout = sawyer.layout(self.env_name)
@@ -149,8 +148,6 @@ class MetaWorldSimulator(Simulator):
     def render(self, slot: int, view: View) -> Array:
         from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
-        if not view.show_goal:
-            raise ConfigError("Meta-World always draws its goal, so show_goal must be True")
         episode = self._episodes[slot]
         episode.show()
         model, data, key = episode.env.model, episode.env.data, (episode.scene.name, view)
@@ -168,8 +165,14 @@ class MetaWorldSimulator(Simulator):
         if renderer.viewer is not None:  # Slots share it: each would need a graphics context.
             renderer.viewer.data = data
             renderer.viewer.make_context_current()
-        with rendering.told_to_gymnasium():
-            return np.array(renderer.render("rgb_array"))
+        colours = model.site_rgba.copy()
+        if not view.show_goal:  # Its goal markers are sites, under many names.
+            model.site_rgba[:] = 0
+        try:
+            with rendering.told_to_gymnasium():
+                return np.array(renderer.render("rgb_array"))
+        finally:
+            model.site_rgba[:] = colours
 
     def close(self) -> None:
         while self._renderers:

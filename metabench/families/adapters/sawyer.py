@@ -18,6 +18,8 @@ import numpy as np
 
 from metabench._util.arrays import Array, Floats
 from metabench.errors import ConfigError, DependencyError
+from metabench.families.adapters.blow_ups import blew_up
+from metabench.sim.physics import stop_log_file
 
 try:
     import metaworld
@@ -53,6 +55,7 @@ class Scene:
     """
 
     def __init__(self, name: str) -> None:
+        stop_log_file()
         self.name = name
         self.model = copy.copy(_compiled(name))
         self._positions = (self.model.body_pos, self.model.site_pos)
@@ -95,10 +98,10 @@ class Episode:
         return goal
 
     def step(self, action: Array) -> tuple[Floats, float, bool]:
-        """The observation, the reward and whether the task is solved."""
+        """The observation, the reward (NaN after a blow-up) and whether the task is solved."""
         self.show()
         obs, reward, _, _, info = self.env.step(action)
-        return obs, reward, bool(info["success"])
+        return obs, np.nan if blew_up(self.env.data) else reward, bool(info["success"])
 
     def show(self) -> None:
         """Make the shared model this episode's."""
