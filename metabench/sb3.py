@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
 
     A slot is reset in the step that ends its episode, whatever the autoreset mode of `envs`. That
     step's info is still the ended episode's, and gains `terminal_observation` and `is_success` (at
-    any step of the episode).
+    any step of an episode that did not diverge).
 
     Attributes:
         envs: the vector environment, which `close` closes.
@@ -46,16 +47,13 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
 
     def reset(self) -> Any:
         """Begin an episode in every slot, and return the observations `(num_envs, ...)`."""
-        options = None
-        if any(self._options):
-            if unknown := {key for own in self._options for key in own} - {"task"}:
-                raise ConfigError(f"the only reset option is 'task', got {sorted(unknown)}")
-            chosen = zip(self._options, self.envs.task, strict=True)
-            options = {"task": [own.get("task", task) for own, task in chosen]}
-        obs, info = self.envs.reset(seed=self._seeds, options=options)
+        if unknown := {key for own in self._options for key in own} - {"task"}:
+            raise ConfigError(f"the only reset option is 'task', got {sorted(unknown)}")
+        self.envs._set_slot_tasks({i: own["task"] for i, own in enumerate(self._options) if own})
+        obs, info = self.envs.reset(seed=self._seeds)
         self._reset_seeds()
         self._reset_options()
-        self.reset_infos = _by_slot(info)
+        self.reset_infos = _by_slot(info, self.num_envs)
         self._solved[:] = False
         return obs
 
@@ -66,16 +64,16 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
     def step_wait(self) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
         """Step: observations `(num_envs, ...)`, rewards and endings `(num_envs,)`, and the infos."""
         obs, rewards, terminated, truncated, info = self.envs.step(self._actions)
-        infos, ended = _by_slot(info), terminated | truncated
+        infos, ended = _by_slot(info, self.num_envs), terminated | truncated
         if ended.any():
             if "final_obs" in info:
-                last_obs = _by_slot(info["final_obs"], info=False)
-                last_infos = _by_slot(info["final_info"])
+                last_obs = _observations(info["final_obs"])
+                last_infos = _by_slot(info["final_info"], self.num_envs)
                 first_infos = list(infos)
             else:
-                last_obs, last_infos = _by_slot(obs, info=False), infos
+                last_obs, last_infos = _observations(obs), infos
                 obs, info = self.envs.reset(options={"reset_mask": ended})
-                first_infos = _by_slot(info)
+                first_infos = _by_slot(info, self.num_envs)
             for slot in np.flatnonzero(ended):
                 self.reset_infos[slot] = first_infos[slot]
                 infos[slot] = last_infos[slot] | {"terminal_observation": last_obs[slot]}
@@ -84,7 +82,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
             each["TimeLimit.truncated"] = cut
         for slot in np.flatnonzero(ended):
             if "success" in infos[slot]:
-                infos[slot]["is_success"] = bool(self._solved[slot])
+                infos[slot]["is_success"] = bool(self._solved[slot]) and not infos[slot]["diverged"]
         self._solved[ended] = False
         return obs, rewards.astype(np.float32), ended, infos
 
@@ -105,10 +103,7 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         """Give the chosen slots a `task`. `reset` must come before the next step."""
         if attr_name != "task":
             raise ConfigError(f"the only attribute that a slot has is 'task', got {attr_name!r}")
-        tasks = list(self.envs.task)
-        for slot in self._get_indices(indices):
-            tasks[slot] = value
-        self.envs.set_task(tasks)
+        self.envs._set_slot_tasks(dict.fromkeys(self._get_indices(indices), value))
 
     def env_method(
         self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any
@@ -128,10 +123,25 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         return [False for _ in self._get_indices(indices)]
 
 
-def _by_slot(columns: dict[str, Any] | Array, info: bool = True) -> Any:
-    """A batch of observations, or with `info` a batch of infos, as one entry for each slot."""
-    if not isinstance(columns, dict):
-        return columns.tolist() if info and columns.ndim == 1 else list(columns)
-    names = [name for name in columns if not (info and name.startswith(("_", "final_")))]
-    rows = zip(*(_by_slot(columns[name], info) for name in names), strict=True)
-    return [dict(zip(names, row, strict=True)) for row in rows]
+def _observations(batch: dict[str, Any] | Array) -> list[Any]:
+    """A batch of observations as one for each slot."""
+    if not isinstance(batch, dict):
+        return list(batch)
+    rows = zip(*map(_observations, batch.values()), strict=True)
+    return [dict(zip(batch, row, strict=True)) for row in rows]
+
+
+def _by_slot(info: dict[str, Any], size: int) -> list[dict[str, Any]]:
+    """A vector environment's `info` as one for each slot, with what its masks give that slot."""
+    infos: list[dict[str, Any]] = [{} for _ in range(size)]
+    for name, values in info.items():
+        if f"_{name}" in info and name not in ("final_obs", "final_info"):
+            if isinstance(values, dict):
+                values = _by_slot(values, size)
+            elif values.ndim == 1:
+                values = values.tolist()
+            for each, value in itertools.compress(
+                zip(infos, values, strict=True), info[f"_{name}"]
+            ):
+                each[name] = value
+    return infos

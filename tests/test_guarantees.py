@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import cloudpickle
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
@@ -121,7 +122,7 @@ def test_3_an_environment_copied_in_mid_episode_continues_bit_for_bit(
 
 
 @given(TASK_SETS, st.lists(st.none() | SEEDS, min_size=2, max_size=4), REPEATS)
-def test_4_reset_never_changes_the_task(tasks, seeds, repeat):
+def test_4_reset_never_changes_a_task_that_was_set(tasks, seeds, repeat):
     env, task = mb.make(tasks, action_repeat=repeat), tasks[-1]
     env.set_task(task)
     starts = [env.reset(seed=seed) for seed in seeds]
@@ -130,6 +131,18 @@ def test_4_reset_never_changes_the_task(tasks, seeds, repeat):
         assert np.array_equal(info["goal"], task.goal)
     if not tasks.random_init:
         assert all(same(start, starts[0]) for start in starts)
+
+
+@given(st.lists(st.booleans(), min_size=3, max_size=3), st.integers(0, 49), SEEDS, COPIERS)
+def test_4_an_ids_slots_draw_tasks_only_until_one_is_set(mask, index, seed, copier):
+    envs, mask = gymnasium.make_vec("metabench/ML1-point-nav-train", 3, horizon=1), np.array(mask)
+    envs.reset(seed=0)
+    envs.reset(options={"task": index, "reset_mask": mask})
+    envs = copier(envs)
+    infos = [envs.reset(seed=seed)[1], *(envs.step(np.zeros((3, 2)))[4] for _ in range(20))]
+    ran = np.array([info["task_index"] for info in infos])
+    assert (ran[:, mask] == index).all()
+    assert all(len(set(slot)) > 1 for slot in ran[:, ~mask].T)
 
 
 @settings(max_examples=5)

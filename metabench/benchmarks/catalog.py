@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
+
+from metabench.tasks.listeners import ON_REGISTER
 
 
 class Suite(NamedTuple):
@@ -61,20 +64,58 @@ SUITES = {
 }
 
 
+OTHER_FAMILIES = _names("""
+    ant-dir ant-goal bandit cheetah-dir cheetah-vel gridworld hopper-params hopper-params-v1.1
+    humanoid-dir point-nav point-sparse tabular-mdp walker-params walker-params-v1.1
+""")
+"""Those in no suite. They are listed so that their ids exist before any family is loaded."""
+
 _ENTRY_POINTS = "metabench.benchmarks.entry_points"
 
 
+class _OnlyForMake(tuple[WrapperSpec, ...]):
+    """A spec's `additional_wrappers`, which `gymnasium.make_vec` refuses unless their length is 0.
+
+    `gymnasium.make` keeps `max_episode_steps` from the entry point, so only these can check it.
+    """
+
+    def __len__(self) -> int:
+        return 0
+
+
+_CHECKS = _OnlyForMake([WrapperSpec("check_time_limit", f"{_ENTRY_POINTS}:check_time_limit", {})])
+
+
 def register_ids() -> None:
-    """Register `metabench/ML1-train`, `metabench/ML1-test`, `metabench/MT10-train` and so on."""
+    """Register `metabench/ML10-train`, `metabench/ML1-push-test` and so on, and later users' too."""
     for suite in ("ML1", "MT1", *SUITES):
-        for split in ("train",) if suite.startswith("MT") else ("train", "test"):
-            if (name := f"metabench/{suite}-{split}") not in gymnasium.registry:
-                # The environment makes these checks itself, and their wrappers would hide set_task.
-                gymnasium.register(
-                    name,
-                    entry_point=f"{_ENTRY_POINTS}:single",
-                    vector_entry_point=f"{_ENTRY_POINTS}:vector",
-                    order_enforce=False,
-                    disable_env_checker=True,
-                    kwargs={"suite": suite, "split": split},
-                )
+        _register(suite)
+    for family in (*TABLETOP, *PUZZLES, *OTHER_FAMILIES):
+        _register_family(family)
+    ON_REGISTER.append(_register_family)
+
+
+def id_of(benchmark: str, split: str) -> str:
+    """The id of a split of a benchmark such as "ML10" or "ML1:push"."""
+    return f"metabench/{benchmark.replace(':', '-').replace('/', '.')}-{split}"
+
+
+def _register_family(name: str) -> None:
+    for kind in ("ML1", "MT1"):
+        _register(f"{kind}:{name.removesuffix('-v1')}")
+
+
+def _register(benchmark: str) -> None:
+    for split in ("train",) if benchmark.startswith("MT") else ("train", "test"):
+        spec = EnvSpec(
+            id_of(benchmark, split),
+            entry_point=f"{_ENTRY_POINTS}:single",
+            vector_entry_point=f"{_ENTRY_POINTS}:vector",
+            # The environment makes these checks itself, and their wrappers would hide set_task.
+            order_enforce=False,
+            disable_env_checker=True,
+            additional_wrappers=_CHECKS,
+            kwargs={"suite": benchmark, "split": split},
+        )
+        # `gymnasium.register` would search the whole registry for each of these ids.
+        gymnasium.registry.setdefault(spec.id, spec)

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import inspect
-import sys
-import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
+
+import gymnasium
 
 from metabench._util import arguments
+from metabench.benchmarks.catalog import id_of
 from metabench.benchmarks.suites import ONE_FAMILY, by_name
 from metabench.envs.single import Env, make
-from metabench.envs.vector import VectorEnv, make_vec, warn_of_missing_families
-from metabench.errors import ConfigError, warn
+from metabench.envs.vector import VectorEnv, make_vec
+from metabench.errors import ConfigError
 from metabench.tasks.registry import family_names, has_option, versioned
 
-_VECTORIZERS = (
-    "gymnasium.vector.",
-    "stable_baselines3.common.vec_env.",
-    "torchrl.envs.batched_envs",
-)
 # `gymnasium.make_vec` keeps the keyword `wrappers` to itself, so those hints lead away from the ids.
 _METAWORLD_KEYWORDS = {
     "env_name": "family=",
@@ -39,13 +35,7 @@ _METAWORLD_KEYWORDS = {
 
 def single(**settings: Any) -> Env:
     env: Env = _build(make, **settings)
-    families = env.tasks.families
-    if len(families) > 1 and settings.get("resample") in (None, "within_family") and _vectorized():
-        warn(
-            f"this vector environment's copies all run {families[0]}, of {len(families)} families. "
-            "Use mb.make_vec, or pass resample=True. If you set the tasks yourself, pass "
-            "resample=False."
-        )
+    env._is_success = False
     return env
 
 
@@ -53,21 +43,32 @@ def single(**settings: Any) -> Env:
 single.metadata = {"render_modes": ["rgb_array", "depth_array", "human"]}  # type: ignore[attr-defined]
 
 
-def _vectorized() -> bool:
-    """Whether another library's vector environment is making this one, which it never says."""
-    frames = traceback.walk_stack(sys._getframe())
-    return any(f"{frame.f_globals.get('__name__')}".startswith(_VECTORIZERS) for frame, _ in frames)
+def check_time_limit(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """What `gymnasium.make` has built, unless its `max_episode_steps` can never be reached."""
+    assert env.spec
+    limit, steps = env.spec.max_episode_steps, env.get_wrapper_attr("max_path_length")
+    if limit > steps:
+        env.close()
+        raise ConfigError(
+            f"max_episode_steps={limit} can only cut episodes short, and these end after {steps} "
+            "steps. To lengthen them, pass horizon= in its place."
+        )
+    return env
 
 
 def vector(max_episode_steps: int | None = None, **settings: Any) -> VectorEnv:
-    if max_episode_steps is not None:
-        # It counts calls of `step`, as it does in `gymnasium.make`.
-        if "action_repeat" in _for_maker(make_vec, settings.get("family"), settings):
-            max_episode_steps *= arguments.integer("action_repeat", settings["action_repeat"])
-        settings.setdefault("horizon", max_episode_steps)
-    envs: VectorEnv = _build(make_vec, **settings)
-    if "resample" not in settings:
-        warn_of_missing_families(envs.tasks, envs.num_envs)
+    if max_episode_steps in (None, -1):
+        return cast(VectorEnv, _build(make_vec, **settings))
+    # It counts calls of `step`, as it does in `gymnasium.make`.
+    horizon = limit = arguments.integer("max_episode_steps", max_episode_steps)
+    if "action_repeat" in _for_maker(make_vec, settings.get("family"), settings):
+        horizon *= arguments.integer("action_repeat", settings["action_repeat"])
+    envs: VectorEnv = _build(make_vec, **{"horizon": horizon, **settings})
+    if envs.max_path_length != limit:
+        envs.close()
+        raise ConfigError(
+            f"max_episode_steps={limit} and horizon={settings['horizon']} disagree: pass only one"
+        )
     return envs
 
 
@@ -90,15 +91,17 @@ def _build(
             raise ConfigError(f"{theirs}= is a keyword of Meta-World's ids: here, use {ours}")
     if (suite in ONE_FAMILY) != (family is not None):
         needs = "needs family=, such as 'pick-place'" if family is None else "takes no family="
-        raise ConfigError(f"metabench/{suite}-{split} {needs}")
-    own = {name: settings.pop(name) for name in _for_maker(maker, family, settings)}
+        raise ConfigError(f"{id_of(suite, split)} {needs}")
+    name = suite if family is None else f"{suite}:{family}"
+    settings.setdefault("resample", "until_set")
+    own = {key: settings.pop(key) for key in _for_maker(maker, family, settings)}
     # TorchRL's GymEnv always passes this keyword, and its info readers take NumPy's numbers only.
     if torchrl := "frameskip" in settings and not _is_option(family, "frameskip"):
         skip = arguments.integer("frameskip", settings.pop("frameskip"))
         own["action_repeat"] = skip * arguments.integer(
             "action_repeat", own.get("action_repeat", 1)
         )
-    benchmark = by_name(f"{suite}:{family or ''}", seed=benchmark_seed, **settings)
+    benchmark = by_name(name, seed=benchmark_seed, **settings)
     env = maker(benchmark.train_tasks if split == "train" else benchmark.test_tasks, **own)
     if torchrl and "info" not in own:
         env._info_kind = "torchrl"

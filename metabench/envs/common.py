@@ -32,9 +32,12 @@ from metabench.tasks.task_set import TaskSet
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+_MINARI_OPTIONS = ("minari_autoseed", "metabench")
+"""Minari's DataCollector passes the first on, and our datasets' episodes store the second."""
+
 _REBUILT = (
     *("_lock", "_live_loop", "_randomization", "_display", "_open"),
-    *("_family_names", "_reported", "_everywhere"),
+    *("_family_names", "_reported", "_has_start_id", "_everywhere"),
 )
 """The attributes that a pickle describes in its own way. It holds all others as they are."""
 
@@ -75,9 +78,10 @@ class BoundToTasks(PickledByKind):
         self._open = True
         try:
             if isinstance(resample, str):
-                if resample != "within_family":
+                if resample not in ("within_family", "until_set"):
                     raise ConfigError(
-                        f'resample must be True or False, or "within_family", got {resample!r}'
+                        'resample must be True or False, "within_family" or "until_set", '
+                        f"got {resample!r}"
                     )
             else:
                 resample = arguments.flag("resample", resample)
@@ -92,6 +96,7 @@ class BoundToTasks(PickledByKind):
         self._family_names = names[self.tasks.family_indices]
         facts = self._live_loop.frame.facts
         self._reported = [(name, facts[name]) for name in info_names(slots)]
+        self._has_start_id = "start_id" in info_names(slots)
         self._everywhere = np.ones(slots.size, bool)
 
     @property
@@ -153,11 +158,16 @@ class BoundToTasks(PickledByKind):
     def _as_numeric(self, info: dict[str, Any]) -> dict[str, Any]:
         """`info` without text. "numeric" also halves the ids, since JAX's integers have 32 bits."""
         del info["family"]
-        for name in ("task_id", "start_id") if self._info_kind == "numeric" else ():
+        for name in info.keys() & {"task_id", "start_id"} if self._info_kind == "numeric" else ():
             info[name] = np.stack(np.divmod(info[name], 2**HALF_BITS), axis=-1).astype(np.int32)
         if not all(family.reads_task for family in self.tasks.definitions):
             info["task_unread"] = np.ones_like(info["step"], bool)  # `family` told the verifier.
         return info
+
+    def _own_infos(self, slots: Rows) -> list[dict[str, Any]]:
+        """The entries that adapted environments add to `info`."""
+        infos = self._live_loop.slots.own_infos(slots)
+        return infos if self._info_kind == "full" else list(map(_only_numbers, infos))
 
     def _reset(self, slots: Rows) -> None:
         self._loop.reset(slots, self._randomization.current())
@@ -242,6 +252,12 @@ class _LockedState(dict[str, Any]):
         return dict, (), None, None, items()
 
 
+def _only_numbers(info: dict[str, Any]) -> dict[str, Any]:
+    numeric = numbers.Real | np.bool_ | np.ndarray
+    kept = {name: value for name, value in info.items() if isinstance(value, numeric)}
+    return {name: value for name, value in kept.items() if np.asarray(value).dtype.kind in "biuf"}
+
+
 def slot_seeds(seed: int, count: int) -> Keys:
     """`seed`, `seed + 1`, ..., as Gymnasium's vector environments seed theirs."""
     first = arguments.integer("seed", seed, minimum=0) % 2**64
@@ -254,7 +270,7 @@ def reset_options(options: object) -> Mapping[str, Any]:
         raise ConfigError(f"options must be a dict, such as {{'task': task}}, got {options!r}")
     known = ("task", "reset_mask")
     for name in options or ():
-        if name not in (*known, "minari_autoseed"):  # Minari's DataCollector passes its own on.
+        if name not in (*known, *_MINARI_OPTIONS):
             raise ConfigError(f"reset has no option {name!r}. It has {arguments.quoted(known)}.")
     return options or {}
 

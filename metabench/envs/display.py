@@ -40,6 +40,10 @@ _SIGNATURES: dict[str, list[Any]] = {
 _Function: Any = getattr(ctypes, "WINFUNCTYPE", ctypes.CFUNCTYPE)
 
 
+class NotOffered(ConfigError, TypeError):
+    """Stable-Baselines3 asks every id for "rgb_array", and does without only after a TypeError."""
+
+
 class Display:
     """Checks the rendering arguments against a task set, and draws slots with them."""
 
@@ -50,7 +54,7 @@ class Display:
         camera: object,
         width: int,
         height: int,
-        show_goal: bool,
+        show_goal: bool | None,
         renderer: str = "opengl",
     ) -> None:
         families = tasks.definitions
@@ -62,7 +66,7 @@ class Display:
         named = [("camera", each, cameras) for each in chosen if not isinstance(each, Camera)]
         for name, value, known in (("render_mode", mode, modes), *named):
             if value is not None and value not in known:
-                raise ConfigError(
+                raise NotOffered(
                     f"{name}={value!r} is not offered by {', '.join(tasks.families)}. "
                     f"The choices are: {arguments.quoted(known) or 'none'}."
                 )
@@ -89,7 +93,7 @@ class Display:
             None,
             arguments.integer("width", width),
             arguments.integer("height", height),
-            arguments.flag("show_goal", show_goal),
+            tasks.goal_visible if show_goal is None else arguments.flag("show_goal", show_goal),
             ray_cast,
         )
         self._cameras = chosen

@@ -34,7 +34,7 @@ def make(
     camera: Sequence[CameraLike] | CameraLike | None = None,
     width: int = View.width,
     height: int = View.height,
-    show_goal: bool = True,
+    show_goal: bool | None = None,
     renderer: str = "opengl",
     info: str = "full",
 ) -> Env:
@@ -43,12 +43,14 @@ def make(
     Args:
         render_mode: "rgb_array", "depth_array", "human" or None.
         resample: draw a task at every reset that does not follow `set_task`: from the whole set,
-            or with "within_family" from the current task's family.
+            or with "within_family" from the current task's family. "until_set" draws from the whole
+            set until a task is set, and never after.
         randomize: parameters to draw at every episode start, such as `{"mass": mb.Uniform(1, 2)}`.
         wrappers: a list from `mb.wrappers`, or their names.
         action_repeat: hold each action for this many steps, sum their rewards, and observe once.
         camera: a name or an `mb.Camera` to render from. A list gives pictures side by side.
-        width, height, show_goal: how to render.
+        width, height: a picture's size in pixels.
+        show_goal: whether `render` draws the goal; by default, only if the tasks show it.
         renderer: "raycast" draws tabletop families on the CPU, without OpenGL.
         info: "numeric" keeps `info` to NumPy numbers that PyTorch and JAX can hold. It has no
             `family`, and each id is a pair of its high and its low 24 bits.
@@ -62,6 +64,9 @@ def make(
 
 class Env(BoundToTasks, gymnasium.Env[Any, Any]):
     """What `mb.make` returns. It can be pickled or deep-copied at any step."""
+
+    _is_success: bool | None = None
+    """Whether the episode has succeeded so far. Only an id's environment reports that."""
 
     def __init__(self, *parts: Any) -> None:
         BoundToTasks.__init__(self, *parts)
@@ -159,14 +164,21 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
             "family": self._family_names[index],
             "goal": frame.goal[0].copy(),
             "step": frame.step.item(),
-            "start_id": frame.start_id.item(),
+            "diverged": frame.diverged.item(),
         }
+        if self._has_start_id:
+            info["start_id"] = frame.start_id.item()
         if self._has_success:
             info["success"] = frame.success.item()
             if frame.repeat_success is not frame.success:
                 info["repeat_success"] = frame.repeat_success.item()
+            if self._is_success is not None:
+                earlier = self._is_success and info["step"] > 0 and not info["diverged"]
+                info["is_success"] = self._is_success = earlier or frame.repeat_success.item()
         if names := loop.slots.parameters:
             info["parameters"] = dict(zip(names, frame.parameters[0].tolist(), strict=True))
+        if loop.slots.has_own_info:
+            info = self._own_infos(ALL)[0] | info
         if self._info_kind != "full":
             info = _as_numpy(self._as_numeric(info))
         if self.render_mode == "human":

@@ -51,7 +51,7 @@ def make_vec(
     camera: Sequence[CameraLike] | CameraLike | None = None,
     width: int = View.width,
     height: int = View.height,
-    show_goal: bool = True,
+    show_goal: bool | None = None,
     renderer: str = "opengl",
     info: str = "full",
 ) -> VectorEnv:
@@ -71,7 +71,7 @@ def make_vec(
     display = Display(tasks, render_mode, camera, width, height, show_goal, renderer)
     mode, chosen = _autoreset_mode(autoreset_mode), as_wrappers(wrappers)
     if isinstance(resample, str) and resample == "within_family":
-        warn_of_missing_families(tasks, num_envs)
+        _warn_of_missing_families(tasks, num_envs)
     slots = open_slots(
         tasks,
         num_envs,
@@ -85,7 +85,7 @@ def make_vec(
     return VectorEnv(mode, slots, randomization, chosen, resample, display, info)
 
 
-def warn_of_missing_families(tasks: TaskSet, num_envs: int) -> None:
+def _warn_of_missing_families(tasks: TaskSet, num_envs: int) -> None:
     """For slots that keep the families which they start on."""
     if num_envs < (count := len(tasks.definitions)):
         running = ", ".join(family.name for family in tasks.definitions[:num_envs])
@@ -217,7 +217,18 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         if names := loop.slots.parameters:
             columns["parameters"] = dict(zip(names, loop.frame.parameters.T.copy(), strict=True))
         columns["family"] = self._family_names.take(columns["task_index"])
-        return _masked(columns if self._info_kind == "full" else self._as_numeric(columns), mask)
+        info = _masked(columns if self._info_kind == "full" else self._as_numeric(columns), mask)
+        if loop.slots.has_own_info:
+            slots = np.flatnonzero(mask)
+            for slot, own in zip(slots.tolist(), self._own_infos(slots), strict=True):
+                self._add_info(info, own, slot)
+        return info
+
+    @locked
+    def _set_slot_tasks(self, tasks: Mapping[int, object]) -> None:
+        """`set_task` for some slots, with what `reset` takes as a task. The others go on drawing."""
+        positions = [find_task(self.tasks, task) for task in tasks.values()]
+        self._loop.set_task(np.array(list(tasks), np.intp), np.array(positions, np.intp))
 
     def _positions(self, tasks: Any) -> Ints:
         tasks = tasks.tolist() if isinstance(tasks, np.ndarray) else tasks

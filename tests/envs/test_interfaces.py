@@ -95,16 +95,8 @@ def test_within_family_keeps_each_slots_family_and_draws_all_its_tasks():
 
 
 def test_families_that_would_never_run_give_a_warning():
-    suite = {"id": "metabench/MT10-train", "tasks_per_family": 1}
-    with pytest.warns(RuntimeWarning, match="only reach-v1, of 10 families"):
-        gymnasium.make_vec(**suite).close()
-    with pytest.warns(RuntimeWarning, match="all run reach-v1"):
-        gymnasium.make_vec(**suite, num_envs=2, vectorization_mode="sync").close()
     with pytest.warns(RuntimeWarning, match="only reach-v1, push-v1, of 3"):
         mb.make_vec(MIXED, 2, resample="within_family").close()
-    for options in ({"num_envs": 10}, {"resample": True}, {"resample": False}):
-        gymnasium.make_vec(**suite, **options).close()
-    gymnasium.make(**suite).close()
 
 
 def test_the_spec_has_the_horizon_and_makes_the_environment_again():

@@ -26,6 +26,7 @@ def test_info_has_the_documented_entries_and_types():
         "family": "pick-place-v1",
         "success": False,
         "step": 1,
+        "diverged": False,
         "start_id": start["start_id"],
     }
     assert start["step"] == 0

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 import metabench as mb
 from metabench.sb3 import VecEnv
+from tests.families.test_gymnasium_resets import recall
 from tests.manual import blocks
 from tests.runtime.test_action_repeat import blinking
 
@@ -141,9 +142,48 @@ def test_ppo_trains_on_pixels_and_an_episodes_last_picture_is_kept():
     assert not torch.equal(convolution.weight, before)
 
 
-def test_its_own_vector_of_a_suite_warns_of_the_families_that_never_run():
-    with pytest.warns(RuntimeWarning, match="all run reach-v1, of 10 families"):
-        make_vec_env("metabench/MT10-train", 2, env_kwargs={"tasks_per_family": 1}).close()
+@pytest.mark.parametrize("vectorize", ["theirs", "ours"])
+def test_an_ids_slots_draw_from_all_families_until_each_is_given_a_task(vectorize):
+    name, small = "metabench/MT10-train", {"tasks_per_family": 1, "horizon": 1}
+    if vectorize == "theirs":
+        envs = make_vec_env(name, 3, env_kwargs=small)
+    else:
+        envs = VecEnv(gymnasium.make_vec(name, 3, **small))
+    tasks = envs.get_attr("tasks")[0]
+    envs.seed(0)
+    envs.env_method("set_task", tasks[7], indices=0)
+    envs.set_options([{}, {"task": 2}, {}])
+    envs.reset()
+    ran = [[info["task_index"] for info in envs.step(np.zeros((3, 4)))[3]] for _ in range(60)]
+    assert [set(slot) for slot in zip(*ran, strict=True)] == [{7}, {2}, set(range(10))]
+    assert envs.get_attr("task")[:2] == [tasks[7], tasks[2]]
+
+
+def test_its_own_vector_of_an_id_logs_success():
+    envs = make_vec_env("metabench/MT1-point-nav-train", 2, env_kwargs={"horizon": 2})
+    model = PPO("MlpPolicy", envs, n_steps=8, batch_size=16, n_epochs=1, seed=0).learn(16)
+    assert len(model.ep_success_buffer) == 8
+
+
+def test_neither_vector_draws_a_hidden_goal():
+    name = "metabench/ML1-point-nav-train"
+    ours = VecEnv(gymnasium.make_vec(name, 2, render_mode="rgb_array"))
+    for envs in (ours, make_vec_env(name, 2)):
+        envs.set_options([{"task": 0}, {"task": 1}])
+        envs.reset()
+        np.testing.assert_array_equal(*envs.get_images())
+
+
+def test_an_adapted_environment_needs_no_keyword_and_keeps_its_own_info():
+    recall(success="right")
+    ours = VecEnv(gymnasium.make_vec("metabench/ML1-recall-train", 2))
+    for envs in (ours, make_vec_env("metabench/ML1-recall-train", 2)):
+        envs.set_options([{"task": 0}, {"task": 5}])
+        envs.reset()
+        envs.step(np.zeros(2, int))
+        ended, waiting = envs.step(np.zeros(2, int))[3]
+        assert (ended["said"], ended["left"], waiting["left"]) == ("done", 0, 5)
+        assert "said" not in waiting
 
 
 def test_evaluate_policy_scores_the_last_slots_unless_each_gets_an_episode():

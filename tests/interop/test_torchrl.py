@@ -32,7 +32,7 @@ def collected(env, frames):
 
 
 def test_an_id_gives_the_episodes_that_metabench_does():
-    check_env_specs(env := by_id())
+    check_env_specs(env := by_id(resample=False))
     rollout, own = env.rollout(9), mb.make(TASKS)
     own.reset()
     steps = [own.step(action.numpy()) for action in rollout["action"]]
@@ -46,14 +46,15 @@ def test_frame_skip_holds_each_action():
 
 def test_the_info_reader_gets_the_task_id_and_every_other_number():
     env = by_id()
+    env.set_task(TASKS[0])
     env.set_info_dict_reader(default_info_dict_reader(["task_id"]))
     assert env.rollout(3)["next", "task_id"].tolist() == [TASKS[0].id] * 3
-    rollout = by_id().auto_register_info_dict().rollout(3)
+    rollout = by_id(resample=False).auto_register_info_dict().rollout(3)
     np.testing.assert_array_equal(rollout["next", "goal"][-1], TASKS[0].goal)
 
 
-def test_a_collector_shows_resampled_tasks():
-    batch = collected(reading_ids(by_id(resample=True)), 40)
+def test_a_collector_on_an_id_runs_many_tasks():
+    batch = collected(reading_ids(by_id()), 40)
     ids = batch["next", "task_id"].reshape(8, 5)
     assert (ids == ids[:, :1]).all()
     assert len(seen := set(ids[:, 0].tolist())) > 4 and seen <= set(TASKS.ids.tolist())  # noqa: PT018

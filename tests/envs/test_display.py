@@ -1,0 +1,78 @@
+"""`render` draws a goal only if the tasks show it, or if it is asked to."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import metabench as mb
+from metabench.benchmarks.catalog import OTHER_FAMILIES, PUZZLES
+from tests.graphics import require_opengl
+
+VIEW = {"render_mode": "rgb_array", "width": 96, "height": 96}
+TABLETOP = ["reach", "push", "pick-place", *PUZZLES]
+WITH_A_GOAL = [name for name in OTHER_FAMILIES if "params" not in name]
+
+
+def twins(name):
+    """Two tasks that differ only in their goal."""
+    return mb.ML1(name, vary="goal", tasks_per_family=2).train_tasks[:2]
+
+
+def look_alike(tasks, **view):
+    with mb.make_vec(tasks, 2, **VIEW, **view) as envs:
+        envs.reset(seed=[0, 0])
+        return np.array_equal(*envs.render())
+
+
+@pytest.mark.parametrize(
+    ("name", "renderer"),
+    [
+        *((name, "opengl") for name in (*TABLETOP, *WITH_A_GOAL)),
+        *((name, "raycast") for name in TABLETOP),
+    ],
+)
+def test_tasks_that_differ_only_in_a_hidden_goal_look_alike(name, renderer):
+    if renderer == "opengl":
+        require_opengl()
+    tasks = twins(name)
+    assert look_alike(tasks, renderer=renderer)
+    if name not in PUZZLES:
+        assert not look_alike(tasks, renderer=renderer, show_goal=True)
+
+
+def test_a_goal_that_the_tasks_show_is_drawn_unless_that_is_refused():
+    tasks = twins("point-nav").replace(goal_visible=True)
+    assert not look_alike(tasks)
+    assert look_alike(tasks, show_goal=False)
+
+
+@pytest.mark.parametrize("kind", ["ML1", "MT1"])
+def test_single_environments_and_ids_follow_the_tasks_too(kind):
+    by_id = gymnasium.make(f"metabench/{kind}-point-nav-train", **VIEW)
+    for env in (by_id, mb.make(by_id.tasks, **VIEW)):
+        pictures = [(env.reset(options={"task": task}), env.render())[1] for task in (0, 1)]
+        assert np.array_equal(*pictures) == (kind == "ML1")
+
+
+def test_an_adapted_environment_is_drawn_only_where_it_may_show_its_goal():
+    class Lamp(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+        render_mode = "rgb_array"
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def render(self):
+            return np.full((2, 2, 3), 255 * self.goal, np.uint8)
+
+    def set_task(env, task):
+        env.goal = task["goal"]
+
+    mb.from_gymnasium("lamp", Lamp, {"goal": mb.Uniform(0.5, 1)}, set_task, horizon=1)
+    hidden = mb.ML1("lamp").train_tasks
+    (env := mb.make(hidden, "rgb_array")).reset()
+    with pytest.raises(mb.ConfigError, match=r"cannot keep a hidden goal out.*show_goal=True"):
+        env.render()
+    for tasks, asked in ((hidden, True), (mb.MT1("lamp").train_tasks, None)):
+        (env := mb.make(tasks, "rgb_array", show_goal=asked)).reset()
+        assert env.render().all()
