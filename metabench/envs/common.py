@@ -77,14 +77,7 @@ class BoundToTasks(PickledByKind):
         self.render_mode, self.metadata = display.mode, dict(display.metadata)
         self._open = True
         try:
-            if isinstance(resample, str):
-                if resample not in ("within_family", "until_set"):
-                    raise ConfigError(
-                        'resample must be True or False, "within_family" or "until_set", '
-                        f"got {resample!r}"
-                    )
-            else:
-                resample = arguments.flag("resample", resample)
+            resample = check_resample(resample)
             self._info_kind = arguments.one_of("info", info, ("full", "numeric"))
             self._live_loop = EpisodeLoop(slots, wrappers, online=True, resample=resample)
             randomization.check_seen(bool(self._live_loop.stack.pixels or display.mode))
@@ -250,6 +243,17 @@ class _LockedState(dict[str, Any]):
                 yield from self._env._state().items()
 
         return dict, (), None, None, items()
+
+
+def check_resample(resample: object) -> Resample:
+    """`resample`, if it is one of its four values."""
+    if not isinstance(resample, str):
+        return arguments.flag("resample", resample)
+    if resample not in ("within_family", "until_set"):
+        raise ConfigError(
+            f'resample must be True or False, "within_family" or "until_set", got {resample!r}'
+        )
+    return cast(Resample, resample)
 
 
 def _only_numbers(info: dict[str, Any]) -> dict[str, Any]:
