@@ -95,7 +95,7 @@ def c_function(signature: str, function: Callable[..., Any]) -> Any:
         from numba.core.ccallback import CFunc
         from numba.core.sigutils import normalize_signature
 
-        callback = CFunc(function, normalize_signature(signature), {}, {})
+        callback: Any = CFunc(function, normalize_signature(signature), {}, {})
         callback._cache = _Cache(function)
         callback.compile()
         return callback
@@ -129,7 +129,8 @@ def _build_ufunc(function: Callable[..., Any], layout: str, returns: str) -> Any
     """What `numba.guvectorize` makes, but from the loop's code alone, which holds the function's."""
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import cpu_target
-    from numba.np.ufunc import _internal, ufuncbuilder, wrappers
+    from numba.np.ufunc import ufuncbuilder, wrappers
+    from numba.np.ufunc._internal import PyUFunc_None, fromfunc
 
     inputs = ["f8" if shape == "()" else "f8[:]" for shape in layout.partition("->")[0].split(",")]
     signature = f"void({', '.join(inputs)}, {returns}[:])"
@@ -148,9 +149,9 @@ def _build_ufunc(function: Callable[..., Any], layout: str, returns: str) -> Any
         if not stored:
             kernel_cache.write(key, pickle.dumps((name, library.serialize_using_object_code())))
     dtypes = [np.dtype(code).num for code in ["f8"] * len(inputs) + [returns]]
-    return _internal.fromfunc(
+    return fromfunc(
         *(function.__name__, function.__doc__, [address], [dtypes], len(inputs), 1),
-        *([None], [library], _internal.PyUFunc_None, layout, ()),
+        *([None], [library], PyUFunc_None, layout, ()),
     )
 
 
@@ -201,8 +202,7 @@ def _compiler_key() -> str:
     import numba
     from numba.core.registry import cpu_target
 
-    versions = sys.version, sys.implementation.cache_tag, np.__version__
-    versions += numba.__version__, llvmlite.__version__
+    versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
     cpu = cpu_target.target_context.codegen().magic_tuple()
     settings = [
         f"{name}={value}"

@@ -46,7 +46,7 @@ class ActionRepeat(PickledByKind, gymnasium.Wrapper[Any, Any, Any, Any]):
                 break
         more = {"repeat_steps": steps, "bootstrap": 0.0 if terminated else self.gamma**steps}
         if "success" in info:
-            more["repeat_success"] = succeeded
+            more["repeat_success"] = succeeded and not info.get("diverged")
         return obs, total, terminated, truncated, info | more
 
 

@@ -105,3 +105,15 @@ def test_discrete_actions_are_refused():
         ActionRepeat(gymnasium.make("CartPole-v1"))
     with pytest.raises(mb.ConfigError, match=r"continuous actions.*Discrete"):
         VectorActionRepeat(mb.make_vec(mb.ML1("bandit").train_tasks, 2))
+
+
+def test_a_decision_in_which_the_episode_diverges_has_no_success():
+    class Diverging(gymnasium.Wrapper):
+        def step(self, action):
+            obs, *rest, info = self.env.step(action)
+            return obs, *rest, info | {"success": obs[0] == 1, "diverged": obs[0] == 3}
+
+    env = ActionRepeat(Diverging(mb.make(counting(3))))
+    for count, solved in ((2, True), (3, False)):
+        env.reset()
+        assert env.step((ACTION, count))[4]["repeat_success"] == solved
