@@ -15,9 +15,12 @@ from metabench._util import __version__ as __version__
 from metabench._util.migration import install as _install_migration
 from metabench._util.pickling import restore as _restore  # noqa: F401  Pickles name it.
 from metabench.benchmarks.catalog import register_ids as _register_ids
+from metabench.families import register_built_ins as _register_built_ins
+from metabench.tasks import listeners as _listeners
 
 # Each name loads its module on first use, so that a program or a worker pays only for what it uses.
 __getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 
+_listeners.ON_LOOK_UP.append(_register_built_ins)
 _register_ids()
 _install_migration()

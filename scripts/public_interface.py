@@ -43,9 +43,9 @@ HANDED_OUT = [
 FOR_ANNOTATIONS = [mb.tabletop.Geom, mb.tabletop.Seen, mb.tabletop.State, mb.wrappers.Transition]
 """Users import these, but do not construct them."""
 INTERNAL = {
-    "BaseFamily": "added_physics check clips_actions columns decimals full_goal full_goal_size "
-    "identity pack physics_in_task_space reads_task simulator simulator_key task_physics unpack "
-    "variant_of",
+    "BaseFamily": "check clips_actions decimals drawn_as draws_own_tasks identity "
+    "physics_in_task_space "
+    "reads_task simulator simulator_key task_physics",
     "Curriculum": "measures",
     "Draws": "branch keys noise",
     "Family": "simulator",
@@ -56,9 +56,10 @@ INTERNAL = {
     "Tabletop": "fit has_update layout",
     "Learner": "options_class",
     "Scores": "cells",
-    "Task": "definition packed",
+    "Task": "definition from_row kind",
     "TaskSet": "definitions describe family_indices other_ids params_at same_as_train "
-    "shared_families whole_families whole_space",
+    "family_ranks given_notes kinds members positions shared_families table whole_families "
+    "whole_space",
     "VectorEnv": "close_extras",
     "Transition": "online",
     "Wrapper": "added_parts",

@@ -103,7 +103,7 @@ def test_3_copies_and_manifests_keep_the_tasks(tmp_path_factory, name, seed, cop
         assert twin.fingerprint == benchmark.fingerprint
         assert list(twin.train_tasks) == list(benchmark.train_tasks)
         assert list(twin.test_tasks) == list(benchmark.test_tasks)
-        assert twin.train_tasks.other_ids == {task.id for task in benchmark.test_tasks}
+        assert set(twin.train_tasks.other_ids) == {task.id for task in benchmark.test_tasks}
 
 
 @given(TASK_SETS, SEEDS, st.integers(0, 15), COPIERS, REPEATS)

@@ -24,7 +24,7 @@ def test_importing_and_drawing_tasks_load_nothing_heavy():
 
 def test_importing_loads_no_family_and_still_offers_gymnasium_the_benchmarks():
     program = (
-        "import gymnasium; print('metabench.families' in sys.modules);"
+        "import gymnasium; print('metabench.families.classic' in sys.modules);"
         "print(gymnasium.make('metabench/MT1-train', family='point-nav').reset()[1]['family'])"
     )
     assert fresh_interpreter(program) == ["False", "point-nav-v1"]
@@ -46,7 +46,7 @@ def test_fingerprints_are_the_same_in_any_interpreter(hash_seed):
         "59f91768c28cbfab",
         "84822a8ad8c954d2",
         "6f4c0719b8d913b6",
-        "143984204779942",
+        "9395294261757",
     ]
 
 

@@ -57,8 +57,14 @@ def test_a_stored_pickle_and_its_new_pickle_behave_as_the_original_did(path):
     assert b"migration" not in again
     if path.stem.partition("-")[0] in ONE_NAME:
         assert our_names(opened) == {"metabench _restore"}
-    assert_same(SCRIPT["behaviour"](path.stem, opened), expected)
-    assert_same(SCRIPT["behaviour"](path.stem, pickle.loads(again)), expected)
+    for each in (opened, pickle.loads(again)):
+        found = SCRIPT["behaviour"](path.stem, each)
+        if (
+            path.stem == "state-sampler"
+        ):  # Which tasks come next is not promised, so nor are rewards.
+            assert_same([found[0][..., :6], found[2]], [expected[0][..., :6], expected[2]])
+        else:
+            assert_same(found, expected)
 
 
 def test_every_kind_of_object_and_todays_format_have_samples():

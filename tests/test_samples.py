@@ -38,7 +38,9 @@ def stored(path):
 
 def assert_holds(now, then, where="the file"):
     """All of `then` is in `now`. A later release may add keys and notes, and raise format numbers."""
-    if isinstance(then, dict):
+    if where.endswith("['stream']") and "uses" in then:  # It counted the uses of each task.
+        assert sum(now["given"]) == sum(then["uses"]), where
+    elif isinstance(then, dict):
         for key in then.keys() - {"format"}:
             assert key in now, f"{where} lost {key!r}"
             if key not in INTERVALS:

@@ -64,5 +64,6 @@ def compact(rows: Ints) -> Rows:
 
 
 def group_by(labels: Ints) -> list[tuple[int, Ints]]:
-    """Each distinct label, with the positions at which it stands."""
-    return [(label, np.flatnonzero(labels == label)) for label in sorted(set(labels.tolist()))]
+    """Each distinct label, a small number of 0 or more, with the positions at which it stands."""
+    present = np.flatnonzero(np.bincount(labels)).tolist()
+    return [(label, np.flatnonzero(labels == label)) for label in present]

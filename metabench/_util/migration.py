@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 _FORMERLY = {
+    "benchmarks.members": "benchmarks.drawing",
     "families.adapters.gymnasium": "families.adapters.wrapped",
     "runtime.policies": "episodes.policies episodes.expert episodes.baselines",
     "runtime.rollouts": "rollouts.archive rollouts.rollouts",

@@ -20,7 +20,8 @@ _MAKERS = {
     "Task": "tasks.task:_unpacked",
     "TaskSet": "tasks.task_set:_unpickled",
     "family": "tasks.registry:find_family",
-    "family with physics": "tasks.physics:add_physics",
+    "family with physics": "tasks.kind:kind_of",
+    "task table": "tasks.table:_unpickled",
     "user family": "tasks.registry:_receive",
 }
 """Any other kind is a class that one of `_NAMESPACES` exports under that name."""

@@ -18,9 +18,10 @@ ENTRY = "header"
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Stream(TypedDict):
-    rounds: Count
-    uses: list[Count]
+class Stream(TypedDict, total=False):
+    given: list[Count]
+    first: list[list[Count]]
+    uses: list[Count]  # Format 1 has this in their place.
 
 
 class Standing(TypedDict):

@@ -5,27 +5,30 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from metabench._util import arguments, files, frames
+from metabench._util.frozen import Frozen
 from metabench._util.notebook import HasCard
 from metabench._util.resources import require
-from metabench.benchmarks import drawing, manifest
-from metabench.benchmarks.drawing import Drawn, Member, TaskPhysics
+from metabench._util.text import counted
+from metabench.benchmarks import manifest, metaworld, splitting
+from metabench.benchmarks.members import Member, MemberLike, TaskPhysics, as_members
+from metabench.benchmarks.splitting import Drawn
 from metabench.envs.single import Env, make
-from metabench.errors import ConfigError
-from metabench.tasks.compatibility import check_horizon, check_same_spaces, common_horizon
-from metabench.tasks.drawing import TASKS_PER_FAMILY, is_shared
+from metabench.errors import ConfigError, FormatError
 from metabench.tasks.registry import find_family
+from metabench.tasks.splits import TASKS_PER_FAMILY
+from metabench.tasks.table import among
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import FINGERPRINT_DIGITS, TaskSet, as_tasks, of_benchmark
+from metabench.tasks.task_set import FINGERPRINT_DIGITS, TaskSet, as_table
 
 _NAMED_OVERLAPS = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Benchmark(HasCard):
+class Benchmark(Frozen, HasCard):
     """Fixed train and test tasks. Make one with a suite, `mb.load`, `from_families` or `from_tasks`.
 
     Attributes:
@@ -36,40 +39,29 @@ class Benchmark(HasCard):
         versions: those of the other packages that the tasks depend on.
     """
 
-    name: str
-    seed: int | None
-    train_tasks: TaskSet
-    test_tasks: TaskSet
-    shift: str | None = None
-    versions: Mapping[str, str] = field(default_factory=dict)
-    _members: Sequence[Member] = field(default=(), init=False)
-
-    def __post_init__(self) -> None:
-        train, test = self.train_tasks, self.test_tasks
-        if (
-            not all(isinstance(side, TaskSet) for side in (train, test))
-            or train.rules != test.rules
-        ):
-            raise ConfigError(
-                "a benchmark's sides are task sets with the same rules: use Benchmark.from_tasks"
-            )
-        if both := [task for task in train if task in test and not is_shared(task, train.notes)]:
-            named = ", ".join(f"{task!r} (id {task.id})" for task in both[:_NAMED_OVERLAPS])
-            more = f" and {len(both) - _NAMED_OVERLAPS} more" if len(both) > _NAMED_OVERLAPS else ""
-            raise ConfigError(
-                f"train and test overlap in {len(both)} of their tasks: {named}{more}. A test task "
-                "must be new to the learner: take these out of one side, or give the sides separate "
-                "task spaces."
-            )
-        fingerprint = self.fingerprint
-        for split, tasks in (("train", train), ("test", test)):
-            side = tasks if tasks.split == split else tasks.replace(split=split)
-            object.__setattr__(self, f"{split}_tasks", of_benchmark(side, fingerprint))
+    def __init__(
+        self,
+        name: str,
+        seed: int | None,
+        train_tasks: TaskSet,
+        test_tasks: TaskSet,
+        shift: str | None = None,
+        versions: Mapping[str, str] | None = None,
+        *,
+        _origin: Sequence[Member] | Benchmark = (),
+    ) -> None:
+        _check_sides(train_tasks, test_tasks)
+        self.name, self.seed, self.shift, self.versions = name, seed, shift, dict(versions or {})
+        fingerprint = _fingerprint(train_tasks, test_tasks)
+        self.train_tasks = train_tasks.replace(split="train", benchmark_fingerprint=fingerprint)
+        self.test_tasks = test_tasks.replace(split="test", benchmark_fingerprint=fingerprint)
+        # What validation tasks come from: the training members, or the benchmark that this cuts.
+        self._origin = _origin
 
     @staticmethod
     def from_families(
-        train: Sequence[drawing.MemberLike],
-        test: Sequence[drawing.MemberLike] = (),
+        train: Sequence[MemberLike],
+        test: Sequence[MemberLike] = (),
         seed: int = 0,
         *,
         name: str = "custom",
@@ -94,14 +86,13 @@ class Benchmark(HasCard):
         """
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
-        members = drawing.as_members("train", train, count, physics, vary)
-        drawn = drawing.draw_benchmark(
-            members, drawing.as_members("test", test, count, physics, vary), seed, shift
-        )
+        members = as_members("train", train, count, physics, vary)
+        tested = as_members("test", test, count, physics, vary)
+        drawn = splitting.draw_benchmark(members, tested, seed, shift)
         rules = {"goal_visible": goal_visible, "random_init": random_init, "horizon": horizon}
-        benchmark = _custom(name, seed, shift, drawn, rules)
-        object.__setattr__(benchmark, "_members", [m for m in members if isinstance(m, Member)])
-        return benchmark
+        return _custom(
+            name, seed, shift, drawn, rules, [m for m in members if isinstance(m, Member)]
+        )
 
     @staticmethod
     def from_tasks(
@@ -127,8 +118,35 @@ class Benchmark(HasCard):
                         f"{rule} is {rules[rule]} in the train set and {other} in the test set, but "
                         f"a benchmark has one. Choose it with {rule}=."
                     )
-        given = Drawn(list(as_tasks(train)), list(as_tasks(test)), [])
-        return _custom(name, None, None, given, rules)
+        return _custom(name, None, None, Drawn(as_table(train), as_table(test)), rules, ())
+
+    def with_train_size(self, size: int) -> Benchmark:
+        """This benchmark with only the first `size` training tasks of each family.
+
+        The test and validation tasks stay, and a smaller training set is part of every larger one.
+        """
+        size, train = arguments.integer("train_size", size), self.train_tasks
+        for family in train.families:
+            if size > (held := len(train[family])):
+                raise ConfigError(
+                    f"train_size is {size:,}, but {self.name} has only "
+                    f"{counted(held, 'training task')} of {family}"
+                )
+        if (kept := train.family_ranks < size).all():
+            return self
+        if isinstance(self._origin, Benchmark):
+            return self._origin.with_train_size(size)
+        train, test = train[kept], self.test_tasks
+        outdated = [splitting.describe_shared(f, len(test[f])) for f in test.shared_families]
+        notes = [note for note in test.given_notes if note not in outdated]
+        notes += [f"Train and test share tasks of {family}." for family in test.shared_families]
+        notes.append(
+            f"Not the standard benchmark: it trains on the first {counted(size, 'task')} of each "
+            "family."
+        )
+        sets = train.replace(notes=notes), test.replace(notes=notes, other_ids=train.ids)
+        name = f"{self.name} (train_size={size})"
+        return Benchmark(name, self.seed, *sets, self.shift, self.versions, _origin=self)
 
     @functools.cached_property
     def validation_tasks(self) -> TaskSet:
@@ -137,25 +155,34 @@ class Benchmark(HasCard):
         They are drawn like the training tasks, on first use, and are outside the fingerprint. A
         family with no task to spare is left out, and the set's notes say so.
         """
+        if isinstance(self._origin, Benchmark):
+            return self._origin.validation_tasks.replace(benchmark_fingerprint=self.fingerprint)
         train, test = self.train_tasks, self.test_tasks
         try:
-            tasks = drawing.validation_tasks(train, test, self.seed, self.shift, self._members)
+            if self.seed is None:
+                raise ConfigError(
+                    "its tasks were given one by one, so it has no space to draw from"
+                )
+            if metaworld.has_standard_tasks(train):
+                drawn = metaworld.draw_validation(train, test, self.seed)
+            else:
+                drawn = splitting.draw_validation(train, test, self.seed, self.shift, self._origin)
         except ConfigError as error:
             raise ConfigError(
                 f"{self.name} has no validation tasks: {error}. Hold out a slice of train_tasks."
             ) from None
-        notes = list(train.notes)
-        drawn = {task.family for task in tasks}
-        if missing := [name for name in train.families if name not in drawn]:
+        notes, families = list(train.given_notes), {kind.family.name for kind in drawn.kinds}
+        if missing := [name for name in train.families if name not in families]:
             notes.append(f"No task is left for validation in {', '.join(missing)}.")
-        used = (task.id for task in (*train, *test))
-        return train.replace(tasks, split="validation", other_ids=used, notes=notes)
+        used = np.concatenate([train.ids, test.ids])
+        return train.replace(
+            drawn, split="validation", other_ids=used, notes=notes, shared_families=()
+        )
 
     @property
     def fingerprint(self) -> str:
         """A hash of both task sets. Equal fingerprints mean the same tasks under the same rules."""
-        both = f"{self.train_tasks.fingerprint} {self.test_tasks.fingerprint}"
-        return hashlib.sha256(both.encode()).hexdigest()[:FINGERPRINT_DIGITS]
+        return _fingerprint(self.train_tasks, self.test_tasks)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -198,6 +225,10 @@ class Benchmark(HasCard):
     def __hash__(self) -> int:
         return hash(self.fingerprint)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state.setdefault("_origin", state.pop("_members", ()))  # Its name up to release 0.2.0.
+        vars(self).update(state)
+
     def __repr__(self) -> str:
         notes = "".join(f". {note.rstrip('.')}" for note in self.notes)
         return (
@@ -206,32 +237,56 @@ class Benchmark(HasCard):
         )
 
 
-def paired(
-    train: Sequence[Task], test: Sequence[Task], notes: Iterable[str], **rules: Any
-) -> tuple[TaskSet, TaskSet]:
-    """A train and a test set that run under the same rules, and know each other's ids."""
-    families = list({t.definition.identity: t.definition for t in (*train, *test)}.values())
-    check_same_spaces(families)
-    if rules.get("horizon") is None:
-        rules["horizon"] = common_horizon(families)
-    check_horizon(families, arguments.integer("horizon", rules["horizon"]))
-    rules["notes"] = tuple(notes)
-    return (
-        TaskSet(train, split="train", other_ids=(task.id for task in test), **rules),
-        TaskSet(test, split="test", other_ids=(task.id for task in train), **rules),
-    )
+def read_manifest(path: files.PathLike) -> Benchmark:
+    """The benchmark that `save` wrote."""
+    head = manifest.read_plain(path)
+    sets = manifest.read_sets(path, head)
+    if (fingerprint := _fingerprint(*sets)) != head["fingerprint"]:
+        raise FormatError(
+            f"the manifest {path} has been edited: its tasks and rules have the fingerprint "
+            f"{fingerprint}, but it records {head['fingerprint']}. Export it again."
+        )
+    return Benchmark(head["name"], head["seed"], *sets, head["shift"], head["versions"])
+
+
+def _fingerprint(train: TaskSet, test: TaskSet) -> str:
+    both = f"{train.fingerprint} {test.fingerprint}"
+    return hashlib.sha256(both.encode()).hexdigest()[:FINGERPRINT_DIGITS]
+
+
+def _check_sides(train: object, test: object) -> None:
+    if not (isinstance(train, TaskSet) and isinstance(test, TaskSet)) or train.rules != test.rules:
+        raise ConfigError(
+            "a benchmark's sides are task sets with the same rules: use Benchmark.from_tasks"
+        )
+    apart = np.array([each.name not in train.shared_families for each in train.definitions], bool)
+    both = np.flatnonzero(among(train.ids, test.ids) & apart[train.family_indices])
+    if len(both):
+        tasks = train.table.tasks(both[:_NAMED_OVERLAPS])
+        named = ", ".join(f"{task!r} (id {task.id})" for task in tasks)
+        more = f" and {len(both) - _NAMED_OVERLAPS} more" if len(both) > _NAMED_OVERLAPS else ""
+        raise ConfigError(
+            f"train and test overlap in {len(both)} of their tasks: {named}{more}. A test task "
+            "must be new to the learner: take these out of one side, or give the sides separate "
+            "task spaces."
+        )
 
 
 def _custom(
-    name: str, seed: int | None, shift: str | None, drawn: Drawn, rules: Mapping[str, Any]
+    name: str,
+    seed: int | None,
+    shift: str | None,
+    drawn: Drawn,
+    rules: Mapping[str, Any],
+    members: Sequence[Member],
 ) -> Benchmark:
     if not isinstance(name, str) or not name.strip():
         raise ConfigError(f"a benchmark's name must be some text, got {name!r}")
     if not drawn.train:
         raise ConfigError("train is empty, but a benchmark needs at least one training task")
     given = {rule: value for rule, value in rules.items() if value is not None}
-    sets = paired(*drawn, **{"goal_visible": not drawn.test, **given})
-    return Benchmark(name, seed, *sets, shift, drawing.versions_of(sets))
+    sets = drawn.as_sets(**{"goal_visible": not drawn.test, **given})
+    return Benchmark(name, seed, *sets, shift, metaworld.versions_of(sets), _origin=members)
 
 
 class _Factories(dict[str, Callable[..., Env]]):
@@ -239,8 +294,7 @@ class _Factories(dict[str, Callable[..., Env]]):
 
     def __init__(self, tasks: TaskSet) -> None:
         for name in tasks.families:
-            own = tasks.replace(task for task in tasks if task.family == name)
-            self[name] = functools.partial(make, own)
+            self[name] = functools.partial(make, tasks[name])
 
     def __missing__(self, name: str) -> Callable[..., Env]:
         if (full := find_family(name).name) in self:

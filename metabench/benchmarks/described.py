@@ -10,7 +10,7 @@ from typing import Any
 from metabench._util import arguments, files, yaml_files
 from metabench._util.yaml_files import Node
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.drawing import MEMBER_KEYS
+from metabench.benchmarks.members import MEMBER_KEYS
 from metabench.tasks.distributions import Distribution, read_distribution
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from metabench.tasks.family import BaseFamily
+from metabench._util import arguments
+from metabench.tasks.kind import TaskKind
 from metabench.tasks.registry import find_family, versioned
 
 NO_ADAPTATION = "needs no adaptation"
@@ -38,19 +39,21 @@ LABELS = {versioned(name): label for label, names in _FAMILIES.items() for name 
 NOTE_START = "This benchmark measures no adaptation: "
 
 
-def label_of(family: BaseFamily) -> str | None:
+def label_of(kind: TaskKind) -> str | None:
     """The label of a built-in family; None with other options or added physics, or for a user's."""
-    audited = family.name in LABELS and family.identity == find_family(family.name).identity
-    return LABELS[family.name] if audited else None
+    name = kind.family.name
+    audited = name in LABELS and kind.identity == find_family(name).identity
+    return LABELS[name] if audited else None
 
 
-def adaptation_notes(family: BaseFamily, shift: str | None, horizon: int | None) -> list[str]:
+def adaptation_notes(kind: TaskKind, shift: str | None, horizon: int | None) -> list[str]:
     """What `mb.ML1` says about a family that needs no adaptation, if that holds for its settings."""
-    if label_of(family) != NO_ADAPTATION:
+    if label_of(kind) != NO_ADAPTATION:
         return []
-    if family.name != versioned(_SWEPT):
+    if kind.family.name != versioned(_SWEPT):
         return [f"{NOTE_START}the first observation gives the goal away."]
     # The sweep takes a whole episode, and misses the outer goals.
-    if shift is None and (horizon is None or horizon >= family.horizon):
+    has_time = horizon is None or arguments.integer("horizon", horizon) >= kind.family.horizon
+    if shift is None and has_time:
         return [f"{NOTE_START}one fixed sweep solves most of its tasks."]
     return []

@@ -11,7 +11,7 @@ from typing import Any
 from metabench._util import arguments, files
 from metabench._util.yaml_files import Node
 from metabench.benchmarks import manifest
-from metabench.benchmarks.benchmark import Benchmark, paired
+from metabench.benchmarks.benchmark import Benchmark, read_manifest
 from metabench.benchmarks.described import (
     CUSTOM_OPTIONS,
     STANDARD_OPTIONS,
@@ -21,7 +21,7 @@ from metabench.benchmarks.described import (
     read_settings,
 )
 from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, by_name
-from metabench.errors import ConfigError, FormatError
+from metabench.errors import ConfigError
 from metabench.tasks.registry import (
     family_names,
     find_family,
@@ -48,29 +48,12 @@ def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Bench
         raise ConfigError(_unknown(name))
     if path.suffix.lower() in manifest.YAML_SUFFIXES:
         return read_file(name, options if seed is None else {**options, "seed": seed})
-    benchmark = _from_manifest(name)
+    benchmark = read_manifest(name)
     if options or seed not in (None, benchmark.seed):
         asked = ", ".join(options) or f"seed={seed}"
         raise ConfigError(
             f"the manifest {name} fixes its tasks and rules (seed {benchmark.seed}), so {asked} "
             "cannot be applied to it"
-        )
-    return benchmark
-
-
-def _from_manifest(path: files.PathLike) -> Benchmark:
-    head = manifest.read_plain(path)
-    train = manifest.read_tasks(path, head["train"], "train")
-    test = manifest.read_tasks(path, head["test"], "test")
-    try:
-        sets = paired(train, test, head["notes"], **head["rules"])
-    except ConfigError as error:
-        raise FormatError(f"the manifest {path} has been edited: {error}") from None
-    benchmark = Benchmark(head["name"], head["seed"], *sets, head["shift"], head["versions"])
-    if benchmark.fingerprint != head["fingerprint"]:
-        raise FormatError(
-            f"the manifest {path} has been edited: its tasks and rules have the fingerprint "
-            f"{benchmark.fingerprint}, but it records {head['fingerprint']}. Export it again."
         )
     return benchmark
 

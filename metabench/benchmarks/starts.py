@@ -14,6 +14,7 @@ from metabench.envs.vector import make_vec
 from metabench.errors import ConfigError
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import Draws, derive, key_of
+from metabench.tasks.kind import kind_of
 from metabench.tasks.task import Task, tasks_from_rows
 from metabench.tasks.task_set import TaskSet
 
@@ -44,19 +45,21 @@ def start_parameters(family: BaseFamily) -> tuple[str, ...]:
 
     It is a `ConfigError` if no other parameter is left to vary.
     """
+    if family.draws_own_tasks:
+        raise ConfigError(f"{family.name} draws its own tasks, so vary='goal' cannot change them")
     draws = Draws(derive(key_of("probes", family.name), np.arange(_PROBES)))
-    space = family.task_space
+    kind, space = kind_of(family), family.task_space
     uniform = {name: draws.uniform(name, values.shape) for name, values in space.items()}
     base = {name: space[name].quantile(u) for name, u in uniform.items()}
     changed = [base | {name: space[name].quantile((u + 0.5) % 1)} for name, u in uniform.items()]
-    rows = np.concatenate([family.pack(params) for params in (base, *changed)])
+    rows = np.concatenate([kind.pack(params) for params in (base, *changed)])
 
     def moved_by(values: Floats) -> list[str]:
         before, *after = np.split(values, len(space) + 1)
         return [name for name, each in zip(space, after, strict=True) if (each != before).any()]
 
-    in_goal = moved_by(family.full_goal(family.unpack(rows)))
-    seen = moved_by(first_observations(tasks_from_rows(family, rows), [0] * len(rows)))
+    in_goal = moved_by(kind.goals(rows))
+    seen = moved_by(first_observations(tasks_from_rows(kind, rows), [0] * len(rows)))
     free = [name for name in in_goal if name not in seen]
     if not free:
         cause = f"follows from {arguments.quoted(in_goal)}, which the first observation shows"

@@ -6,31 +6,17 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from metabench._util import arguments
-from metabench.benchmarks.benchmark import Benchmark, paired
+from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.catalog import SUITES, TABLETOP, Suite
-from metabench.benchmarks.drawing import (
-    NO_PHYSICS,
-    VARY_ALL,
-    VARY_NOTE,
-    Member,
-    TaskPhysics,
-    describe_physics,
-    draw_benchmark,
-    draw_metaworld,
-    split_physics,
-    varies_only_goal,
-    versions_of,
-)
 from metabench.benchmarks.labels import adaptation_notes
+from metabench.benchmarks.members import Member, TaskPhysics, describe_physics, varies_only_goal
+from metabench.benchmarks.metaworld import draw_metaworld, versions_of
+from metabench.benchmarks.splitting import draw_benchmark
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
-from metabench.tasks.drawing import TASKS_PER_FAMILY
-from metabench.tasks.registry import (
-    METAWORLD_PREFIX,
-    find_family,
-    has_option,
-    versioned,
-)
+from metabench.tasks.kind import kind_of
+from metabench.tasks.registry import METAWORLD_PREFIX, find_family, versioned
+from metabench.tasks.splits import TASKS_PER_FAMILY
 from metabench.tasks.task_set import changed_rules
 
 SOURCES = ("native", "metaworld")
@@ -41,69 +27,48 @@ class _Standard(Benchmark):
 
     def _draw(
         self,
-        subject: str | None,
+        family: str | None,
         options: Mapping[str, Any],
         seed: int,
         source: str,
         tasks_per_family: int,
         shift: str | None,
-        random_init: bool,
-        horizon: int | None,
         physics: object,
         vary: object,
+        **rules: Any,
     ) -> None:
-        kind = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == __name__)
-        suite = Suite((subject,), (subject,) if kind == "ML1" else ()) if subject else SUITES[kind]
+        title = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__ == __name__)
+        suite = Suite((family,), (family,) if title == "ML1" else ()) if family else SUITES[title]
         seed = arguments.integer("seed", seed, minimum=0)
         count = arguments.integer("tasks_per_family", tasks_per_family)
         train: list[Member] = []
         if arguments.one_of("source", source, SOURCES) == "metaworld":
-            if kind == "Puzzles":
-                raise ConfigError("Meta-World has no puzzles: leave source= out")
-            if physics:
-                raise ConfigError(
-                    "Meta-World cannot honour physics=: it draws its tasks itself, and has one model "
-                    "for each family. Use metabench's own families."
-                )
-            if varies_only_goal(vary):
-                raise ConfigError(
-                    "Meta-World cannot honour vary='goal': it draws a task's start and goal together. "
-                    "Use metabench's own families."
-                )
-            drawn = draw_metaworld(kind, suite, options, seed, count, shift)
+            _check_for_metaworld(title, physics, vary)
+            drawn = draw_metaworld(title, suite, options, seed, count, shift)
         else:
+            kinds = ([kind_of(find_family(name, options)) for name in side] for side in suite)
             train, test = (
-                [
-                    Member(find_family(n, options), {}, count).with_physics(physics).varying(vary)
-                    for n in side
-                ]
-                for side in suite
+                [Member(kind, count=count).with_physics(physics).varying(vary) for kind in side]
+                for side in kinds
             )
             drawn = draw_benchmark(train, test, seed, shift)
+
+        notes = list(drawn.notes)
         if count != TASKS_PER_FAMILY:
-            drawn.notes.append(
+            notes.append(
                 f"Not the standard benchmark: it has {count} tasks per family, not {TASKS_PER_FAMILY}."
             )
-        if kind == "ML1" and train:
-            steps = None if horizon is None else arguments.integer("horizon", horizon)
-            drawn.notes.extend(adaptation_notes(train[0].family, shift, steps))
-        sets = paired(*drawn, goal_visible=not suite.test, random_init=random_init, horizon=horizon)
-        name = f"{kind}:{subject.removesuffix('-v1')}" if subject else kind
-        if source == "metaworld" and not subject:
+        if title == "ML1" and train:
+            notes += adaptation_notes(train[0].kind, shift, rules["horizon"])
+        sets = drawn._replace(notes=notes).as_sets(goal_visible=not suite.test, **rules)
+
+        name = f"{title}:{family.removesuffix('-v1')}" if family else title
+        if source == "metaworld" and not family:
             name += ":metaworld"
         unusual = [f"{option}={value}" for option, value in options.items()]
-        unusual += changed_rules(*sets)
-        if shift:
-            unusual.append(f"shift={shift}")
-        if VARY_NOTE in drawn.notes:
-            unusual.append("vary=goal")
-        if count != TASKS_PER_FAMILY:
-            unusual.append(f"non-standard: tasks_per_family={count}")
-        if train and train[0].physics:
-            unusual.append(f"physics: {describe_physics(train[0].physics)}")
-            object.__setattr__(self, "_members", train)
+        unusual += changed_rules(*sets) + _describe_draw(train, shift, count)
         name += f" ({', '.join(unusual)})" if unusual else ""
-        Benchmark.__init__(self, name, seed, *sets, shift, versions_of(sets))
+        super().__init__(name, seed, *sets, shift, versions_of(sets), _origin=train)
 
     @classmethod
     def get_train_tasks(cls, *args: Any, **kwargs: Any) -> Env:
@@ -130,30 +95,16 @@ class _OneFamily(_Standard):
         tasks_per_family: int = TASKS_PER_FAMILY,
         shift: str | None = None,
         source: str | None = None,
-        physics: TaskPhysics | Any = NO_PHYSICS,
-        vary: str | Any = VARY_ALL,
+        physics: TaskPhysics | None = None,
+        vary: str = "all",
         **options: Any,
     ) -> None:
         if source is not None and isinstance(family, str):
             family = _in_source(family, arguments.one_of("source", source, SOURCES))
-        if vary is not VARY_ALL and has_option(family, "vary"):
-            options["vary"], vary = vary, VARY_ALL
-        if physics is not NO_PHYSICS:
-            physics, options = split_physics(family, {**options, "physics": physics})
         name = find_family(family, options).name
         source = "metaworld" if name.startswith(METAWORLD_PREFIX) else "native"
-        self._draw(
-            name,
-            options,
-            seed,
-            source,
-            tasks_per_family,
-            shift,
-            random_init,
-            horizon,
-            physics,
-            vary,
-        )
+        rules = {"random_init": random_init, "horizon": horizon}
+        self._draw(name, options, seed, source, tasks_per_family, shift, physics, vary, **rules)
 
 
 class _ManyFamilies(_Standard):
@@ -175,9 +126,8 @@ class _ManyFamilies(_Standard):
                 f"{type(self).__name__} has no option {next(iter(unknown))!r}. It has 'seed', "
                 "'random_init', 'horizon', 'tasks_per_family', 'shift', 'source', 'physics' and 'vary'."
             )
-        self._draw(
-            None, {}, seed, source, tasks_per_family, shift, random_init, horizon, physics, vary
-        )
+        rules = {"random_init": random_init, "horizon": horizon}
+        self._draw(None, {}, seed, source, tasks_per_family, shift, physics, vary, **rules)
 
 
 class ML1(_OneFamily):
@@ -235,6 +185,33 @@ class Puzzles(_ManyFamilies):
 
 ONE_FAMILY = {cls.__name__: cls for cls in (ML1, MT1)}
 MANY_FAMILIES = {cls.__name__: cls for cls in (ML10, ML25, ML45, MT10, MT25, MT50, Puzzles)}
+
+
+def _check_for_metaworld(title: str, physics: object, vary: object) -> None:
+    if title == "Puzzles":
+        raise ConfigError("Meta-World has no puzzles: leave source= out")
+    if physics:
+        raise ConfigError(
+            "Meta-World cannot honour physics=: it draws its tasks itself, and has one model "
+            "for each family. Use metabench's own families."
+        )
+    if varies_only_goal(vary):
+        raise ConfigError(
+            "Meta-World cannot honour vary='goal': it draws a task's start and goal together. "
+            "Use metabench's own families."
+        )
+
+
+def _describe_draw(train: list[Member], shift: str | None, count: int) -> list[str]:
+    """How the tasks depart from the standard ones, for a benchmark's name."""
+    unusual = [f"shift={shift}"] if shift else []
+    if any(member.fixed for member in train):
+        unusual.append("vary=goal")
+    if count != TASKS_PER_FAMILY:
+        unusual.append(f"non-standard: tasks_per_family={count}")
+    if train and train[0].physics:
+        unusual.append(f"physics: {describe_physics(train[0].physics)}")
+    return unusual
 
 
 def _in_source(family: str, source: str) -> str:

@@ -19,6 +19,7 @@ from metabench.cli.common import JsonFlag, Options, emit, table
 from metabench.evaluation.audit import PROBES, Audit
 from metabench.evaluation.checks import POLICIES, STRESS_STEPS, FamilyCheck, Score, check_family
 from metabench.tasks.family import BaseFamily
+from metabench.tasks.kind import kind_of
 from metabench.tasks.registry import family_names, find_family, is_native, summary
 
 _LEGEND = f"""\
@@ -70,7 +71,7 @@ def show(
         benchmark = common.load_benchmark(name, seed, option)
         data = _benchmark_facts(benchmark)
         if len(families := benchmark.train_tasks.definitions) == 1:
-            data["family"] = _family_facts(families[0].variant_of or families[0])
+            data["family"] = _family_facts(families[0])
     else:
         data = _family_facts(find_family(name, common.parse_options(option)))
     emit(data, _as_text(data), as_json)
@@ -160,7 +161,7 @@ def _family_facts(family: BaseFamily) -> dict[str, Any]:
         "name": family.name,
         "description": summary(family.name),
         "options": dict(family.options),
-        "label": label_of(family),
+        "label": label_of(kind_of(family)),
         "horizon": family.horizon,
         "has_success": family.has_success,
         "observation_space": _space(family.observation_space),
@@ -274,7 +275,7 @@ def _subjects(
     """The families to check, each with its options."""
     if within is not None:
         definitions = (within.train_tasks + within.test_tasks).definitions
-        families = dict.fromkeys(each.variant_of or each for each in definitions)
+        families = dict.fromkeys(definitions)
         return [(family.name, dict(family.options)) for family in families]
     names = [name] if name else [each for each in family_names() if is_native(find_family(each))]
     return [(each, common.parse_options(option)) for each in names]

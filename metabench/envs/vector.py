@@ -129,7 +129,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         `reset` must come before `step`. If one task is refused, no slot changes.
         """
         given = (tasks,) if isinstance(tasks, Task) else as_tasks(tasks)
-        self._loop.set_task(ALL, self._share([self.tasks.position(task) for task in given]))
+        self._loop.set_task(ALL, self._share(self.tasks.positions(given).tolist()))
 
     @locked
     def reset(

@@ -159,11 +159,11 @@ def _eliminate(tasks: TaskSet, threads: int | None) -> tuple[float, ...] | None:
 
 def _with_one_start(tasks: TaskSet) -> TaskSet:
     """The tasks with the first one's start, as far as their goals are free of it."""
-    family, rows = tasks.definitions[0], task_rows(list(tasks))
+    kind, rows = tasks.kinds[0], task_rows(list(tasks))
     with contextlib.suppress(ConfigError):
-        for name in start_parameters(family.variant_of or family):
-            rows[:, family.columns[name]] = rows[0, family.columns[name]]
-    moved: dict[Task, None] = dict.fromkeys(tasks_from_rows(family, rows))
+        for name in start_parameters(kind.family):
+            rows[:, kind.columns[name]] = rows[0, kind.columns[name]]
+    moved: dict[Task, None] = dict.fromkeys(tasks_from_rows(kind, rows))
     return TaskSet(moved, goal_visible=tasks.goal_visible, horizon=tasks.horizon)
 
 

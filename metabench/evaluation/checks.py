@@ -14,7 +14,6 @@ import numpy as np
 from metabench._util import arguments
 from metabench._util.arrays import Array, Floats
 from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.drawing import TASKS_PER_FAMILY
 from metabench.benchmarks.suites import ML1
 from metabench.envs.vector import make_vec
 from metabench.errors import SimulationError
@@ -23,6 +22,7 @@ from metabench.evaluation.players import Scorer, SpaceChecker
 from metabench.runtime import divergence
 from metabench.runtime.policies import ActionRules, Policy, RandomPolicy, ZeroPolicy, expert
 from metabench.tasks.registry import find_family
+from metabench.tasks.splits import TASKS_PER_FAMILY
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
 from metabench.tasks.task_set import TaskSet, check_size
 
@@ -193,7 +193,7 @@ def pick_tasks(
     training, testing = training or testing, testing or training
     chosen = list(itertools.islice(itertools.cycle(testing), count))
     mean_row = task_rows(_like(training[0], training)).mean(axis=0, keepdims=True)
-    (mean_task,) = tasks_from_rows(training[0].definition, mean_row)
+    (mean_task,) = tasks_from_rows(training[0].kind, mean_row)
     return chosen, TaskSet(dict.fromkeys(chosen), **rules), mean_task
 
 
@@ -230,11 +230,7 @@ def _sides(
         return training, testing, benchmarks[0].test_tasks.rules
     wanted = find_family(name, options).identity
     training, testing = (
-        [
-            task
-            for task in side
-            if (task.definition.variant_of or task.definition).identity == wanted
-        ]
+        [task for task in side if task.definition.identity == wanted]
         for side in (within.train_tasks, within.test_tasks)
     )
     return training, testing, within.test_tasks.rules
@@ -242,7 +238,7 @@ def _sides(
 
 def _like(task: Task, tasks: list[Task]) -> list[Task]:
     """Those that have the parameters of `task`, which `physics=` may have added to."""
-    return [each for each in tasks if each.definition.identity == task.definition.identity]
+    return [each for each in tasks if each.kind.identity == task.kind.identity]
 
 
 def score_policy(

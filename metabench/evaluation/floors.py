@@ -21,9 +21,9 @@ def floor(tasks: TaskSet | Sequence[Task]) -> float | None:
     None for another family, and where hidden physics lets a policy tell the tasks apart.
     """
     family = tasks[0].definition
-    if not isinstance(family, Puzzle) or family.task_physics:
+    if not isinstance(family, Puzzle) or tasks[0].kind.physics:
         return None
-    return family.floor(family.unpack(task_rows(list(tasks))))
+    return family.floor(tasks[0].kind.unpack(task_rows(list(tasks))))
 
 
 def references(tasks: TaskSet, episodes: int) -> tuple[float, Floats] | None:
@@ -44,8 +44,7 @@ def references(tasks: TaskSet, episodes: int) -> tuple[float, Floats] | None:
 
 
 def _by_family(tasks: TaskSet) -> Iterator[TaskSet]:
-    for family in tasks.definitions:
-        yield tasks[np.flatnonzero([task.definition.identity == family.identity for task in tasks])]
+    return (tasks[positions] for positions in tasks.members)
 
 
 def by_episode(policy: Any, tasks: TaskSet, episodes: int, threads: int | None = None) -> Floats:

@@ -56,7 +56,7 @@ class StartModel:
     def predict(self, starts: Floats) -> list[Task]:
         """For each first observation, the task with linearly predicted parameters."""
         rows = self.regress(task_rows(self._tasks), starts)
-        return tasks_from_rows(self._tasks[0].definition, rows)
+        return tasks_from_rows(self._tasks[0].kind, rows)
 
 
 class Sweeper:
@@ -68,7 +68,7 @@ class Sweeper:
         # The parameters' change for each standard deviation of that coordinate.
         slope = (widest - widest.mean()) @ rows / (len(rows) * (widest.std() or 1.0))
         ends = rows.mean(axis=0) + np.outer([-SWEEP_REACH, SWEEP_REACH], slope)
-        self._first, self._second = map(expert, tasks_from_rows(tasks[0].definition, ends))
+        self._first, self._second = map(expert, tasks_from_rows(tasks[0].kind, ends))
         self._steps_to_turn = round(SWEEP_TURN * horizon)
 
     def __call__(self, obs: Any, rng: np.random.Generator) -> Array:

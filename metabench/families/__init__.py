@@ -1,16 +1,30 @@
 """The families that ship with metabench. Importing a family's module registers it."""
 
-from metabench.families.classic import mdp, point
-from metabench.families.locomotion import variations
-from metabench.families.puzzles import (
-    dial_guess,
-    keypad,
-    shuffleboard,
-    sorting,
-    which_bin,
-    which_button,
-    which_drawer,
-    windy_drop,
-)
-from metabench.families.tabletop.manipulation import blocks, fitting, receptacles, tools
-from metabench.families.tabletop.mechanisms import buttons, sliding, turning
+import functools
+
+from metabench.tasks.listeners import METAWORLD_PREFIX
+
+
+def register_built_ins(name: str) -> None:
+    """Register our own families and, only once `name` asks for one of them, Meta-World's."""
+    _register_native()
+    if name.startswith(METAWORLD_PREFIX):
+        from metabench.families.adapters import metaworld
+
+
+@functools.cache
+def _register_native() -> None:
+    from metabench.families.classic import mdp, point
+    from metabench.families.locomotion import variations
+    from metabench.families.puzzles import (
+        dial_guess,
+        keypad,
+        shuffleboard,
+        sorting,
+        which_bin,
+        which_button,
+        which_drawer,
+        windy_drop,
+    )
+    from metabench.families.tabletop.manipulation import blocks, fitting, receptacles, tools
+    from metabench.families.tabletop.mechanisms import buttons, sliding, turning

@@ -17,6 +17,7 @@ from gymnasium import Space, spaces
 from metabench._util.arrays import Array, Bools, Ints, Rows, any_true, as_array, row_numbers
 from metabench.errors import ActionError, ConfigError
 from metabench.tasks.family import BaseFamily, dtype_of, for_user, from_user
+from metabench.tasks.kind import TaskKind
 from metabench.tasks.registry import families_with_explorer, find_family
 from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import TaskSet, as_tasks
@@ -263,12 +264,12 @@ class Expert:
         self._count = len(tasks)
         self._stacked = stacked
         self._observed = dtype_of(tasks[0].definition.observation_space)
-        positions: dict[BaseFamily, list[int]] = {}
+        positions: dict[TaskKind, list[int]] = {}
         for position, task in enumerate(tasks):
-            positions.setdefault(task.definition, []).append(position)
+            positions.setdefault(task.kind, []).append(position)
         self._groups = [
-            (family, rows, family.unpack(task_rows([tasks[row] for row in rows])))
-            for family, rows in positions.items()
+            (kind.family, rows, kind.unpack(task_rows([tasks[row] for row in rows])))
+            for kind, rows in positions.items()
         ]
 
     def __call__(self, obs: Any, rng: np.random.Generator | None = None) -> Array:

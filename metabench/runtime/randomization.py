@@ -16,6 +16,7 @@ from metabench.tasks.curricula import Curriculum, Lesson, Standing
 from metabench.tasks.distributions import Distribution, as_distribution
 from metabench.tasks.family import BaseFamily, Parameter
 from metabench.tasks.keyed import Draws
+from metabench.tasks.kind import TaskKind
 from metabench.tasks.physics import QUANTILES
 from metabench.tasks.task_set import TaskSet
 
@@ -50,8 +51,8 @@ class Randomization:
                 f"{{'mass': mb.Uniform(0.5, 2)}} or the result of mb.load_parameters, got {randomize!r}"
             )
         given = {name: _as_curriculum(name, value) for name, value in (randomize or {}).items()}
-        for name, family in itertools.product(given, tasks.definitions):
-            _check(name, given[name], family)
+        for name, kind in itertools.product(given, tasks.kinds):
+            _check(name, given[name], kind)
         self.curricula = dict(sorted(given.items()))
         self.standings = {name: Standing() for name in self.curricula}
         self._visual = [name for name in self.curricula if name in _visual(tasks.definitions[0])]
@@ -134,8 +135,9 @@ def _as_curriculum(name: str, value: object) -> Curriculum:
     return Curriculum([Lesson(name, as_distribution(f"randomize[{name!r}]", value))])
 
 
-def _check(name: str, curriculum: Curriculum, family: BaseFamily) -> None:
-    if name in family.added_physics:
+def _check(name: str, curriculum: Curriculum, kind: TaskKind) -> None:
+    family = kind.family
+    if name in kind.added_physics:
         raise ConfigError(
             f"{name!r} is in both physics= and randomize=. Keep it in physics= to fix it for each "
             "task, or in randomize= to draw it for each episode."

@@ -39,7 +39,7 @@ def _facts_dtype(
     tasks: TaskSet, parameters: Sequence[str], action_repeat: int
 ) -> np.dtype[np.void]:
     """Everything but the observation that a slot reports after a reset or a step."""
-    goal_size = max(family.full_goal_size for family in tasks.definitions)
+    goal_size = max(kind.goal_size for kind in tasks.kinds)
     return np.dtype(
         [
             ("reward", np.float64),
@@ -153,7 +153,7 @@ class Slots(ABC):
         self.size = size
         self.stepping = stepping
         self.horizon = count_decisions(tasks, stepping.action_repeat)
-        self.parameters = parameters = (*stepping.randomized, *physics_names(tasks.definitions))
+        self.parameters = parameters = (*stepping.randomized, *physics_names(tasks))
         self.first = first
         obs = dtype_of(tasks.definitions[0].observation_space)
         self.frame = Frame(size, obs, _facts_dtype(tasks, parameters, stepping.action_repeat))
@@ -214,7 +214,7 @@ class LocalSlots(Slots):
         self._time_limit = np.array(
             min(tasks.horizon, 2**31 - 1), _ONE.dtype
         )  # Mixed types compare slowly.
-        keys = [family.simulator_key for family in tasks.definitions]
+        keys = [kind.family.simulator_key or kind.identity for kind in tasks.kinds]
         sharing = collections.Counter(keys)
         # Simulators take turns, but an idle thread pool spins for a while, so they split the threads.
         share = max(threads // len(sharing), 1)
@@ -254,17 +254,19 @@ class LocalSlots(Slots):
 
     def _start(self, number: int, slots: Ints, drawn: Mapping[str, Floats]) -> Floats:
         """Begin the episodes of `slots`, whose tasks are of the family `number`, in its simulator."""
-        frame, family = self.frame, self.tasks.definitions[number]
+        frame, kind = self.frame, self.tasks.kinds[number]
         params = self.tasks.params_at(frame.task_index[slots])
-        task = {name: v for name, v in params.items() if name not in family.added_physics}
         # From here on, a task's physical parameters are like randomized ones.
-        parameters = {**{name: params[name] for name in family.task_physics}, **drawn}
+        parameters = {**{name: params[name] for name in kind.physics}, **drawn}
         for name, values in parameters.items():
             frame.parameters[slots, self.parameters.index(name)] = values
         if self._physics:
-            self._physics.fill_defaults(frame, family, slots)
-        simulator = self.simulators[self._simulator_of_family[number]]
-        return simulator.start(family, slots, task, Draws(self._keys[slots]), parameters)
+            parameters |= self._physics.fill_defaults(frame, kind, slots)
+        simulator, draws = (
+            self.simulators[self._simulator_of_family[number]],
+            Draws(self._keys[slots]),
+        )
+        return simulator.start(kind.family, slots, kind.own(params), draws, parameters)
 
     def step(self, slots: Rows, actions: Array) -> None:
         if len(self.simulators) == 1:

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from metabench._util.arrays import Bools, Ints, Rows, row_numbers
-from metabench.tasks.family import NOISE_PARAMETERS, BaseFamily, Simulator
+from metabench.tasks.family import NOISE_PARAMETERS, Params, Simulator
+from metabench.tasks.kind import TaskKind
 from metabench.tasks.task_set import TaskSet
 
 if TYPE_CHECKING:
     from metabench.runtime.slots import Frame
 
 
-def physics_names(families: tuple[BaseFamily, ...]) -> list[str]:
-    """The physical parameters that the tasks of any of these families have."""
-    return sorted({name for family in families for name in family.task_physics})
+def physics_names(tasks: TaskSet) -> list[str]:
+    """The physical parameters that any of these tasks have."""
+    return sorted({name for kind in tasks.kinds for name in kind.physics})
 
 
 class PhysicsReader:
@@ -32,19 +33,25 @@ class PhysicsReader:
 
     def __init__(self, tasks: TaskSet, parameters: tuple[str, ...]) -> None:
         self._tasks, self._parameters = tasks, parameters
-        families = tasks.definitions
         self._goal_columns = {
-            name: np.array([_goal_column(family, name) for family in families])
-            for name in physics_names(families)
+            name: np.array([_goal_column(kind, name) for kind in tasks.kinds])
+            for name in physics_names(tasks)
         }
         self.partial = {name for name, columns in self._goal_columns.items() if columns.min() < 0}
 
-    def fill_defaults(self, frame: Frame, family: BaseFamily, slots: Ints) -> None:
-        """Show what `slots` run with, of the parameters that only other tasks have."""
-        for name in self.partial.difference(family.task_physics):
+    def fill_defaults(self, frame: Frame, kind: TaskKind, slots: Ints) -> Params:
+        """Show what `slots` run with, of the parameters that only other tasks have.
+
+        Returns those that the slots' earlier tasks, of the same family, may have left in the model.
+        """
+        family, restored = kind.family, {}
+        for name in self.partial.difference(kind.physics):
             known = name in family.parameters and name not in family.task_space
             default = family.parameters[name].default if known else math.nan
             frame.parameters[slots, self._parameters.index(name)] = default
+            if any(name in other.physics for other in self._tasks.kinds if other.family is family):
+                restored[name] = np.full(len(slots), float(default))
+        return restored
 
     def has(self, frame: Frame, name: str, slots: Rows) -> Bools:
         """Whether each slot's task has the parameter, `(n,)`."""
@@ -71,7 +78,6 @@ class PhysicsReader:
         return columns
 
 
-def _goal_column(family: BaseFamily, name: str) -> int:
+def _goal_column(kind: TaskKind, name: str) -> int:
     """Where `task.goal` has the parameter, or -1."""
-    physics = family.task_physics
-    return family.goal_size + physics.index(name) if name in physics else -1
+    return kind.family.goal_size + kind.physics.index(name) if name in kind.physics else -1

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from metabench._util.arrays import Ints
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.errors import WorkerError
 from metabench.tasks.meta_batches import TaskStream
@@ -143,7 +144,7 @@ class TaskScheduler:
             self._settle()
             self._stream, self._settled = stream, 0
 
-    def positions(self, claim: Future[Any] | None) -> list[int]:
+    def positions(self, claim: Future[Any] | None) -> Ints:
         """The positions of `claim`, supposing that the unfinished claims before it succeed."""
         with self._lock:
             self._settle()

@@ -30,7 +30,7 @@ from metabench.tasks.meta_batches import TaskStream
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.verifier import Verifier
 
-FORMAT = 1
+FORMAT = 2
 KIND = "sampler state"
 
 
@@ -90,7 +90,7 @@ class Progress:
         """They learn from the slots that ran neither a test nor a validation task."""
         if self._held_out.all():
             check_trained(self.wrappers)
-        learning = ~self._held_out[[self.tasks.position(task) for task in rollouts.tasks]]
+        learning = ~self._held_out[self.tasks.positions(rollouts.tasks)]
         if not learning.any():
             return
         slots = np.repeat(learning, self.layout["envs_per_task"])
@@ -172,7 +172,7 @@ class Progress:
 
     def _open_stream(self, seed: int) -> TaskStream:
         size = self.layout["meta_batch_size"] * self.layout["world_size"]
-        return TaskStream(self.tasks.family_indices, key_of("meta-batches", seed), size)
+        return TaskStream(self.tasks.members, key_of("meta-batches", seed), size)
 
     def _settings(self) -> dict[str, Any]:
         curricula = self.randomization.curricula

@@ -310,14 +310,13 @@ class Sampler:
 
     def _draw(self, claim: Future[Any] | None) -> list[Task]:
         size, positions = self.meta_batch_size, self._progress.scheduler.positions(claim)
-        return [self.tasks[position] for position in positions[self._rank * size :][:size]]
+        return self.tasks.table.tasks(positions[self._rank * size :][:size])
 
     def _given(self, tasks: Sequence[Task] | None) -> Sequence[Task] | None:
         if tasks is None:
             return None
         given = as_tasks(tasks)
-        for task in given:
-            self.tasks.position(task)
+        self.tasks.positions(given)
         if not 1 <= len(given) <= self.meta_batch_size:
             raise ConfigError(
                 f"this Sampler runs 1 to meta_batch_size={self.meta_batch_size} tasks at a time, "
@@ -340,7 +339,7 @@ class Sampler:
             keys = [key_of("task policy", *run, first + row) for row in range(len(policy))]
         else:
             keys = [key_of("policy", *run, self._rank)]
-        indices = np.repeat([self.tasks.position(task) for task in tasks], self.envs_per_task)
+        indices = np.repeat(self.tasks.positions(tasks), self.envs_per_task)
         request = Request(
             indices,
             derive(key_of("slots", *run), self._rank * slots.size + np.arange(len(indices))),

@@ -213,6 +213,10 @@ class ParameterGauge:
         self._physics, self._fields = physics, fields
         self._weights: dict[str, Floats] = {}
 
+    def has(self, name: str) -> bool:
+        """Whether the parameter has been applied to any slot."""
+        return self._fields[name][0] in self._physics.scaled
+
     def read(self, name: str, slots: Rows, others: Mapping[str, Floats] | None = None) -> Floats:
         """The values `(n,)`. `others` are factors that the fields were multiplied by as well."""
         field, rows = self._fields[name]

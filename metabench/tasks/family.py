@@ -245,9 +245,8 @@ class BaseFamily(ABC):
     parameters: Mapping[str, Parameter] = NOISE_PARAMETERS
     physics_in_task_space: bool = False
     """True where a name in both `task_space` and `parameters` is applied like a randomized one."""
-    added_physics: tuple[str, ...] = ()
-    """The `parameters` that this variant adds to the task space of `variant_of`."""
-    variant_of: BaseFamily | None = None
+    shifts: Mapping[str, str] = MappingProxyType({})
+    """The values of `shift=` that its own `draw_tasks` knows, each with a sentence for the notes."""
     horizon_is_minimum: bool = False
     """True where a longer horizon leaves the tasks as they are, and a shorter one spoils them."""
     has_success: bool = True
@@ -278,26 +277,48 @@ class BaseFamily(ABC):
         parts = [task[n].reshape(len(task[n]), -1) for n in names if n not in self.task_physics]
         return np.concatenate(parts or [np.zeros((len(task[names[0]]), 0))], axis=1)
 
-    @functools.cached_property
-    def task_physics(self) -> tuple[str, ...]:
-        """The physical parameters: those of a task that reach the simulator as `parameters`."""
-        if not self.physics_in_task_space:
-            return self.added_physics
-        return tuple(sorted(self.task_space.keys() & self.parameters.keys()))
+    def draw_tasks(self, draws: Draws, split: str, shift: str | None) -> Params:
+        """Draw one task for each row of `draws`, where a distribution for each parameter will not do.
 
-    def full_goal(self, task: Params) -> Floats:
-        """The goals and then the physical parameters, `(n, full_goal_size)`, as `info` has them."""
-        return np.column_stack([self.goal(task), *(task[name] for name in self.task_physics)])
+        Return the parameters `(n, ...)` that you drew; any others come from `task_space`. A task
+        that the benchmark has already is drawn again, with other `draws`.
+
+        Args:
+            split: "train", "test" or "validation".
+            shift: None, or one of the family's `shifts`.
+        """
+        return {}
+
+    def list_tasks(self, split: str, shift: str | None) -> Params | None:
+        """All the tasks that `draw_tasks` can give a split, if they are few enough to list.
+
+        A benchmark then picks among these, and takes all of them if it asks for more.
+        """
+        return None
+
+    def check_tasks(self, task: Params) -> None:  # noqa: B027
+        """Raise `ConfigError` if any of these tasks `(n, ...)` is invalid, although it is in range."""
 
     @property
-    def full_goal_size(self) -> int:
-        """How many numbers `task.goal` has."""
-        return self.goal_size + len(self.task_physics)
+    def drawn_as(self) -> str:
+        """The name that keys its tasks' draws. Families with the same one draw the same numbers."""
+        return self.name
+
+    @property
+    def draws_own_tasks(self) -> bool:
+        """Whether `draw_tasks` is defined."""
+        return type(self).draw_tasks is not BaseFamily.draw_tasks
+
+    @functools.cached_property
+    def task_physics(self) -> tuple[str, ...]:
+        """The names in `task_space` that reach the simulator as `parameters`."""
+        names = self.task_space.keys() & self.parameters.keys()
+        return tuple(sorted(names)) if self.physics_in_task_space else ()
 
     @functools.cached_property
     def description(self) -> str:
         """By default the docstring's first sentence, less the paper that it is taken from."""
-        text = " ".join((type(self.variant_of or self).__doc__ or "").partition("\n\n")[0].split())
+        text = " ".join((type(self).__doc__ or "").partition("\n\n")[0].split())
         sentence = re.split(r"(?<=\.) (?=[A-Z])|, as in the [^.]* papers?\.", text)[0]
         return f"{sentence.rstrip('.') or f'Solve a task of {self.name}'}."
 
@@ -328,24 +349,16 @@ class BaseFamily(ABC):
 
     @property
     def simulator_key(self) -> Hashable:
-        """Families with equal keys share one simulator, which then steps them in one pass."""
-        return self.identity
+        """Families with equal keys share one simulator, which then steps them in one pass.
+
+        With None, each kind of the family's tasks has a simulator of its own.
+        """
+        return None
 
     @functools.cached_property
     def identity(self) -> bytes:
-        """The name, options and added physics, as task ids and fingerprints are hashed from them."""
-        return json.dumps(
-            [self.name, dict(self.options), *self.added_physics], sort_keys=True
-        ).encode()
-
-    @functools.cached_property
-    def columns(self) -> Mapping[str, slice]:
-        """Where each parameter lies in a task's flat row of values: in the order of their names."""
-        columns, end = {}, 0
-        for name in sorted(self.task_space):
-            start, end = end, end + math.prod(self.task_space[name].shape)
-            columns[name] = slice(start, end)
-        return columns
+        """The name and the options, which are the same in every process."""
+        return json.dumps([self.name, dict(self.options)], sort_keys=True).encode()
 
     @functools.cached_property
     def goal_size(self) -> int:
@@ -356,20 +369,6 @@ class BaseFamily(ABC):
         }
         return int(self.goal(middle).shape[1])
 
-    def pack(self, task: Params) -> Floats:
-        """Parameters as flat rows `(n, values)`, rounded and without negative zeros."""
-        parts = [task[name].reshape(len(task[name]), -1) for name in self.columns]
-        rows = np.concatenate(parts, axis=1, dtype=np.float64)
-        return (rows if self.decimals is None else rows.round(self.decimals)) + 0.0
-
-    def unpack(self, rows: Floats) -> dict[str, Floats]:
-        """The inverse of `pack`."""
-        return {
-            name: rows[:, self.columns[name]].reshape(len(rows), *values.shape)
-            for name, values in self.task_space.items()
-        }
-
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
-        physics = f" with {', '.join(self.added_physics)}" if self.added_physics else ""
-        return f"<family {self.name}{options}{physics}>"
+        return f"<family {self.name}{options}>"

@@ -24,7 +24,7 @@ def select_family(name: str, definitions: Sequence[BaseFamily], family_indices: 
     return np.isin(family_indices, [n for n, each in enumerate(names) if each == versioned(name)])
 
 
-def select_positions(index: object, size: int) -> list[int]:
+def select_positions(index: object, size: int) -> Ints:
     """The distinct positions that a list, an array or a mask chooses among `size` tasks."""
     kinds = set(map(type, index)) if isinstance(index, list) else set()
     try:
@@ -47,9 +47,11 @@ def select_positions(index: object, size: int) -> list[int]:
             raise IndexError(
                 f"the task set has {size} tasks, but the mask has {len(chosen)} entries"
             )
-        return list(np.flatnonzero(chosen).tolist())
-    positions = [check_position(position, size) for position in chosen.tolist()]
-    if len(set(positions)) < len(positions):
+        return np.flatnonzero(chosen)
+    for end in (chosen.min(), chosen.max()) if chosen.size else ():
+        check_position(int(end), size)
+    positions = chosen.astype(np.intp) % max(size, 1)
+    if (np.diff(np.sort(positions)) == 0).any():
         raise ConfigError(
             f"a task set holds each task once, but position {np.bincount(positions).argmax()} was "
             "chosen more often. For a list with repeats, write [tasks[i] for i in positions]."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,41 +9,11 @@ import numpy as np
 from metabench._util import arguments
 from metabench.errors import ConfigError
 from metabench.tasks.curricula import Curriculum, Lesson
-from metabench.tasks.distributions import Distribution, Uniform, as_distribution
+from metabench.tasks.distributions import Distribution, as_distribution
 from metabench.tasks.family import BaseFamily
 
 QUANTILES = np.linspace(1e-9, 1 - 1e-9, 101)
 """Where a distribution is evaluated, to compare its range with a parameter's limits."""
-_UNLIMITED = 1e100
-
-
-@functools.lru_cache(maxsize=1024)
-def add_physics(family: BaseFamily, names: tuple[str, ...]) -> BaseFamily:
-    """A variant of a registered family, whose tasks also hold the parameters `names`.
-
-    They range over their limits. How a benchmark draws them is no part of a task's identity.
-    """
-    if not names:
-        return family
-    limits = {}
-    for name in sorted(names):
-        parameter = family.parameters[name]
-        limits[name] = Uniform(max(parameter.low, -_UNLIMITED), min(parameter.high, _UNLIMITED))
-    variant = copy_family(family, {**family.task_space, **limits})
-    for cached in ("identity", "columns", "task_physics"):
-        vars(variant).pop(cached, None)
-    # The family's own code runs on the original, and so finds the task space that it declared.
-    methods = ("goal", "start", "expert", "simulator")
-    own = {name: getattr(family, name) for name in methods if hasattr(family, name)}
-    vars(variant).update(own, added_physics=tuple(limits), variant_of=family)
-    return variant
-
-
-def copy_family(family: BaseFamily, task_space: Mapping[str, Distribution]) -> BaseFamily:
-    """A copy with another task space. `copy.copy` would return the registry's one instance."""
-    copied = object.__new__(type(family))
-    vars(copied).update(vars(family), task_space=task_space)
-    return copied
 
 
 def as_physics(family: BaseFamily, given: object) -> dict[str, Distribution]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import numbers
 import os
@@ -20,12 +19,10 @@ from metabench._util.pickling import reduced
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_distribution
 from metabench.tasks.family import BaseFamily
-from metabench.tasks.listeners import ON_REGISTER
+from metabench.tasks.listeners import METAWORLD_PREFIX as METAWORLD_PREFIX, ON_LOOK_UP, ON_REGISTER
 from metabench.tasks.physics import check_limits
 
 FamilyClass = TypeVar("FamilyClass", bound=type[BaseFamily])
-
-METAWORLD_PREFIX = "metaworld/"
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*(/[\w.-]+)?")
 _VERSION = re.compile(r"-v\d+(\.\d+)?$")
@@ -104,9 +101,7 @@ def find_family(name: str, options: Mapping[str, Any] | None = None) -> BaseFami
 def _find_class(name: str) -> type[BaseFamily]:
     if not isinstance(name, str):
         raise ConfigError(f"a family is named by a string such as 'pick-place', got {name!r}")
-    _load_builtins()
-    if name.startswith(METAWORLD_PREFIX):
-        importlib.import_module("metabench.families.adapters.metaworld")
+    _load_builtins(name)
     cls = _classes.get(versioned(name))
     if cls is None:
         raise ConfigError(_unknown(name))
@@ -126,8 +121,6 @@ def is_native(family: BaseFamily | type[BaseFamily]) -> bool:
 
 def _reduce(family: BaseFamily) -> tuple[Any, ...]:
     """How a family is pickled. A user's class goes along, since the receiver may not have it."""
-    if family.variant_of:
-        return reduced("family with physics", family.variant_of, family.added_physics)
     if is_native(family):
         return reduced("family", family.name, dict(family.options))
     import cloudpickle
@@ -223,7 +216,7 @@ def _unknown(name: str) -> str:
     )
 
 
-@functools.cache
-def _load_builtins() -> None:
+def _load_builtins(name: str = "") -> None:
     """The built-in families register as a user's do, before any name is looked up or taken."""
-    importlib.import_module("metabench.families")
+    for listener in ON_LOOK_UP:
+        listener(name)

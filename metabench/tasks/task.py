@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,11 +13,10 @@ from metabench._util.pickling import reduced
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_tuples
 from metabench.tasks.family import BaseFamily
-from metabench.tasks.keyed import ID_BITS
-from metabench.tasks.physics import add_physics
+from metabench.tasks.kind import STORED, TaskKind, kind_of, kind_with
 from metabench.tasks.registry import find_family
 
-_STORED = np.dtype("<f8")
+SPLITS = ("train", "test", "validation")
 
 
 class _FrozenDict(dict[str, Any]):
@@ -41,38 +39,52 @@ class Task:
         params: a value for every parameter of the family's task space, inside that space. It may
             also hold physical parameters, such as "mass", by the names that `randomize=` takes.
         options: the family's options, such as `{"arms": 10}`.
-
-    Attributes:
-        id: a 48-bit hash of the versioned family, its options and the parameters.
-        split: "train", "test" or "validation": that of the first task set with a split that held
-            the task. It is None until then, and for a task that its benchmark has on both sides.
-            It is no part of the id, of equality or of a fingerprint.
-        definition: the family itself, with its spaces.
-        packed: the parameters as little-endian doubles, in the order of their names.
     """
 
-    __slots__ = ("definition", "id", "packed", "split")
-
-    id: int
-    split: str | None
-    definition: BaseFamily
-    packed: bytes
+    __slots__ = ("_id", "_kind", "_packed", "_split")
 
     def __init__(
         self, family: str, params: Mapping[str, Any], options: Mapping[str, Any] | None = None
     ) -> None:
         definition = find_family(family, options)
-        if isinstance(params, Mapping):
-            added = (params.keys() - definition.task_space.keys()) & definition.parameters.keys()
-            definition = add_physics(definition, tuple(sorted(added)))
-        self._fill(definition, _checked(definition, params).astype(_STORED).tobytes())
+        if not isinstance(params, Mapping):
+            names = arguments.quoted(definition.task_space)
+            raise ConfigError(f"params must map {names} to values, got {params!r}")
+        self._kind = kind_with(definition, params)
+        rows = self._kind.checked_rows({name: [value] for name, value in params.items()})
+        self._packed, self._id = rows.tobytes(), int(self._kind.ids(rows)[0])
+        self._split: str | None = None
 
-    def _fill(self, definition: BaseFamily, packed: bytes, split: str | None = None) -> None:
-        digest = hashlib.blake2b(definition.identity + packed, digest_size=ID_BITS // 8).digest()
-        object.__setattr__(self, "definition", definition)
-        object.__setattr__(self, "packed", packed)
-        object.__setattr__(self, "id", int.from_bytes(digest, "little"))
-        object.__setattr__(self, "split", split)
+    @staticmethod
+    def from_row(kind: TaskKind, packed: bytes, split: str | None, task_id: int) -> Task:
+        """The task of a row's bytes, which are not checked again."""
+        task = Task.__new__(Task)
+        task._kind, task._packed, task._split, task._id = kind, packed, split, task_id
+        return task
+
+    @property
+    def id(self) -> int:
+        """A 48-bit hash of the versioned family, its options and the parameters."""
+        return self._id
+
+    @property
+    def split(self) -> str | None:
+        """The split of the first task set that held the task: "train", "test" or "validation".
+
+        It is None until then, and for a task that its benchmark has on both sides. It is no part of
+        the id, of equality or of a fingerprint.
+        """
+        return self._split
+
+    @property
+    def kind(self) -> TaskKind:
+        """Which columns the task's row has."""
+        return self._kind
+
+    @property
+    def definition(self) -> BaseFamily:
+        """The family itself, with its spaces."""
+        return self._kind.family
 
     @property
     def family(self) -> str:
@@ -97,7 +109,7 @@ class Task:
     @property
     def params(self) -> Mapping[str, Any]:
         """Each parameter as a float or as tuples of floats."""
-        batch = self.definition.unpack(task_rows([self]))
+        batch = self._kind.unpack(task_rows([self]))
         return _FrozenDict({name: as_tuples(values[0]) for name, values in batch.items()})
 
     @property
@@ -106,25 +118,18 @@ class Task:
 
         Any physical parameters follow the family's own goal, in the order of their names.
         """
-        goals = self.definition.full_goal(self.definition.unpack(task_rows([self])))
-        return np.array(goals[0], dtype=float)
+        return np.array(self._kind.goals(task_rows([self]))[0], dtype=float)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Task):
             return NotImplemented
-        return (self.packed, self.definition.identity) == (other.packed, other.definition.identity)
+        return (self._packed, self._kind.identity) == (other._packed, other._kind.identity)
 
     def __hash__(self) -> int:
-        return self.id
-
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError(f"a Task is frozen: make a new one instead of setting {name!r}")
-
-    def __delattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"a Task is frozen: {name!r} cannot be deleted")
+        return self._id
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("Task", self.definition, self.packed, self.split)
+        return reduced("Task", self._kind, self._packed, self._split)
 
     def __repr__(self) -> str:
         shown = ", ".join(
@@ -137,52 +142,19 @@ class Task:
         return f"Task({self.family!r}, params={{{shown}}}{options})"
 
 
-def tasks_from_rows(family: BaseFamily, rows: Floats) -> list[Task]:
-    """Tasks from rows `(n, values)` that `family.pack` made, without checking them again."""
-    return [_unpacked(family, row.tobytes()) for row in rows.astype(_STORED)]
+def tasks_from_rows(kind: TaskKind, rows: Floats) -> list[Task]:
+    """Tasks from rows `(n, width)` that `kind.pack` made, without checking them again."""
+    pairs = zip(kind.as_bytes(rows), kind.ids(rows).tolist(), strict=True)
+    return [Task.from_row(kind, packed, None, task_id) for packed, task_id in pairs]
 
 
-def task_rows(tasks: list[Task]) -> Floats:
-    """The flat parameters `(n, values)` of tasks of one family."""
-    joined = bytearray().join(task.packed for task in tasks)
-    return np.frombuffer(joined, _STORED).reshape(len(tasks), -1)
+def task_rows(tasks: Sequence[Task]) -> Floats:
+    """The rows `(n, width)` of tasks of one kind."""
+    joined = bytearray().join(task._packed for task in tasks)
+    return np.frombuffer(joined, STORED).reshape(len(tasks), -1)
 
 
-def with_split(task: Task, split: str | None) -> Task:
-    """The same task, as one that came from `split`."""
-    return _unpacked(task.definition, task.packed, split)
-
-
-def _unpacked(definition: BaseFamily, packed: bytes, split: str | None = None) -> Task:
-    task = Task.__new__(Task)
-    task._fill(definition, packed, split)
-    return task
-
-
-def _checked(family: BaseFamily, params: Mapping[str, Any]) -> Floats:
-    space = family.task_space
-    if not isinstance(params, Mapping):
-        raise ConfigError(f"params must map {arguments.quoted(space)} to values, got {params!r}")
-    for name in params:
-        if name not in space:
-            optional = [each for each in family.parameters if each not in space]
-            may = f", and may also have {arguments.quoted(optional)}" if optional else ""
-            raise ConfigError(
-                f"{family.name} has no task parameter {name!r}. It has {arguments.quoted(space)}{may}."
-            )
-    batch = {}
-    for name, values in space.items():
-        where = f"the parameter {name!r} of a {family.name} task"
-        if name not in params:
-            raise ConfigError(f"{where} is missing. It ranges over {values!r}.")
-        try:
-            value = np.asarray(params[name])
-        except ValueError:
-            value = np.asarray(None)
-        if value.dtype.kind not in "iuf" or value.shape != values.shape:
-            wanted = f"numbers shaped {values.shape}" if values.shape else "a number"
-            raise ConfigError(f"{where} must be {wanted}, got {params[name]!r}")
-        batch[name] = value.astype(float)[None]
-        if not values.contains(batch[name])[0]:
-            raise ConfigError(f"{where} is {params[name]!r}, which is outside {values!r}")
-    return family.pack(batch)
+def _unpacked(kind: TaskKind | BaseFamily, packed: bytes, split: str | None = None) -> Task:
+    """What a pickle calls. Those of release 0.2.0 name a family where it has no added physics."""
+    kind = kind if isinstance(kind, TaskKind) else kind_of(kind)
+    return Task.from_row(kind, packed, split, int(kind.ids(np.frombuffer(packed, STORED)[None])[0]))

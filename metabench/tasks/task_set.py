@@ -3,41 +3,34 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import json
 import operator
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NoReturn, overload
+from typing import Any, overload
 
 import numpy as np
 
 from metabench._util import arguments, frames
 from metabench._util.arrays import Array, Bools, Floats, Ints, group_by
+from metabench._util.frozen import Frozen
 from metabench._util.notebook import HasCard
 from metabench._util.pickling import reduced
 from metabench._util.text import counted
 from metabench.errors import ConfigError, ForeignTaskError
-from metabench.tasks import indexing
+from metabench.tasks import indexing, meta_batches
 from metabench.tasks.compatibility import check_random_init, check_same_spaces, common_horizon
-from metabench.tasks.drawing import count_tasks, is_shared
-from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import key_of
-from metabench.tasks.meta_batches import Deck
-from metabench.tasks.task import Task, task_rows, with_split
+from metabench.tasks.splits import count_tasks
+from metabench.tasks.table import CHUNK, SPLIT_CODES, TaskTable, among, repeats
+from metabench.tasks.task import SPLITS as SPLITS, Task
 
 MAX_TASKS = 1_000_000
 FINGERPRINT_DIGITS = 16
 RULES = ("goal_visible", "random_init", "horizon")
-SPLITS = ("train", "test", "validation")
 _OTHER_SPLIT: dict[str | None, str] = {"train": "test", "test": "train"}
-_DERIVED_NOTE = re.compile(
-    r"The \w+ set of [\d,]+ tasks? includes |Not the standard (rules|physics): "
-)
 
 
-class TaskSet(HasCard, Sequence[Task]):
+class TaskSet(Frozen, HasCard, Sequence[Task]):
     """An ordered, immutable set of tasks. `tasks[3]` is a task.
 
     A slice, `a + b`, `tasks[[3, 7]]`, `tasks[mask]` and `tasks["push"]` are task sets.
@@ -53,28 +46,24 @@ class TaskSet(HasCard, Sequence[Task]):
         notes: what reports should say about the set, such as that it is not the standard one. The
             set adds a changed horizon or `random_init`, and how many tasks came from another split.
         benchmark_fingerprint: that of the benchmark which the tasks come from, for results to record.
+        shared_families: the families whose tasks that benchmark has on both sides.
 
     Attributes:
-        goal_visible, random_init, horizon, split, other_ids, notes, benchmark_fingerprint: as given.
-        definitions: the distinct families, in order of first appearance.
-        family_indices: each task's position in `definitions`, `(len(self),)`.
+        goal_visible, random_init, horizon, split, notes, benchmark_fingerprint: as given.
+        other_ids: as given, in an array.
+        given_notes: `notes` without those that the set adds.
+        shared_families: those of the given ones that the set holds.
+        table: the tasks as arrays. A `Task` is made only when one is asked for.
+        kinds: the distinct kinds of task, in order of first appearance.
+        definitions: the family of each of `kinds`.
+        family_indices: each task's position in `kinds` and `definitions`, `(len(self),)`.
     """
 
-    goal_visible: bool
-    random_init: bool
-    horizon: int
-    split: str | None
-    other_ids: frozenset[int]
-    notes: tuple[str, ...]
-    benchmark_fingerprint: str | None
-    definitions: tuple[BaseFamily, ...]
-    family_indices: Ints
-    _tasks: tuple[Task, ...]
-    _positions: dict[int, int]
+    _instead = "`replace` makes one that differs"
 
     def __init__(
         self,
-        tasks: Iterable[Task],
+        tasks: Iterable[Task] | TaskTable,
         *,
         goal_visible: bool | None = None,
         random_init: bool | None = None,
@@ -83,39 +72,35 @@ class TaskSet(HasCard, Sequence[Task]):
         other_ids: Iterable[int] = (),
         notes: Iterable[str] = (),
         benchmark_fingerprint: str | None = None,
+        shared_families: Iterable[str] = (),
     ) -> None:
-        members = as_tasks(tasks)
+        table = as_table(tasks)
+        check_size(len(table))
+        table.check_distinct()
+        self.kinds, self.family_indices = table.kinds, table.kind_indices
+        self.definitions = tuple(kind.family for kind in table.kinds)
+        check_same_spaces(self.definitions)
+
         usual = tasks.rules if isinstance(tasks, TaskSet) else {}
         goal_visible = usual.get("goal_visible", False) if goal_visible is None else goal_visible
         random_init = usual.get("random_init", False) if random_init is None else random_init
-        check_size(len(members))
-        other_ids, notes = frozenset(other_ids), tuple(notes)
-        if split is not None:
-            arguments.one_of("split", split, SPLITS)
-            members = tuple(_adopted(task, split, other_ids, notes) for task in members)
-        definitions = tuple({t.definition.identity: t.definition for t in members}.values())
-        check_same_spaces(definitions)
-        random_init = arguments.flag("random_init", random_init)
-        if random_init:
-            check_random_init(definitions)
-        numbers = {family.identity: number for number, family in enumerate(definitions)}
-        indices = np.array([numbers[task.definition.identity] for task in members], np.int32)
         if horizon is None:
-            horizon = usual.get("horizon") or common_horizon(definitions)
-        vars(self).update(
-            goal_visible=arguments.flag("goal_visible", goal_visible),
-            random_init=random_init,
-            horizon=arguments.integer("horizon", horizon),
-            split=split,
-            other_ids=other_ids,
-            benchmark_fingerprint=benchmark_fingerprint,
-            definitions=definitions,
-            family_indices=_frozen(indices),
-            _tasks=members,
-            _positions=_positions(members),
-        )
-        given = [note for note in notes if not _DERIVED_NOTE.match(note)]
-        vars(self)["notes"] = (*given, *self._derive_notes())
+            horizon = usual.get("horizon") or common_horizon(self.definitions)
+        self.goal_visible = arguments.flag("goal_visible", goal_visible)
+        self.random_init = arguments.flag("random_init", random_init)
+        self.horizon = arguments.integer("horizon", horizon)
+        if self.random_init:
+            check_random_init(self.definitions)
+
+        self.split = None if split is None else arguments.one_of("split", split, SPLITS)
+        self.other_ids = _as_ids(other_ids)
+        self.benchmark_fingerprint = benchmark_fingerprint
+        shared = set(shared_families)
+        self.shared_families = tuple(name for name in self.families if name in shared)
+        self.table: TaskTable = self._give_splits(table)
+        self._own_notes = tuple(self._derive_notes())
+        self.given_notes = tuple(note for note in notes if note not in self._own_notes)
+        self.notes = self.given_notes + self._own_notes
 
     @property
     def families(self) -> tuple[str, ...]:
@@ -133,21 +118,24 @@ class TaskSet(HasCard, Sequence[Task]):
         return all(family.has_success for family in self.definitions)
 
     @property
-    def shared_families(self) -> tuple[str, ...]:
-        """The families of which the set holds tasks that its benchmark has on both sides."""
-        both = (task for task in self if task.split is None and task.id in self.other_ids)
-        return tuple(dict.fromkeys(task.family for task in both))
-
-    @property
     def same_as_train(self) -> bool:
         """Whether this is a test set, and every task of it is also a training task."""
-        return self.split == "test" and bool(self) and set(self.ids.tolist()) <= self.other_ids
+        return self.split == "test" and bool(self and among(self.ids, self.other_ids).all())
 
     @property
     def whole_families(self) -> Bools:
         """For each of `definitions`, whether the set holds every task of its finite space."""
-        sizes = [count_tasks(family) for family in self.definitions]
+        sizes = [count_tasks(kind, kind.space) for kind in self.kinds]
         return np.bincount(self.family_indices) >= np.array(sizes)
+
+    @property
+    def family_ranks(self) -> Ints:
+        """For each task, how many tasks of its family come before it, `(len(self),)`."""
+        ranks = np.empty(len(self), np.int64)
+        numbers = np.array([self.families.index(each.name) for each in self.definitions], int)
+        for _, positions in group_by(numbers[self.family_indices]):
+            ranks[positions] = np.arange(len(positions))
+        return ranks
 
     @property
     def whole_space(self) -> bool:
@@ -157,30 +145,25 @@ class TaskSet(HasCard, Sequence[Task]):
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the rules and of the tasks in their order."""
-        digest = hashlib.sha256(json.dumps(self.rules, sort_keys=True).encode())
-        for task in self:
-            digest.update(task.definition.identity + task.packed)
-        return digest.hexdigest()[:FINGERPRINT_DIGITS]
+        return self.table.sha256(json.dumps(self.rules, sort_keys=True))[:FINGERPRINT_DIGITS]
 
-    @functools.cached_property
+    @property
     def ids(self) -> Ints:
         """The tasks' ids, `(len(self),)`."""
-        return _frozen(np.fromiter(self._positions, np.int64, len(self)))
+        return self.table.ids
 
     @functools.cached_property
     def goals(self) -> Floats:
         """The tasks' goals `(len(self), goal_size)`. Shorter goals are padded with zeros."""
-        size = max((family.full_goal_size for family in self.definitions), default=0)
-        goals = np.zeros((len(self), size))
-        for number, positions in group_by(self.family_indices):
-            family = self.definitions[number]
-            goals[positions, : family.full_goal_size] = family.full_goal(self.params_at(positions))
-        return _frozen(goals)
+        goals = np.zeros((len(self), max((kind.goal_size for kind in self.kinds), default=0)))
+        for kind, positions in zip(self.kinds, self.members, strict=True):
+            goals[positions, : kind.goal_size] = kind.goals(self.table.rows[positions])
+        goals.flags.writeable = False
+        return goals
 
     def params_at(self, positions: Ints) -> dict[str, Floats]:
-        """The parameters `(n, ...)` of the tasks at `positions`, which are of one family."""
-        tasks: list[Task] = [self._tasks[position] for position in positions.tolist()]
-        return tasks[0].definition.unpack(task_rows(tasks))
+        """The parameters `(n, ...)` of the tasks at `positions`, which are of one kind."""
+        return self.kinds[int(self.family_indices[positions[0]])].unpack(self.table.rows[positions])
 
     def sample(self, count: int, seed: int | None = None) -> list[Task]:
         """Draw `count` tasks, spread evenly over the families.
@@ -192,7 +175,7 @@ class TaskSet(HasCard, Sequence[Task]):
         if not self:
             raise ConfigError(f"cannot sample from {self.describe()}: it is empty")
         key = key_of("sample", self.fingerprint, arguments.seed_or_entropy(seed))
-        return [self._tasks[position] for position in self._deck.sample(key, count).tolist()]
+        return self.table.tasks(meta_batches.sample(self.members, key, count))
 
     def position(self, task: Task) -> int:
         """Where `task` stands in the set. Any other task is a `ForeignTaskError`."""
@@ -201,8 +184,8 @@ class TaskSet(HasCard, Sequence[Task]):
             raise ConfigError(
                 f"expected a Task, such as benchmark.train_tasks[0], got the {kind} {task!r:.80}"
             )
-        if task in self:
-            return self._positions[task.id]
+        if (position := int(self.table.find(np.array(task.id)))) >= 0:
+            return position
         if task.id in self.other_ids and self.split:
             other = _OTHER_SPLIT.get(self.split) or task.split or "train or test"
             cause = f"it is a {other} task of the same benchmark"
@@ -217,16 +200,25 @@ class TaskSet(HasCard, Sequence[Task]):
             "environment was made with, or make one with the set that holds this task."
         )
 
+    def positions(self, tasks: Sequence[Task]) -> Ints:
+        """`position` for each of `tasks`, `(len(tasks),)`."""
+        found = self.table.find(np.array([task.id for task in tasks], np.int64))
+        if (found < 0).any():
+            self.position(tasks[int(found.argmin())])
+        return found
+
     def describe(self) -> str:
         """A phrase that names the set in a message."""
         kind = f"{self.split} set" if self.split else "task set"
         return f"the {kind} of {len(self)} tasks ({self.fingerprint})"
 
-    def replace(self, tasks: Iterable[Task] | None = None, **changes: Any) -> TaskSet:
+    def replace(self, tasks: Iterable[Task] | TaskTable | None = None, **changes: Any) -> TaskSet:
         """A set like this one, with other tasks or with some of the constructor's arguments changed."""
         if any(changes.get(rule, value) != value for rule, value in self.rules.items()):
             changes.setdefault("benchmark_fingerprint", None)
-        return TaskSet(self._tasks if tasks is None else tasks, **{**self._settings(), **changes})
+        if "notes" in changes:  # Those about this set may not hold for the new one.
+            changes["notes"] = [note for note in changes["notes"] if note not in self._own_notes]
+        return TaskSet(self.table if tasks is None else tasks, **{**self._settings(), **changes})
 
     def to_frame(self) -> frames.DataFrame:
         """A pandas row for each task: `task_id`, `family`, `split`, `goal_0`, ... and `params/...`.
@@ -234,48 +226,60 @@ class TaskSet(HasCard, Sequence[Task]):
         A parameter of several numbers takes several columns. What a family lacks is NaN.
         """
         columns: dict[str, Array] = {}
-        groups = [(self.definitions[n], rows) for n, rows in group_by(self.family_indices)]
-        for family, rows in groups:
-            parts = frames.spread("goal", self.goals[rows, : family.full_goal_size])
+        for kind, rows in zip(self.kinds, self.members, strict=True):
+            parts = frames.spread("goal", self.goals[rows, : kind.goal_size])
             for name, values in self.params_at(rows).items():
                 parts |= frames.spread(f"params/{name}", values)
             for name, values in parts.items():
                 columns.setdefault(name, np.full(len(self), np.nan))[rows] = values
-        splits = [self.split or task.split for task in self]
-        names = {"family": [task.family for task in self], "split": splits}
-        return frames.frame({"task_id": self.ids, **names, **columns})
+        families = [self.definitions[number].name for number in self.family_indices.tolist()]
+        splits = [self.split or SPLIT_CODES[code] for code in self.table.splits.tolist()]
+        return frames.frame({"task_id": self.ids, "family": families, "split": splits, **columns})
 
     @functools.cached_property
-    def _deck(self) -> Deck:
-        return Deck(self.family_indices)
+    def members(self) -> list[Ints]:
+        """For each of `kinds`, the positions of its tasks."""
+        return [positions for _, positions in group_by(self.family_indices)]
+
+    def _give_splits(self, table: TaskTable) -> TaskTable:
+        """A task that has no split takes the set's, unless it belongs to the other side or to both."""
+        unknown = table.splits == 0
+        if self.split is None or not unknown.any():
+            return table
+        shared = np.array([family.name in self.shared_families for family in self.definitions])
+        other = np.where(shared, 0, SPLIT_CODES.index(_OTHER_SPLIT.get(self.split))).astype(np.int8)
+        own = np.int8(SPLIT_CODES.index(self.split))
+        given = np.where(among(table.ids, self.other_ids), other[table.kind_indices], own)
+        splits = np.where(unknown, given, table.splits)
+        return table if np.array_equal(splits, table.splits) else table.with_splits(splits)
 
     def _derive_notes(self) -> Iterator[str]:
         if self and (changed := changed_rules(self)):
             yield f"Not the standard rules: {', '.join(changed)}."
-        if added := sorted({name for each in self.definitions for name in each.added_physics}):
+        if added := sorted({name for kind in self.kinds for name in kind.added_physics}):
             yield f"Not the standard physics: tasks have their own hidden {', '.join(added)}."
-        origins = Counter(task.split for task in self)
         for origin, word in (("train", "training"), ("validation", "validation"), ("test", "test")):
-            if origins[origin] and origin != (self.split or "train"):
-                foreign = counted(origins[origin], f"{word} task")
+            count = np.count_nonzero(self.table.splits == SPLIT_CODES.index(origin))
+            if count and origin != (self.split or "train"):
                 yield (
-                    f"The {self.split or 'task'} set of {counted(len(self), 'task')} "
-                    f"includes {foreign}, by the split that they came from."
+                    f"The {self.split or 'task'} set of {counted(len(self), 'task')} includes "
+                    f"{counted(int(count), f'{word} task')}, by the split that they came from."
                 )
 
     def _settings(self) -> dict[str, Any]:
-        provenance = ("split", "other_ids", "notes", "benchmark_fingerprint")
-        return {**self.rules, **{name: getattr(self, name) for name in provenance}}
+        origin = ("split", "other_ids", "benchmark_fingerprint", "shared_families")
+        settings = {name: getattr(self, name) for name in origin}
+        return {**self.rules, **settings, "notes": self.given_notes}
 
     def __len__(self) -> int:
-        return len(self._tasks)
+        return len(self.table)
 
     def __iter__(self) -> Iterator[Task]:
-        return iter(self._tasks)
+        for start in range(0, len(self), CHUNK):
+            yield from self.table.tasks(slice(start, start + CHUNK))
 
     def __contains__(self, task: object) -> bool:
-        position = self._positions.get(task.id) if isinstance(task, Task) else None
-        return position is not None and self._tasks[position] == task
+        return isinstance(task, Task) and bool(self.table.find(np.array(task.id)) >= 0)
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Task: ...
@@ -284,14 +288,14 @@ class TaskSet(HasCard, Sequence[Task]):
     def __getitem__(self, index: Any) -> Task | TaskSet:
         """One task, or the set of a slice, of positions, of a mask or of a family's name."""
         try:
-            return self._tasks[indexing.check_position(operator.index(index), len(self._tasks))]
+            return self.table.task(indexing.check_position(operator.index(index), len(self)))
         except TypeError:
             pass
         if isinstance(index, slice):
-            return self.replace(self._tasks[index])
+            return self.replace(self.table.take(index))
         if isinstance(index, str):
             index = indexing.select_family(index, self.definitions, self.family_indices)
-        return self.replace(self._tasks[at] for at in indexing.select_positions(index, len(self)))
+        return self.replace(self.table.take(indexing.select_positions(index, len(self))))
 
     def __add__(self, other: TaskSet) -> TaskSet:
         """The tasks of both sets, each once."""
@@ -306,11 +310,13 @@ class TaskSet(HasCard, Sequence[Task]):
             raise ConfigError(f"cannot join task sets whose rules differ: {'; '.join(differences)}")
         same_split = self.split == other.split
         same_benchmark = self.benchmark_fingerprint == other.benchmark_fingerprint
+        both = TaskTable.join([self.table, other.table])
         return self.replace(
-            dict.fromkeys(self._tasks + other._tasks),
+            both.take(np.delete(np.arange(len(both)), repeats(both.ids))),
             split=self.split if same_split else None,
-            other_ids=self.other_ids | other.other_ids if same_split else (),
-            notes=dict.fromkeys(self.notes + other.notes),
+            other_ids=np.concatenate([self.other_ids, other.other_ids]) if same_split else (),
+            notes=dict.fromkeys(self.given_notes + other.given_notes),
+            shared_families=self.shared_families + other.shared_families,
             benchmark_fingerprint=self.benchmark_fingerprint if same_benchmark else None,
         )
 
@@ -322,14 +328,8 @@ class TaskSet(HasCard, Sequence[Task]):
     def __hash__(self) -> int:
         return hash(self.fingerprint)
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError(f"a TaskSet is immutable: `replace` makes one with another {name!r}")
-
-    def __delattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"a TaskSet is immutable: {name!r} cannot be deleted")
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("TaskSet", self._tasks, self._settings())
+        return reduced("TaskSet", self.table, self._settings())
 
     def __repr__(self) -> str:
         families = self.families[0] if len(self.families) == 1 else f"{len(self.families)} families"
@@ -340,11 +340,11 @@ class TaskSet(HasCard, Sequence[Task]):
         )
 
 
-def of_benchmark(tasks: TaskSet, fingerprint: str) -> TaskSet:
-    """`tasks.replace(benchmark_fingerprint=fingerprint)`, without indexing and hashing them again."""
-    marked = object.__new__(TaskSet)
-    vars(marked).update(vars(tasks), benchmark_fingerprint=fingerprint)
-    return marked
+def as_table(tasks: object) -> TaskTable:
+    """`tasks` as a table, if it is a collection of tasks."""
+    if isinstance(tasks, TaskSet):
+        return tasks.table
+    return tasks if isinstance(tasks, TaskTable) else TaskTable.from_tasks(as_tasks(tasks))
 
 
 def as_tasks(tasks: object) -> tuple[Task, ...]:
@@ -389,29 +389,19 @@ def changed_rules(*sets: TaskSet) -> list[str]:
     return [f"{rule}={rules[rule]}" for rule in changed if changed[rule]]
 
 
-def _unpickled(tasks: tuple[Task, ...], settings: dict[str, Any]) -> TaskSet:
+def _as_ids(given: Iterable[int]) -> Ints:
+    """Distinct ids in an array that cannot change. One that cannot already is taken as it is."""
+    if isinstance(given, np.ndarray) and not given.flags.writeable:
+        return given
+    ascending = np.sort(given if isinstance(given, np.ndarray) else np.fromiter(given, np.int64))
+    ids: Ints = ascending[np.diff(ascending, prepend=-1) > 0]
+    ids.flags.writeable = False
+    return ids
+
+
+def _unpickled(tasks: TaskTable | tuple[Task, ...], settings: dict[str, Any]) -> TaskSet:
+    if isinstance(tasks, tuple):  # Release 0.2.0 marked shared tasks only by giving them no split.
+        others = settings["other_ids"]
+        shared = {task.family for task in tasks if task.split is None and task.id in others}
+        settings = {**settings, "shared_families": shared}
     return TaskSet(tasks, **settings)
-
-
-def _adopted(task: Task, split: str, other_ids: frozenset[int], notes: Sequence[str]) -> Task:
-    """`task` as a member of a set of `split`. One that knows where it came from stays as it is."""
-    if task.split is not None:
-        return task
-    if task.id not in other_ids:
-        return with_split(task, split)
-    return task if is_shared(task, notes) else with_split(task, _OTHER_SPLIT.get(split))
-
-
-def _positions(tasks: tuple[Task, ...]) -> dict[int, int]:
-    positions: dict[int, int] = {}
-    for position, task in enumerate(tasks):
-        if (first := positions.setdefault(task.id, position)) != position:
-            raise ConfigError(
-                f"a task set holds each task once, but tasks {first} and {position} are both {task!r}"
-            )
-    return positions
-
-
-def _frozen(array: Array) -> Array:
-    array.flags.writeable = False
-    return array

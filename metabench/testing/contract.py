@@ -14,7 +14,8 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector.utils import iterate
 
 from metabench._util import arguments
-from metabench.benchmarks.suites import ML1
+from metabench.benchmarks.benchmark import Benchmark
+from metabench.benchmarks.members import Member
 from metabench.envs.single import Env, make
 from metabench.envs.vector import make_vec
 from metabench.errors import MetabenchError
@@ -22,7 +23,6 @@ from metabench.runtime import divergence
 from metabench.runtime.policies import RandomPolicy, expert
 from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
-from metabench.tasks.family import BaseFamily
 from metabench.tasks.task_set import TaskSet
 from metabench.testing import effects
 from metabench.testing.strategies import FamilyLike, member_of
@@ -64,13 +64,13 @@ def check_contract(
     skip = [skip] if isinstance(skip, str) else skip
     for name in skip:
         arguments.one_of("a rule to skip", name, RULES)
-    definition = member_of(family, options).narrowed_family()
+    member = member_of(family, options)
     results, broken, cause = {}, {}, None
     for name, rule in RULES.items():
         try:
             if name in skip:
                 raise _NotApplicable("it was skipped")
-            rule(definition)
+            rule(member)
             results[name] = PASSED
         except _NotApplicable as reason:
             results[name] = f"not checked: {reason}"
@@ -80,19 +80,20 @@ def check_contract(
             broken[name], cause = f"{type(error).__name__}: {error}", cause or error
     if broken:
         lines = "".join(f"\n  {name}: {reason}" for name, reason in broken.items())
-        raise ContractError(f"{definition.name} breaks the contract:{lines}", broken) from cause
+        raise ContractError(f"{member.family.name} breaks the contract:{lines}", broken) from cause
     return results
 
 
-def _benchmark(family: BaseFamily) -> ML1:
-    physics = {name: family.task_space[name] for name in family.added_physics}
-    return ML1(family.name, **{**family.options, **({"physics": physics} if physics else {})})
+def _benchmark(member: Member) -> Benchmark:
+    family = member.family
+    entry = {"family": family.name, "options": family.options, "physics": member.physics}
+    return Benchmark.from_families([entry], [entry])
 
 
-def _few_tasks(family: BaseFamily, **rules: Any) -> TaskSet:
-    if not family.has_random_init:
+def _few_tasks(member: Member, **rules: Any) -> TaskSet:
+    if not member.family.has_random_init:
         rules["random_init"] = False
-    return _benchmark(family).train_tasks[:4].replace(**rules)
+    return _benchmark(member).train_tasks[:4].replace(**rules)
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -115,27 +116,27 @@ def _collect(tasks: TaskSet, policy: Any = None, workers: int = 0) -> Rollouts:
         return sampler.collect(policy or RandomPolicy(tasks), tasks)
 
 
-def _tasks_are_fixed(family: BaseFamily) -> None:
-    first, second = _benchmark(family), _benchmark(family)
+def _tasks_are_fixed(member: Member) -> None:
+    first, second = _benchmark(member), _benchmark(member)
     if first != second or not _same(first.train_tasks.goals, second.train_tasks.goals):
         raise _Broken(
             "the same seed gave other tasks or goals: `quantile` and `goal` must be pure functions"
         )
 
 
-def _gymnasium_accepts_it(family: BaseFamily) -> None:
-    with warnings.catch_warnings(), make(_few_tasks(family, random_init=True)) as env:
+def _gymnasium_accepts_it(member: Member) -> None:
+    with warnings.catch_warnings(), make(_few_tasks(member, random_init=True)) as env:
         warnings.simplefilter("error")
         # Gymnasium's own environments draw these two, and wrapped ones cannot help it.
         warnings.filterwarnings("ignore", ".*(infinity. This is probably|symmetric and normalized)")
         check_env(env, skip_render_check=True, skip_close_check=True)
 
 
-def _observations_stay_in_their_space(family: BaseFamily) -> None:
-    tasks = _few_tasks(family, random_init=True, goal_visible=True)
+def _observations_stay_in_their_space(member: Member) -> None:
+    tasks = _few_tasks(member, random_init=True, goal_visible=True)
     policy, rng = RandomPolicy(tasks), np.random.default_rng(0)
     # Random actions cancel out, so two more slots keep pushing one way.
-    extremes = _extreme_actions(family.action_space)
+    extremes = _extreme_actions(member.family.action_space)
     with make_vec(tasks, len(tasks) + len(extremes), threads=1) as envs:
         obs, _ = envs.reset(seed=0)
         for step in range(tasks.horizon + 1):
@@ -154,11 +155,11 @@ def _extreme_actions(space: spaces.Space[Any]) -> list[Any]:
     return []
 
 
-def _tasks_differ(family: BaseFamily) -> None:
-    tasks = _few_tasks(family, goal_visible=False)
+def _tasks_differ(member: Member) -> None:
+    tasks = _few_tasks(member, goal_visible=False)
     if len(tasks) == 1:
         raise _NotApplicable("the family has only one task")
-    policy = expert(tasks[0]) if family.has_expert else RandomPolicy(tasks)
+    policy = expert(tasks[0]) if member.family.has_expert else RandomPolicy(tasks)
     rng = np.random.default_rng(0)
     with make_vec(tasks, len(tasks), threads=1) as envs:
         obs, _ = envs.reset(seed=[0] * len(tasks))
@@ -174,11 +175,13 @@ def _tasks_differ(family: BaseFamily) -> None:
     )
 
 
-def _every_parameter_has_an_effect(family: BaseFamily) -> None:
-    tasks = _benchmark(family).train_tasks
+def _every_parameter_has_an_effect(member: Member) -> None:
+    tasks = _benchmark(member).train_tasks
     idle = effects.find_idle_parameters(tasks)
     # Without an expert, an effect may lie where random actions never get to.
-    unused = [name for name in idle if family.has_expert or not effects.is_read(tasks[0], name)]
+    unused = [
+        name for name in idle if member.family.has_expert or not effects.is_read(tasks[0], name)
+    ]
     if unused:
         raise _Broken(
             f"tasks that differ only in {arguments.quoted(unused)} gave the same observations, "
@@ -190,30 +193,30 @@ def _every_parameter_has_an_effect(family: BaseFamily) -> None:
         )
 
 
-def _goal_is_hidden(family: BaseFamily) -> None:
-    place = family.observation_parts.get("goal")
+def _goal_is_hidden(member: Member) -> None:
+    place = member.family.observation_parts.get("goal")
     if place is None:
         raise _NotApplicable('observation_parts has no "goal", so ML and MT observe the same')
-    shown = _few_tasks(family, goal_visible=True, horizon=2)
+    shown = _few_tasks(member, goal_visible=True, horizon=2)
     if _collect(shown.replace(goal_visible=False)).obs[..., place].any():
         raise _Broken("a hidden goal is not zero")
-    seen, goals = _collect(shown).obs[:, 0, 0, place], shown.goals[:, : family.goal_size]
+    seen, goals = _collect(shown).obs[:, 0, 0, place], shown.goals[:, : member.family.goal_size]
     if seen.shape != goals.shape or not np.allclose(seen, goals, atol=1e-5):
         raise _Broken('the part "goal" of the observation does not show task.goal')
 
 
-def _reset_keeps_the_start(family: BaseFamily) -> None:
-    if not family.has_fixed_start:
+def _reset_keeps_the_start(member: Member) -> None:
+    if not member.family.has_fixed_start:
         raise _NotApplicable("the environment draws its own start at every reset")
-    with make(_few_tasks(family)) as env:
+    with make(_few_tasks(member)) as env:
         first = env.reset(seed=0)
         list(_play(env, _STEPS))
         if not _same(first, env.reset(seed=1)):
             raise _Broken("without random_init, two episodes of one task began differently")
 
 
-def _info_tells_the_truth(family: BaseFamily) -> None:
-    tasks = _few_tasks(family, random_init=True)
+def _info_tells_the_truth(member: Member) -> None:
+    tasks = _few_tasks(member, random_init=True)
     with Sampler(tasks, len(tasks), 2, threads=1, verify=False) as sampler:
         sampler.collect(RandomPolicy(tasks), tasks)
         violations = sampler.report().violations
@@ -221,8 +224,8 @@ def _info_tells_the_truth(family: BaseFamily) -> None:
         raise _Broken("; ".join(violation.message for violation in violations))
 
 
-def _episodes_are_independent(family: BaseFamily) -> None:
-    tasks = _few_tasks(family, random_init=True)
+def _episodes_are_independent(member: Member) -> None:
+    tasks = _few_tasks(member, random_init=True)
     with make(tasks) as fresh, make(tasks) as used:
         used.reset(seed=7, options={"task": tasks[-1]})
         list(_play(used, _STEPS, seed=7))
@@ -237,8 +240,8 @@ def _episodes_are_independent(family: BaseFamily) -> None:
         )
 
 
-def _copies_continue_exactly(family: BaseFamily) -> None:
-    with make(_few_tasks(family, random_init=True)) as env:
+def _copies_continue_exactly(member: Member) -> None:
+    with make(_few_tasks(member, random_init=True)) as env:
         env.reset(seed=0)
         list(_play(env, 3))
         with pickle.loads(pickle.dumps(env)) as twin:
@@ -249,8 +252,8 @@ def _copies_continue_exactly(family: BaseFamily) -> None:
                 )
 
 
-def _slots_do_not_interact(family: BaseFamily) -> None:
-    tasks = _few_tasks(family, random_init=True)
+def _slots_do_not_interact(member: Member) -> None:
+    tasks = _few_tasks(member, random_init=True)
     with make_vec(tasks, len(tasks), autoreset_mode="same_step") as envs:
         envs.action_space.seed(0)
         actions = [envs.action_space.sample() for _ in range(_STEPS)]
@@ -270,24 +273,24 @@ def _slots_do_not_interact(family: BaseFamily) -> None:
                     )
 
 
-def _workers_give_the_same(family: BaseFamily) -> None:
-    tasks = _few_tasks(family, random_init=True, horizon=_STEPS)
+def _workers_give_the_same(member: Member) -> None:
+    tasks = _few_tasks(member, random_init=True, horizon=_STEPS)
     here, there = (_collect(tasks, workers=workers) for workers in (0, 1))
     if not _same(here.obs, there.obs) or not _same(here.rewards, there.rewards):
         raise _Broken("a worker process gave other rollouts than this process")
 
 
-def _expert_beats_chance(family: BaseFamily) -> None:
-    if not family.has_expert:
+def _expert_beats_chance(member: Member) -> None:
+    if not member.family.has_expert:
         raise _NotApplicable("the family has no expert")
-    tasks = _few_tasks(family)
+    tasks = _few_tasks(member)
     good = _collect(tasks, expert(tasks)).returns.mean()
     chance = _collect(tasks).returns.mean()
     if not good > chance:
         raise _Broken(f"the expert's return is {good:.4g}, and a random policy's {chance:.4g}")
 
 
-RULES: dict[str, Callable[[BaseFamily], None]] = {
+RULES: dict[str, Callable[[Member], None]] = {
     "tasks": _tasks_are_fixed,
     "gymnasium": _gymnasium_accepts_it,
     "spaces": _observations_stay_in_their_space,

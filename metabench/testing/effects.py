@@ -37,20 +37,20 @@ def find_idle_parameters(tasks: TaskSet) -> list[str]:
     runs = list(itertools.product(sorted({False, family.has_random_init}), holds))
     return [
         name
-        for name in family.task_space
+        for name in tasks.kinds[0].space
         if (pairs := _pair_up(tasks, name)) and not any(_differ(pairs, *run) for run in runs)
     ]
 
 
 def is_read(task: Task, name: str) -> bool:
     """Whether the family's own code looks a parameter up. True where that cannot be watched."""
-    family = task.definition
-    if name in NOISE_PARAMETERS and name in family.task_physics:
+    family, kind = task.definition, task.kind
+    if name in NOISE_PARAMETERS and name in kind.physics:
         return True
-    values: Any = _Watched(family.unpack(task_rows([task])))
-    if isinstance(family, Wrapped) and name not in family.added_physics:
+    values: Any = _Watched(kind.unpack(task_rows([task])))
+    if isinstance(family, Wrapped) and name not in kind.added_physics:
         values.data = {
-            key: value[0] for key, value in values.data.items() if key not in family.added_physics
+            key: value[0] for key, value in values.data.items() if key not in kind.added_physics
         }
         with contextlib.closing(family.hooks.new_env()) as env:
             family.hooks.set_task(env, values)
@@ -81,20 +81,20 @@ class _Watched(collections.UserDict[str, Any]):
 
 def _pair_up(tasks: TaskSet, name: str) -> list[tuple[Task, Task]]:
     """Tasks, each with a twin that has another value of `name`. None for a constant."""
-    (family,) = tasks.definitions
-    rows, column = task_rows(list(tasks)), family.columns[name]
-    seen, space = rows[:, column], family.task_space[name]
+    (kind,) = tasks.kinds
+    rows, column = task_rows(list(tasks)), kind.columns[name]
+    seen, space = rows[:, column], kind.space[name]
     if (seen == seen[0]).all():  # Its other values may be rare, so try the ends of its range.
         ends = space.quantile(np.multiply.outer(QUANTILES[[0, -1]], np.ones(space.shape)))
         seen = np.concatenate(
-            [seen, family.pack(family.unpack(rows[[0, 0]]) | {name: ends})[:, column]]
+            [seen, kind.pack(kind.unpack(rows[[0, 0]]) | {name: ends})[:, column]]
         )
     values, own = np.unique(seen, axis=0, return_inverse=True)
     if len(values) == 1:
         return []
     twins = rows[:_PAIRS].copy()
     twins[:, column] = values[(own.ravel()[: len(twins)] + len(values) // 2) % len(values)]
-    return list(zip(tasks, tasks_from_rows(family, twins), strict=False))
+    return list(zip(tasks, tasks_from_rows(kind, twins), strict=False))
 
 
 def _differ(pairs: Sequence[tuple[Task, Task]], random_init: bool, hold: int | None) -> bool:

@@ -170,11 +170,12 @@ _RULES: dict[Callable[..., None], str] = {
 
 
 def _puzzle(family: FamilyLike, options: dict[str, Any]) -> Puzzle:
-    puzzle = member_of(family, options).narrowed_family()
+    kind = member_of(family, options).kind
+    puzzle = kind.family
     if not isinstance(puzzle, Puzzle):
         raise ConfigError(f"{puzzle.name} is not a metabench.tabletop.Puzzle")
-    if puzzle.task_physics:
-        raise ConfigError(f"{puzzle!r} has no floor: its physics tells its tasks apart")
+    if kind.physics:
+        raise ConfigError(f"{kind!r} has no floor: its physics tells its tasks apart")
     return puzzle
 
 

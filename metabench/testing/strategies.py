@@ -11,13 +11,15 @@ import numpy as np
 
 from metabench._util import arguments
 from metabench._util.arrays import Floats
-from metabench.benchmarks.drawing import Member, split_physics
+from metabench.benchmarks.members import Member
 from metabench.errors import ConfigError, DependencyError
 from metabench.tasks.compatibility import check_same_spaces, common_horizon
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.keyed import Draws, derive
+from metabench.tasks.kind import kind_of
 from metabench.tasks.registry import find_family
-from metabench.tasks.task import Task, tasks_from_rows
+from metabench.tasks.splits import count_tasks, draw_rows
+from metabench.tasks.task import SPLITS, Task, tasks_from_rows
 from metabench.tasks.task_set import TaskSet
 
 if TYPE_CHECKING:
@@ -37,10 +39,11 @@ def member_of(family: FamilyLike, keywords: Mapping[str, Any]) -> Member:
     # A subclass inherits its parent's name, under which the parent would be tested in its place.
     if cls is None or "name" in vars(cls):
         name = cls.name if cls else cast(str, family)
-        physics, options = split_physics(name, keywords)
+        options = dict(keywords)
+        physics = options.pop("physics", None)
         found = find_family(name, options)
         if cls in (None, type(found)):
-            return Member(found, {}, 0).with_physics(physics)
+            return Member(kind_of(found)).with_physics(physics)
     assert cls
     raise ConfigError(
         f'{cls.__name__} is not registered: put @mb.register("my-family") above the class'
@@ -76,9 +79,9 @@ def task_sets(
     st = _strategies()
     arguments.integer("the number of families", len(families))
     members = [member_of(family, options) for family in families]
-    definitions = [member.narrowed_family() for member in members]
+    definitions = [member.family for member in members]
     check_same_spaces(definitions)
-    if (listed := sum(map(_task_count, definitions))) < min_size:
+    if (listed := sum(count_tasks(each.kind, each.space) for each in members)) < min_size:
         raise ConfigError(f"min_size is {min_size}, but there are only {listed} distinct tasks")
     if random_init is None and not all(family.has_random_init for family in definitions):
         random_init = False
@@ -94,17 +97,21 @@ def task_sets(
 
 
 def _tasks_of(member: Member) -> SearchStrategy[Task]:
-    family = member.narrowed_family()
+    kind, space, st = member.kind, member.space, _strategies()
 
     def task(draw: DrawFn) -> Task:
+        if member.family.draws_own_tasks:
+            draws = Draws(derive(draw(st.integers(0, 2**32)), 0))
+            rows = draw_rows(kind, space, draws, draw(st.sampled_from(SPLITS)))
+            return tasks_from_rows(kind, rows)[0]
         params = {
             name: values.quantile(_units(draw, math.prod(values.shape)).reshape(1, *values.shape))
-            for name, values in family.task_space.items()
+            for name, values in space.items()
         }
-        return tasks_from_rows(member.family, family.pack(params))[0]
+        return tasks_from_rows(kind, kind.pack(params))[0]
 
     # With `map`, Hypothesis would report a failure by its quantiles rather than by the task.
-    strategy: SearchStrategy[Task] = _strategies().composite(task)()
+    strategy: SearchStrategy[Task] = st.composite(task)()
     return strategy
 
 
@@ -118,11 +125,6 @@ def _units(draw: DrawFn, size: int) -> Floats:
     chosen = draw(st.dictionaries(st.integers(0, size - 1), unit, max_size=_MOST_CHOSEN))
     units[list(chosen)] = list(chosen.values())
     return np.asarray(units)
-
-
-def _task_count(family: BaseFamily) -> float:
-    supports = [values.support() for values in family.task_space.values()]
-    return math.prod(math.inf if values is None else len(values) for values in supports)
 
 
 def _strategies() -> ModuleType:

@@ -15,6 +15,7 @@ import numpy as np
 from metabench._util.arrays import Bools, Floats, Ints
 from metabench.errors import ConfigError
 from metabench.tasks.keyed import ID_BITS
+from metabench.tasks.table import among
 from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import TaskSet
 
@@ -196,15 +197,14 @@ class Reference:
     @functools.cached_property
     def sizes(self) -> tuple[set[int], set[int]]:
         """How many numbers the families' goals have, and how many their parameters."""
-        families = self.tasks.definitions
-        parameters = {max(part.stop for part in family.columns.values()) for family in families}
-        return {family.full_goal_size for family in families}, parameters
+        kinds = self.tasks.kinds
+        return {kind.goal_size for kind in kinds}, {kind.width for kind in kinds}
 
     @functools.cached_property
     def apart(self) -> bool:
         """Whether the other split has tasks, and none of them is in this set."""
         others = self.tasks.other_ids
-        return bool(others) and others.isdisjoint(self.tasks.ids.tolist())
+        return bool(len(others) and not among(self.tasks.ids, others).any())
 
     @functools.cached_property
     def _sorted_ids(self) -> tuple[Ints, Ints]:
@@ -214,7 +214,7 @@ class Reference:
 
 def parameter_vectors(task: Task, size: int) -> list[list[float]]:
     """A task's parameters as `size` numbers, in the order of their names and in the declared one."""
-    if len(task.packed) != 8 * size or task.definition.full_goal_size == size:
+    if task.kind.width != size or task.kind.goal_size == size:
         return []
     declared = np.concatenate([np.ravel(values) for values in task.params.values()])
     return [task_rows([task])[0].tolist(), declared.tolist()]

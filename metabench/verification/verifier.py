@@ -221,8 +221,8 @@ class Verifier:
     def _note_randomized(self, names: Iterable[str], sent: Iterable[Any] = ()) -> None:
         """Data lists the tasks' own physical parameters beside the randomized ones."""
         if new := set(names) - self._randomized:
-            families = () if self._tasks is None else self._tasks.definitions
-            new = new.difference(*(family.task_physics for family in families))
+            kinds = () if self._tasks is None else self._tasks.kinds
+            new = new.difference(*(kind.physics for kind in kinds))
             self._randomized |= new and new.difference(*(task.params for task in sent))
 
     def _fixed_start(self, rules: Mapping[str, Any]) -> bool:

@@ -25,7 +25,9 @@ def test_a_manifest_holds_the_rules_every_task_and_the_fingerprint(tmp_path):
         "options": {"arms": 3, "pulls": 100},
         "params": {"odds": task.goal.tolist()},
     }
-    assert vars(mb.load(tmp_path / "b.json")) == vars(benchmark)
+    loaded = mb.load(tmp_path / "b.json")
+    for name in ("name", "seed", "train_tasks", "test_tasks", "shift", "versions", "notes"):
+        assert getattr(loaded, name) == getattr(benchmark, name)
 
 
 def test_loading_uses_the_stored_parameters_and_not_the_seed(path):

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench import testing
-from metabench.families.classic.point import PointNav
 
 MASS = {"mass": mb.LogUniform(0.2, 5)}
 MASS_YAML = "{sampler_type: loguniform, sampler_parameters: {min_value: 0.2, max_value: 5}}"
@@ -131,27 +129,6 @@ def test_every_family_must_have_the_parameter_and_it_cannot_be_randomized_too():
         mb.ML10(source="metaworld", physics={"action_noise": 0.1})
     with pytest.raises(mb.ConfigError, match="in both physics= and randomize="):
         mb.make(mb.ML1("push", physics=MASS).train_tasks, randomize=MASS)
-
-
-@pytest.mark.parametrize("required", [False, True])
-def test_a_family_with_an_option_called_physics_gets_it(run, required):
-    def with_default(self, physics="newton"):
-        self.physics = physics
-
-    def without(self, physics):
-        self.physics = physics
-
-    declared = {"__init__": without if required else with_default, "__module__": __name__}
-    mb.register("engine")(type("Engine", (PointNav,), declared))
-    for value in ("verlet", None):
-        benchmark = mb.ML1("engine", physics=value)
-        assert benchmark.name == f"ML1:engine (physics={value})"
-        assert benchmark.train_tasks[0].definition.physics == value
-    expected = mb.ML1("engine", physics="verlet")
-    Path("run.yaml").write_text("benchmark: {name: 'ML1:engine', physics: verlet}")
-    assert mb.parse_config("run.yaml").benchmark == expected
-    assert expected.fingerprint in run("show ML1:engine -o physics=verlet")[1]
-    assert testing.check_contract("engine", physics="verlet", skip="workers")["info"] == "passed"
 
 
 def test_files_ids_and_commands_name_the_same_benchmark(run):

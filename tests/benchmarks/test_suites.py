@@ -106,7 +106,7 @@ def test_a_gymnasium_id_serves_the_split_that_it_names(split):
     expected = getattr(mb.ML1("bandit", seed=5, arms=3), f"{split}_tasks")
     settings = {"family": "bandit", "benchmark_seed": 5, "arms": 3}
     env = gymnasium.make(f"metabench/ML1-{split}", **settings)
-    envs = gymnasium.make_vec(f"metabench/ML1-{split}", num_envs=50, threads=1, **settings)
+    envs = gymnasium.make_vec(f"metabench/ML1-{split}", num_envs=50, resample=False, **settings)
     assert env.tasks == expected
     assert np.array_equal(envs.reset()[1]["goal"], expected.goals)
     check_env(env)  # With a spec, it also tries each render mode.

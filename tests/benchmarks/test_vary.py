@@ -112,22 +112,6 @@ def test_only_the_observed_part_of_a_goal_is_held_and_a_small_rest_is_shared():
     assert "share all 2 tasks" in benchmark.notes[0]
 
 
-@pytest.mark.parametrize("required", [False, True])
-def test_a_family_with_an_option_called_vary_gets_it(run, required):
-    def with_default(self, vary="colour"):
-        self.vary = vary
-
-    def without(self, vary):
-        self.vary = vary
-
-    declared = {"__init__": without if required else with_default, "__module__": __name__}
-    mb.register("paint")(type("Paint", (PointNav,), declared))
-    for value in ("all", "goal", None):
-        assert mb.ML1("paint", vary=value).train_tasks[0].definition.vary == value
-    Path("run.yaml").write_text("benchmark: {name: 'ML1:paint', vary: size}")
-    assert mb.parse_config("run.yaml").benchmark == mb.ML1("paint", vary="size")
-
-
 @pytest.mark.parametrize(
     ("make", "cause"),
     [

@@ -106,7 +106,7 @@ def test_the_other_suites_draw_the_same_families_from_the_same_seeds(kind, monke
         metaworld, "_make_tasks", lambda _, names, __, seed: theirs.append((list(names), seed))
     )
     monkeypatch.setattr(
-        "metabench.benchmarks.drawing.draw_families",
+        "metabench.benchmarks.metaworld.draw_families",
         lambda families, seed: ours.append(([each.env_name for each in families], seed)) or [],
     )
     getattr(metaworld, kind)(seed=5)

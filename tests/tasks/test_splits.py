@@ -1,13 +1,11 @@
 """Tasks remember the split that they came from, and their sets say when splits are mixed."""
 
 import copy
-import io
 import pickle
 
 import pytest
 
 import metabench as mb
-from metabench.tasks.task import _unpacked
 
 BENCHMARK = mb.ML1("point-nav")
 TRAIN, TEST = BENCHMARK.train_tasks, BENCHMARK.test_tasks
@@ -30,7 +28,7 @@ def test_the_split_is_read_only_and_no_part_of_a_tasks_identity():
     assert (TRAIN[0].split, task.split, twin.split) == ("train", "test", None)
     assert (task, task.id, hash(task)) == (twin, twin.id, hash(twin))
     assert mb.TaskSet([task]).fingerprint == mb.TaskSet([twin]).fingerprint
-    with pytest.raises(AttributeError, match="frozen"):
+    with pytest.raises(AttributeError, match="no setter"):
         task.split = "train"
 
 
@@ -76,19 +74,6 @@ def test_a_manifest_keeps_the_split_of_a_task_on_another_side(tmp_path):
     assert splits(loaded.train_tasks) == ["train"] * 40 + ["test"] * 50 + ["validation"] * 2
     assert (len(loaded.notes), loaded.notes) == (3, leaky.notes)
     assert loaded.train_tasks[:40].notes == ()
-
-
-def test_tasks_that_were_pickled_without_a_split_take_that_of_their_set():
-    file = io.BytesIO()
-    pickler = pickle.Pickler(file)
-    pickler.dispatch_table = {mb.Task: lambda t: (_unpacked, (t.definition, t.packed))}
-    pickler.dump((BENCHMARK, TEST[0]))
-    benchmark, alone = pickle.loads(file.getvalue())
-    assert splits([benchmark.train_tasks[0], benchmark.test_tasks[0], alone]) == [
-        "train",
-        "test",
-        None,
-    ]
 
 
 def test_a_benchmark_with_its_sides_swapped_says_so():

@@ -13,8 +13,9 @@ def test_a_task_is_plain_frozen_data():
     task = mb.Task("reach", params=REACH)
     assert (task.family, task.env_name, dict(task.params)) == ("reach-v1", "reach-v1", REACH)
     assert task.goal.tolist() == [0.0, 0.85, 0.2]
-    with pytest.raises(AttributeError, match="frozen"):
-        task.id = 1
+    for name in ("id", "params", "colour"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(task, name, 1)
     with pytest.raises(TypeError):
         task.params["goal"] = (0, 0, 0)
     task.goal[0] = 9

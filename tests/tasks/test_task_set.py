@@ -43,7 +43,7 @@ def test_positions_and_masks_choose_a_set_with_the_same_rules_and_split(position
 
 
 def test_any_integer_gives_a_task_and_a_list_of_one_a_set():
-    assert TRAIN[np.uint8(3)] is TRAIN[np.array(3)] is TRAIN[-47] is list(TRAIN)[3]
+    assert TRAIN[np.uint8(3)] == TRAIN[np.array(3)] == TRAIN[-47] == list(TRAIN)[3]
     assert TRAIN[np.array([3])] == TRAIN[range(3, 4)] == TRAIN[3:4]
 
 

@@ -16,6 +16,7 @@ from metabench._util.arrays import ALL, Array, Bools, Floats, Ints, Rows
 from metabench._util.pickling import PickledByKind
 from metabench.errors import ConfigError
 from metabench.tasks.keyed import Draws
+from metabench.tasks.table import SPLIT_CODES
 from metabench.tasks.task_set import TaskSet
 
 Memory: TypeAlias = dict[str, Floats]
@@ -141,7 +142,8 @@ def learn_online(wrapper: Wrapper, transition: Transition, memory: Memory) -> No
 def held_out(tasks: TaskSet) -> Bools:
     """Which tasks no wrapper may learn from, `(len(tasks),)`: the test and validation tasks."""
     splits = ("test", "validation")
-    return np.array([tasks.split in splits or task.split in splits for task in tasks], bool)
+    codes = [SPLIT_CODES.index(split) for split in splits]
+    return np.isin(tasks.table.splits, codes) | (tasks.split in splits)
 
 
 def is_built_in(wrapper: Wrapper) -> bool:

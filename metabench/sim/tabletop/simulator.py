@@ -34,6 +34,7 @@ from metabench.sim.tabletop.state import TIME_LEFT, Arrays, Fit, Layout, State, 
 from metabench.tasks.cameras import Camera
 from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
+from metabench.tasks.kind import TaskKind
 from metabench.tasks.registry import is_native
 
 if TYPE_CHECKING:
@@ -200,7 +201,7 @@ class TabletopSimulator(Simulator):
         plan = self._plan(slots)
         values = np.zeros(plan.size)
         for batch, rows, positions, _ in plan.jobs:
-            if name in batch.family.task_physics:
+            if batch.gauge.has(name):
                 values[positions] = batch.gauge.read(name, rows)
         return values
 
@@ -361,6 +362,8 @@ class TabletopSimulator(Simulator):
         self._appearance.load_state_dict(saved)
         for group in saved["groups"]:
             family, slots = group["family"], group["slots"]
+            if isinstance(family, TaskKind):  # How release 0.2.0 stored one with added physics.
+                family = family.family
             for batch, within in self._assign(family, slots):
                 rows = slots[within] - batch.first
                 batch.physics.load_state_dict(group["physics"], rows, within)
