@@ -50,11 +50,19 @@ class SceneBatch:
         self, family: Tabletop, state: Arrays, first: int, size: int, threads: int
     ) -> None:
         self.family, self.first = family, first
-        self._bounds = _workspace(family)
         self._lamps = state["lamps"][first : first + size] if "lamps" in family.signals else None
         stop_profiler()
         self.physics = Physics(functools.partial(compile_scene, family.scene), size, threads)
         self._qpos, self._ctrl, self._mocap = map(self.physics.bind, ("qpos", "ctrl", "mocap_pos"))
+        model = self.physics.model
+        spins = model.body_dofadr[model.body_dofnum == 6].astype(np.intp) + 3
+        self._driven = (
+            _workspace(family),
+            self._qpos,
+            self._ctrl,
+            self.physics.bind("qvel"),
+            spins,
+        )
         self.effects = Effects(self.physics, family.scene, family.layout.objects)
         written = [state[name][first : first + size] for name in _READ]
         self._reading: tuple[Array, ...] = (
@@ -67,8 +75,8 @@ class SceneBatch:
         )
 
     def drive(self, rows: Ints, actions: Floats, positions: Ints) -> None:
-        """Move the servos' targets of `rows` by the `actions` at `positions`."""
-        robot.move_servos(rows, actions, positions, self._bounds, self._qpos, self._ctrl)
+        """Move the servos' targets of `rows` by the `actions` at `positions`, and cap spins."""
+        robot.prepare_step(rows, actions, positions, *self._driven)
 
     def read(self, rows: Ints) -> None:
         """Bring the named state of `rows` up to date with the physics."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from metabench._util.arrays import Floats, Ints
 from metabench._util.kernels import kernel
 from metabench.sim.tabletop.scene import box
@@ -15,6 +17,9 @@ LEAD = 0.03  # m that the target may be ahead of the hand; any further, it pushe
 GRIP_STRIDE = 0.004  # m that an action of 1 closes each finger's target
 FINGER_TRAVEL = 0.045  # m from closed to open, for each finger
 FINGER_SQUEEZE = 0.01  # m that a finger's target may go past closed
+
+MAX_SPIN = 100.0  # rad/s of a loose object
+"""A thin object that turns by more than a radian in a step gains spin, and soon diverges."""
 
 HAND_MASS = 1.0  # kg
 HAND_STIFFNESS, HAND_DAMPING = 3000.0, 110.0  # N/m, N s/m
@@ -38,11 +43,22 @@ WORKSPACE_LOW = (-0.5, 0.35, FINGERTIP + 0.002)
 WORKSPACE_HIGH = (0.5, 1.1, 0.5)
 
 
-@kernel("void(intp[::1], f4[:, :], intp[::1], f8[:, ::1], f8[:, :], f8[:, :])")
-def move_servos(
-    rows: Ints, actions: Floats, positions: Ints, bounds: Floats, qpos: Floats, ctrl: Floats
+@kernel("void(intp[::1], f4[:, :], intp[::1], f8[:, ::1], f8[:, :], f8[:, :], f8[:, :], intp[::1])")
+def prepare_step(
+    rows: Ints,
+    actions: Floats,
+    positions: Ints,
+    bounds: Floats,
+    qpos: Floats,
+    ctrl: Floats,
+    qvel: Floats,
+    spins: Ints,
 ) -> None:
-    """Move the targets `ctrl[rows]` by `actions[positions]`, within the lead and the `bounds`."""
+    """Move the targets `ctrl[rows]` by `actions[positions]`, within the lead and the `bounds`.
+
+    Also cap the angular velocities that begin at the columns `spins` of `qvel`. A kernel of its own
+    would cost a single environment more than the work does.
+    """
     for i in range(len(rows)):
         row, position = rows[i], positions[i]
         for axis in range(3):
@@ -52,3 +68,8 @@ def move_servos(
         for finger in range(3, JOINTS):
             target = ctrl[row, finger] - actions[position, 3] * GRIP_STRIDE
             ctrl[row, finger] = max(min(target, FINGER_TRAVEL), -FINGER_SQUEEZE)
+        for at in spins:
+            squared = qvel[row, at] ** 2 + qvel[row, at + 1] ** 2 + qvel[row, at + 2] ** 2
+            if squared > MAX_SPIN**2:
+                for axis in range(3):
+                    qvel[row, at + axis] *= MAX_SPIN / math.sqrt(squared)
