@@ -53,7 +53,11 @@ def is_read(task: Task, name: str) -> bool:
             key: value[0] for key, value in values.data.items() if key not in kind.added_physics
         }
         with contextlib.closing(family.hooks.new_env()) as env:
-            family.hooks.set_task(env, values)
+            if family.hooks.set_task:
+                family.hooks.set_task(env, values)
+            if family.hooks.reset:
+                values.data |= family.defaults
+                family.hooks.reset(env, values, 0)
     elif isinstance(family, Family):
         draws = Draws(derive(0, 0))
         defaults = {key: np.full(1, float(p.default)) for key, p in family.parameters.items()}
