@@ -1,4 +1,8 @@
-"""One short seeded run for each learner. The bars are out of reach without learning."""
+"""One short seeded run for each learner. The bars are out of reach without learning.
+
+Training differs between CPUs as it does between seeds, so each run is set to clear its bar widely
+with any of the Sampler's seeds 0 to 9.
+"""
 
 import numpy as np
 
@@ -78,8 +82,8 @@ def test_a_transformer_beats_thompson_sampling_on_a_bandit():
     benchmark = mb.ML1("bandit", pulls=10, tasks_per_family=1000)
     sampling = {"meta_batch_size": 500, "envs_per_task": 1, "wrappers": ["rl2"]}
     options = {"memory": "transformer", "memory_size": 16, "layers": 1, "heads": 2, "unroll": 10}
-    options |= {"episodes": 1, "learning_rate": 1e-2, "minibatch_size": 1000, "gae_lambda": 0.5}
-    learner, _ = trained(RL2, benchmark, sampling, total_steps=200_000, **options)
+    options |= {"episodes": 1, "learning_rate": 1e-2, "minibatch_size": 500, "gae_lambda": 0.3}
+    learner, _ = trained(RL2, benchmark, sampling, total_steps=300_000, **options)
     result = learner.evaluate(benchmark.test_tasks, adaptation_steps=0, episodes=1)
     assert result.mean_return > 5.9
 
@@ -88,22 +92,25 @@ def test_varibad_walks_to_the_goal_that_its_belief_holds():
     benchmark = mb.ML1("point-nav", horizon=8, tasks_per_family=200)
     sampling = {"meta_batch_size": 200, "envs_per_task": 1}
     sampling["wrappers"] = ["rl2", "normalize_observation"]
-    options = {"hidden": (16,), "learning_rate": 1e-2, "minibatch_size": 800, "gae_lambda": 0.7}
-    options |= {"memory_size": 16, "latent_size": 2, "decoder": (32,), "vae_learning_rate": 1e-2}
-    options |= {"vae_updates": 20, "decoded_beliefs": 8, "decoded_steps": 16}
-    learner, _ = trained(VariBAD, benchmark, sampling, total_steps=200_000, **options)
+    options = {"hidden": (32, 32), "learning_rate": 5e-3, "minibatch_size": 800, "gae_lambda": 0.7}
+    options |= {"memory_size": 16, "latent_size": 5, "decoder": (32,), "vae_learning_rate": 1e-2}
+    options |= {"vae_updates": 20, "vae_trials": 30, "decoded_beliefs": 8, "decoded_steps": 16}
+    options |= {"kl_weight": 0.01, "initial_std": 0.5}
+    learner, _ = trained(VariBAD, benchmark, sampling, total_steps=350_000, **options)
     result = learner.evaluate(benchmark.test_tasks, adaptation_episodes=1, episodes=1)
     assert result.mean_return > 0.85 * staying_put(benchmark.test_tasks)
     assert result.mean_return > result.control.mean_return
 
 
 def test_pearl_walks_to_the_goal_that_its_context_shows():
-    benchmark = mb.ML1("point-nav", horizon=8, tasks_per_family=100)
-    options = {"hidden": (32,), "encoder": (32,), "latent_size": 2, "context_size": 16}
-    options |= {"reward_scale": 50.0, "learning_rate": 1e-2, "target_rate": 0.05, "discount": 0.7}
-    options |= {"minibatch_size": 128, "initial_steps": 3000, "updates_per_step": 0.05}
-    sampling = {"meta_batch_size": 100, "envs_per_task": 1}
-    learner, _ = trained(PEARL, benchmark, sampling, total_steps=80_000, **options)
+    # Few, large iterations: a policy that has learned to stay put gathers no context worth reading.
+    benchmark = mb.ML1("point-nav", horizon=8, tasks_per_family=500)
+    options = {"hidden": (32, 32), "encoder": (32,), "latent_size": 4, "context_size": 32}
+    options |= {"next_obs_in_context": True, "prior_episodes": 4, "extra_episodes": 1}
+    options |= {"reward_scale": 50.0, "learning_rate": 5e-3, "target_rate": 0.05, "discount": 0.5}
+    options |= {"minibatch_size": 128, "initial_steps": 3000, "updates_per_step": 0.12}
+    sampling = {"meta_batch_size": 500, "envs_per_task": 1}
+    learner, _ = trained(PEARL, benchmark, sampling, total_steps=50_000, **options)
     result = learner.evaluate(benchmark.test_tasks, adaptation_episodes=2)
     assert result.mean_return > 0.85 * staying_put(benchmark.test_tasks)
     assert result.control.mean_return < staying_put(benchmark.test_tasks)
