@@ -64,7 +64,7 @@ def test_a_size_beyond_the_driver_is_an_error_and_spoils_nothing(width, monkeypa
 def test_the_marker_stands_at_each_tasks_goal(camera):
     goals = [(0.1, 0.8, 0.05), (-0.1, 0.9, 0.1)]  # No camera has the hand in front of these.
     tasks = mb.TaskSet(mb.Task("reach", {**REACH[0].params, "goal": goal}) for goal in goals)
-    with mb.make(tasks, "rgb_array", camera=camera, width=320, height=240) as env:
+    with mb.make(tasks, "rgb_array", camera=camera, width=320, height=240, show_goal=True) as env:
         for task in tasks:
             env.reset(options={"task": task})
             rows, columns = np.nonzero(pixels_of(env.render(), 1))
@@ -76,7 +76,9 @@ def test_the_marker_stands_at_each_tasks_goal(camera):
 def test_a_hidden_marker_leaves_no_trace_of_the_goal(mode):
     twins = [mb.Task("reach", {**REACH[0].params, "goal": task.goal}) for task in REACH[:2]]
     first, second = (mb.TaskSet([twin]) for twin in twins)
-    assert not np.array_equal(picture(first, mode), picture(second, mode))
+    assert not np.array_equal(
+        picture(first, mode, show_goal=True), picture(second, mode, show_goal=True)
+    )
     np.testing.assert_array_equal(
         picture(first, mode, show_goal=False), picture(second, mode, show_goal=False)
     )
