@@ -34,7 +34,8 @@ from .evaluation.evaluating import evaluate as evaluate
 from .evaluation.result import Result as Result
 from .families.adapters.from_gymnasium import from_gymnasium as from_gymnasium
 from .runs.saving import save_run as save_run
-from .runtime.policies import expert as expert, explorer as explorer
+from .runtime.explorers import explorer as explorer
+from .runtime.policies import expert as expert
 from .runtime.rollouts import Rollouts as Rollouts
 from .samplers.sampler import Sampler as Sampler
 from .tasks.array_family import Family as Family

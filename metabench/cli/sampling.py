@@ -22,7 +22,8 @@ from metabench.config.experiment import parse_config
 from metabench.errors import ConfigError
 from metabench.runs.folder import RunFolder
 from metabench.runtime import minari_datasets, stacked
-from metabench.runtime.policies import Policy, RandomPolicy, ZeroPolicy, expert, explorer
+from metabench.runtime.explorers import explorer
+from metabench.runtime.policies import Policy, RandomPolicy, ZeroPolicy, expert
 from metabench.runtime.rollouts import FIELDS, Rollouts
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.task_set import TaskSet

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from metabench._util import arguments, files, frames
 from metabench._util.notebook import HasCard
-from metabench.benchmarks.labels import NOTE_START
 from metabench.errors import ConfigError
 from metabench.evaluation.intervals import interquartile_mean
 from metabench.evaluation.result import (
@@ -28,6 +27,8 @@ from metabench.evaluation.result import (
 @dataclass(frozen=True)
 class Aggregate(HasCard):
     """Statistics of all runs' task scores, with 95% intervals over runs and tasks.
+
+    On a space that is scored whole, they are those of the trials' scores.
 
     Attributes:
         runs: how many results were combined.
@@ -61,11 +62,12 @@ class Aggregate(HasCard):
 
     def __str__(self) -> str:
         return (
-            f"{self.runs} runs on the task set {self.fingerprint}\n"
+            f"{self.runs} runs on the task set {self.fingerprint}{'' if self.ok else ': NOT OK'}\n"
             f"  mean:               {self.mean}\n"
             f"  interquartile mean: {self.interquartile_mean}"
             + (f"\n  before adaptation:  {self.before}" if self.before else "")
             + (f"\n  control:            {self.control}" if self.control else "")
+            + (f"\n  floor:              {self.floor:.1%}" if self.floor is not None else "")
             + "".join(f"\nNote: {caveat}" for caveat in self.caveats)
         )
 
@@ -136,8 +138,4 @@ def _design(run: Result, same_set: bool) -> dict[str, object]:
     shared = {"families or number of tasks": run.families, "measures": run.measured.success is None}
     if same_set:
         return shared | {"tasks": run.task_ids}
-    split = f"{run.report.get('task_set')}".replace(run.fingerprint, "")
-    # Older results lack these notes, which follow from the protocol and the families.
-    newer = ("Not the standard rules", NOTE_START)
-    notes = [note for note in run.report["notes"] if not note.startswith(newer)]
-    return shared | {"split": split, "notes": notes}
+    return shared | {"split": run.split, "notes": run.report["notes"]}

@@ -15,10 +15,10 @@ from metabench.benchmarks.starts import first_observations, flat_rows, start_par
 from metabench.envs.vector import make_vec
 from metabench.errors import ConfigError
 from metabench.evaluation.floors import by_episode, explorer_curve, floor
+from metabench.evaluation.players import Scorer
 from metabench.evaluation.witnesses import (
     DECIMALS,
     Eliminator,
-    EpisodeScorer,
     Guesser,
     StartModel,
     Sweeper,
@@ -136,8 +136,8 @@ def _r2(estimates: Floats, goals: Floats) -> float:
 def _score(policy: Policy, tasks: TaskSet, threads: int | None) -> float:
     with make_vec(tasks, len(tasks), threads=threads) as envs:
         envs.set_task(list(tasks))
-        envs._play(scorer := EpisodeScorer(envs, policy, 1), episodes=1, seed=0)
-    return float(scorer.solved.mean())
+        envs._play(scorer := Scorer(envs, policy), episodes=1, seed=0)
+    return float(scorer.scores[1].mean())
 
 
 def _eliminate(tasks: TaskSet, threads: int | None) -> tuple[float, ...] | None:
@@ -151,7 +151,7 @@ def _eliminate(tasks: TaskSet, threads: int | None) -> tuple[float, ...] | None:
         histories, twins = np.split(player.histories, [len(alike)])
         if (histories[:_TWINS] != twins).any():
             return None  # Noise would tell the slots apart, and so leak their tasks.
-        curve = player.solved[:, : len(alike)].mean(axis=1)
+        curve = player.scores[1, : len(alike)].mean(axis=0)
         if curve[0] >= SOLVES:
             break
     return tuple(curve.tolist())

@@ -1,6 +1,8 @@
 """95% confidence intervals for scores `(seeds, tasks)`, stratified by each task's family.
 
-Seeds, and the tasks within each family, are random samples. The families are fixed.
+Seeds, and the tasks within each family, are random samples. The families are fixed. On a space that
+is scored whole the same holds one level down: its tasks take the place of the families, and their
+trials that of the tasks.
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -63,16 +64,24 @@ class SpaceChecker(PolicyPlayer):
 
 
 class Scorer(PolicyPlayer):
-    """Scores each slot's episodes.
+    """Scores each slot's episodes. One that diverged is unsolved.
 
     Attributes:
-        totals: the sums of success at any step, success at the last, and the return, `(3, slots)`.
+        scores: success at any step, success at the last, and the return, `(3, slots, episodes)`.
+        diverged: how many episodes diverged.
     """
 
-    def __init__(self, envs: VectorEnv, policy: Policy) -> None:
+    def __init__(self, envs: VectorEnv, policy: Policy, episodes: int = 1) -> None:
         super().__init__(envs, policy)
-        self.totals: Floats = np.zeros((3, envs.num_envs))
+        self.scores: Floats = np.zeros((3, envs.num_envs, episodes))
+        self.diverged = 0
         self._solved = np.zeros(envs.num_envs, bool)
+        self._episode = np.zeros(envs.num_envs, int)
+
+    @property
+    def totals(self) -> Floats:
+        """The sums of `scores` over the episodes, `(3, slots)`."""
+        return np.asarray(self.scores.sum(axis=2))
 
     def begin(self, starting: Bools, active: Rows) -> None:
         self._solved[starting] = False
@@ -82,7 +91,10 @@ class Scorer(PolicyPlayer):
 
     def end(self, ended: Ints) -> None:
         frame = self._loop.frame
-        self.totals[:, ended] += np.array([self._solved, frame.success, frame.earned])[:, ended]
+        scores = np.array([self._solved & ~frame.diverged, frame.success, frame.earned])
+        self.scores[:, ended, self._episode[ended]] = scores[:, ended]
+        self.diverged += int(frame.diverged[ended].sum())
+        self._episode[ended] += 1
 
 
 class _Fields(NamedTuple):
@@ -106,13 +118,26 @@ class Timestep(_Fields):
 
 
 class AgentPlayer(Scorer):
-    """Calls an agent as Meta-World does, in one adaptation step or in the scored episodes."""
+    """Calls an agent as Meta-World does, in one adaptation step or in the scored episodes.
 
-    def __init__(self, envs: VectorEnv, agent: Any, adapting: bool, verifier: Verifier) -> None:
-        super().__init__(envs, self._ask)
+    Args:
+        restore: give the wrappers, after each episode, the memory that they have now.
+    """
+
+    def __init__(
+        self,
+        envs: VectorEnv,
+        agent: Any,
+        episodes: int,
+        verifier: Verifier,
+        adapting: bool,
+        restore: bool,
+    ) -> None:
+        super().__init__(envs, self._ask, episodes)
         self._agent, self._adapting = agent, adapting
         self._verifier, self._sent = verifier, envs.task
         self._valid = np.ones(envs.num_envs, bool)
+        self._memories = copy.deepcopy(self._loop.stack.memories) if restore else []
         if not adapting:
             agent.reset(self._valid.copy())
 
@@ -132,6 +157,12 @@ class AgentPlayer(Scorer):
         timestep = Timestep._make([self._obs, self._actions, *outcome, self._extras])
         timestep.valid = valid.copy()
         self._agent.step(timestep)
+
+    def end(self, ended: Ints) -> None:
+        super().end(ended)
+        for memory, saved in zip(self._loop.stack.memories, self._memories, strict=False):
+            for name, values in saved.items():
+                memory[name][ended] = values[ended]
 
     def _ask(self, obs: Any, rng: np.random.Generator) -> Any:
         self._obs = _padded(obs, self._valid)

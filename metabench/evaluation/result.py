@@ -15,10 +15,13 @@ import numpy as np
 from metabench._util import files, frames
 from metabench._util.arrays import Floats, Ints
 from metabench._util.notebook import HasCard
+from metabench._util.text import counted
 from metabench.errors import FormatError
 from metabench.evaluation.intervals import Interval, mean
+from metabench.verification.report import BROKEN
 
-FORMAT = 1
+FORMAT = 2
+"""The second adds the fields from `trials` on."""
 MEASURES = ("success", "final_success", "mean_return")
 HEADINGS = ("success", "final success", "mean return")
 
@@ -35,6 +38,33 @@ class Measured(NamedTuple):
 
     def plain(self) -> dict[str, Any]:
         return {name: None if x is None else x.tolist() for name, x in self._asdict().items()}
+
+    def task_means(self, counts: Sequence[int]) -> Measured:
+        """From the scores of trials, of which each task has `counts` in a row."""
+        starts = np.cumsum(counts) - counts
+        means: Any = (x if x is None else np.add.reduceat(x, starts, axis=1) / counts for x in self)
+        return Measured(*means)
+
+
+class Trials(NamedTuple):
+    """The scores of every trial, task by task, where some tasks had several.
+
+    Attributes:
+        counts: each task's number of trials.
+        measured, control_measured: like a result's, with a column for each trial.
+    """
+
+    counts: tuple[int, ...]
+    measured: Measured
+    control_measured: Measured | None
+
+    def plain(self) -> dict[str, Any]:
+        control = self.control_measured and self.control_measured.plain()
+        return {
+            "counts": self.counts,
+            "measured": self.measured.plain(),
+            "control_measured": control,
+        }
 
 
 @dataclass(frozen=True)
@@ -89,27 +119,41 @@ def summarize(
     step: int = -1,
     family: str | None = None,
     statistic: Callable[[Floats, Ints, bool], tuple[float, Interval]] = mean,
+    part: str = "measured",
 ) -> Scores:
-    """A statistic of the task scores of comparable runs, after `step` adaptation steps."""
-    tasks = slice(None) if family is None else np.array(runs[0].families) == family
-    families = np.unique(np.array(runs[0].families)[tasks], return_inverse=True)[1]
+    """A statistic of the scores of comparable runs, after `step` adaptation steps.
+
+    Tasks are a sample of their family. But if they are all that there are, they are fixed, and their
+    trials are the sample.
+    """
+    names = np.array(runs[0].families)
+    chosen = np.full(len(names), True) if family is None else names == family
+    trials = [run.trials for run in runs if run.trials]
+    same_trials = len(trials) == len(runs) and len({each.counts for each in trials}) == 1
+    sources: Sequence[Result | Trials] = runs
+    if (
+        same_trials
+        and len(counts := np.unique(np.array(trials[0].counts)[chosen])) == 1 < counts[0]
+    ):
+        sources, names = trials, np.arange(len(names)).repeat(trials[0].counts)
+        chosen = chosen[names]
+    strata = np.unique(names[chosen], return_inverse=True)[1]
     fields: dict[str, Any] = {}
     for name in MEASURES:
         fields[name] = fields[f"{name}_interval"] = None
-        if getattr(runs[0].measured, name) is not None:
-            scores = np.array([getattr(run.measured, name)[step, tasks] for run in runs])
+        columns = [getattr(getattr(source, part), name) for source in sources]
+        if columns[0] is not None:
+            scores = np.array([each[step, chosen] for each in columns])
             is_rate = name != "mean_return"
-            fields[name], fields[f"{name}_interval"] = statistic(scores, families, is_rate)
+            fields[name], fields[f"{name}_interval"] = statistic(scores, strata, is_rate)
     return Scores(**fields)
 
 
 def summarize_control(runs: Sequence[Result], family: str | None = None) -> Scores | None:
     """The mean scores of comparable runs' controls; None unless each has one."""
-    each = [run.control_measured for run in runs if run.control_measured is not None]
-    if len(each) < len(runs):
+    if any(run.control_measured is None for run in runs):
         return None
-    alone = [dataclasses.replace(run, measured=own) for run, own in zip(runs, each, strict=True)]
-    return summarize(alone, family=family)
+    return summarize(runs, family=family, part="control_measured")
 
 
 def control_name(protocol: dict[str, Any]) -> str:
@@ -123,21 +167,37 @@ def adapt_sees_tasks(protocol: dict[str, Any]) -> bool:
 
 
 def caveats(runs: Sequence[Result]) -> tuple[str, ...]:
-    """What a reader of the scores of comparable runs must know."""
-    protocol = runs[0].protocol
+    """What a reader of the scores of comparable runs must know, the gravest first."""
+    first, protocol = runs[0], runs[0].protocol
+    leaks = [
+        f"a leak is proven: {leak['score']} solves {leak['rate']:.1%} of {leak['family']}, whose "
+        f"floor is {leak['floor']:.1%}"
+        for run in runs
+        for leak in run.leaks
+    ]
+    shared, diverged = first.shared_families, sum(run.diverged for run in runs)
+    where = "" if set(shared) == set(first.families) else f" in {', '.join(shared)}"
+    seer = "adapt" if protocol["adaptation"] == "function" else "the policy"
+    restored = {run.protocol.get("restore_memory", False) for run in runs}
+    is_whole = first.trials is not None and min(first.trials.counts) > 1
+    repeat = protocol["action_repeat"]
     applies = {
-        "adapt could see the tasks": adapt_sees_tasks(protocol),
+        "the verifier objected": any(_broke_rules(run) for run in runs),
+        f"{seer} could see the tasks": not all(run.protocol["hide_tasks"] for run in runs),
+        f"train and test are the same tasks{where}": shared,
+        "the scored tasks are training tasks": first.split == "train" and (where or not shared),
+        f"the user's own wrappers ran: {', '.join(first.own_wrappers)}": first.own_wrappers,
+        f"{counted(diverged, 'episode')} diverged and scored as unsolved": diverged,
         "adapt was given the expert's demonstrations": protocol["demonstrations"],
-        "the observations show the goal": protocol["hide_tasks"] and protocol["goal_visible"],
-        "a policy with memory may have adapted across the scored episodes": any(
-            "restore_memory" not in run.protocol for run in runs
-        ),
-        f"each action was held for {protocol['action_repeat']} steps": protocol["action_repeat"]
-        > 1,
-        "with one seed, the intervals cover tasks only": len(runs) == 1,
-        "with one task, the intervals cover seeds only": len(runs[0].task_ids) == 1 < len(runs),
+        "the observations show the goal": protocol["goal_visible"],
+        "a policy with memory may have adapted across the scored episodes": False in restored,
+        "the agent must restore its own memory between scored episodes": None in restored,
+        f"each action was held for {repeat} steps": repeat > 1,
+        f"with one seed, the intervals cover {'trials' if is_whole else 'tasks'} only": len(runs)
+        == 1,
+        "with one task, the intervals cover seeds only": len(first.task_ids) == 1 < len(runs),
     }
-    return (*(caveat for caveat in applies if applies[caveat]), *repeats(runs))
+    return (*dict.fromkeys(leaks), *(text for text in applies if applies[text]), *repeats(runs))
 
 
 def repeats(runs: Sequence[Result]) -> Iterator[str]:
@@ -147,6 +207,10 @@ def repeats(runs: Sequence[Result]) -> Iterator[str]:
         scores = (None if values is None else values.tobytes() for values in run.measured)
         if (first := seen.setdefault((run.fingerprint, run.seed, *scores), number)) != number:
             yield f"results {first} and {number} are the same, so that run counts twice"
+
+
+def _broke_rules(run: Result) -> bool:
+    return BROKEN in run.report["rules"].values()
 
 
 def _final_score(name: str) -> Any:
@@ -168,9 +232,18 @@ class Result(HasCard):
         seed: the evaluation's, which picked its start states and noise.
         versions: those of Python and of the packages that ran it.
         report: the verifier's, as `Report.to_dict` gives it.
-        floor: for puzzles, the success that no policy without memory can exceed; otherwise None.
-        explorer: likewise, the scripted explorer's final success at each point of `curve`.
+        floor: for puzzles under their standard physics, the success that no policy without memory can
+            exceed; otherwise None. The `rl2` wrapper counts as memory.
+        explorer: beside a floor, the scripted explorer's final success at each point of `curve`,
+            under this evaluation's noise and action repeat.
         control_measured: like `measured`, each `(1, tasks)`, if a control was scored.
+        trials: each trial's scores, if the tasks of a whole space had several.
+        floors: each family's own floor, by its name; empty without a floor.
+        split: the evaluated task set's.
+        shared_families: those whose tasks are both training and test tasks.
+        own_wrappers: the class names of the wrappers that are not metabench's.
+        diverged: how many episodes diverged, in adaptation, scoring and the control together.
+        leaks: for each score that proves one, its `family`, `score`, `rate` and `floor`.
     """
 
     task_ids: tuple[int, ...]
@@ -185,6 +258,13 @@ class Result(HasCard):
     floor: float | None = None
     explorer: tuple[float, ...] | None = None
     control_measured: Measured | None = None
+    trials: Trials | None = None
+    floors: dict[str, float] = dataclasses.field(default_factory=dict)
+    split: str | None = None
+    shared_families: tuple[str, ...] = ()
+    own_wrappers: tuple[str, ...] = ()
+    diverged: int = 0
+    leaks: tuple[dict[str, Any], ...] = ()
 
     success: ClassVar[float | None] = _final_score("success")
     success_interval: ClassVar[Interval | None] = _final_score("success_interval")
@@ -193,26 +273,18 @@ class Result(HasCard):
     mean_return: ClassVar[float] = _final_score("mean_return")
     mean_return_interval: ClassVar[Interval] = _final_score("mean_return_interval")
 
-    def __post_init__(self) -> None:
-        # Older results lack these keys. Without adaptation, their `restore_memory` is unknown.
-        protocol = {**self.protocol, "hide_tasks": self.protocol.get("hide_tasks", False)}
-        protocol.setdefault("action_repeat", 1)
-        protocol.setdefault("demonstrations", 0)
-        if protocol["adaptation"] == "function" or protocol["episodes"] == 1:
-            protocol["restore_memory"] = True  # No scored episode follows another.
-        elif protocol["adaptation"]:
-            protocol.setdefault("restore_memory", False)
-        object.__setattr__(self, "protocol", protocol)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Leave out cached intervals, which an older method may have computed."""
+        from metabench.evaluation.schema import upgraded
+
+        state = state if "trials" in state else upgraded(state)
         names = {field.name for field in dataclasses.fields(self)} & state.keys()
         Result.__init__(self, **{name: state[name] for name in names})
 
     @property
     def ok(self) -> bool:
         """False if the verifier objected, or a leak is proven."""
-        return "broken" not in self.report["rules"].values()
+        return not (_broke_rules(self) or self.leaks)
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -254,12 +326,14 @@ class Result(HasCard):
         return {
             "format": FORMAT,
             **plain(self.curve[-1]),
-            "caveats": caveats([self]),
+            "ok": self.ok,
+            "caveats": self.caveats,
             "curve": [plain(scores) for scores in self.curve],
             "by_family": {name: plain(scores) for name, scores in self.by_family.items()},
             "by_task": {str(task): scores for task, scores in self.by_task.items()},
             **fields,
             "measured": self.measured.plain(),
+            "trials": self.trials and self.trials.plain(),
         }
 
     def to_frame(self, *, all_steps: bool = False) -> frames.DataFrame:
@@ -285,20 +359,17 @@ class Result(HasCard):
     @classmethod
     def load(cls, path: files.PathLike) -> Result:
         """Read a file that `save` wrote, if its parts agree. Intervals are computed again."""
-        from metabench.evaluation.schema import StoredResult, disagreements
+        from metabench.evaluation.schema import StoredResult, disagreements, upgraded
 
         document, source = files.read_document(path, "result", FORMAT), f"the result {path}"
         stored = files.validated(StoredResult, document, source)
         fields: dict[str, Any] = {
-            field.name: document.get(field.name) for field in dataclasses.fields(cls)
+            name: tuple(v) if isinstance(v, list) else v for name, v in stored.model_dump().items()
         }
-        fields["explorer"] = stored.explorer and tuple(stored.explorer)
-        fields |= {"task_ids": tuple(stored.task_ids), "families": tuple(stored.families)}
-        for name in ("measured", "control_measured"):
-            if (measured := getattr(stored, name)) is not None:
-                arrays: Any = (None if rows is None else np.array(rows) for _, rows in measured)
-                fields[name] = Measured(*arrays)
-        result = cls(**fields)
+        fields |= {name: document[name] for name in ("protocol", "report")} | _arrays(fields)
+        if trials := fields["trials"]:
+            fields["trials"] = Trials(tuple(trials["counts"]), **_arrays(trials))
+        result = cls(**(upgraded(fields) if document["format"] == 1 else fields))
         computed = result.to_dict()
         for name in (*MEASURES, "curve", "by_family", "by_task", "control"):
             for place in disagreements(document.get(name), computed.get(name), name):
@@ -306,7 +377,20 @@ class Result(HasCard):
         return result
 
     def __repr__(self) -> str:
+        verdict = [] if self.ok else ["NOT OK"]
         floor = [] if self.floor is None else [f"the floor is {self.floor:.1%}"]
         control = [f"{control_name(self.protocol)}: {self.control}"] if self.control else []
-        text = "; ".join([f"{self.curve[-1]}", *control, *floor, *caveats([self])])
+        text = "; ".join([*verdict, f"{self.curve[-1]}", *control, *floor, *self.caveats])
         return f"<Result on {len(self.task_ids)} tasks ({self.fingerprint}): {text}>"
+
+
+def _arrays(stored: dict[str, Any]) -> dict[str, Any]:
+    """The `measured` and `control_measured` of a file, or of its trials."""
+
+    def measured(lists: dict[str, Any]) -> Measured:
+        arrays: Any = (None if lists[name] is None else np.array(lists[name]) for name in MEASURES)
+        return Measured(*arrays)
+
+    return {
+        part: stored[part] and measured(stored[part]) for part in ("measured", "control_measured")
+    }

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
+from metabench._util.arrays import Array, Bools, Floats, Rows
 from metabench.benchmarks.starts import flat_rows
 from metabench.envs.vector import VectorEnv
-from metabench.evaluation.players import PolicyPlayer
-from metabench.runtime.policies import Expert, Policy, expert
+from metabench.evaluation.players import Scorer
+from metabench.runtime.policies import Expert, expert
 from metabench.tasks.family import for_user
 from metabench.tasks.keyed import hash_rows
 from metabench.tasks.task import Task, task_rows, tasks_from_rows
@@ -76,24 +76,7 @@ class Sweeper:
         return self._first(obs) if self._steps_to_turn >= 0 else self._second(obs)
 
 
-class EpisodeScorer(PolicyPlayer):
-    """Records whether each episode ended solved.
-
-    Attributes:
-        solved: `(episodes, slots)`.
-    """
-
-    def __init__(self, envs: VectorEnv, policy: Policy, episodes: int) -> None:
-        super().__init__(envs, policy)
-        self.solved: Bools = np.zeros((episodes, envs.num_envs), bool)
-        self._episode = np.zeros(envs.num_envs, int)
-
-    def end(self, ended: Ints) -> None:
-        self.solved[self._episode[ended], ended] = self._loop.frame.success[ended]
-        self._episode[ended] += 1
-
-
-class Eliminator(EpisodeScorer):
+class Eliminator(Scorer):
     """Knows the list of tasks but not its own, and acts for the first that fits all it has seen.
 
     Slots with equal histories get equal actions. So, without noise, the tasks that fit a slot's
@@ -111,9 +94,11 @@ class Eliminator(EpisodeScorer):
         self._expert = expert(self._tasks)
 
     def begin(self, starting: Bools, active: Rows) -> None:
+        super().begin(starting, active)
         self._record(np.flatnonzero(starting), 0.0)
 
     def observe(self, active: Rows) -> None:
+        super().observe(active)
         self._record(active, self._loop.frame.reward[active])
 
     def _record(self, slots: Rows, rewards: Floats | float) -> None:

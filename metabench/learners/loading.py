@@ -63,18 +63,18 @@ def open_run(
 def read_experiment(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     """An experiment file whose `learner` has been checked, and filled with its defaults."""
     # The learner finds typing errors itself, so its options need no + to be added.
-    resolved = resolve(path, [f"+{o}" if o.startswith("learner.") else o for o in overrides])
-    given = dict(resolved.settings["learner"])
-    name = given.pop("name", None)
-    try:
-        arguments.one_of("learner.name", name, LEARNERS)
-        options = LEARNERS[name].options_class.checked(given).model_dump(mode="json")
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
-    if resolved.settings["sampler"]["total_steps"] not in (None, options["total_steps"]):
+    adding = [f"+{each}" if each.startswith("learner.") else each for each in overrides]
+    resolved = resolve(path, adding, _checked_learner)
+    settings = resolved.settings
+    if settings["sampler"]["total_steps"] not in (None, settings["learner"]["total_steps"]):
         raise ConfigError(f"{path}: set the step budget as learner.total_steps, not in sampler")
-    settings = resolved.settings | {"learner": {"name": name, **options}}
-    return dataclasses.replace(resolved, settings=settings)
+    return resolved
+
+
+def _checked_learner(section: dict[str, Any]) -> dict[str, Any]:
+    given = dict(section)
+    name = arguments.one_of("learner.name", given.pop("name", None), LEARNERS)
+    return {"name": name, **LEARNERS[name].options_class.checked(given).model_dump(mode="json")}
 
 
 def read_run(folder: RunFolder, overrides: Sequence[str] = ()) -> Resolved:
@@ -102,9 +102,7 @@ def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | No
             )
     experiment, learner = open_run(path, overrides)
     with experiment:
-        # Hiding shuffles the tasks, which would change the noise in the score of a format-1 run.
-        hidden = bool(check_checkpoint(RunFolder(path), None).options)
-        return evaluate(experiment, learner, scored_tasks(experiment, split), hide_tasks=hidden)
+        return evaluate(experiment, learner, scored_tasks(experiment, split))
 
 
 def policy_for_one_task(
@@ -152,9 +150,7 @@ def scored_tasks(experiment: Experiment, split: str | None = None) -> TaskSet:
     return tasks if tasks or split else benchmark.train_tasks
 
 
-def evaluate(
-    experiment: Experiment, learner: Learner[Any], tasks: TaskSet, **defaults: Any
-) -> Result:
-    """Score `tasks` as the experiment's `evaluation` says, and otherwise as `defaults` do."""
-    options = {"threads": experiment.sampler_options["threads"], "progress": True, **defaults}
+def evaluate(experiment: Experiment, learner: Learner[Any], tasks: TaskSet) -> Result:
+    """Score `tasks` as the experiment's `evaluation` says."""
+    options = {"threads": experiment.sampler_options["threads"], "progress": True}
     return learner.evaluate(tasks, **options | (experiment.evaluation or {}))

@@ -17,7 +17,7 @@ from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.loading import load, read_reference
 from metabench.config import reading, schema
 from metabench.errors import ConfigError, DependencyError, FormatError
-from metabench.evaluation.evaluating import PLACEMENT
+from metabench.evaluation.options import PLACEMENT
 from metabench.evaluation.result import Result
 from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.registry import find_family

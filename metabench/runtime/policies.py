@@ -7,7 +7,7 @@ import io
 import math
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,10 +15,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from metabench._util.arrays import Array, Bools, Ints, Rows, any_true, as_array, row_numbers
-from metabench.errors import ActionError, ConfigError
+from metabench.errors import ActionError, ConfigError, warn
 from metabench.tasks.family import BaseFamily, dtype_of, for_user, from_user
 from metabench.tasks.kind import TaskKind
-from metabench.tasks.registry import families_with_explorer, find_family
 from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import TaskSet, as_tasks
 
@@ -257,7 +256,23 @@ def pack(policy: Policy, name: str, travels: bool, later: bool = False) -> Packe
     return PackedPolicy(file.getvalue(), tuple(classes))
 
 
-class Expert:
+def check_made_for(kind: str, families: Iterable[BaseFamily], loop: Any) -> None:
+    """Refuse a scripted policy whose families have other options than those that the loop runs."""
+    for family in families:
+        running = [each for each in loop.tasks.definitions if each.name == family.name]
+        if running and all(each.options != family.options for each in running):
+            raise ConfigError(
+                f"this {kind} of {family.name} was made for the options {dict(family.options)}, but "
+                f"the tasks have {dict(running[0].options)}. Make it from them: mb.{kind}(tasks)."
+            )
+    if (repeat := loop.slots.stepping.action_repeat) > 1:
+        warn(
+            f"an {kind} steers at every step. With action_repeat={repeat} it overshoots, and may "
+            "fail on tasks that it otherwise solves."
+        )
+
+
+class Expert(LoopAware):
     """The experts of some tasks. With `stacked`, the observations' first axis runs over them."""
 
     def __init__(self, tasks: Sequence[Task], stacked: bool) -> None:
@@ -271,6 +286,28 @@ class Expert:
             (kind.family, rows, kind.unpack(task_rows([tasks[row] for row in rows])))
             for kind, rows in positions.items()
         ]
+
+    @property
+    def stacked(self) -> bool:
+        return self._stacked
+
+    def is_for(self, tasks: TaskSet) -> bool:
+        """Whether it has a row for each of these tasks, in their order."""
+        if self._count != len(tasks):
+            return False
+        for family, rows, params in self._groups:
+            first, *more = (tasks.definitions[n] for n in np.unique(tasks.family_indices[rows]))
+            if more or (first.name, first.options) != (family.name, family.options):
+                return False
+            theirs = tasks.params_at(np.array(rows))
+            if not all(
+                np.array_equal(values, theirs.get(name, ())) for name, values in params.items()
+            ):
+                return False
+        return True
+
+    def attach(self, loop: Any, slots: Ints) -> None:
+        check_made_for("expert", [family for family, _, _ in self._groups], loop)
 
     def __call__(self, obs: Any, rng: np.random.Generator | None = None) -> Array:
         first = self._groups[0][0]
@@ -313,28 +350,6 @@ def expert(task: Task | Sequence[Task]) -> Expert:
     if not (tasks := as_tasks(task)):
         raise ConfigError("an expert needs a task, but the list is empty")
     return Expert(tasks, stacked=True)
-
-
-def explorer(family: str | TaskSet | BaseFamily, **options: Any) -> Any:
-    """A puzzle's scripted policy that adapts, `policy(obs, rng=None)`. It is told no task.
-
-    It takes unnormalised observations with any leading axes. Each slot remembers its earlier
-    episodes until `reset()`, which a Sampler calls before every collect.
-
-    Args:
-        family: the puzzle's name, with its `options`; or a task set of that one family.
-    """
-    if isinstance(family, TaskSet):
-        if len(family.definitions) != 1:
-            raise ConfigError(f"an explorer plays one family, but the set has {family.families}")
-        family = family.definitions[0]
-    if isinstance(family, BaseFamily) and options:
-        raise ConfigError(f"{family!r} has its options already, so it takes no {list(options)}")
-    chosen = family if isinstance(family, BaseFamily) else find_family(family, options)
-    if not chosen.has_explorer:
-        names = ", ".join(name.removesuffix("-v1") for name in families_with_explorer())
-        raise ConfigError(f"{chosen.name} has no explorer. These families have one: {names}.")
-    return chosen.explorer()
 
 
 class _OpenLoop:

@@ -90,7 +90,8 @@ class Puzzle(Tabletop):
     def floor(self, task: Params) -> float:
         """The share of these tasks `(n, ...)` that the best single attempt solves.
 
-        By default, an attempt solves the tasks that have one goal.
+        No policy without memory solves more, and the `rl2` wrapper counts as memory. By default, an
+        attempt solves the tasks that have one goal.
         """
         counts = np.unique(self.goal(task), axis=0, return_counts=True)[1]
         return float(counts.max() / counts.sum())

@@ -19,8 +19,8 @@ from metabench._util.arrays import Floats
 from metabench._util.text import counted, printable
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.evaluation.aggregation import Aggregate
+from metabench.evaluation.hiding import HiddenRollouts
 from metabench.evaluation.result import HEADINGS, Result, caveats, control_name, summarize
-from metabench.evaluation.trials import HiddenRollouts
 from metabench.runtime.rollouts import Rollouts
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.report import (

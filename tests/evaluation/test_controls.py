@@ -1,12 +1,14 @@
 """A control scores the same policy without what it found out about the task."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.evaluation.trials import Plan
+from metabench.evaluation.options import Options
+from metabench.evaluation.trials import Schedule
 
 TASKS = mb.ML1("point-nav", horizon=12, tasks_per_family=10).test_tasks
 BUTTONS = mb.ML1("which-button").test_tasks
@@ -42,7 +44,9 @@ class RemembersItsGoal:
 
 @pytest.mark.parametrize("meta_batch_size", [None, 1, 3, 16])
 def test_a_policy_that_adapted_on_another_task_walks_to_that_tasks_goal(meta_batch_size):
-    result = mb.evaluate(still, TASKS, peek, control=True, meta_batch_size=meta_batch_size)
+    result = mb.evaluate(
+        still, TASKS, peek, hide_tasks=False, control=True, meta_batch_size=meta_batch_size
+    )
     assert (result.final_success, result.control.final_success) == (1, 0)
     # Each task's control is the policy of the task before it, and is listed under the scored task.
     swapped = [mb.expert(TASKS[at - 1]) for at in range(len(TASKS))]
@@ -50,12 +54,12 @@ def test_a_policy_that_adapted_on_another_task_walks_to_that_tasks_goal(meta_bat
     np.testing.assert_allclose(result.control_measured.mean_return, direct.measured.mean_return)
 
 
-def test_the_other_task_is_of_the_same_family_and_every_task_gets_one():
-    names = ["reach", "push"]
-    tasks = mb.Benchmark.from_families(names, names, tasks_per_family=3, horizon=2).test_tasks
-    plan = Plan(tasks, 4, 1, 1, 1, 0, True, True, True, {})
-    assert sorted(plan.others) == list(range(6))
-    for task, other in zip(tasks, plan.other_tasks(tasks), strict=True):
+@pytest.mark.parametrize("names", [["reach", "push"], ["which-button", "which-bin", "dial-guess"]])
+def test_the_other_task_is_of_the_same_family_and_every_trial_gets_one(names):
+    tasks = mb.Benchmark.from_families(names, names, tasks_per_family=5).test_tasks
+    batches = list(Schedule(tasks, Options(hide_tasks=True, meta_batch_size=1), still))
+    assert Counter(b.tasks[0] for b in batches) == Counter(b.other_tasks[0] for b in batches)
+    for _, (task,), (other,) in batches:
         assert (other.family, other.id != task.id) == (task.family, True)
 
 
@@ -90,7 +94,10 @@ def test_a_control_changes_no_other_score(adapt):
 
 
 def test_a_control_is_saved_and_an_edited_one_is_refused(tmp_path):
-    result, path = mb.evaluate(still, TASKS, peek, control=True), tmp_path / "result.json"
+    result, path = (
+        mb.evaluate(still, TASKS, peek, hide_tasks=False, control=True),
+        tmp_path / "result.json",
+    )
     result.save(path)
     assert mb.Result.load(path).control == result.control
     edits = {

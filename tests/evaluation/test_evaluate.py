@@ -7,9 +7,11 @@ import pytest
 
 import metabench as mb
 from tests.runtime.test_action_repeat import blinking
+from tests.runtime.test_divergence import fragile
 
 BENCHMARK = mb.ML1("point-nav", horizon=12)
 TASKS = BENCHMARK.test_tasks
+SEEING = {"hide_tasks": False}
 
 
 def still(obs, rng):
@@ -72,7 +74,9 @@ def test_the_curve_shows_each_adaptation_step():
         shapes.append(rollouts.valid.shape)
         return still if len(shapes) == 1 else peek(policy, rollouts)
 
-    result = mb.evaluate(still, TASKS, adapt, adaptation_steps=2, adaptation_episodes=4, workers=1)
+    result = mb.evaluate(
+        still, TASKS, adapt, adaptation_steps=2, adaptation_episodes=4, **SEEING, workers=1
+    )
     assert [scores.success for scores in result.curve] == [0, 0, 1]
     assert shapes == [(50, 4, 12)] * 2
     assert (result.report["ok"], result.report["unique_tasks"]) == (True, 50)
@@ -214,7 +218,7 @@ def test_an_adapt_that_is_falsy_is_called():
     class EmptyBuffer(list):
         __call__ = staticmethod(peek)
 
-    result = mb.evaluate(still, TASKS, EmptyBuffer())
+    result = mb.evaluate(still, TASKS, EmptyBuffer(), **SEEING)
     assert (result.success, result.protocol["adaptation"]) == (1, "function")
 
 
@@ -243,7 +247,7 @@ def test_an_agent_sees_nothing_of_the_episodes_beyond_its_budget():
     agent, tasks = Counting(), TASKS.replace(goal_visible=True)
     mb.evaluate(agent, tasks, adaptation_episodes=4, episodes=2, wrappers=["rl2"])
     assert (set(agent.ends), set(agent.resets)) == ({4}, {1 + 2})
-    last, early = agent.steps[-1], tasks.goals[:, 0] > 0.3
+    last, early = agent.steps[-1], agent.steps[0].observation[:, 2] > 0.3
     assert early.any()
     assert (last.valid == ~early).all()
     assert not np.any([last.observation[early].any(), last.reward[early].any()])
@@ -269,17 +273,11 @@ def test_an_agents_score_on_a_task_does_not_depend_on_how_long_the_other_tasks_t
             return self.eval_action(observations), {"log_prob": None}
 
     tasks = TASKS[:3].replace(goal_visible=True, random_init=True)
-    quick, slow = (mb.evaluate(Quick(idle), tasks).measured.mean_return for idle in (False, True))
+    quick, slow = (
+        mb.evaluate(Quick(idle), tasks, **SEEING).measured.mean_return for idle in (False, True)
+    )
     assert np.array_equal(quick[:, 0], slow[:, 0])
     assert (quick[:, 1:] > slow[:, 1:]).all()
-
-
-def test_an_agent_meets_the_start_states_of_the_first_release():
-    tasks = TASKS[:4].replace(random_init=True)
-    curve = mb.evaluate(Agent(), tasks, None, 2, 2, meta_batch_size=3).curve
-    assert [scores.mean_return for scores in curve] == pytest.approx(
-        [-5.792389511, -5.205818998, -5.651165648]
-    )
 
 
 def test_an_agent_learns_from_normalised_rewards_and_is_scored_on_true_ones():
@@ -325,12 +323,38 @@ def test_a_constant_policy_scores_the_same_under_any_action_repeat(way):
     assert held.report["rules"] == plain.report["rules"]
 
 
+@pytest.mark.parametrize("way", ["trial", "function", "agent"])
+def test_a_diverged_episode_is_counted_and_unsolved(way, tmp_path):
+    def breaks_the_first_row(obs, rng=None):
+        """In its sixth step, after five that succeeded."""
+        actions = np.zeros_like(obs)
+        actions[0] = obs[0] == 5
+        return actions
+
+    class Breaking(Agent):
+        eval_action = staticmethod(breaks_the_first_row)
+
+        def adapt_action(self, observations):
+            return breaks_the_first_row(observations), {"log_prob": None}
+
+    def adapt(policy, rollouts):
+        assert rollouts.success[:, 0].tolist() == [False] + [True] * 19
+        return policy
+
+    policy = Breaking() if way == "agent" else breaks_the_first_row
+    result = mb.evaluate(policy, fragile(), adapt if way == "function" else None, 1, 1, 1)
+    assert [(point.success, point.final_success) for point in result.curve] == [(0.95, 0.95)] * 2
+    result.save(tmp_path / "result.json")
+    assert mb.Result.load(tmp_path / "result.json").diverged == 2
+    assert "2 episodes diverged and scored as unsolved" in repr(result)
+
+
 def test_a_result_keeps_its_action_repeat_and_is_not_pooled_with_another(tmp_path):
     mb.evaluate(still, TASKS, action_repeat=np.int64(4)).save(tmp_path / "held.json")
     held, plain = mb.Result.load(tmp_path / "held.json"), mb.evaluate(still, TASKS)
     assert "each action was held for 4 steps" in repr(held)
     assert "held" not in repr(plain)
-    document = json.loads(json.dumps(plain.to_dict()))
+    document = json.loads(json.dumps(plain.to_dict())) | {"format": 1}
     del document["protocol"]["action_repeat"]  # As the first release saved it.
     (tmp_path / "older.json").write_text(json.dumps(document))
     assert mb.Result.load(tmp_path / "older.json").protocol == plain.protocol
@@ -353,13 +377,16 @@ def test_a_result_keeps_its_action_repeat_and_is_not_pooled_with_another(tmp_pat
         ({"hide_tasks": "false"}, "True or False"),
         ({"restore_memory": 1}, "True or False"),
         ({"policy": Agent(), "restore_memory": True}, "not for agents"),
+        ({"policy": mb.expert(TASKS), "hide_tasks": True}, "cannot hide them"),
+        ({"policy": mb.expert(BENCHMARK.train_tasks)}, "made for other tasks"),
+        ({"policy": mb.expert(TASKS[::-1])}, "another order"),
         ({"action_repeat": 0}, "action_repeat must be"),
         ({"action_repeat": 13, "policy": Agent()}, "longer than the horizon"),
         ({"adapt": False}, "adapt must be a function"),
-        ({"adaptation_steps": 10**9}, "The limit of each"),
-        ({"adaptation_episodes": 10**9, "adapt": peek}, "The limit of each"),
-        ({"episodes": 10**30, "policy": Agent()}, "The limit of each"),
-        ({"meta_batch_size": 10**7}, "The limit of each"),
+        ({"adaptation_steps": 10**9}, "The limit is"),
+        ({"adaptation_episodes": 10**9, "adapt": peek}, "The limit is"),
+        ({"episodes": 10**30, "policy": Agent()}, "The limit is"),
+        ({"meta_batch_size": 10**7}, "The limit is"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

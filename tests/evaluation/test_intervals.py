@@ -24,6 +24,14 @@ def test_intervals_of_the_mean_cover_92_to_99_percent(model, measure):
     assert np.mean(shares) <= 0.99  # Single figures of 500 experiments are too noisy for this.
 
 
+@pytest.mark.parametrize("measure", [0.5, 0.98, "normal"])
+@pytest.mark.parametrize("model", ["4 tasks, one evaluation seed", "4 tasks, seeds differ by task"])
+def test_intervals_on_a_space_that_is_scored_whole_cover_too(model, measure):
+    shares = [coverage(SCRIPT["WHOLE"][model], n, measure, experiments=400) for n in (1, 3, 10)]
+    assert min(shares) >= 0.91
+    assert np.mean(shares) <= 0.99
+
+
 @pytest.mark.parametrize("measure", [0.3, "skewed"])
 @pytest.mark.parametrize("seeds", SCRIPT["SEEDS"])
 def test_intervals_of_the_interquartile_mean_cover_too(seeds, measure):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -40,17 +41,21 @@ def reopened(tmp_path):
 
 
 def as_released(result):
-    document = json.loads(json.dumps(result.to_dict()))
-    del document["caveats"], document["protocol"]["hide_tasks"]
+    document = json.loads(json.dumps(result.to_dict())) | {"format": 1}
+    for name in ("ok", "trials", "floors", "split", "shared_families", "own_wrappers", "leaks"):
+        del document[name]
+    del document["diverged"], document["caveats"], document["protocol"]["hide_tasks"]
     del document["protocol"]["restore_memory"]
     return document
 
 
 def test_the_file_records_what_was_run_and_opens_again(tmp_path):
-    result = mb.evaluate(wander, TASKS, lambda p, rollouts: mb.expert(rollouts.tasks), seed=4)
+    result = mb.evaluate(
+        wander, TASKS, lambda p, rollouts: mb.expert(rollouts.tasks), seed=4, hide_tasks=False
+    )
     result.save(tmp_path / "result.json")
     document = json.loads((tmp_path / "result.json").read_text())
-    assert (document["format"], document["success"], document["seed"]) == (1, 1, 4)
+    assert (document["format"], document["success"], document["seed"]) == (2, 1, 4)
     assert document["fingerprint"] == TASKS.fingerprint
     assert document["benchmark_fingerprint"] == BENCHMARK.fingerprint
     assert document["protocol"]["adaptation_episodes"] == 10
@@ -120,6 +125,7 @@ def test_a_released_pickle_gets_todays_intervals_and_protocol():
     result = solving(50)
     old = dataclasses.replace(result)
     vars(old)["protocol"] = as_released(result)["protocol"]
+    del vars(old)["trials"]
     vars(old)["curve"] = [Scores(1.0, (1.0, 1.0), 1.0, (1.0, 1.0), 0.0, (0.0, 0.0))]
     opened = pickle.loads(pickle.dumps(old))
     assert opened.curve == result.curve
@@ -129,7 +135,8 @@ def test_a_released_pickle_gets_todays_intervals_and_protocol():
 def test_seeds_aggregate_to_a_mean_and_an_interquartile_mean():
     runs = [solving(count, episodes=1) for count in (20, 44, 46, 50)]
     total = mb.aggregate(runs)
-    assert (total.runs, total.interquartile_mean.success, total.caveats) == (4, 1, ())
+    assert (total.runs, total.interquartile_mean.success, total.ok) == (4, 1, True)
+    assert total.caveats == ("the policy could see the tasks",)
     assert total.mean.success == pytest.approx(np.mean([run.success for run in runs]))
     assert total.mean.success_interval[0] < 0.5
 
@@ -144,9 +151,9 @@ def test_the_same_result_given_twice_is_warned_of(tmp_path):
 @pytest.mark.parametrize(
     ("released", "now"),
     [
-        ({"adapt": keep}, {"adapt": keep, "restore_memory": True}),
-        ({}, {"hide_tasks": True}),
-        ({"adaptation_steps": 0}, {"adaptation_steps": 0, "hide_tasks": True}),
+        ({"adapt": keep}, {"adapt": keep, "hide_tasks": False}),
+        ({}, {"restore_memory": False}),
+        ({"adaptation_steps": 0}, {"adaptation_steps": 0}),
     ],
 )
 def test_released_and_new_results_of_one_protocol_aggregate(released, now, reopened):
@@ -159,7 +166,7 @@ def test_released_and_new_results_of_one_protocol_aggregate(released, now, reope
     [
         ({}, {"episodes": 2}, "episodes"),
         ({}, {"adapt": keep}, "adaptation"),
-        ({"adapt": keep}, {"adapt": keep, "hide_tasks": True}, "hide_tasks"),
+        ({"adapt": keep}, {"adapt": keep, "hide_tasks": False}, "hide_tasks"),
     ],
 )
 def test_results_of_other_protocols_refuse_to_be_aggregated(one, other, name):
@@ -177,9 +184,8 @@ def test_benchmark_seeds_are_pooled_only_on_request():
     assert total.fingerprint.split(", ") == [tasks.fingerprint for tasks in sets]
 
 
-def test_a_released_result_is_pooled_although_it_has_no_note_of_its_horizon(reopened):
+def test_a_released_result_is_pooled_with_a_new_one(reopened):
     old = as_released(solving(5, mb.ML1("point-nav", 1, horizon=12).test_tasks))
-    assert "horizon=12" in old["report"]["notes"].pop()
     assert mb.aggregate([reopened(old), solving(5)], pool_benchmark_seeds=True).runs == 2
 
 
@@ -194,3 +200,55 @@ def test_a_released_result_is_pooled_although_it_has_no_note_of_its_horizon(reop
 def test_pooling_refuses_what_is_not_another_seed_of_the_benchmark(tasks, cause):
     with pytest.raises(mb.ConfigError, match=f"{cause}, so they cannot be pooled"):
         mb.aggregate([solving(5), solving(5, tasks)], pool_benchmark_seeds=True)
+
+
+BUTTONS = mb.ML1("which-button").test_tasks
+
+
+def exploring(**options):
+    return mb.evaluate(mb.explorer(BUTTONS), BUTTONS, None, 1, 1, 1, control=True, **options)
+
+
+def test_every_text_of_a_score_has_its_floor_and_what_limits_it():
+    result = exploring()
+    for text in (repr(result), str(result), str(mb.aggregate([result]))):
+        assert re.search("floor( is|: +) 25.0%", text)
+        assert "train and test are the same tasks" in text
+    assert "the scored tasks are training tasks" in solving(5, BENCHMARK.train_tasks).caveats
+    assert not any("train" in caveat for caveat in solving(5).caveats)
+
+
+def test_a_results_trials_are_saved_and_edited_ones_are_refused(reopened):
+    result = exploring()
+    assert reopened(result.to_dict()).to_dict() == result.to_dict()
+    assert pickle.loads(pickle.dumps(result)).curve == result.curve
+    edits = {
+        "success disagrees": lambda trials: trials["measured"]["success"][0].reverse(),
+        "for each trial": lambda trials: trials["control_measured"]["success"][0].pop(),
+        "of each task": lambda trials: trials["counts"].pop(),
+    }
+    for cause, edit in edits.items():
+        edit((document := json.loads(json.dumps(result.to_dict())))["trials"])
+        with pytest.raises(mb.FormatError, match=cause):
+            reopened(document)
+
+
+def test_a_released_result_on_a_whole_space_keeps_its_wide_interval(reopened):
+    new = mb.evaluate(mb.explorer(BUTTONS), BUTTONS, None, 3, 1, 1)
+    old = reopened(as_released(new))
+    assert (old.floor, old.explorer, old.floors) == (new.floor, new.explorer, new.floors)
+    assert "train and test are the same tasks" in old.caveats
+    assert new.final_success_interval[0] > 0.99
+    assert old.final_success_interval[0] == pytest.approx(0.025**0.25)
+    with pytest.warns(UserWarning, match="counts twice"):
+        assert mb.aggregate([new, old]).mean.final_success_interval[0] < 0.4
+
+
+@pytest.mark.parametrize(
+    ("ran_under", "floor"),
+    [({"action_repeat": 2}, 0.25), ({"randomize": {"mass": "Constant(value=5.0)"}}, None)],
+)
+def test_a_released_result_loses_the_references_that_were_false(ran_under, floor, reopened):
+    document = as_released(exploring())
+    document["protocol"] |= ran_under
+    assert (reopened(document).floor, reopened(document).explorer) == (floor, None)

@@ -210,7 +210,10 @@ def test_the_explorer_adapts_in_a_gymnasium_environment():
 
 
 def test_a_result_on_puzzles_keeps_their_floor_and_explorer(tmp_path):
-    tasks, protocol = mb.ML1("which-button").test_tasks, {"adaptation_episodes": 1, "episodes": 2}
+    tasks, protocol = (
+        mb.ML1("which-button").test_tasks,
+        {"adaptation_episodes": 1, "episodes": 2, "restore_memory": False},
+    )
     result = mb.evaluate(mb.explorer(tasks), tasks, adaptation_steps=2, **protocol)
     assert (result.floor, result.explorer) == (0.25, (0.25, 0.5, 0.875))
     assert result.explorer == tuple(point.final_success for point in result.curve)
@@ -241,7 +244,6 @@ def test_the_suites_floor_is_the_mean_over_its_tasks():
         (lambda: mb.Puzzles(horizon=10), "does not fit in horizon=10"),
         (lambda: mb.Puzzles(source="metaworld"), "Meta-World has no puzzles"),
         (lambda: mb.explorer("reach"), "reach-v1 has no explorer.*dial-guess, keypad"),
-        (lambda: mb.explorer(mb.Puzzles().test_tasks), "plays one family"),
         (lambda: mb.explorer("keypad")(np.zeros(39)), "needs its unnormalised state observations"),
     ],
 )

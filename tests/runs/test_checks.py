@@ -134,7 +134,12 @@ def test_what_cannot_be_checked_is_said_and_the_rest_is_checked(run):
 def test_a_released_run_is_a_seed_beside_a_new_one(run, learner):
     shutil.copytree(SAMPLES / f"run-1-1-{learner}", "old")
     assert run("train old/config.yaml seed=1 --out new")[0] == 0
-    status, out, _ = run("report new old --json")
+    status, out, err = run("report new old --json")
+    if learner == "rl2":  # Its scored episodes shared their memory, so it must be scored again.
+        assert (status, "their restore_memory is" in err) == (2, True)
+        (Path("old") / "result.json").unlink()
+        assert run("train old/config.yaml --out old --resume")[0] == 0
+        status, out, _ = run("report new old --json")
     assert (status, [row["seeds"] for row in json.loads(out)["rows"]]) == (0, [2])
 
 

@@ -161,7 +161,7 @@ def test_transitions_reveal_no_hidden_task():
     mb.evaluate(lambda obs, rng: obs[..., :2] * 0 + 1, tasks, adapt, hide_tasks=True)
     (steps,) = seen
     np.testing.assert_allclose((steps.next_obs - steps.obs)[:, :2], 0.1, rtol=1e-5)
-    assert (set(steps.env_info), set(steps.task_row)) == ({"step", "success"}, {0, 1})
+    assert (set(steps.env_info), set(steps.task_row)) == ({"step", "success", "diverged"}, {0, 1})
     with pytest.raises(mb.ConfigError, match=r"task_id.* is hidden from adapt"):
         _ = steps.task_id
 
