@@ -19,7 +19,7 @@ from metabench.verification.logs import readers
 from metabench.verification.logs.cells import Labels
 from metabench.verification.logs.columns import Ambiguity, LogOptions, Source, flags
 from metabench.verification.logs.log import Log
-from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, Report
+from metabench.verification.report import NOT_CHECKED, PASSED, Report
 from metabench.verification.steps import check_comparable
 from metabench.verification.verifier import Verifier
 
@@ -86,10 +86,6 @@ def _read_unambiguously(before: Verifier, paths: Files, reading: LogOptions) -> 
         return _read(before, paths, reading.given(**options), precisions)
 
     report, ambiguities = read({})
-    if (split := ambiguities.get("scope split")) and report.rules["goal"] == BROKEN:
-        apart = read(split.other)  # One label, another goal: does each split number its own tasks?
-        if apart[0].rules["goal"] != BROKEN:
-            (report, ambiguities), reading = apart, reading.given(**split.other)
     scopes = [ambiguities.pop(kind) for kind in list(ambiguities) if kind.startswith("scope ")]
     if report.rules["goal"] == PASSED:  # The goals show that a label is always one task.
         scopes = []

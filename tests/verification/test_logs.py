@@ -38,7 +38,6 @@ SAVED = {
     "tabs": FRAME.to_csv(sep="\t"),
     "semicolons and decimal commas": FRAME.to_csv(sep=";", decimal=","),
     "quoted decimal commas": FRAME.to_csv(decimal=","),
-    "aligned with spaces": FRAME.to_string(index=False) + "\n",
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "UTF-16": FRAME.to_csv(sep="\t").encode("utf-16"),
@@ -57,11 +56,10 @@ SAVED = {
     "three significant digits": FRAME.to_csv(float_format="%.3g"),
     "joined in another order": FRAME[:18].to_csv() + FRAME[18:].iloc[:, ::-1].to_csv(),
     "no last line end": CLEAN.rstrip(),
-    "pasted with its fence": f"```csv\n{CLEAN}```\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "JSON Lines": FRAME.to_json(orient="records", lines=True),
     "JSON records": FRAME.to_json(orient="records"),
-    "indented JSON": "// run 3\n" + FRAME.to_json(orient="records", indent=2),
+    "indented JSON": FRAME.to_json(orient="records", indent=2),
     "records under keys": json.dumps({"runs": [{"steps": FRAME.to_dict("records")}]}, indent=1),
     "float16 goals": FRAME.astype({"goal_x": "f2", "goal_y": "f2"}).to_csv(),
     "float16 goals in full": FRAME.astype({"goal_x": "f2", "goal_y": "f2"}).to_csv(
@@ -178,7 +176,10 @@ def test_each_family_may_number_its_tasks_from_zero(check):
 def test_a_task_column_may_hold_the_environment_or_the_goal(check):
     report = check("task,goal\npick-place-v3,0.25\npick-place-v3,0.75\n", max_tasks=2)
     assert (report.ok, report.unique_tasks) == (True, 2)
-    assert check(table("task", [[task.goal] for task in TEST]), TRAIN).violations
+    goals = table("task", [[task.goal] for task in TEST])
+    with pytest.raises(FormatError, match="seems to be a goal: use --goal-column task"):
+        check(goals, TRAIN)
+    assert check(goals, TRAIN, goal_column="task").violations
 
 
 @pytest.mark.parametrize("goal_column", ["aim", "aim_x,aim_y", ["AIM X", "aim_y"]])
@@ -186,11 +187,6 @@ def test_unusual_columns_can_be_named(check, goal_column):
     log = CLEAN.replace("task_id", "which").replace("goal", "aim")
     report = check(log, TRAIN, task_column="which", goal_column=goal_column)
     assert having(report, "passed") >= {"membership", "goal"}
-
-
-def test_a_list_without_quotes_is_put_together(check):
-    log = table("goal,task_id", [[task.goal.tolist(), task.id] for task in VISITS])
-    assert having(check(log, TRAIN), "passed") == {"budget", "membership", "goal"}
 
 
 def test_nested_json_with_settings_and_vector_steps(check):
@@ -337,6 +333,8 @@ def test_labels_cannot_act_on_the_terminal(check):
         ("goal_x,goal_y\n(0.25),0.5\n", "negative number"),
         ("goal\n1e999\n", "not made of finite numbers"),
         ("goal_x,goal_y\n0.1,\n", "lacks a coordinate"),
+        ("goal,task_id\n[0.1, 0.2],1\n", "lists, need quotes"),
+        (FRAME.to_string(index=False), "no column of task ids or goals"),
         ("goal_x,goal_y\n0,1,0,2\n", "4 cells, but the header has 2"),
         ("goal\n[0.1 0.2]\n[0.1 0.", "line 3.*cut off"),
         ('goal\n"[0.1, 0.2]"\n"[0.1, 0.', "cut off"),
@@ -345,6 +343,8 @@ def test_labels_cannot_act_on_the_terminal(check):
         (f"task_id\n{TRAIN[0].id}\n{TRAIN[0].id // 1000}", "cut off"),
         ('{"task_id": 1}\n{"task_id": 1', "line 2 is cut off"),
         ('{"task_id": 1\n{"task_id": 2}\n', "line 1 does not begin a whole JSON object"),
+        ('// run 3\n{"task_id": 1}\n', "line 1: JSON has no comments"),
+        (f"```csv\n{CLEAN}```\n", "has 1 of the header's 5 cells: .*```"),
         ('{"task_id": 1}\n7\n', "line 2 is not a JSON object"),
         (b"\x80\x04\x95\x00\x00", "not a log"),
         (gzip.compress(CLEAN.encode())[:-20], "truncated"),

@@ -33,14 +33,12 @@ def lines(*rows):
         (lines("seed,task_id", *(f"{1000 + n},{n % 2}" for n in range(9))), 2),
         (lines("task_id,reward", "0,1", "#resumed", "1,1"), 2),
         (lines({"infos": [None, {"task_id": 2}]}, {"batches": [[{"task_id": 3}]]}), 2),
-        (json.dumps({f"ep{n}": {"task_id": n % 3} for n in range(4)}), 3),
         (
             lines(
                 "goals", '"[[0.25, 0.5], [0.75, 0.5]]"', '"[array([0.25, 0.5]), array([1.5, 2.])]"'
             ),
             3,
         ),
-        (lines("tasks", "\"[{'velocity': 0.25}, {'velocity': 1.75}]\""), 2),
         (lines({"task_ids": [[0, 1], [2, 3]]}, {"task_ids": [[4, 0], [1, 1]]}), 5),
         (lines({"goal": [[[0.25, 1], [0.5, 1]], [[0.75, 1], [0.25, 1]]]}), 3),
         (
@@ -51,7 +49,6 @@ def lines(*rows):
             4,
         ),
         (lines("suite,task", "a,0", "a,1", "b,0", "b,1"), 4),
-        (lines("split,task_id,goal", "train,0,0.25", "train,1,0.35", "test,0,0.75"), 3),
         (lines("split,task_id,goal", "train,0,0.25", "train,1,0.35", "eval,0,0.25"), 2),
         (lines("seed,task_id,goal", "0,0,0.25", "0,1,0.35", "1,0,0.25"), 2),
         (lines("env_name,goal_idx", "push-v3,0", "push-v3,1", "reach-v3,0"), 3),
@@ -85,7 +82,6 @@ def test_the_count_is_exact(check, log, count):
         (lines("task_id,goal_idx", "0,0", "0,1", "1,0"), 2, 3),
         (lines("task_id", "1", "1.0", "2"), 2, 3),
         (lines("task", "left", "right", "none"), 2, 3),
-        (lines("task,score", "copy,1", "sort,2", "Mean,1.5"), 2, 3),
         (json.dumps({"before": [{"task_id": 0}, {"task_id": 1}], "after": [{"task_id": 0}]}), 2, 3),
     ],
 )
@@ -147,9 +143,13 @@ def test_hidden_goals_prove_nothing(check):
         ),
         (lines({"task_id": 0}, {"train_task_id": 1}), "line 2.*'train_task_id'"),
         (lines("task_id,reward", "0,1", "avg,1"), "line 3: 'avg'"),
-        (lines("task,reward", "up,1", "mean,1", "std,0"), "line 4: 'std'"),
+        (lines("task,reward", "up,1", "mean,1", "std,0"), "line 3: 'mean'"),
         (lines("task_id,eval/task_id", "0,", ",2"), "line 3.*'eval/task_id'"),
         (lines("task_id,reward", "up,1", "down,2", "Grand Total,3"), "line 4: 'Grand Total'"),
+        (json.dumps({f"ep{n}": {"task_id": n} for n in range(4)}), "under 'ep0.task_id'"),
+        (lines("tasks", "\"[{'velocity': 0.25}, {'velocity': 1.75}]\""), "--goal-column tasks"),
+        (lines({"task": [0.25, 0.5]}), "--goal-column task"),
+        (lines("split,task_id,goal", "train,0,0.25", "test,0,0.75"), "split,task_id gives OK: 2"),
         (lines("task_ids", "[0 1 ... 8 9]"), "printed in part"),
         (lines({"task_id": [0, 1, 2], "goal": [[0.25], [0.5]]}), "do not each have a goal"),
     ],

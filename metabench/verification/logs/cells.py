@@ -70,7 +70,7 @@ def read_vectors(cell: str, decimal_comma: bool = True) -> list[Vector]:
     """The numbers of each innermost list of a cell, with NaN for one that is missing."""
     if NUMBER.fullmatch(cell):
         return [(_number(cell, cell),)]
-    if unclosed(cell):
+    if sum(map(cell.count, "[({")) != sum(map(cell.count, "])}")):
         raise CellError(f"the goal {cell[:60]!r} is cut off: its brackets do not match")
     if re.fullmatch(r"\(\d+([.,]\d+)?\)", cell.strip()):
         raise CellError(f"{cell!r} may be a spreadsheet's negative number. Write it with its sign")
@@ -88,11 +88,6 @@ def read_vectors(cell: str, decimal_comma: bool = True) -> list[Vector]:
     return vectors
 
 
-def unclosed(text: str) -> int:
-    """How many more brackets `text` opens than it closes."""
-    return sum(map(text.count, "[({")) - sum(map(text.count, "])}"))
-
-
 def _number(token: str, cell: str) -> float:
     if (token := token.replace("−", "-")).lower() in MISSING:
         return math.nan
@@ -106,10 +101,12 @@ def _number(token: str, cell: str) -> float:
     return float(token)
 
 
-_TOTALS = ("total", "totals", "grand total", "subtotal")
 SUMMARIES = frozenset(
     spell(word) + colon
-    for word in (*_TOTALS, "sum", "mean", "average", "avg", "median", "std", "overall", "all")
+    for word in (
+        *("total", "totals", "grand total", "subtotal", "sum", "overall", "all"),
+        *("mean", "average", "avg", "median", "std"),
+    )
     for spell in (str.lower, str.upper, str.title, str.capitalize)
     for colon in ("", ":")
 )
@@ -183,7 +180,7 @@ class Labels:
         """What goes before a label to name its task, such as its family."""
         roles, task, text = layout.roles, layout.named("task")[0], text.strip()
         if not source.reading.task_column and isinstance(label, str):
-            self._check_summary(text, task, source)
+            self._check_summary(text, task)
         self._types.add(type(label))
         if is_id(label, self._reference):
             self.has_ids = True
@@ -237,17 +234,13 @@ class Labels:
         """Whether a cell holds a name such as `reach-v3`."""
         return bool(_VERSIONED.fullmatch(text)) or versioned(text) in self._families
 
-    def _check_summary(self, text: str, column: str, source: Source) -> None:
-        count, leave_out = {"task_column": column}, {"where": f"{column}!={text}"}
-        among_numbers = self._types == {int} and (text in SUMMARIES or " " in text)
-        second = text in SUMMARIES and not (SUMMARIES - {text}).isdisjoint(source.ambiguities)
-        if among_numbers or second or text.lower().rstrip(":") in _TOTALS:
+    def _check_summary(self, text: str, column: str) -> None:
+        if text in SUMMARIES or (self._types == {int} and " " in text):
+            count, leave_out = {"task_column": column}, {"where": f"{column}!={text}"}
             raise CellError(
                 f"{text[:60]!r} seems to be a total or a comment, and would count as a task. Leave it "
                 f"out with {flags(leave_out)}, or count it with {flags(count)}"
             )
-        if text in SUMMARIES:
-            source.add_ambiguity(text, f"has {text!r}, which may be a summary", count, leave_out)
 
 
 def read_list(text: str) -> list[str] | None:

@@ -12,7 +12,7 @@ from typing import Any
 from metabench._util import arguments
 from metabench.errors import FormatError
 from metabench.verification.episodes import Episodes
-from metabench.verification.goals import LEAST_DECIMALS, Goal, Reference, decimals, is_id
+from metabench.verification.goals import LEAST_DECIMALS, Goal, Reference, decimals
 from metabench.verification.logs import cells
 from metabench.verification.logs.cells import MISSING, NUMBER, Labels, Vector
 from metabench.verification.logs.columns import TIME, TIME_LIMITS, CellError, Layout, Source, flags
@@ -30,6 +30,7 @@ _MAX_REMEMBERED = 20_000
 _TRUE = frozenset(["true", "1", "1.0", "1,0", "t", "yes", "y", "wahr", "vrai"])
 _FALSE = frozenset(["false", "0", "0.0", "0,0", "f", "no", "n", "falsch", "faux"])
 _COUNT = re.compile(r"\d{1,9}([.,]0*)?")
+_VECTOR = re.compile(r"[\[{(].*\d\.\d*[1-9].*[\]})]\s*$", re.DOTALL)
 _PAIR = re.compile(r"\[\W*(\d{1,8})[\s,'\"]+(\d{1,8})[\s'\"]*\]")
 _SPLIT = re.compile(r"(?:meta[-_ ]?)?(train|test)(?:ing)?")
 
@@ -181,11 +182,13 @@ class Log:
             pairs = [list(map(int, pair)) for pair in _PAIR.findall(row[task[0]])]
             if pairs and may_be_halves(pairs):
                 raise CellError(IN_HALVES)
-        if layout.vague:
-            if self._labels.names_family(row[task[0]].strip()):
-                task, self._names_families = (), True
-            elif not goal and self._is_goal(row[task[0]], task[0], layout):
-                task, goal = (), task
+        if layout.vague and self._labels.names_family(row[task[0]].strip()):
+            task, self._names_families = (), True
+        elif layout.vague and not goal and _VECTOR.search(row[task[0]]):
+            ways = (flags({way: layout.names[task[0]]}) for way in ("goal_column", "task_column"))
+            raise CellError(
+                f"{row[task[0]][:60]!r} seems to be a goal: use {', or else '.join(ways)}"
+            )
         labels: list[str] = []
         goals: list[Vector] = []
         if task:
@@ -208,20 +211,6 @@ class Log:
             for slot, shown in enumerate(zip(labels, goals, strict=True))
         ]
         return records[0] if count == 1 and isinstance(records[0], Record) else records
-
-    def _is_goal(self, text: str, column: int, layout: Layout) -> bool:
-        """Whether a cell of a column such as `task` holds a vector, and not one or more labels."""
-        with contextlib.suppress(ValueError):
-            parts = cells.read_vectors(text) if text.endswith(("]", ")", "}")) else []
-            if not (numbers := sum(parts, ())) or re.search(r"\d\.|\{", text):
-                return bool(numbers)
-            labels = len(numbers) == 1 or (layout.is_plural(column) and len(parts) == 1)
-            if not (labels or is_id(int(numbers[0]), None)):
-                name, cause = layout.names[column], "has a goal, or else a list of tasks"
-                listed = {"task_column": name, "labels": "normalized"}
-                self.source.add_ambiguity("list", cause, {"goal_column": name}, listed)
-                return True
-        return False
 
     def _record(
         self, layout: Layout, row: Mapping[int, str], text: str, values: Vector

@@ -22,7 +22,7 @@ from metabench._util import files
 from metabench._util.files import Npz
 from metabench.errors import FormatError
 from metabench.verification.logs import columns
-from metabench.verification.logs.cells import SUMMARIES, unclosed
+from metabench.verification.logs.cells import SUMMARIES
 from metabench.verification.logs.columns import SETTINGS, Layout, Source, find_layout
 from metabench.verification.steps import IN_HALVES, NO_TASK, may_be_halves
 
@@ -30,11 +30,10 @@ MAX_CHARACTERS = 100_000_000
 """In a line, a cell or a JSON object."""
 MAX_BLANK_LINES = 2**20
 """In a row. A spreadsheet has no more rows than that."""
-_RECORD_KEYS = frozenset(columns.TASK_IDS + columns.GOAL)
 _HEADER_LINES = 50
 _BLOCK, _CHUNK = 1 << 16, 500  # Characters, and rows.
-_COMMENT = r"(?:##?(?: |(?=[\r\n]))|// |```)"
-_BETWEEN_OBJECTS = re.compile(rf"(?:[\s,\[\]\ufeff\x1a]+|{_COMMENT}[^\r\n]*)*+")
+_REMARK_BEFORE_JSON = re.compile(r'(?:(?:#|//|```).*+\s+)++[\[{]\s*[{"]')
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff]*")
 
 
 class Chunk(NamedTuple):
@@ -55,6 +54,9 @@ def text_chunks(file: files.PathLike, source: Source) -> Generator[Chunk]:
     """The rows of a CSV, TSV, JSON or JSON Lines file, which may be gzipped."""
     with contextlib.closing(_blocks(file, source.path)) as blocks:
         first = next(blocks, "")
+        if _REMARK_BEFORE_JSON.match(first):
+            cause = "JSON has no comments or code fences. Remove them"
+            raise FormatError(f"{source.path}, line 1: {cause}.")
         read = _json_chunks if first.startswith("{", _skip(first, 0)) else _csv_chunks
         yield from read(itertools.chain([first], blocks), source)
 
@@ -101,11 +103,9 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
 
     def lines_of(block: str) -> list[str]:
         nonlocal count, size, cut
-        lines = io.StringIO(block.replace("\ufeff", "").rstrip("\x1a"), newline="").readlines()
-        count, size = (
-            count + len(lines),
-            min(len(lines) + 1, _CHUNK),
-        )  # Long rows come few at a time.
+        lines = io.StringIO(block.replace("\ufeff", ""), newline="").readlines()
+        count += len(lines)
+        size = min(len(lines) + 1, _CHUNK)  # Long rows come few at a time.
         cut = count if lines and lines[-1][-1] not in "\r\n" else None
         return lines
 
@@ -131,12 +131,12 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
                     continue
                 names = [cell.strip() for cell in (cells[0].removeprefix("# "), *cells[1:])]
                 summary = cells[0] in SUMMARIES and 0 not in layout.identity
-                comment = len(cells) < len(layout.names) and text.startswith("#")
+                comment = text.startswith("#" if len(cells) < len(layout.names) else "# ")
                 if set(layout.names) - {""} <= set(names):  # Logs were joined, in any column order.
                     yield _chunk(layout, kept, places, None)
                     layout, kept, places = find_layout(names, source), [], []
                     source.left_out["a repeated header"] += 1
-                elif summary or comment or re.match(_COMMENT, text + "\n"):
+                elif summary or comment:
                     source.left_out["a remark or a summary"] += 1
                 else:
                     where = f"{source.path}, line {line}"
@@ -154,7 +154,7 @@ def _are_plain(rows: list[list[str]], layout: Layout) -> bool:
         return False
     firsts = {*map(operator.itemgetter(0), rows)}
     unusual = {*map(str.strip, firsts)} & {"", *SUMMARIES, *layout.names}
-    return not unusual and not any(first[0] in "#/`" for first in firsts)
+    return not unusual and not any(first[0] == "#" for first in firsts)
 
 
 def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
@@ -168,16 +168,12 @@ def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
         raise FormatError(f"the log {path} is empty: it has no rows of data")
     found = []
     for number, text in [line for line in lines if re.search(stems, line[1].lower())] or lines[:3]:
-        delimiters = [delimiter for delimiter in ",;\t|" if delimiter in text] or ["\x1f"]
-        below = "".join(top[number : number + 1])
-        if len(below.split()) >= len(text.split()) > 1 and not re.search(r"[,;\t|]", text + below):
-            delimiters.append(" ")
-        for delimiter in delimiters:
+        for delimiter in [delimiter for delimiter in ",;\t" if delimiter in text] or ["\x1f"]:
             with contextlib.suppress(csv.Error):
                 cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
                 layout = find_layout([cell.strip() for cell in cells], source)
                 words = sum(any(map(str.isalpha, name)) for name in layout.names)
-                merit = layout.usable, len(layout.used), delimiter != " ", words, -number
+                merit = layout.usable, len(layout.used), words, -number
                 found.append((merit, number, delimiter, layout))
     if not found:
         raise FormatError(f"the log {path} has no header row that names its columns")
@@ -188,26 +184,17 @@ def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
 
 
 def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: bool) -> list[str]:
-    """A row with as many cells as the header, if that can be done without guessing."""
+    """A row with as many cells as the header. Only empty or unused ones may be extra or missing."""
     width = len(layout.names)
-    groups: list[list[str]] = []
-    depth = 0
-    for cell in cells:  # A list that was printed without quotes falls apart at its commas.
-        if depth <= 0:
-            groups.append([])
-            depth = 0
-        groups[-1].append(cell)
-        depth += unclosed(cell) if len(cells) > width else 0
-    joined = [f"{delimiter} ".join(group) for group in groups]
-    if "".join(joined[width:]).strip():
+    if "".join(cells[width:]).strip():
         raise FormatError(
-            f"{where} has {len(joined)} cells, but the header has {width}. "
+            f"{where} has {len(cells)} cells, but the header has {width}. "
             f"Cells that contain {delimiter!r}, such as decimal commas or lists, need quotes."
         )
-    if len(joined) < (width if cut else 1 + max(layout.essential)):
-        cause = ": the log is cut off. Remove that last line" if cut else ""
-        raise FormatError(f"{where} has {len(joined)} of the header's {width} cells{cause}")
-    return (joined + [""] * width)[:width]
+    if len(cells) < (width if cut else 1 + max(layout.essential)):
+        cause = ": the log is cut off. Remove that last line" if cut else f": {cells!r:.80}"
+        raise FormatError(f"{where} has {len(cells)} of the header's {width} cells{cause}")
+    return (cells + [""] * width)[:width]
 
 
 def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
@@ -284,9 +271,6 @@ def _skip(text: str, at: int) -> int:
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    keyed = (type(value) is dict and value.keys() & _RECORD_KEYS for value in record.values())
-    if len(record) > 1 and all(keyed):  # Records by name, as in {"episode 0": {"task_id": 4}, ...}.
-        return {f"{prefix}records": [{"parent key": k} | v for k, v in record.items()]}
     fields: dict[str, Any] = {}
     for key, value in record.items():
         if type(value) is dict:
