@@ -16,8 +16,8 @@ from metabench._util.arrays import Bools, Floats, Ints
 from metabench.errors import ConfigError
 from metabench.tasks.keyed import ID_BITS
 from metabench.tasks.table import among
-from metabench.tasks.task import Task, task_rows
 from metabench.tasks.task_set import TaskSet
+from metabench.verification.members import goals_at
 
 LEAST_DECIMALS = 2
 """A goal such as `0.1 0.8` is taken as `0.10 0.80`, unless its whole log is that coarse."""
@@ -157,19 +157,20 @@ class Reference:
         self.other = other
         others = {"train": "test", "test": "train", "validation": "train or test"}
         self.other_split = others.get(tasks.split or "")
-        self._indices: dict[tuple[bool, int], tuple[list[list[float]], GoalIndex]] = {}
+        self._indices: dict[tuple[bool, int], tuple[Floats, GoalIndex]] = {}
 
-    def find(self, task_id: int) -> Task | None:
-        """The set's task with this id."""
-        ids, order = self._sorted_ids
-        if not (len(ids) and int(ids[0]) <= task_id <= int(ids[-1])):
-            return None
-        place = ids.searchsorted(task_id)
-        return self.tasks[int(order[place])] if ids[place] == task_id else None
+    def position(self, name: object) -> int:
+        """That of the set's task with this id, or -1."""
+        in_range = isinstance(name, int) and 0 <= name < 2**ID_BITS
+        return int(self.tasks.table.find(np.array(name))) if in_range else -1
+
+    def is_other(self, name: object) -> bool:
+        """Whether a task of the other split has this id."""
+        return name in self._other_ids
 
     def knows(self, task_id: int) -> bool:
         """Whether a task of either split has this id."""
-        return task_id in self.tasks.other_ids or self.find(task_id) is not None
+        return self.position(task_id) >= 0 or self.is_other(task_id)
 
     def fits(self, values: tuple[float, ...]) -> bool:
         """Whether a vector has the size of a task's parameters, or of a goal padded with zeros."""
@@ -183,15 +184,14 @@ class Reference:
         if (other, size) not in self._indices:
             tasks = self.tasks
             if other:
-                tasks = tasks.replace([task for task in self.other or () if task not in tasks])
-            goals = tasks.goals[~tasks.goals[:, size:].any(axis=1), :size]
-            vectors = np.pad(goals, ((0, 0), (0, size - goals.shape[1]))).tolist()
-            vectors += [each for task in tasks for each in parameter_vectors(task, size)]
-            values = np.unique(np.reshape(vectors, (-1, size)), axis=0)
-            self._indices[other, size] = values.tolist(), GoalIndex(values)
+                tasks = (
+                    self.other[tasks.table.find(self.other.ids) < 0] if self.other else tasks[:0]
+                )
+            values = np.unique(vectors_of(tasks, np.arange(len(tasks)), size), axis=0)
+            self._indices[other, size] = values, GoalIndex(values)
         known, index = self._indices[other, size]
         (near,) = index.near(np.array([goal.values]), np.array([goal.slack or (0.0,) * size]))
-        found = (row for row in near if goal.matches(Goal(tuple(known[row]))))
+        found = (row for row in near if goal.matches(Goal(tuple(known[row].tolist()))))
         return len(list(itertools.islice(found, 2)))
 
     @functools.cached_property
@@ -207,17 +207,31 @@ class Reference:
         return bool(len(others) and not among(self.tasks.ids, others).any())
 
     @functools.cached_property
-    def _sorted_ids(self) -> tuple[Ints, Ints]:
-        order = np.argsort(self.tasks.ids)
-        return self.tasks.ids[order], order
+    def _other_ids(self) -> frozenset[int]:
+        return frozenset(self.tasks.other_ids.tolist())
 
 
-def parameter_vectors(task: Task, size: int) -> list[list[float]]:
-    """A task's parameters as `size` numbers, in the order of their names and in the declared one."""
-    if task.kind.width != size or task.kind.goal_size == size:
-        return []
-    declared = np.concatenate([np.ravel(values) for values in task.params.values()])
-    return [task_rows([task])[0].tolist(), declared.tolist()]
+def vectors_of(tasks: TaskSet, positions: Ints, size: int) -> Floats:
+    """All that could stand for these tasks in `size` numbers, `(any, size)`.
+
+    That is a goal, or the parameters in the order of their names or in the declared one.
+    """
+    goals = goals_at(tasks, positions)
+    goals = goals[~goals[:, size:].any(axis=1), :size]
+    vectors = [np.pad(goals, ((0, 0), (0, size - goals.shape[1])))]
+    for number, kind in enumerate(tasks.kinds):
+        own = positions[tasks.family_indices[positions] == number]
+        if len(own) and kind.width == size != kind.goal_size:
+            declared = [values.reshape(len(own), -1) for values in tasks.params_at(own).values()]
+            vectors += [tasks.table.rows[own, :size], np.hstack(declared)]
+    return np.concatenate(vectors)
+
+
+def are_equal(shown: Floats, own: Floats) -> Bools:
+    """Whether each exact goal `(n, any)` is its task's own, but for float32's rounding."""
+    size = max(shown.shape[1], own.shape[1])
+    shown, own = (np.pad(goals, ((0, 0), (0, size - goals.shape[1]))) for goals in (shown, own))
+    return np.asarray((abs(shown - own) <= _tolerance(abs(own), 0.0, 0.0)).all(axis=1))
 
 
 def is_id(name: object, reference: Reference | None) -> bool:

@@ -54,6 +54,10 @@ class Report(HasCard):
     # What was seen of each task, and where: merging needs more than the verdicts.
     _evidence: Iterable[tuple[Sequence[Any], str]] = dataclasses.field(compare=False)
     logs: tuple[dict[str, Any], ...] = ()
+    # The columns of `TaskRows` for the set's own tasks, which `_evidence` leaves out.
+    _members: Iterable[Any] = dataclasses.field(default=(), compare=False)
+    # What kept a rule from being checked, whatever the task set. Older pickles have None.
+    _skip_reasons: Mapping[str, str] | None = dataclasses.field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
+from metabench._util.arrays import Bools, Ints
 from metabench.errors import ConfigError
-from metabench.runtime.rollouts import unread_families
 from metabench.verification.episodes import Episodes
-from metabench.verification.goals import Goal, Reference, distinct, is_id, parameter_vectors
+from metabench.verification.goals import Goal, Reference, are_equal, distinct, is_id, vectors_of
+from metabench.verification.members import NO_START, Members, TaskRows, goals_at, start_key
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES
-from metabench.verification.steps import NO_TASK, Name, Record, Steps, label_kind
+from metabench.verification.steps import IDS, NO_TASK, Name, Record, Steps, label_kind
 
 MAX_GOALS = 100_000
 """Past this many and twice the budget, goals without an id are no longer told apart."""
-NO_GET_TASK = "has no get_task, so nothing shows the tasks that it ran"
+NO_START_IDS = "needs both task ids and start ids"
 _MAX_CACHED = 50_000
 
 
@@ -24,8 +26,10 @@ class Rules:
     """What is known of every task so far. A rule passes only if all the data was tested on it.
 
     Attributes:
-        evidence: each record that showed something new, as plain data with its place. The list only
-            grows, so a report can refer to a part of it, and replaying it rebuilds the tasks.
+        members: what was shown of the reference's own tasks.
+        evidence: each record of another task that showed something new, as plain data with its
+            place. The list only grows, and replaying it rebuilds what is known of those tasks.
+        excess: where the first task beyond the budget was shown.
         violations: the first violation of each rule.
         checked: the rules that some data was tested on.
         skip_reasons: for a rule that other data could not be tested on, the reason.
@@ -34,19 +38,19 @@ class Rules:
     def __init__(self, reference: Reference | None, limit: int | None) -> None:
         self.reference = reference
         self.limit = limit
+        self.members = reference and Members(reference.tasks)
+        self.excess: str | None = None
         self.evidence: list[tuple[list[Any], str]] = []
         self.violations: dict[str, str] = {}
         self.checked: set[str] = set()
         self.skip_reasons: dict[str, str] = {}
         self._tasks: dict[Name, str] = {}
         self._goals: dict[Name, tuple[Goal, str]] = {}
-        self._starts: dict[Name, tuple[Name, str]] = {}
+        self._starts: dict[Name, int] = {}
         self._unlabelled_goals: dict[tuple[str, ...], tuple[Goal, str]] = {}
         self._unmatched_labels: dict[Name, None] = {}
         self._foreign_tasks: dict[object, bool] = {}
-        self._origins: Counter[str | None] = Counter()
         self._lookups: list[int] = [0, 0, 0]  # By how many of the set's goals they matched.
-        self._has_ids = False
         self._already_checked: set[tuple[Record, Record]] = set()
 
     def check(self, steps: Steps, episodes: Episodes, fixed_start: bool = True) -> None:
@@ -68,7 +72,7 @@ class Rules:
                     "assignment", "the data does not say what each slot was sent"
                 )
             if record is first and record.task is not None and record.start is None:
-                self.skip_reasons.setdefault("start", "needs both task ids and start ids")
+                self.skip_reasons.setdefault("start", NO_START_IDS)
             self._already_checked.add((record, first))
 
     def finish_source(self, episodes: Episodes) -> None:
@@ -81,26 +85,61 @@ class Rules:
         if goal and not all(map(math.isfinite, goal.values)):
             self.violations.setdefault("goal", f"{record} is not finite at {where}: {goal}")
             goal = None
+        if self.reference and (position := self.reference.position(task)) >= 0:
+            if goal is not None:
+                self._check_own_goal(position, goal, where)
+            shown = np.array([position]), np.array([goal is not None]), np.array([start_key(start)])
+            self.add_members(*shown, lambda _: where)
+            return
         if task is None:
             is_new = [goal is not None and self._check_unlabelled_goal(goal, where)]
         else:
             is_new = [
                 self._check_task(task, None if goal else record.split, where),
                 goal is not None and self._check_goal(task, goal, where),
-                start is not None and self._check_start(task, start, where),
+                start is not None and self._check_start(task, start_key(start), where),
             ]
         if any(is_new):
             self.evidence.append((Record(task, goal, start).plain(), where))
 
+    def check_tasks(self, rows: TaskRows, where: Callable[[int], str]) -> None:
+        """`check_record` for each row. Tasks of the set with their own goals are tested at once."""
+        if self.reference and (positions := self.reference.tasks.table.find(rows.ids)).min() >= 0:
+            own = goals_at(self.reference.tasks, positions[rows.has_goal])
+            if are_equal(rows.goals[rows.has_goal], own).all():
+                self.add_members(positions, rows.has_goal, rows.starts, where)
+                return
+        columns = zip(*(column.tolist() for column in rows), strict=True)
+        for row, (task, values, has_goal, start) in enumerate(columns):
+            goal = Goal(tuple(values)) if has_goal else None
+            self.check_record(Record(task, goal, None if start == NO_START else start), where(row))
+
+    def add_members(
+        self, positions: Ints, has_goal: Bools, starts: Ints, where: Callable[[int], str]
+    ) -> None:
+        """Count tasks of the set, whose goals have been tested, and test their start states."""
+        assert self.members
+        tasks, before = self.members.tasks, self._task_count()
+        new, moved = self.members.add(positions, has_goal, starts)
+        shown = {"membership": positions >= 0, "goal": has_goal, "start": starts != NO_START}
+        self.checked.update(rule for rule, rows in shown.items() if rows.any())
+        if self.limit is not None and before <= self.limit < before + len(new):
+            self.excess = where(int(new[self.limit - before]))
+        if moved.any():
+            row = int(moved.argmax())
+            self._record_second_start(int(tasks.ids[positions[row]]), where(row))
+        families = [tasks.definitions[n] for n in np.unique(tasks.family_indices[positions[new]])]
+        self.skip_unverifiable(family.name for family in families if not family.reads_task)
+
     def label_kinds(self) -> set[str]:
         """What `label_kind` says of the tasks so far."""
-        return set(map(label_kind, self._tasks))
+        return {*map(label_kind, self._tasks), *[IDS] * bool(self.members and self.members.count)}
 
     def skip_unverifiable(self, families: Iterable[str]) -> None:
         """Skip the rules for families that report the task they were given, whatever they ran."""
         for family in families:
-            for rule in ("budget", "membership", "goal", "episode"):
-                self.skip_reasons[rule] = f"{family} {NO_GET_TASK}"
+            reason = f"{family} has no get_task, so nothing shows the tasks that it ran"
+            self.skip_reasons |= dict.fromkeys(("budget", "membership", "goal", "episode"), reason)
 
     def verdicts(self, running: Episodes | None) -> dict[str, Any]:
         """The report's `unique_tasks`, `lower_bound`, `rules` and `details`, if `running` ended."""
@@ -122,7 +161,7 @@ class Rules:
                 violations["budget"] = f"{too_many}; the first too many is at {excess}"
             elif skip_reason:
                 skip_reasons["budget"] = skip_reason
-        if self.reference and self._has_ids and self._unmatched_labels:
+        if self._unmatched_labels and IDS in self.label_kinds():
             # Among real ids, a label is no other library's way of naming the same tasks.
             label = next(iter(self._unmatched_labels))
             violations.setdefault(
@@ -156,23 +195,39 @@ class Rules:
     def _count(self) -> tuple[int, str | None, str | None]:
         """The fewest distinct tasks, where they pass the budget, and why that may be too few."""
         limit, unsure = math.inf if self.limit is None else self.limit, 0
-        places = (
-            list(self._tasks.values()) if self._unlabelled_goals or len(self._tasks) > limit else []
-        )
+        count, excess, skip_reason = self._task_count(), self.excess, None
         if self._unlabelled_goals:
-            named = [goal for goal, _ in self._goals.values()]
             goals, wheres = zip(*self._unlabelled_goals.values(), strict=True)
+            named = self._named_goals({len(goal.values) for goal in goals})
             kept, unsure = distinct([*named, *goals])
             # A task whose goal was never shown may own one of the goals without a task.
-            new = len(kept) - len(distinct(named)[0]) - (len(self._tasks) - len(named))
-            places += [wheres[at - len(named)] for at in kept[len(kept) - max(new, 0) :]]
-        count, skip_reason = len(places) or len(self._tasks), None
+            new = max(len(kept) - len(distinct(named)[0]) - self._count_without_goal(), 0)
+            if count <= limit < count + new:
+                excess = wheres[kept[len(kept) - new + int(limit) - count] - len(named)]
+            count += new
         if count + unsure > limit or self._full():
             skip_reason = (
                 f"there are {count} to {count + unsure} goals, as short ones such as 0.51 may be "
                 "roundings of longer ones such as 0.512: log task ids, or more digits"
             )
-        return count, places[int(limit)] if count > limit else None, skip_reason
+        return count, excess, skip_reason
+
+    def _task_count(self) -> int:
+        """How many ids and labels were shown."""
+        return len(self._tasks) + (self.members.count if self.members else 0)
+
+    def _count_without_goal(self) -> int:
+        with_goal = len(self._goals) + (self.members.goal_count if self.members else 0)
+        return self._task_count() - with_goal
+
+    def _named_goals(self, sizes: Iterable[int]) -> list[Goal]:
+        """The goals of the tasks with an id. Those of the set's tasks come in each of `sizes`."""
+        named = [goal for goal, _ in self._goals.values()]
+        for size in sizes if self.members else ():
+            assert self.members
+            vectors = vectors_of(self.members.tasks, np.flatnonzero(self.members.has_goal), size)
+            named += [Goal(tuple(vector)) for vector in vectors.tolist()]
+        return named
 
     def _derive_skip_reasons(self) -> dict[str, str]:
         """The skip reasons that follow from what the tasks have shown."""
@@ -196,19 +251,19 @@ class Rules:
                 "the goals are too coarse to tell the set's tasks from others"
             )
             skip_reasons |= {"budget": skip_reasons["membership"]} if self._unlabelled_goals else {}
-        if len(self._goals) < len(self._tasks) or not self._goals:
+        if self._count_without_goal() or not self._task_count():
             skip_reasons["goal"] = "needs both an id and a goal for every task"
         return skip_reasons
 
     def _describe_membership(self) -> str:
-        if self.reference is None:
+        if not (self.reference and self.members):
             return ""
         tasks, other = self.reference.tasks, self.reference.other_split
         if any(self._lookups):
             return f"every goal, at its precision, is in {tasks.describe()}"
         moved = [
             f"; {count} of those seen came from a {split} split"
-            for split, count in self._origins.items()
+            for split, count in sorted(self.members.origins.items(), key=str)
             if split not in (None, tasks.split or "train")
         ]
         apart = f"; no {other} task" if other and self.reference.apart else ""
@@ -216,6 +271,8 @@ class Rules:
 
     def _check_task(self, task: Name, split: str | None, where: str) -> bool:
         reference, new = self.reference, task not in self._tasks
+        if new and self._task_count() == self.limit:
+            self.excess = where
         self._tasks.setdefault(task, where)
         if reference and not is_id(task, reference):
             if new:
@@ -223,14 +280,19 @@ class Rules:
             if split and split in (reference.other_split or "") and reference.apart:
                 self._record_foreign(task, f"task {task}", where, True, " by the log's own account")
         elif reference and new:
-            self._has_ids = True
-            self.checked.add("membership")
-            if (member := reference.find(int(task))) is None:
-                self._record_foreign(task, f"task {task}", where, task in reference.tasks.other_ids)
-            else:
-                self._origins[member.split] += 1
-                self.skip_unverifiable(unread_families([member]))
+            self._record_foreign(task, f"task {task}", where, reference.is_other(task))
         return new
+
+    def _check_own_goal(self, position: int, goal: Goal, where: str) -> None:
+        assert self.reference
+        tasks, at = self.reference.tasks, np.array([position])
+        own = vectors_of(tasks, at, len(goal.values)).tolist()
+        if not any(goal.matches(Goal(tuple(vector))) for vector in own):
+            task, right = tasks[position], Goal(tuple(tasks[position].goal.tolist()))
+            if not goal.matches(right):
+                self._check_size(goal, where)
+                wrong = f"task {task.id} has the goal {right}, but shows {goal} at {where}"
+                self.violations.setdefault("goal", wrong)
 
     def _check_goal(self, task: Name, goal: Goal, where: str) -> bool:
         known, place = self._goals.get(task, (None, None))
@@ -239,13 +301,6 @@ class Rules:
         if self.reference and not is_id(task, self.reference):
             self._unmatched_labels.pop(task, None)
             self._look_up(task, f"task {task} with the goal {goal}", goal, where)
-        elif self.reference and (member := self.reference.find(int(task))):
-            own = Goal(tuple(member.goal.tolist()))
-            others = parameter_vectors(member, len(goal.values))
-            if not (goal.matches(own) or any(goal.matches(Goal(tuple(each))) for each in others)):
-                self._check_size(goal, where)
-                wrong = f"task {task} has the goal {own}, but shows {goal} at {where}"
-                self.violations.setdefault("goal", wrong)
         self.checked.add("goal")
         if known and not goal.matches(known):
             two = f"task {task} shows two goals: {known} at {place}; {goal} at {where}"
@@ -255,14 +310,16 @@ class Rules:
             return True
         return False
 
-    def _check_start(self, task: Name, start: Name, where: str) -> bool:
+    def _check_start(self, task: Name, start: int, where: str) -> bool:
         self.checked.add("start")
         new = task not in self._starts
-        first, place = self._starts.setdefault(task, (start, where))
-        if start != first:
-            two = f"task {task} shows two start states: {first} at {place}; {start} at {where}"
-            self.violations.setdefault("start", f"random_init is off, but {two}")
+        if self._starts.setdefault(task, start) != start:
+            self._record_second_start(task, where)
         return new
+
+    def _record_second_start(self, task: Name, where: str) -> None:
+        two = f"task {task} shows two start states, the second at {where}"
+        self.violations.setdefault("start", f"random_init is off, but {two}")
 
     def _check_unlabelled_goal(self, goal: Goal, where: str) -> bool:
         key = tuple(f"{round(value, 9) + 0.0:.8g}" for value in goal.values)

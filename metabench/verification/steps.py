@@ -16,9 +16,11 @@ from metabench._util.arrays import Array, Bools
 from metabench.errors import ConfigError, FormatError
 from metabench.tasks.keyed import HALF_BITS
 from metabench.verification.goals import Goal, is_id
+from metabench.verification.members import NO_START, START_MODULUS, TaskRows
 
 Name: TypeAlias = int | str
 """A task's id in metabench, or its label in another library."""
+IDS = "metabench's ids"
 NO_TASK = "no task id and no goal"
 IN_HALVES = (
     'its task ids seem to be the pairs of info="numeric". Log high * 2**24 + low, or read '
@@ -89,7 +91,7 @@ def as_name(value: Name | None) -> Name | None:
 def label_kind(label: Name) -> str:
     """How a label names its task. One task has another label in each kind."""
     if isinstance(label, int):
-        return "metabench's ids" if is_id(label, None) else "numbers"
+        return IDS if is_id(label, None) else "numbers"
     return "numbers within groups" if re.fullmatch(r".*/\d+", label) else "names"
 
 
@@ -103,6 +105,32 @@ def check_comparable(kinds: Mapping[str, set[str]], advice: str) -> None:
             )
 
 
+def steady_rows(sent: Sequence[Any], valid: Bools, columns: Mapping[str, Array]) -> TaskRows | None:
+    """What each row of `columns` `(tasks, episodes, horizon, ...)` shows throughout.
+
+    None unless each shows the task that it was sent, and one goal and one start state.
+    """
+    for name, values in columns.items():
+        if values.shape[:3] != valid.shape or len(values) != len(sent):
+            raise ConfigError(
+                f"env_info[{name!r}] has the shape {values.shape}, which does not fit "
+                f"{len(sent)} tasks and `valid` of the shape {valid.shape}"
+            )
+    first, count = {name: values[:, 0, 0] for name, values in columns.items()}, len(sent)
+    ids = first.get("task_id", np.zeros(0))
+    goals = first.get("goal", np.zeros((count, 0))).reshape(count, -1)
+    starts = first.get("start_id", np.zeros(count, int))
+    whole = all(each.dtype.kind in "iu" and each.shape == (count,) for each in (ids, starts))
+    if not (whole and ids.tolist() == list(sent) and valid[:, 0, 0].all()):
+        return None
+    for values in columns.values():
+        differs = values != values[:, :1, :1]
+        if differs.any() and differs[valid].any():
+            return None
+    starts = starts % START_MODULUS if "start_id" in first else np.full(count, NO_START)
+    return TaskRows(ids.astype(int), goals, np.full(count, "goal" in first), starts.astype(int))
+
+
 def array_steps(
     sent: Sequence[int | None],
     valid: Bools,
@@ -112,25 +140,14 @@ def array_steps(
 ) -> Steps:
     """The steps of `columns` `(tasks, episodes, horizon, ...)`, whose rows were sent the ids `sent`.
 
-    Steps and whole episodes that only repeat the one before are left out.
+    Steps that only repeat the one before are left out.
     """
     chosen = np.ones(valid.shape, bool)
     chosen[:, :, 1:] = ~valid[:, :, :-1]
-    new_start = np.zeros_like(chosen[:, 1:, :1])
-    for name, values in columns.items():
-        if values.shape[:3] != valid.shape or len(values) != len(sent):
-            raise ConfigError(
-                f"env_info[{name!r}] has the shape {values.shape}, which does not fit "
-                f"{len(sent)} tasks and `valid` of the shape {valid.shape}"
-            )
-        inner = tuple(range(3, values.ndim))
-        if (changes := values[:, :, 1:] != values[:, :, :-1]).any():
-            chosen[:, :, 1:] |= changes.any(axis=inner)
-        new_start |= (values[:, 1:, :1] != values[:, :-1, :1]).any(axis=inner)
-    chosen &= valid
-    eventful = chosen[:, 1:, 1:].any(axis=2, keepdims=True)
-    chosen[:, 1:, :1] &= new_start | eventful | ~valid[:, :-1, :1]
-    places = np.nonzero(chosen)
+    for values in columns.values():
+        changes = values[:, :, 1:] != values[:, :, :-1]
+        chosen[:, :, 1:] |= changes.any(axis=tuple(range(3, values.ndim)))
+    places = np.nonzero(chosen & valid)
     rows, episodes, steps = (axis.tolist() for axis in places)
     ids, goals, starts = (
         columns[name][places].tolist() if name in columns else [None] * len(rows)

@@ -21,9 +21,11 @@ from metabench.verification.episodes import Episodes
 from metabench.verification.goals import Reference, as_reference
 from metabench.verification.logs import readers
 from metabench.verification.logs.log import Log
+from metabench.verification.members import NO_START, Members, TaskRows, goals_at, read_journal
 from metabench.verification.report import NOT_CHECKED, PASSED, RULES, Report
-from metabench.verification.rules import NO_GET_TASK, Rules
+from metabench.verification.rules import NO_START_IDS, Rules
 from metabench.verification.steps import (
+    IDS,
     NO_TASK,
     Record,
     array_steps,
@@ -31,10 +33,12 @@ from metabench.verification.steps import (
     info_steps,
     label_kind,
     names_under,
+    steady_rows,
     with_whole_ids,
 )
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
+_KEYS_OF_FORMAT_1 = {"facts": "records", "breaches": "violations", "excuses": "skip_reasons"}
 _PARAMETERS = "parameters/"
 
 
@@ -98,15 +102,17 @@ class Verifier:
 
     def report(self) -> Report:
         """The state of every rule on the data so far."""
-        rules = self._rules
+        rules, members = self._rules, self._rules.members
         return Report(
             **rules.verdicts(self._info_episodes if self._infos else None),
             max_tasks=rules.limit,
             task_set=None if self._tasks is None else self._tasks.describe(),
             randomized=tuple(sorted(self._randomized)),
             notes=tuple(self._notes),
-            _evidence=_Evidence(rules.evidence, len(rules.evidence)),
+            _evidence=list(rules.evidence),
             logs=tuple(self._logs),
+            _members=_MemberRows(members, len(members.journal)) if members else (),
+            _skip_reasons=dict(rules.skip_reasons),
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -114,10 +120,13 @@ class Verifier:
         return {
             "format": STATE_FORMAT,
             "tasks": None if self._tasks is None else self._tasks.fingerprint,
-            "facts": [list(entry) for entry in self._rules.evidence],
-            "breaches": dict(self._rules.violations),
+            "limit": self._rules.limit,
+            "excess": self._rules.excess,
+            "members": list(self._rules.members.journal) if self._rules.members else [],
+            "records": [list(entry) for entry in self._rules.evidence],
+            "violations": dict(self._rules.violations),
             "checked": sorted(self._rules.checked),
-            "excuses": dict(self._rules.skip_reasons),
+            "skip_reasons": dict(self._rules.skip_reasons),
             "infos": {"count": self._infos, **self._info_episodes.state()},
             "batches": self._batches,
             "merged": self._merged,
@@ -130,6 +139,7 @@ class Verifier:
         """Continue from a `state_dict` of a verifier with the same task set."""
         state = dict(state) if isinstance(state, Mapping) else {}
         files.check_format(state, "this", "verifier state", STATE_FORMAT)
+        state = {_KEYS_OF_FORMAT_1.get(key, key): value for key, value in state.items()}
         mine = None if self._tasks is None else self._tasks.fingerprint
         if state.get("tasks") != mine:
             raise ConfigError(
@@ -139,11 +149,16 @@ class Verifier:
         fresh = Verifier(self._reference)
         rules = fresh._rules = Rules(self._reference, self._rules.limit)
         try:
-            for plain, where in state["facts"]:
+            if rules.members and state["format"] > 1:
+                rules.add_members(*read_journal(state["members"]), lambda _: "the saved state")
+                rules.members.journal = list(state["members"])  # In the same parts as before.
+            for plain, where in state["records"]:
                 rules.check_record(Record.from_plain(plain), where)
-            rules.violations.update(state["breaches"])
+            if state["format"] > 1 and state["limit"] == rules.limit:
+                rules.excess = state["excess"]
+            rules.violations.update(state["violations"])
             rules.checked.update(state["checked"])
-            rules.skip_reasons.update(state["excuses"])
+            rules.skip_reasons.update(state["skip_reasons"])
             fresh._info_episodes = Episodes.restore(state["infos"])
             fresh._infos = int(state["infos"]["count"])
             fresh._batches, fresh._merged = int(state["batches"]), int(state["merged"])
@@ -156,7 +171,7 @@ class Verifier:
 
     def __getstate__(self) -> dict[str, Any]:
         other = self._reference and self._reference.other
-        return {"sets": (self._tasks, other), "limit": self._rules.limit, **self.state_dict()}
+        return {"sets": (self._tasks, other), **self.state_dict()}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         tasks, other = saved["sets"]
@@ -197,12 +212,20 @@ class Verifier:
     def _check_arrays(
         self, sent: Sequence[Any], valid: Array, columns: dict[str, Array], source: str, row: int
     ) -> None:
-        if valid.size and columns.keys() & {"task_id", "goal"}:
-            steps = array_steps(sent, np.asarray(valid, bool), columns, source, row)
-            self._rules.check(steps, episodes := Episodes(exact=True))
-            self._rules.finish_source(episodes)
-        elif valid.size:
-            self._rules.skip_reasons |= dict.fromkeys(RULES, f"{source} has {NO_TASK}")
+        rules, valid = self._rules, np.asarray(valid, bool)
+        if not valid.size:
+            return
+        if not columns.keys() & {"task_id", "goal"}:
+            rules.skip_reasons |= dict.fromkeys(RULES, f"{source} has {NO_TASK}")
+        elif rows := steady_rows(sent, valid, columns):
+            rules.check_tasks(rows, lambda at: f"{source}, row {row + at}, episode 0")
+            rules.checked |= {"assignment", "episode"}
+            if "start_id" not in columns:
+                rules.skip_reasons.setdefault("start", NO_START_IDS)
+        else:
+            steps = array_steps(sent, valid, columns, source, row)
+            rules.check(steps, episodes := Episodes(exact=True))
+            rules.finish_source(episodes)
 
     def _wanted_columns(
         self, env_info: Mapping[str, Any], rules: Mapping[str, Any], tasks: Iterable[Any]
@@ -243,19 +266,32 @@ class Verifier:
                 "merging reports needs the job's task set or max_tasks, to check the budget over "
                 "all of them: mb.verify(reports, tasks)"
             )
+        members = list(report._members)
+        rows = TaskRows(*members) if members and len(members[0]) else None
         theirs = {label_kind(plain[0]) for plain, _ in report._evidence if plain[0] is not None}
-        kinds = {"the earlier data": rules.label_kinds(), source: theirs}
+        kinds = {
+            "the earlier data": rules.label_kinds(),
+            source: theirs | {IDS} if rows else theirs,
+        }
         check_comparable(kinds, "Log the tasks in the same way in each.")
         random_init = self._tasks is not None and not self._fixed_start({})
+        if rows:
+            starts = np.where(random_init, NO_START, rows.starts)
+            rules.check_tasks(rows._replace(starts=starts), lambda _: source)
         for plain, where in report._evidence:
             record = Record.from_plain(plain)
             record = record._replace(start=None) if random_init else record
             rules.check_record(record, f"{source}, {where}")
         for violation in report.violations:
             rules.violations.setdefault(violation.rule, f"in {source}, {violation.message}")
+        skipped = report._skip_reasons
+        if skipped is None:  # A reason that also stops `episode` lies in the data itself.
+            skipped = {
+                r: why for r, why in report.details.items() if why == report.details["episode"]
+            }
         for rule, status in report.rules.items() if report.unique_tasks else ():
-            # The other rules are checked again on the evidence, unless that cannot be trusted.
-            if rule in ("assignment", "episode", "start") or NO_GET_TASK in report.details[rule]:
+            # The other rules have been checked again, on the report's tasks.
+            if rule in ("assignment", "episode", "start") or rule in skipped:
                 if status == PASSED:
                     rules.checked.add(rule)
                 elif status == NOT_CHECKED:
@@ -267,14 +303,16 @@ class Verifier:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Evidence:
-    """The first `count` of a growing list of records. Copying them at each collect is slow."""
+class _MemberRows:
+    """The columns of `TaskRows` for the first `count` parts of a journal, made when needed."""
 
-    evidence: list[tuple[list[Any], str]]
+    members: Members
     count: int
 
-    def __iter__(self) -> Iterator[tuple[list[Any], str]]:
-        return iter(self.evidence[: self.count])
+    def __iter__(self) -> Iterator[Array]:
+        tasks = self.members.tasks
+        positions, has_goal, starts = read_journal(self.members.journal[: self.count])
+        return iter(TaskRows(tasks.ids[positions], goals_at(tasks, positions), has_goal, starts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)

@@ -155,7 +155,10 @@ def test_a_report_keeps_to_what_was_seen_when_it_was_made():
 def test_a_restored_verifier_continues_exactly():
     infos = [info(A), info(A, 1), info(B, 2), info(TEST[0]), {"goal": C.goal}, info(A, start_id=5)]
     infos += [info(C), info(C, goal=[np.nan, 0]), info(C, 1)]
-    whole = mb.verify(infos, TRAIN, max_tasks=2)
+    uninterrupted = mb.Verifier(TRAIN, max_tasks=2)
+    for each in infos:
+        uninterrupted.update(each)
+    whole = uninterrupted.report()
     assert broken(whole) == ["budget", "membership", "goal", "episode", "start"]
     for cut in range(len(infos) + 1):
         before, after = mb.Verifier(TRAIN, max_tasks=2), mb.Verifier(TRAIN, max_tasks=2)
@@ -165,6 +168,7 @@ def test_a_restored_verifier_continues_exactly():
         for each in infos[cut:]:
             after.update(each)
         assert after.report() == whole
+        assert after.state_dict() == uninterrupted.state_dict()
 
 
 def test_a_wrong_state_is_refused_and_nothing_is_lost():
@@ -173,8 +177,8 @@ def test_a_wrong_state_is_refused_and_nothing_is_lost():
     state = verifier.state_dict()
     for wrong, cause in (
         (mb.Verifier(TEST).state_dict(), "saved for the task set"),
-        ({**state, "format": 2}, "newer"),
-        ({**state, "facts": [1]}, "damaged"),
+        ({**state, "format": 3}, "newer"),
+        ({**state, "records": [1]}, "damaged"),
         (None, "not a metabench verifier state"),
     ):
         with pytest.raises(mb.ConfigError, match=cause):
