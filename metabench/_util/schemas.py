@@ -24,7 +24,7 @@ class Stream(TypedDict, total=False):
     uses: list[Count]  # Format 1 has this in their place.
 
 
-class Standing(TypedDict):
+class LessonProgress(TypedDict):
     lesson: Count
     episodes: Count
     recent: list[FiniteFloat]
@@ -39,7 +39,7 @@ class State(TypedDict):
     steps: Count
     stream: Stream
     wrappers: list[dict[str, Any]]
-    lessons: dict[str, Standing]
+    lessons: dict[str, LessonProgress]
     verifier: dict[str, Any]
 
 

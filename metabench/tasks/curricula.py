@@ -95,7 +95,7 @@ class Curriculum(PickledByKind):
 
 
 @dataclass
-class Standing:
+class LessonProgress:
     """How far a learner has come in one curriculum."""
 
     lesson: int = 0
@@ -103,8 +103,8 @@ class Standing:
     recent: list[float] = field(default_factory=list)
     smoothed: float | None = None
 
-    def after(self, curriculum: Curriculum, measured: dict[str, list[float]]) -> Standing:
-        """The standing after a collect that gave each measure these values, one per episode."""
+    def after(self, curriculum: Curriculum, measured: dict[str, list[float]]) -> LessonProgress:
+        """The progress after a collect that gave each measure these values, one per episode."""
         criteria = curriculum.lessons[self.lesson].completion_criteria
         if criteria is None or self.lesson == len(curriculum.lessons) - 1:
             return self
@@ -112,7 +112,7 @@ class Standing:
         episodes = self.episodes + len(values)
         recent = (self.recent + values)[-max(criteria.min_lesson_length, len(values)) :]
         if episodes < criteria.min_lesson_length:
-            return Standing(self.lesson, episodes, recent)
+            return LessonProgress(self.lesson, episodes, recent)
         if criteria.measure == "progress":
             measure = values[-1]
         else:
@@ -120,8 +120,11 @@ class Standing:
             if criteria.signal_smoothing and self.smoothed is not None:
                 measure = SMOOTHING * self.smoothed + (1 - SMOOTHING) * measure
         if measure > criteria.threshold:
-            return Standing(self.lesson + 1)
-        return Standing(self.lesson, episodes, recent, measure)
+            return LessonProgress(self.lesson + 1)
+        return LessonProgress(self.lesson, episodes, recent, measure)
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+Standing = LessonProgress

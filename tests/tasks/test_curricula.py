@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import metabench as mb
-from metabench.tasks.curricula import Standing
+from metabench.tasks.curricula import LessonProgress
 
 TASKS = mb.ML1("point-nav", horizon=10).train_tasks
 
@@ -19,10 +19,10 @@ def curriculum(*criteria, **named):
 
 
 def lessons_after(collects, taught):
-    standing, lessons = Standing(), []
+    progress, lessons = LessonProgress(), []
     for values in collects:
-        standing = standing.after(taught, dict.fromkeys(("reward", "progress", "success"), values))
-        lessons.append(standing.lesson)
+        progress = progress.after(taught, dict.fromkeys(("reward", "progress", "success"), values))
+        lessons.append(progress.lesson)
     return lessons
 
 
