@@ -61,7 +61,7 @@ INTERNAL = {
     "family_ranks given_notes kinds members positions shared_families table whole_families "
     "whole_space",
     "VectorEnv": "close_extras",
-    "Transition": "online",
+    "Transition": "beside pictures online",
     "Wrapper": "added_parts",
 }
 """Members that metabench's packages use on each other. They are no part of the promise."""

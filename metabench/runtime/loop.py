@@ -25,12 +25,22 @@ from metabench._util.arrays import (
 from metabench.errors import ResetNeeded
 from metabench.runtime import divergence
 from metabench.runtime.policies import ActionRules
-from metabench.runtime.randomization import Varied
-from metabench.runtime.slots import Frame, Slots, Starts
+from metabench.runtime.randomization import Randomization, Varied
+from metabench.runtime.slots import Frame, Slots, Starts, Stepping
 from metabench.runtime.wrapping import Wrapper, WrapperStack
+from metabench.runtime.wrapping.pixels import requested_pictures
 from metabench.tasks.keyed import Draws, derive
+from metabench.tasks.task_set import TaskSet
 
 Resample: TypeAlias = bool | Literal["within_family", "until_set"]
+
+
+def stepping_for(
+    tasks: TaskSet, randomization: Randomization, wrappers: Sequence[Wrapper], action_repeat: int
+) -> Stepping:
+    """How the slots of a loop with these options must step."""
+    pictures = requested_pictures(wrappers, tasks)
+    return Stepping(tuple(randomization.curricula), action_repeat, pictures)
 
 
 class StopPlaying(Exception):
@@ -73,12 +83,14 @@ class EpisodeLoop:
         self.frame = slots.frame
         if wrappers:
             self.frame = Frame(size, self.stack.obs_dtype, slots.frame.facts.dtype)
+        if slots.pictures and not self.stack.shows_pictures:
+            slots.pictures.stacked = self.frame.obs
         families = self.tasks.definitions
         self.actions = ActionRules(families[0].action_space, any(f.clips_actions for f in families))
         self.task_indices = np.zeros(size, np.intp)
         self.running = np.zeros(size, bool)
         self.ended = np.zeros(size, bool)
-        self.resample = resample
+        self.resample, self._online = resample, online
         self._recent = divergence.RecentEpisodes(size)
         self._chosen = np.zeros(size, bool)
         self._seeds = np.zeros(size, np.uint64)
@@ -133,7 +145,7 @@ class EpisodeLoop:
             self.ended[slots] = ended = terminated | truncated
             self.running[slots] = ~ended
             # A collect is judged as a whole, since workers see only their share of it.
-            if self.stack.online and any_true(diverged := self.frame.diverged[slots]):
+            if self._online and any_true(diverged := self.frame.diverged[slots]):
                 self._count_diverged(row_numbers(slots, self.size)[diverged])
 
     def play(self, player: Player, episodes: Ints, varied: tuple[Varied, ...]) -> None:
@@ -164,7 +176,7 @@ class EpisodeLoop:
             "frame": self.frame.state_dict() if self.stack.wrappers else None,
             "recent": dataclasses.asdict(self._recent),
             "memories": copy.deepcopy(self.stack.memories),
-            **({"pixels": self.stack.pixels.state_dict()} if self.stack.pixels else {}),
+            "pixels": {name: values.copy() for name, values in self._unobserved_frames().items()},
         }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
@@ -176,11 +188,18 @@ class EpisodeLoop:
             self._recent.begun = self.size
         if self.stack.wrappers:
             self.frame.load_state_dict(saved["frame"])
-        if self.stack.pixels:
-            self.stack.pixels.load_state_dict(saved["pixels"])
+        for name, values in self._unobserved_frames().items():
+            values[:] = saved["pixels"][name]
         for memory, stored in zip(self.stack.memories, saved["memories"], strict=True):
             for name, values in stored.items():
                 memory[name][:] = values
+
+    def _unobserved_frames(self) -> dict[str, Array]:
+        """The stacks of frames, where a user's wrapper keeps them from the observations."""
+        pictures = self.slots.pictures
+        if not (pictures and pictures.frames > 1 and self.stack.shows_pictures):
+            return {}
+        return {name: pictures.stacked[name] for name in pictures.names}
 
     def _per_slot(self) -> dict[str, Array]:
         return {
@@ -208,11 +227,9 @@ class EpisodeLoop:
 
     def _wrap(self, slots: Rows, actions: Array | None) -> None:
         if self.stack.wrappers:
-            if self.stack.pixels:
-                self.stack.pixels.draw(self.slots, slots, self.frame.obs, first=actions is None)
-            self.stack.apply(
-                self.slots.frame, slots, actions, self.frame, self._seeds, self._episodes
-            )
+            if self.slots.pictures:
+                self.slots.pictures.push(slots, first=actions is None)
+            self.stack.apply(self.slots, slots, actions, self.frame, self._seeds, self._episodes)
 
     def _count_diverged(self, slots: Ints) -> None:
         frame, recent, slot = self.frame, self._recent, slots[0]

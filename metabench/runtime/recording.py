@@ -27,7 +27,7 @@ from metabench.runtime.randomization import Varied
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.slots import Slots, info_names
 from metabench.runtime.stacked import as_stacks
-from metabench.runtime.wrapping import Memory, Pixels, Wrapper, WrapperStack
+from metabench.runtime.wrapping import Memory, Wrapper, WrapperStack
 from metabench.runtime.wrapping.state import Packed
 from metabench.tasks.family import dtype_of, for_user
 from metabench.tasks.task import Task
@@ -50,10 +50,6 @@ class Request:
     """One that sees all tasks at once, or a snapshot for each task."""
     keys: list[int]
     """One for each policy's `rng`."""
-
-    @property
-    def has_pixels(self) -> bool:
-        return any(isinstance(wrapper, Pixels) for wrapper in self.wrappers)
 
     def share(self, slots: slice) -> Request:
         """What to send to the worker of a range of slots. It needs a policy for each task."""
@@ -117,11 +113,11 @@ class RolloutBuffer:
         )
         self._obs: dict[str, _History | _FrameHistory] = {}
         """By the name of each field of a Dict observation."""
+        pictures, frames = loop.slots.pictures, loop.stack.stacked_frames
         for name in self._live_obs.dtype.names or [""]:
-            if (pixels := loop.stack.pixels) and name in pixels.names and pixels.stored_frames > 1:
-                assert pixels.newest is not None
-                shape = (episodes, loop.slots.horizon, pixels.stored_frames)
-                self._obs[name] = _FrameHistory(pixels.newest[name][:size], *shape)
+            if pictures and frames > 1 and name in pictures.names:
+                shape = (episodes, loop.slots.horizon, frames)
+                self._obs[name] = _FrameHistory(pictures.newest[name][:size], *shape)
             else:
                 self._obs[name] = _History(self._live_obs[name] if name else self._live_obs, length)
         self._last_obs = _zeros(self._live_obs, episodes)
@@ -257,10 +253,10 @@ def check_room(slots: Slots, stack: WrapperStack, size: int, episodes: int) -> N
     """Refuse a collect in `size` of the slots whose arrays cannot fit in memory."""
     tasks = slots.tasks
     action = dtype_of(tasks.definitions[0].action_space)
-    obs, pixels = stack.obs_dtype, stack.pixels
+    obs, pixels = stack.obs_dtype, slots.pictures
     # Stacked frames are stored once, but an episode also keeps a first and a last stack.
     shared = 0
-    if pixels and (count := pixels.stored_frames) > 1:
+    if pixels and (count := stack.stacked_frames) > 1:
         shared = sum(obs[name].itemsize for name in pixels.names) // count * (count - 1)
     step_bytes = obs.itemsize - shared + action.itemsize + 2 * slots.frame.facts.itemsize
     remedy = ", raise action_repeat, or reduce the size or cameras of Pixels" if pixels else ""

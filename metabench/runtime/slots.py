@@ -25,9 +25,9 @@ from metabench._util.arrays import (
 )
 from metabench.errors import ConfigError, SimulationError
 from metabench.runtime import divergence
+from metabench.runtime.pictures import PictureBuffer, PictureRequest
 from metabench.runtime.randomization import Varied, add_noise
 from metabench.runtime.task_physics import PhysicsReader, physics_names
-from metabench.tasks.cameras import Camera
 from metabench.tasks.family import Settings, Simulator, View, dtype_of
 from metabench.tasks.keyed import Draws, hash_rows
 from metabench.tasks.task_set import TaskSet
@@ -135,10 +135,11 @@ class Stepping(NamedTuple):
     randomized: tuple[str, ...] = ()
     """The names of the randomized parameters."""
     action_repeat: int = 1
+    pictures: PictureRequest | None = None
 
 
 class Slots(ABC):
-    """Slots bound to one task set. `reset` and `step` leave their results in `frame`.
+    """Slots bound to one task set. `reset` and `step` leave their results in `frame` and `pictures`.
 
     Args:
         first: the number by which the user knows slot 0, for messages.
@@ -157,6 +158,7 @@ class Slots(ABC):
         self.first = first
         obs = dtype_of(tasks.definitions[0].observation_space)
         self.frame = Frame(size, obs, _facts_dtype(tasks, parameters, stepping.action_repeat))
+        self.pictures = PictureBuffer(stepping.pictures, size) if stepping.pictures else None
         self.has_own_info = any(family.has_own_info for family in tasks.definitions)
         self.interrupted = False
 
@@ -188,10 +190,6 @@ class Slots(ABC):
     @abstractmethod
     def render(self, slot: int, view: View) -> Array:
         """A picture of one slot."""
-
-    @abstractmethod
-    def draw(self, slots: Rows, cameras: Sequence[str | Camera], out: Array) -> None:
-        """Fill the rows `slots` of `out` with their pictures, as `Simulator.draw` does."""
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
@@ -251,6 +249,8 @@ class LocalSlots(Slots):
                     "step: its observation is not a finite number"
                 )
             self._report(which, slots, obs)
+        if self.pictures:
+            self._draw(self.pictures, starts.slots)
 
     def _start(self, number: int, slots: Ints, drawn: Mapping[str, Floats]) -> Floats:
         """Begin the episodes of `slots`, whose tasks are of the family `number`, in its simulator."""
@@ -271,10 +271,13 @@ class LocalSlots(Slots):
     def step(self, slots: Rows, actions: Array) -> None:
         if len(self.simulators) == 1:
             self._step(0, slots, actions)
-            return
-        numbers = row_numbers(slots, self.size)
-        for which, within in group_by(self._simulator_of_slot[slots]):
-            self._step(which, ALL if len(within) == self.size else numbers[within], actions[within])
+        else:
+            numbers = row_numbers(slots, self.size)
+            for which, within in group_by(self._simulator_of_slot[slots]):
+                own = ALL if len(within) == self.size else numbers[within]
+                self._step(which, own, actions[within])
+        if self.pictures:
+            self._draw(self.pictures, slots)
 
     def _step(self, which: int, slots: Rows, actions: Array) -> None:
         frame, held = self.frame, self.stepping.action_repeat > 1
@@ -403,13 +406,11 @@ class LocalSlots(Slots):
     def render(self, slot: int, view: View) -> Array:
         return self.simulators[int(self._simulator_of_slot[slot])].render(slot, view)
 
-    def draw(self, slots: Rows, cameras: Sequence[str | Camera], out: Array) -> None:
-        if len(self.simulators) == 1:
-            self.simulators[0].draw(slots, cameras, self.tasks.goal_visible, out)
-            return
-        numbers = row_numbers(slots, self.size)
+    def _draw(self, pictures: PictureBuffer, slots: Rows) -> None:
+        numbers, show_goal = row_numbers(slots, self.size), self.tasks.goal_visible
         for which, within in group_by(self._simulator_of_slot[slots]):
-            self.simulators[which].draw(numbers[within], cameras, self.tasks.goal_visible, out)
+            own = ALL if len(within) == self.size else numbers[within]
+            self.simulators[which].draw(own, pictures.cameras, show_goal, pictures.newest)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -16,9 +16,9 @@ from metabench._util import arguments, files
 from metabench.errors import ConfigError, ProtocolError
 from metabench.runtime.policies import PackedPolicy, Policy, pack
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.recording import Request, assemble, check_divergence, check_room
+from metabench.runtime.recording import Recording, Request, assemble, check_divergence, check_room
 from metabench.runtime.rollouts import Rollouts
-from metabench.runtime.slots import Stepping
+from metabench.runtime.loop import stepping_for
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.runtime.wrapping import WrapperStack
@@ -117,7 +117,7 @@ class Sampler:
             tasks,
             self.meta_batch_size,
             self.envs_per_task,
-            Stepping(tuple(randomization.curricula), self.action_repeat),
+            stepping_for(tasks, randomization, self.wrappers, self.action_repeat),
             workers=workers,
             threads=threads,
             limits=Limits(timeout, max_restarts),
@@ -333,39 +333,46 @@ class Sampler:
     ) -> Rollouts:
         """Run a meta-batch that was given, or claimed from the scheduler."""
         tasks = self._draw(batch) if isinstance(batch, Future) else batch
-        state, slots = self._progress, self._slots
-        run, first = (state.seed, state.collects), self._rank * self.meta_batch_size
+        recording = self._record(self._request(policy, tasks, episodes))
+        rollouts = assemble(recording, self._slots, tasks)
+        self._check(rollouts)
+        self._progress.collects += 1
+        self._diverged_episodes += int(rollouts.diverged.sum())
+        if training:
+            self._progress.learn(rollouts, recording.memories)
+        return rollouts
+
+    def _request(
+        self, policy: Policy | list[PackedPolicy], tasks: Sequence[Task], episodes: int
+    ) -> Request:
+        """The next collect, with random streams that follow from the seed and its number."""
+        run, first = (self.seed, self._progress.collects), self._rank * self.meta_batch_size
         if isinstance(policy, list):
             keys = [key_of("task policy", *run, first + row) for row in range(len(policy))]
         else:
             keys = [key_of("policy", *run, self._rank)]
         indices = np.repeat(self.tasks.positions(tasks), self.envs_per_task)
-        request = Request(
-            indices,
-            derive(key_of("slots", *run), self._rank * slots.size + np.arange(len(indices))),
-            self.envs_per_task,
-            episodes,
-            self.wrappers,
-            state.randomization.current(),
-            policy,
-            keys,
+        slots = first * self.envs_per_task + np.arange(len(indices))
+        seeds, varied = derive(key_of("slots", *run), slots), self._progress.randomization.current()
+        return Request(
+            indices, seeds, self.envs_per_task, episodes, self.wrappers, varied, policy, keys
         )
+
+    def _record(self, request: Request) -> Recording:
         try:
             self._collecting = threading.current_thread()
-            recording = slots.record(request)
+            recording: Recording = self._slots.record(request)
+            return recording
         except Exception:
-            if slots.interrupted:
+            if self._slots.interrupted:
                 raise CancelledError("the Sampler was closed during this collect") from None
             raise
         finally:
             self._collecting = None
-        rollouts = assemble(recording, slots, tasks)
-        check_divergence(rollouts, slots.stepping.randomized)
-        state.verifier.update(rollouts)
-        if self._verify and (report := state.verifier.report()).violations:
+
+    def _check(self, rollouts: Rollouts) -> None:
+        check_divergence(rollouts, self._slots.stepping.randomized)
+        verifier = self._progress.verifier
+        verifier.update(rollouts)
+        if self._verify and (report := verifier.report()).violations:
             raise ProtocolError(str(report))
-        state.collects += 1
-        self._diverged_episodes += int(rollouts.diverged.sum())
-        if training:
-            state.learn(rollouts, recording.memories)
-        return rollouts

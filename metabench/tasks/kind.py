@@ -85,9 +85,13 @@ class TaskKind:
         """The inverse of `pack`. Numbers beyond `width` are padding."""
         rows = np.asarray(rows, STORED)
         return {
-            name: rows[:, self.columns[name]].reshape(len(rows), *values.shape)
-            for name, values in self.space.items()
+            name: rows[:, self.columns[name]].reshape(len(rows), *shape)
+            for name, shape in self._shapes.items()
         }
+
+    @functools.cached_property
+    def _shapes(self) -> Mapping[str, tuple[int, ...]]:
+        return {name: values.shape for name, values in self.space.items()}
 
     def own(self, params: Params) -> dict[str, Floats]:
         """Those of `params` that the family declared, which is all that its code is given."""

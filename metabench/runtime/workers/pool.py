@@ -23,7 +23,6 @@ from metabench.runtime.workers.processes import Processes
 from metabench.runtime.workers.protocol import (
     Build,
     Command,
-    Draw,
     Fetch,
     Held,
     Infos,
@@ -33,8 +32,7 @@ from metabench.runtime.workers.protocol import (
     Transport,
 )
 from metabench.runtime.workers.supervisor import Limits, Supervisor, WorkerHandle
-from metabench.tasks.cameras import Camera
-from metabench.tasks.family import PICTURES, View, dtype_of
+from metabench.tasks.family import View, dtype_of
 from metabench.tasks.task_set import TaskSet
 
 BACKENDS = ("local", "ray")
@@ -131,14 +129,6 @@ class WorkerPool(Slots):
         replies = self.supervisor.exchange({worker: Render(slot - worker.build.first, view)})
         return np.array(replies[worker])
 
-    def draw(self, slots: Rows, cameras: Sequence[str | Camera], out: Array) -> None:
-        names = [name for name in PICTURES if name in (out.dtype.names or ())]
-        dtype = np.dtype([(name, out.dtype[name]) for name in names], align=True)
-        commands = {worker: Draw(rows, cameras, dtype) for worker, rows, _ in self._split(slots)}
-        for worker, pictures in self.supervisor.exchange(commands).items():
-            for name in names:
-                out[name][worker.span][commands[worker].slots] = pictures[name]
-
     def state_dict(self) -> dict[str, Any]:
         workers = self.supervisor.workers
         saved = self.supervisor.exchange({worker: Save() for worker in workers if worker.link})
@@ -177,6 +167,10 @@ class WorkerPool(Slots):
             obs, packed = self.frame.obs[worker.span], self.frame.packed[worker.span]
             obs[:] = np.ndarray(obs.shape, obs.dtype, reply.obs)
             packed[:] = np.ndarray(packed.shape, packed.dtype, reply.packed)
+            if pictures := self.pictures:
+                rows, drawn = reply.pictures
+                for name in pictures.names:
+                    pictures.newest[name][worker.span][rows] = drawn[name]
 
     def _split(self, slots: Rows) -> Iterator[tuple[WorkerHandle, Rows, slice]]:
         """Each concerned worker, its own numbers for its slots, and where they stand in `slots`."""

@@ -25,7 +25,6 @@ from metabench._util.arrays import ALL, Array, Rows
 from metabench.errors import WorkerError
 from metabench.runtime.recording import Recording, Request
 from metabench.runtime.slots import LocalSlots, Starts, Stepping
-from metabench.tasks.cameras import Camera
 from metabench.tasks.family import View
 
 
@@ -76,14 +75,6 @@ class Render(NamedTuple):
     view: View
 
 
-class Draw(NamedTuple):
-    """Answered by a record of `dtype` for each of `slots`, as `Slots.draw` fills them."""
-
-    slots: Rows
-    cameras: Sequence[str | Camera]
-    dtype: np.dtype[Any]
-
-
 class Fetch(NamedTuple):
     """Answered by the observations that `Held` left out, from the slot `first` on.
 
@@ -111,6 +102,8 @@ class StepResult(NamedTuple):
     obs: bytes
     packed: bytes
     checksum: int | None
+    pictures: tuple[Rows, Array] | None
+    """The slots that moved, and their newest frames."""
 
 
 class Held(NamedTuple):
@@ -157,7 +150,7 @@ def _unpickle_error(data: bytes) -> BaseException:
     return error
 
 
-Command: TypeAlias = Build | Starts | Step | Request | Fetch | Infos | Render | Draw | Save
+Command: TypeAlias = Build | Starts | Step | Request | Fetch | Infos | Render | Save
 """`Starts` is a reset, answered by `StepResult`. A `Request` is answered by a `Recording` or `Held`."""
 Reply: TypeAlias = (
     Ready | StepResult | Recording | Held | Array | dict[str, Array] | list[Any] | bytes | Failed
@@ -176,7 +169,6 @@ class Worker:
     _slots: LocalSlots
     _checksums: bool
     _held: dict[str, Array]
-    _pictures: Array = np.zeros(0)
 
     def handle(self, decode: Callable[[], Command]) -> Reply:
         """Carry out a command. An exception becomes the reply, and the worker lives on.
@@ -195,19 +187,15 @@ class Worker:
     def _run(self, command: Command) -> Reply:
         match command:
             case Step():
-                self._slots.step(*command.arrays())
+                moved, actions = command.arrays()
+                self._slots.step(moved, actions)
             case Starts():
+                moved = command.slots
                 self._slots.reset(command)
             case Request():
                 return self._record(command)
             case Fetch(first, end):
                 return {name: _take_rows(values, first, end) for name, values in self._held.items()}
-            case Draw(slots, cameras, dtype):
-                if self._pictures.dtype != dtype:
-                    self._pictures = np.zeros(self._slots.size, dtype)
-                slots = ALL if isinstance(slots, slice) else slots
-                self._slots.draw(slots, cameras, self._pictures)
-                return self._pictures[slots]
             case Infos(slots):
                 return self._slots.own_infos(slots)
             case Render(slot, view):
@@ -222,12 +210,13 @@ class Worker:
                 return Ready(self._slots.tasks.fingerprint, versions())
         obs, packed = self._slots.frame.obs.tobytes(), self._slots.frame.packed.tobytes()
         checksum = zlib.crc32(obs, zlib.crc32(packed)) if self._checksums else None
-        return StepResult(obs, packed, checksum)
+        pictures = self._slots.pictures
+        return StepResult(obs, packed, checksum, (moved, pictures.newest[moved]) if pictures else None)
 
     def _record(self, request: Request) -> Recording | Held:
         self._held = {}
         recording = request.run(self._slots)
-        if not (request.has_pixels and isinstance(recording.obs, dict)):
+        if not (self._slots.pictures and isinstance(recording.obs, dict)):
             return recording
         self._held = recording.obs
         empty = {name: values[:0].copy() for name, values in self._held.items()}

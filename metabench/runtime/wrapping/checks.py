@@ -15,7 +15,7 @@ from metabench.errors import ConfigError
 from metabench.runtime.policies import bounds_of
 from metabench.runtime.wrapping.interface import HOOKS, Memory, Transition, Wrapper, learn_online
 from metabench.runtime.wrapping.state import shared_containers, snapshot
-from metabench.tasks.family import dtype_of, for_user
+from metabench.tasks.family import dtype_of, for_user, from_user
 from metabench.tasks.keyed import key_of
 from metabench.tasks.task_set import TaskSet
 
@@ -76,6 +76,9 @@ class CheckedWrapper:
     def apply(self, transition: Transition, memory: Memory) -> None:
         wrapper = self._wrapper
         self._calls += 1
+        if has_pictures := bool(transition.beside):
+            whole = {**transition.beside, "state": transition.obs}
+            transition.obs, transition.beside = from_user(whole, dtype_of(self._inner)), {}
         thorough = self._calls & (self._calls - 1) == 0  # Calls 1, 2, 4, 8 and so on.
         before = snapshot(wrapper, self._shared) if thorough or self._small else None
         result = self._run(transition, memory, ALL)
@@ -85,6 +88,9 @@ class CheckedWrapper:
         if thorough:
             self._check_repeatable(transition, memory, result)
         transition.obs, transition.reward, transition.terminated, remembered = result
+        if has_pictures and "state" in (names := self._dtype.names or ()) and len(names) > 1:
+            transition.beside = {name: result.obs[name] for name in names}
+            transition.obs = transition.beside.pop("state")
         for name, values in remembered.items():
             memory[name][...] = values
         if transition.online and not wrapper.frozen:

@@ -59,6 +59,10 @@ class Transition:
     """Whether statistics follow every step. In a collect they stay frozen until its end."""
     learning: Rows = field(default_factory=lambda: ALL)
     """The rows that statistics follow then: those on neither a test nor a validation task."""
+    pictures: dict[str, Array] = field(default_factory=dict)
+    """What the slots drew, if a wrapper will want it."""
+    beside: dict[str, Array] = field(default_factory=dict)
+    """From `Pixels` on, `obs` is the entry "state" of a Dict observation, and these are the rest."""
     # No built-in wrapper reads these, so they are filled in only for users' own.
     step: Ints = field(init=False)
     goal: Floats = field(init=False)

@@ -1,9 +1,9 @@
-"""The wrapper that observes pictures. The slots draw them, so the episode loop knows of it."""
+"""`Pixels`: the way to ask the slots for pictures, which also hides the poses that they replace."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from gymnasium import Space, spaces
 from metabench._util import arguments
 from metabench._util.arrays import Ints
 from metabench.errors import ConfigError
-from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper
+from metabench.runtime.pictures import PictureRequest
+from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper, is_built_in
 from metabench.sim.raycasting.records import FAR
 from metabench.tasks.cameras import Camera, CameraLike, as_cameras
-from metabench.tasks.family import BaseFamily, PixelSupport
+from metabench.tasks.family import BaseFamily, PixelSupport, dtype_of
 from metabench.tasks.task_set import TaskSet
 
 MAX_SIZE, MAX_FRAMES, MAX_CAMERAS = 1024, 16, 16
@@ -69,9 +70,47 @@ class Pixels(Wrapper):
         return spaces.Dict({**picture_spaces(self, count), "state": state, **whole})
 
     def apply(self, transition: Transition, memory: Memory) -> None:
-        """Reduce the observations `(n, obs_dim)` to the state. The episode loop adds the pictures."""
+        """Reduce the observations `(n, obs_dim)` to the state, and put the pictures beside it."""
         obs = transition.obs
+        transition.beside = transition.pictures | ({"full_state": obs} if self.full_state else {})
         transition.obs = obs.take(state_columns(transition.tasks.definitions[0], obs.shape[1]), 1)
+
+
+def find_pixels(wrappers: Sequence[Wrapper]) -> Pixels | None:
+    """The `Pixels` among `wrappers`, if there is one."""
+    found = [wrapper for wrapper in wrappers if isinstance(wrapper, Pixels)]
+    if len(found) > 1:
+        raise ConfigError("list Pixels only once, and give it all the cameras")
+    if found and not is_built_in(found[0]):
+        raise ConfigError(
+            f"{type(found[0]).__name__} overrides a method of Pixels. List a wrapper of your own "
+            "after Pixels instead."
+        )
+    return found[0] if found else None
+
+
+def requested_pictures(wrappers: Sequence[Wrapper], tasks: TaskSet) -> PictureRequest | None:
+    """What the slots must draw for these wrappers."""
+    if (pixels := find_pixels(wrappers)) is None:
+        return None
+    cameras = cameras_for(pixels, tasks)
+    one_frame = dtype_of(spaces.Dict(picture_spaces(pixels, len(cameras))))
+    return PictureRequest(cameras, one_frame, pixels.frames)
+
+
+def state_parts(parts: Mapping[str, slice], space: Space[Any], tasks: TaskSet) -> dict[str, slice]:
+    """Where those `parts` of `space` that `Pixels` keeps lie in its "state"."""
+    if not parts or not isinstance(space, spaces.Box):
+        raise ConfigError(
+            "list Pixels before a wrapper that rearranges the observation, or it cannot tell the "
+            "robot's state from the objects' poses"
+        )
+    kept, columns = {}, state_columns(tasks.definitions[0], space.shape[0]).tolist()
+    for name, part in parts.items():
+        if part.start in columns and set(range(part.start, part.stop)) <= set(columns):
+            first = columns.index(part.start)
+            kept[name] = slice(first, first + part.stop - part.start)
+    return kept
 
 
 def picture_spaces(pixels: Pixels, count: int) -> dict[str, Space[Any]]:

@@ -9,11 +9,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from metabench._util.arrays import ALL, Array, Ints, Keys, Rows
-from metabench.runtime.slots import Frame
+from metabench.runtime.slots import Frame, Slots
 from metabench.runtime.wrapping.checks import CheckedWrapper
 from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper, held_out, is_built_in
-from metabench.runtime.wrapping.pixel_stage import OnState, PixelStage
-from metabench.runtime.wrapping.pixels import Pixels
+from metabench.runtime.wrapping.pixels import cameras_for, find_pixels, state_parts
 from metabench.runtime.wrapping.state import check_trained
 from metabench.tasks.family import dtype_of
 from metabench.tasks.keyed import Draws
@@ -21,7 +20,13 @@ from metabench.tasks.task_set import TaskSet
 
 
 class WrapperStack:
-    """Wrappers, innermost first, with their memory of `size` slots."""
+    """Wrappers, innermost first, with their memory of `size` slots.
+
+    Attributes:
+        pixels: the `Pixels` among them, if any.
+        shows_pictures: whether a user's wrapper comes after that. If none does, the pictures
+            bypass the wrappers, since built-in ones act on the state alone.
+    """
 
     def __init__(
         self, wrappers: Sequence[Wrapper], tasks: TaskSet, size: int = 0, online: bool = False
@@ -31,42 +36,38 @@ class WrapperStack:
         self.online = online and any(type(each).learn is not Wrapper.learn for each in wrappers)
         self._held_out = held_out(tasks) if self.online else np.zeros(0, bool)
         self._has_held_out = bool(self._held_out.any())
-        self.memories: list[Memory] = []
-        space = tasks.definitions[0].observation_space
-        self.observation_parts = dict(tasks.definitions[0].observation_parts)
-        self._applied: list[Wrapper | CheckedWrapper | PixelStage | OnState] = list(self.wrappers)
         self._has_users_own = not all(map(is_built_in, self.wrappers))
-        self.pixels: PixelStage | None = None
+        self.pixels, self.shows_pictures = find_pixels(wrappers), False
+        self._applied: list[Wrapper | CheckedWrapper] = []
+        self.memories: list[Memory] = []
+        space, parts = tasks.definitions[0].observation_space, tasks.definitions[0].observation_parts
+        beside: dict[str, Space[Any]] = {}
         for position, wrapper in enumerate(self.wrappers):
             given = space
-            if isinstance(wrapper, Pixels):
-                stage = PixelStage(wrappers, position, space, self.observation_parts, tasks, size)
-                self._applied[position] = self.pixels = stage
-                space, shapes, self.observation_parts = stage.space, {}, stage.parts
-            elif not is_built_in(wrapper):
-                self._applied[position] = checked = CheckedWrapper(wrapper, position, space, tasks)
-                space, shapes = checked.space, checked.shapes
-                if not _begins_with(self._state_of(space), self._state_of(given)):
-                    self.observation_parts = {}
-            elif isinstance(space, spaces.Dict) and self._state_of(space) is not space:
-                self._applied[position] = on_state = OnState(wrapper, space, tasks)
-                given = space["state"]
-                space, shapes = on_state.space, wrapper.memory(given, tasks)
+            if wrapper is self.pixels:
+                cameras_for(self.pixels, tasks)
+                parts = state_parts(parts, given, tasks)
+            if is_built_in(wrapper):
+                self._applied.append(wrapper)
+                space, shapes = wrapper.observation_space(given, tasks), wrapper.memory(given, tasks)
+                if wrapper is self.pixels:
+                    space, beside = _split(space)
             else:
-                space, shapes = (
-                    wrapper.observation_space(given, tasks),
-                    wrapper.memory(given, tasks),
-                )
+                checked = CheckedWrapper(wrapper, position, _join(given, beside), tasks)
+                self._applied.append(checked)
+                self.shows_pictures |= bool(beside)
+                space, beside = _split(checked.space) if beside else (checked.space, {})
+                shapes, parts = checked.shapes, parts if _begins_with(space, given) else {}
             self.memories.append({name: np.zeros((size, *shape)) for name, shape in shapes.items()})
-            self.observation_parts |= wrapper.added_parts(given, tasks)
-        self.observation_space = space
-        self.obs_dtype = dtype_of(space)
+            parts = {**parts, **wrapper.added_parts(given, tasks)}
+        self.observation_space, self.observation_parts = _join(space, beside), dict(parts)
+        self.obs_dtype = dtype_of(self.observation_space)
+        self._has_state = bool(beside)
 
-    def _state_of(self, space: Space[Any]) -> Space[Any]:
-        """What built-in wrappers act on: beside pictures, the state alone."""
-        return (
-            space.get("state", space) if self.pixels and isinstance(space, spaces.Dict) else space
-        )
+    @property
+    def stacked_frames(self) -> int:
+        """How many frames the wrapped observations are known to stack."""
+        return self.pixels.frames if self.pixels and not self.shows_pictures else 1
 
     def forget(self, slots: Rows) -> None:
         for memory in self.memories:
@@ -75,18 +76,19 @@ class WrapperStack:
 
     def apply(
         self,
-        raw: Frame,
+        source: Slots,
         slots: Rows,
         actions: Array | None,
         out: Frame,
         seeds: Keys,
         episodes: Ints,
     ) -> None:
-        """Write into `out` what the wrappers make of the `slots` of `raw`.
+        """Write into `out` what the wrappers make of the `slots` of `source`.
 
         Args:
             seeds, episodes: of every slot. The episode that a reset begins is not yet counted.
         """
+        raw, pictures = source.frame, source.pictures
         given = raw.task_index, raw.obs, raw.reward, raw.terminated, raw.truncated, raw.success
         index, obs, reward, terminated, truncated, success = (
             given if slots is ALL else [values[slots] for values in given]
@@ -99,6 +101,8 @@ class WrapperStack:
             transition.online = len(transition.learning) > 0
             if actions is None and self._held_out.all():
                 check_trained(self.wrappers)
+        if pictures and self.shows_pictures:
+            transition.pictures = {name: pictures.stacked[name][slots] for name in pictures.names}
         if self._has_users_own:
             transition.step, transition.goal = raw.step[slots], raw.goal[slots]
             episode = episodes[slots] + (actions is None)
@@ -112,11 +116,23 @@ class WrapperStack:
             for name, values in rows.items():
                 memory[name][slots] = values
         out.packed[slots] = raw.packed[slots]
-        apart = self.pixels and not self.pixels.passes_pictures
-        (out.obs["state"] if apart else out.obs)[slots] = transition.obs
+        (out.obs["state"] if self._has_state else out.obs)[slots] = transition.obs
+        for name, values in transition.beside.items():
+            out.obs[name][slots] = values
         out.reward[slots] = transition.reward
         if self._has_users_own or transition.terminated is not terminated:
             out.terminated[slots] = transition.terminated
+
+
+def _split(space: Space[Any]) -> tuple[Space[Any], dict[str, Space[Any]]]:
+    """The "state" of a Dict space, and the rest."""
+    if not (isinstance(space, spaces.Dict) and "state" in space.spaces and len(space) > 1):
+        return space, {}
+    return space["state"], {name: part for name, part in space.items() if name != "state"}
+
+
+def _join(state: Space[Any], beside: dict[str, Space[Any]]) -> Space[Any]:
+    return spaces.Dict({**beside, "state": state}) if beside else state
 
 
 def _begins_with(wrapped: Space[Any], space: Space[Any]) -> bool:
