@@ -20,9 +20,10 @@ from metabench.runtime.recording import Recording, Request, assemble, check_dive
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.loop import stepping_for
 from metabench.runtime.workers.pool import open_slots
-from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
+from metabench.runtime.workers.supervisor import Limits
 from metabench.runtime.wrapping import WrapperStack
 from metabench.samplers.calls import CallQueue
+from metabench.samplers.options import Options
 from metabench.samplers.progress import FORMAT, KIND, Progress
 from metabench.tasks.curricula import Lesson
 from metabench.tasks.keyed import derive, key_of
@@ -65,35 +66,36 @@ class Sampler:
     def __init__(
         self,
         tasks: TaskSet,
-        meta_batch_size: int = 20,
-        envs_per_task: int = 10,
-        workers: int = 0,
+        meta_batch_size: int = Options.meta_batch_size,
+        envs_per_task: int = Options.envs_per_task,
+        workers: int = Options.workers,
         seed: int | None = 0,
-        backend: str = "local",
+        backend: str = Options.backend,
         *,
-        threads: int | None = None,
-        verify: bool = True,
+        threads: int | None = Options.threads,
+        verify: bool = Options.verify,
         wrappers: Sequence[WrapperLike] | None = None,
         randomize: Randomize | None = None,
-        action_repeat: int = 1,
-        total_steps: int | None = None,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        max_restarts: int = DEFAULT_RESTARTS,
-        address: str | None = None,
+        action_repeat: int = Options.action_repeat,
+        total_steps: int | None = Options.total_steps,
+        timeout: float | None = Options.timeout,
+        max_restarts: int = Options.max_restarts,
+        address: str | None = Options.address,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
         self.tasks = runnable(tasks)
-        self.meta_batch_size = arguments.integer("meta_batch_size", meta_batch_size)
-        self.envs_per_task = arguments.integer("envs_per_task", envs_per_task)
+        placement = workers, threads, backend, address
+        stepping = verify, action_repeat, total_steps
+        Options(meta_batch_size, envs_per_task, *placement, *stepping, timeout, max_restarts)
+        self.meta_batch_size, self.envs_per_task = int(meta_batch_size), int(envs_per_task)
         self._rank = arguments.integer("rank", rank, minimum=0)
         self._world_size = arguments.integer("world_size", world_size)
         whole = self.meta_batch_size * self._world_size
         arguments.integer("meta_batch_size × world_size", whole, maximum=MAX_TASKS)
         if rank >= world_size:
             raise ConfigError(f"rank must be below world_size={world_size}, got {rank}")
-        self.action_repeat = arguments.integer("action_repeat", action_repeat)
-        self._verify = arguments.flag("verify", verify)
+        self.action_repeat, self._verify = int(action_repeat), verify
         self.wrappers = as_wrappers(wrappers)
         stack = WrapperStack(self.wrappers, tasks)
         self.observation_space = copy.deepcopy(stack.observation_space)

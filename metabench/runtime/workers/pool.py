@@ -201,6 +201,31 @@ def restore_slots(tasks: TaskSet, stepping: Stepping, saved: Mapping[str, Any]) 
     return pool
 
 
+def check_placement(
+    groups: int,
+    group_size: int,
+    workers: int,
+    threads: int | None,
+    backend: str,
+    address: str | None,
+) -> None:
+    """Refuse the arguments of `open_slots` that are wrong on any machine."""
+    arguments.integer("workers", workers, minimum=0, maximum=MAX_WORKERS)
+    if threads is not None:
+        arguments.integer("threads", threads, maximum=MAX_THREADS)
+    if workers > groups:
+        unit = "environments" if group_size == 1 else "tasks, whose environments stay together"
+        raise ConfigError(
+            f"workers={workers} is more than the {groups} {unit}: use {groups} or fewer"
+        )
+    if arguments.one_of("backend", backend, BACKENDS) == "ray" and not workers:
+        raise ConfigError("backend='ray' needs workers=1 or more")
+    if not isinstance(address, str | None):
+        raise ConfigError(f"address must be text, such as 'auto', got {address!r}")
+    if address is not None and backend != "ray":
+        raise ConfigError("address= names a Ray cluster, so it needs backend='ray'")
+
+
 def open_slots(
     tasks: TaskSet,
     groups: int,
@@ -218,27 +243,17 @@ def open_slots(
 
     `threads` is the total over all workers, each of which has at least one.
     """
-    workers = arguments.integer("workers", workers, minimum=0, maximum=MAX_WORKERS)
-    if threads is not None:
-        threads = arguments.integer("threads", threads, maximum=MAX_THREADS)
+    check_placement(groups, group_size, workers, threads, backend, address)
+    workers, threads = int(workers), threads and int(threads)
     size, obs = groups * group_size, dtype_of(tasks.definitions[0].observation_space)
     slot_bytes = _OBSERVATION_COPIES * obs.itemsize + _STATE_BYTES * len(tasks.definitions)
     check_fits(size * slot_bytes, f"{size:,} environments", "Use fewer.")
     arguments.integer("the number of environments", size, maximum=MAX_ENVS)
-    if workers > groups:
-        unit = "environments" if group_size == 1 else "tasks, whose environments stay together"
-        raise ConfigError(
-            f"workers={workers} is more than the {groups} {unit}: use {groups} or fewer"
-        )
     connect: Callable[[int], Transport] = Processes
-    if arguments.one_of("backend", backend, BACKENDS) == "ray":
-        if not workers:
-            raise ConfigError("backend='ray' needs workers=1 or more")
+    if backend == "ray":
         from metabench.runtime.workers.ray_actors import RayActors
 
         connect, threads = functools.partial(RayActors, workers, address), threads or 1
-    elif address is not None:
-        raise ConfigError("address= names a Ray cluster, so it needs backend='ray'")
     else:
         threads = min(threads or usable_cpus(), usable_cpus())
         if not workers:
