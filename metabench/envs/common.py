@@ -20,9 +20,9 @@ from metabench._util.pickling import PickledByKind
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
 from metabench.errors import ConfigError, ForeignTaskError, WorkerError
-from metabench.runtime.loop import EpisodeLoop, Player, Resample, StopPlaying
+from metabench.runtime.loop import EpisodeLoop, Player, Resample, StopPlaying, stepping_for
 from metabench.runtime.randomization import Randomization
-from metabench.runtime.slots import Slots, Stepping, info_names
+from metabench.runtime.slots import Slots, info_names
 from metabench.runtime.workers.pool import restore_slots
 from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.curricula import Lesson
@@ -218,7 +218,7 @@ class BoundToTasks(PickledByKind):
         tasks = saved["tasks"]
         randomization = Randomization.from_state_dict(saved["randomize"], tasks)
         display = Display.from_state_dict(saved["display"], tasks)
-        stepping = Stepping(tuple(randomization.curricula), saved["action_repeat"])
+        stepping = stepping_for(tasks, randomization, saved["wrappers"], saved["action_repeat"])
         slots = restore_slots(tasks, stepping, saved["slots"])
         parts = slots, randomization, saved["wrappers"], saved["resample"], display
         BoundToTasks.__init__(self, *parts)

@@ -13,9 +13,9 @@ from gymnasium.envs.registration import EnvSpec
 from metabench._util.arrays import ALL, Array
 from metabench.envs.common import BoundToTasks, find_task, locked, reset_options, slot_seeds
 from metabench.envs.display import Display
-from metabench.runtime.loop import Resample
+from metabench.runtime.loop import Resample, stepping_for
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.slots import LocalSlots, Stepping
+from metabench.runtime.slots import LocalSlots
 from metabench.tasks.cameras import CameraLike
 from metabench.tasks.family import View, copy_for_user
 from metabench.tasks.task import Task
@@ -58,7 +58,9 @@ def make(
     randomization = Randomization(randomize, runnable(tasks))
     display = Display(tasks, render_mode, camera, width, height, show_goal, renderer)
     chosen = as_wrappers(wrappers)
-    slots = LocalSlots(tasks, 1, Stepping(tuple(randomization.curricula), action_repeat), threads=1)
+    slots = LocalSlots(
+        tasks, 1, stepping_for(tasks, randomization, chosen, action_repeat), threads=1
+    )
     return Env(slots, randomization, chosen, resample, display, info)
 
 

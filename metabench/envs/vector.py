@@ -22,9 +22,8 @@ from metabench.envs.common import (
 )
 from metabench.envs.display import Display
 from metabench.errors import ConfigError, warn
-from metabench.runtime.loop import Resample
+from metabench.runtime.loop import Resample, stepping_for
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.slots import Stepping
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
 from metabench.tasks.cameras import CameraLike
@@ -76,7 +75,7 @@ def make_vec(
         tasks,
         num_envs,
         1,
-        Stepping(tuple(randomization.curricula), action_repeat),
+        stepping_for(tasks, randomization, chosen, action_repeat),
         workers=workers,
         threads=threads,
         limits=Limits(timeout, max_restarts),

@@ -12,7 +12,7 @@ import numpy as np
 from metabench._util import arguments
 from metabench._util.arrays import Array, Floats
 from metabench.errors import ConfigError, warn
-from metabench.tasks.curricula import Curriculum, Lesson, Standing
+from metabench.tasks.curricula import Curriculum, Lesson, LessonProgress
 from metabench.tasks.distributions import Distribution, as_distribution
 from metabench.tasks.family import BaseFamily, Parameter
 from metabench.tasks.keyed import Draws
@@ -54,7 +54,7 @@ class Randomization:
         for name, kind in itertools.product(given, tasks.kinds):
             _check(name, given[name], kind)
         self.curricula = dict(sorted(given.items()))
-        self.standings = {name: Standing() for name in self.curricula}
+        self.progress = {name: LessonProgress() for name in self.curricula}
         self._visual = [name for name in self.curricula if name in _visual(tasks.definitions[0])]
         self.warn_of_clipping(tasks)
 
@@ -68,14 +68,14 @@ class Randomization:
 
     def state_dict(self) -> dict[str, Any]:
         """Each parameter's curriculum and lesson. An environment measures no progress."""
-        return {name: (self.curricula[name], at.lesson) for name, at in self.standings.items()}
+        return {name: (self.curricula[name], at.lesson) for name, at in self.progress.items()}
 
     @classmethod
     def from_state_dict(cls, saved: Mapping[str, Any], tasks: TaskSet) -> Randomization:
         """Nothing is refused here, since the limits may have been wider when it was saved."""
         made = cls(None, tasks)
         for name, (curriculum, lesson) in saved.items():
-            made.curricula[name], made.standings[name] = curriculum, Standing(lesson)
+            made.curricula[name], made.progress[name] = curriculum, LessonProgress(lesson)
         made.warn_of_clipping(tasks)
         return made
 
@@ -94,14 +94,12 @@ class Randomization:
     @property
     def lessons(self) -> dict[str, Lesson]:
         """Each parameter's current lesson."""
-        return {
-            name: self.curricula[name].lessons[at.lesson] for name, at in self.standings.items()
-        }
+        return {name: self.curricula[name].lessons[at.lesson] for name, at in self.progress.items()}
 
     def current(self) -> tuple[Varied, ...]:
         """The current lessons. No two parameters or lessons share a stream."""
         return tuple(
-            Varied(name, each.value, f"randomize/{name}/{self.standings[name].lesson}/{each.seed}")
+            Varied(name, each.value, f"randomize/{name}/{self.progress[name].lesson}/{each.seed}")
             for name, each in self.lessons.items()
         )
 
@@ -110,12 +108,12 @@ class Randomization:
         lessons = self.curricula[arguments.one_of("the parameter", name, self.curricula)].lessons
         if arguments.integer("lesson", lesson, minimum=0) >= len(lessons):
             raise ConfigError(f"{name!r} has lessons 0 to {len(lessons) - 1}, not {lesson}")
-        self.standings[name] = Standing(int(lesson))
+        self.progress[name] = LessonProgress(int(lesson))
 
     def advance(self, measured: dict[str, list[float]]) -> None:
         """Move each curriculum on by at most one lesson."""
         for name, curriculum in self.curricula.items():
-            self.standings[name] = self.standings[name].after(curriculum, measured)
+            self.progress[name] = self.progress[name].after(curriculum, measured)
 
 
 def _parameters(family: BaseFamily) -> Mapping[str, Parameter]:

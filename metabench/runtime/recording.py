@@ -13,6 +13,7 @@ import numpy as np
 
 from metabench._util.arrays import ALL, Array, Bools, Ints, Keys, Rows, as_items, row_numbers
 from metabench._util.resources import check_fits
+from metabench._util.trees import map_tree
 from metabench.runtime import divergence
 from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import (
@@ -284,9 +285,7 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
     def shaped(array: Array) -> Array:
         return array.reshape(*shape, *array.shape[2:])
 
-    def observed(stored: Any, last: Array) -> Any:
-        if isinstance(stored, dict):
-            return {name: observed(values, last[name]) for name, values in stored.items()}
+    def observed(stored: Array, last: Array) -> Any:
         if stored.ndim == last.ndim:
             return for_user(shaped(stored))
         frames = stored.reshape(*shape[:2], *stored.shape[2:])
@@ -309,7 +308,7 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
     env_info["family"] = np.broadcast_to(names[families], shape)
     return Rollouts(
         tasks=list(sent),
-        obs=observed(recording.obs, recording.last_obs),
+        obs=map_tree(observed, recording.obs, recording.last_obs),
         actions=shaped(recording.actions),
         rewards=facts["reward"],
         terminated=facts["terminated"],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import json
 import numbers
 import zipfile
@@ -18,6 +19,7 @@ from metabench._util.arrays import Array, Bools, Floats
 from metabench._util.files import Npz, PathLike, atomic_write, check_format, open_npz
 from metabench._util.notebook import HasCard
 from metabench._util.resources import check_fits
+from metabench._util.trees import map_tree
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime import minari_datasets, stacked
 from metabench.runtime.transitions import Transitions
@@ -102,7 +104,7 @@ class Rollouts(HasCard):
         The padding is zero. Every access builds a new array.
         """
         with self._copying("next_obs", 2 * _size(self.obs)):  # One copy is temporary.
-            return _shift_obs(self.obs, self.last_obs, self.valid)
+            return map_tree(functools.partial(_shift_obs, self.valid), self.obs, self.last_obs)
 
     def transitions(self) -> Transitions:
         """A copy of the valid steps as flat arrays `(steps, ...)`, each with its task."""
@@ -111,7 +113,9 @@ class Rollouts(HasCard):
         others = sum(_size(getattr(self, name)) for name in (*names, "env_info"))
         with self._copying("transitions()", (2 * _size(self.obs) + others) * share):
             steps = {name: _rows(getattr(self, name), valid) for name in ("obs", *names)}
-            steps["next_obs"] = _next_rows(steps["obs"], self.last_obs, valid)
+            steps["next_obs"] = map_tree(
+                functools.partial(_next_rows, valid), steps["obs"], self.last_obs
+            )
             env_info = copy.copy(self.env_info)  # Keeps the class, which explains hidden entries.
             env_info.update(_rows(env_info, valid))
             task_row, episode, _ = np.nonzero(valid if valid.ndim == 3 else valid[None])
@@ -144,7 +148,7 @@ class Rollouts(HasCard):
         with open_npz(path) as npz:
             stored = Archive(npz)
             about = {"rules": stored.rules, "trial_episodes": stored.trial_episodes}
-            return cls(tasks=stored.tasks(), **about, **stored.read(stored.fields))
+            return cls(tasks=stored.tasks(), **about, **map_tree(stored.read, stored.fields))
 
     def to_minari(self, dataset_id: str, **metadata: Any) -> Any:
         """Write a new local Minari dataset, such as "lab/push-v0", and return it.
@@ -221,9 +225,7 @@ class Rollouts(HasCard):
 
 
 def _rows(value: Any, index: int | slice | Bools) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _rows(part, index) for key, part in value.items()}
-    return value[index]
+    return map_tree(lambda array: array[index], value)
 
 
 def _size(value: Any) -> int:
@@ -231,19 +233,15 @@ def _size(value: Any) -> int:
     return sum(map(_size, value.values())) if isinstance(value, Mapping) else int(value.nbytes)
 
 
-def _next_rows(obs: Any, last_obs: Any, valid: Bools) -> Any:
+def _next_rows(valid: Bools, obs: Array, last_obs: Array) -> Array:
     """What follows each of the valid steps' observations `(steps, ...)`."""
-    if isinstance(obs, Mapping):
-        return {key: _next_rows(part, last_obs[key], valid) for key, part in obs.items()}
     lengths = valid.sum(axis=-1)
     next_obs = np.roll(obs, -1, axis=0)
     next_obs[lengths[lengths > 0].cumsum() - 1] = last_obs[lengths > 0]
     return next_obs
 
 
-def _shift_obs(obs: Any, last_obs: Any, valid: Bools) -> Any:
-    if isinstance(obs, Mapping):
-        return {key: _shift_obs(part, last_obs[key], valid) for key, part in obs.items()}
+def _shift_obs(valid: Bools, obs: Array, last_obs: Array) -> Array:
     continues, has_predecessor = np.zeros_like(valid), valid.copy()
     continues[..., :-1], has_predecessor[..., 0] = valid[..., 1:], False
     next_obs = np.zeros(obs.shape, obs.dtype)
@@ -387,14 +385,12 @@ class Archive:
             tasks.append(task)
         return tasks
 
-    def read(self, names: Any) -> Any:
-        """The arrays that `names`, a part of `fields`, stands for."""
-        if isinstance(names, dict):
-            return {key: self.read(part) for key, part in names.items()}
-        array, shape = self._checked(names, self._npz.read(names)), self._shapes[names]
-        if (count := self._stacks.get(names)) is not None:
+    def read(self, name: str) -> Array:
+        """The array that a leaf of `fields` names."""
+        array, shape = self._checked(name, self._npz.read(name)), self._shapes[name]
+        if (count := self._stacks.get(name)) is not None:
             if array.ndim < 4 or count != array.shape[-4] - self.shape[-1] + 1 or count < 2:
-                raise self._damaged(f"{names} of the shape {shape} cannot stack {count} frames")
+                raise self._damaged(f"{name} of the shape {shape} cannot stack {count} frames")
             return stacked.as_stacks(array, array.shape[-4] - self.shape[-1] + 1)
         return array if array.shape == shape else np.broadcast_to(array, shape)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from metabench._util import arguments, files
+from metabench._util import files
 from metabench._util.arrays import Bools
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime.randomization import Randomization
@@ -24,7 +24,7 @@ from metabench.runtime.wrapping.state import (
     saved_state,
 )
 from metabench.samplers.calls import TaskScheduler
-from metabench.tasks.curricula import Standing
+from metabench.tasks.curricula import LessonProgress
 from metabench.tasks.keyed import key_of
 from metabench.tasks.meta_batches import TaskStream
 from metabench.tasks.task_set import TaskSet
@@ -59,8 +59,6 @@ class Progress:
         """Inside `fixed_statistics`, the wrappers' memories of each collect."""
         self.scheduler = TaskScheduler(self._open_stream(self.seed))
         self.verifier = Verifier(tasks)
-        if self.total_steps is not None:
-            self.total_steps = arguments.integer("total_steps", self.total_steps)
         for name, curriculum in self.randomization.curricula.items():
             if "progress" in curriculum.measures and self.total_steps is None:
                 raise ConfigError(
@@ -123,7 +121,7 @@ class Progress:
 
     def state_dict(self) -> dict[str, Any]:
         self._check_not_deferring("give its state")
-        standings = self.randomization.standings
+        progress = self.randomization.progress
         return {
             "format": FORMAT,
             "tasks": self.tasks.fingerprint,
@@ -133,7 +131,7 @@ class Progress:
             "steps": self.steps,
             "stream": self.scheduler.state_dict(),
             "wrappers": [saved_state(wrapper) for wrapper in self.wrappers],
-            "lessons": {name: standing.state_dict() for name, standing in standings.items()},
+            "lessons": {name: each.state_dict() for name, each in progress.items()},
             "verifier": self.verifier.state_dict(),
         }
 
@@ -151,11 +149,11 @@ class Progress:
             stream, verifier = self._open_stream(saved["seed"]), Verifier(self.tasks)
             stream.load_state_dict(state["stream"])
             verifier.load_state_dict(state["verifier"])
-            standings = {}
+            progress = {}
             for name, curriculum in self.randomization.curricula.items():
-                standings[name] = Standing(**saved["lessons"][name])
-                if standings[name].lesson >= len(curriculum.lessons):
-                    raise ValueError(f"{name} has no lesson {standings[name].lesson}")
+                progress[name] = LessonProgress(**saved["lessons"][name])
+                if progress[name].lesson >= len(curriculum.lessons):
+                    raise ValueError(f"{name} has no lesson {progress[name].lesson}")
             trial = copy.deepcopy(self.wrappers)
             for wrapper, statistics in zip(trial, state["wrappers"], strict=True):
                 wrapper.load_state_dict(copy.deepcopy(statistics))
@@ -165,7 +163,7 @@ class Progress:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise FormatError(f"{source} is a damaged {KIND} ({error!r})") from None
         self.seed, self.collects, self.steps = saved["seed"], saved["collects"], saved["steps"]
-        self.verifier, self.randomization.standings = verifier, standings
+        self.verifier, self.randomization.progress = verifier, progress
         self.scheduler.restart(stream)
         for wrapper, statistics in zip(self.wrappers, state["wrappers"], strict=True):
             wrapper.load_state_dict(copy.deepcopy(statistics))

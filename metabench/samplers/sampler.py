@@ -14,11 +14,11 @@ import numpy as np
 
 from metabench._util import arguments, files
 from metabench.errors import ConfigError, ProtocolError
+from metabench.runtime.loop import stepping_for
 from metabench.runtime.policies import PackedPolicy, Policy, pack
 from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.recording import Recording, Request, assemble, check_divergence, check_room
 from metabench.runtime.rollouts import Rollouts
-from metabench.runtime.loop import stepping_for
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import Limits
 from metabench.runtime.wrapping import WrapperStack
@@ -112,7 +112,8 @@ class Sampler:
         randomization = Randomization(randomize, tasks)
         randomization.check_seen(stack.pixels is not None)
         seed = arguments.seed_or_entropy(seed)
-        self._progress = Progress(tasks, seed, layout, self.wrappers, randomization, total_steps)
+        budget = None if total_steps is None else int(total_steps)
+        self._progress = Progress(tasks, seed, layout, self.wrappers, randomization, budget)
         self._diverged_episodes = 0
         self._collecting: threading.Thread | None = None
         self._slots = open_slots(

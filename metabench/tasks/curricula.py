@@ -125,6 +125,3 @@ class LessonProgress:
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self)
-
-
-Standing = LessonProgress

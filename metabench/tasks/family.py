@@ -145,7 +145,6 @@ class PixelSupport:
     """The default."""
     ray_cast: bool = False
     """Whether the ray caster draws it, which adds segmentation and a user's own cameras."""
-    can_hide_goal: bool = True
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     """What `randomize=` may vary of its looks."""
 

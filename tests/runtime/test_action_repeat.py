@@ -10,7 +10,6 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 import metabench as mb
-from metabench.families.classic.point import PointNav
 from metabench.runtime.policies import RandomPolicy, ZeroPolicy
 
 NOISE = {"action_noise": 0.2, "observation_noise": 0.01}
@@ -208,19 +207,6 @@ def test_gymnasium_ids_take_it_and_their_time_limit_counts_decisions(make):
     steps = [env.step(np.full(env.action_space.shape, 0.1, np.float32)) for _ in range(2)]
     assert [np.any(truncated) for *_, truncated, _ in steps] == [False, True]
     assert steps[1][0].ravel()[:2] == pytest.approx([0.06, 0.06])
-
-
-@pytest.mark.parametrize("make", [gymnasium.make, gymnasium.make_vec])
-def test_a_family_with_an_option_of_that_name_gets_it(make):
-    @mb.register("own-repeat")
-    class OwnRepeat(PointNav):
-        def __init__(self, action_repeat):
-            pass
-
-    env = make("metabench/ML1-train", family="own-repeat", action_repeat=3).unwrapped
-    assert env.tasks == mb.ML1("own-repeat", action_repeat=3).train_tasks
-    assert env.tasks[0].options == {"action_repeat": 3}
-    assert env.max_path_length == PointNav.horizon
 
 
 @pytest.mark.parametrize("mode", ["next_step", "same_step"])

@@ -211,7 +211,9 @@ class Worker:
         obs, packed = self._slots.frame.obs.tobytes(), self._slots.frame.packed.tobytes()
         checksum = zlib.crc32(obs, zlib.crc32(packed)) if self._checksums else None
         pictures = self._slots.pictures
-        return StepResult(obs, packed, checksum, (moved, pictures.newest[moved]) if pictures else None)
+        return StepResult(
+            obs, packed, checksum, (moved, pictures.newest[moved]) if pictures else None
+        )
 
     def _record(self, request: Request) -> Recording | Held:
         self._held = {}

@@ -20,7 +20,6 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 import cloudpickle
@@ -354,8 +353,12 @@ def on_loopback() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False
         # Even without a dashboard and with statistics off, its API server would run, only to ask
         # the cloud providers' metadata addresses where it is. No option leaves it out.
-        with mock.patch.object(node.Node, "start_api_server"):
+        nodes: Any = node.Node
+        start_api_server, nodes.start_api_server = nodes.start_api_server, lambda *_, **__: None
+        try:
             yield
+        finally:
+            nodes.start_api_server = start_api_server
     finally:
         for name, value in before.items():
             os.environ.pop(name, None)

@@ -35,7 +35,7 @@ CRASH_LOOP = (5, 60.0)
 
 _ERROR_GRACE = 0.5  # s that other workers get to finish, after one has raised
 _TASKS_NAMED = 20
-_IN_MID_EPISODE = (protocol.Step, protocol.Infos, protocol.Render, protocol.Draw)
+_IN_MID_EPISODE = (protocol.Step, protocol.Infos, protocol.Render)
 _REPLAYED = (protocol.StepResult, protocol.Held)
 """The replies to commands that leave something in the worker."""
 

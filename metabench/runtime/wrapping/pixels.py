@@ -126,7 +126,7 @@ def picture_spaces(pixels: Pixels, count: int) -> dict[str, Space[Any]]:
 
 def cameras_for(pixels: Pixels, tasks: TaskSet) -> tuple[str | Camera, ...]:
     """The wrapper's cameras, if all that it asks for can be drawn of these tasks."""
-    supports = [_support(pixels, family, tasks.goal_visible) for family in tasks.definitions]
+    supports = [_support(pixels, family) for family in tasks.definitions]
     cameras = pixels.cameras or (supports[0].camera,)
     for family, support in zip(tasks.definitions, supports, strict=True):
         if support.state_parts != supports[0].state_parts:
@@ -155,16 +155,11 @@ def state_columns(family: BaseFamily, width: int) -> Ints:
     return np.concatenate([np.arange(width)[part] for part in parts])
 
 
-def _support(pixels: Pixels, family: BaseFamily, goal_visible: bool) -> PixelSupport:
+def _support(pixels: Pixels, family: BaseFamily) -> PixelSupport:
     if (support := family.pixel_support) is None:
         raise ConfigError(
             f"{family.name} cannot be drawn for Pixels, which serves tabletop families, locomotion "
             "and Meta-World"
-        )
-    if not goal_visible and not support.can_hide_goal:
-        raise ConfigError(
-            f"{family.name} always draws its goal, which these tasks hide. Use Pixels on an MT "
-            "benchmark of it, or on metabench's own tabletop family."
         )
     if pixels.depth and "depth_array" not in family.render_modes:
         raise ConfigError(f"{family.name} cannot be drawn with depth")

@@ -40,7 +40,10 @@ class WrapperStack:
         self.pixels, self.shows_pictures = find_pixels(wrappers), False
         self._applied: list[Wrapper | CheckedWrapper] = []
         self.memories: list[Memory] = []
-        space, parts = tasks.definitions[0].observation_space, tasks.definitions[0].observation_parts
+        space, parts = (
+            tasks.definitions[0].observation_space,
+            tasks.definitions[0].observation_parts,
+        )
         beside: dict[str, Space[Any]] = {}
         for position, wrapper in enumerate(self.wrappers):
             given = space
@@ -49,7 +52,10 @@ class WrapperStack:
                 parts = state_parts(parts, given, tasks)
             if is_built_in(wrapper):
                 self._applied.append(wrapper)
-                space, shapes = wrapper.observation_space(given, tasks), wrapper.memory(given, tasks)
+                space, shapes = (
+                    wrapper.observation_space(given, tasks),
+                    wrapper.memory(given, tasks),
+                )
                 if wrapper is self.pixels:
                     space, beside = _split(space)
             else:
