@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
+from metabench._util.trees import map_tree
 from metabench.envs.vector import VectorEnv
 from metabench.runtime.loop import StopPlaying
 from metabench.runtime.policies import Policy
@@ -174,6 +174,4 @@ class AgentPlayer(Scorer):
 
 def _padded(values: Any, valid: Bools) -> Any:
     """An array `(slots, ...)`, or a dict of those, with zeros in the rows that are not valid."""
-    if isinstance(values, Mapping):
-        return {name: _padded(part, valid) for name, part in values.items()}
-    return np.where(valid, values.T, np.zeros_like(values.T)).T
+    return map_tree(lambda array: np.where(valid, array.T, np.zeros_like(array.T)).T, values)

@@ -6,6 +6,7 @@ import contextlib
 import io
 import math
 import pickle
+import types
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -214,15 +215,13 @@ class PackedPolicy:
             def persistent_load(self, number: Any) -> type:
                 return classes[int(number)]
 
-            def find_class(self, module: str, name: str) -> Any:
-                found = super().find_class(module, name)
-                if classes and name == "_make_skeleton_class":
-                    # Without its tracking id, cloudpickle makes a new class and spares the original.
-                    return lambda *parts: found(*parts[:-2], None, parts[-1])
-                return found
-
         policy: Policy = Unpickler(io.BytesIO(self.data)).load()
         return policy
+
+
+def _new_class(metaclass: type, module: str, name: str, bases: tuple[Any, ...]) -> type:
+    options = {"metaclass": metaclass}
+    return types.new_class(name, bases, options, lambda body: body.update(__module__=module))
 
 
 def pack(policy: Policy, name: str, travels: bool, later: bool = False) -> PackedPolicy:
@@ -234,7 +233,7 @@ def pack(policy: Policy, name: str, travels: bool, later: bool = False) -> Packe
     """
     import cloudpickle
 
-    classes: list[type] = [] if travels else [object]
+    classes: list[type] = []
     own = type(getattr(policy, "__self__", policy)).__mro__
 
     class Sharing(cloudpickle.Pickler):  # type: ignore[misc]
@@ -243,6 +242,14 @@ def pack(policy: Policy, name: str, travels: bool, later: bool = False) -> Packe
                 return None
             classes.append(value)
             return len(classes) - 1
+
+        def reducer_override(self, value: object) -> Any:
+            reduced = super().reducer_override(value)
+            if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 3:
+                return reduced
+            # cloudpickle would find the original class again, and set the copied attributes on it.
+            bases = vars(value).get("__orig_bases__", value.__bases__)
+            return _new_class, (type(value), value.__module__, value.__name__, bases), *reduced[2:]
 
     file = io.BytesIO()
     try:
