@@ -35,9 +35,7 @@ from metabench.verification.verifier import Verifier
 def adapt_and_score(learner: Adaptation, schedule: Schedule) -> Iterator[Floats]:
     """For each meta-batch, the episodes after 0, 1, ... adaptation steps, and then the control's."""
     for batch in schedule:
-        learner.start(batch)
-        for step in range(learner.options.adaptation_steps):
-            yield learner.adapt(step)
+        yield from learner.adapt_to(batch)
         yield learner.score()
         if learner.options.control:
             yield learner.control()
@@ -63,6 +61,12 @@ class Adaptation(contextlib.ExitStack, ABC):
         self.diverged = 0
         self._tasks, self._rows, self._sampling = tasks, rows, sampling
         self._samplers: dict[tuple[str, ...], Sampler] = {}
+
+    def adapt_to(self, batch: MetaBatch) -> Iterator[Floats]:
+        """Take all adaptation steps on a meta-batch, and yield the scores from before each."""
+        self.start(batch)
+        for step in range(self.options.adaptation_steps):
+            yield self.adapt(step)
 
     def start(self, batch: MetaBatch) -> None:
         """Forget the last meta-batch, and take up this one."""
@@ -97,7 +101,11 @@ class Adaptation(contextlib.ExitStack, ABC):
 
 
 class ByFunction(Adaptation):
-    """A function turns a policy and its rollouts into the next policy."""
+    """A function turns a policy and its rollouts into the next policy.
+
+    Attributes:
+        policy: that of the current meta-batch, as far as it has adapted.
+    """
 
     name = "function"
 
@@ -107,7 +115,7 @@ class ByFunction(Adaptation):
 
     def start(self, batch: MetaBatch) -> None:
         super().start(batch)
-        self._policy = _copy(batch.policy)
+        self.policy = _copy(batch.policy)
 
     def adapt(self, step: int) -> Floats:
         options = self.options
@@ -117,8 +125,8 @@ class ByFunction(Adaptation):
         if options.demonstrations:
             rollouts = self._demonstrations()
         given = without_tasks(rollouts) if options.hide_tasks else rollouts
-        self._policy = self._function(self._policy, given)
-        if self._policy is None:
+        self.policy = self._function(self.policy, given)
+        if self.policy is None:
             raise ConfigError("adapt(policy, rollouts) must return the adapted policy, got None")
         return before
 
@@ -130,7 +138,7 @@ class ByFunction(Adaptation):
         return self._scores(self._collect("control", self.options.episodes, others))
 
     def _collect(self, purpose: str, episodes: int, tasks: Sequence[Task]) -> Rollouts:
-        return self._sampler(purpose, episodes).collect(self._policy, tasks, training=False)
+        return self._sampler(purpose, episodes).collect(self.policy, tasks, training=False)
 
     def _demonstrations(self) -> Rollouts:
         """An expert needs unwrapped observations, so its actions are replayed through the wrappers."""

@@ -16,7 +16,7 @@ from metabench.envs.vector import make_vec
 from metabench.errors import ConfigError
 from metabench.evaluation.floors import by_episode, explorer_curve, floor
 from metabench.evaluation.players import Scorer
-from metabench.evaluation.witnesses import (
+from metabench.evaluation.shortcuts import (
     DECIMALS,
     Eliminator,
     Guesser,

@@ -129,14 +129,12 @@ def summarize(
     names = np.array(runs[0].families)
     chosen = np.full(len(names), True) if family is None else names == family
     trials = [run.trials for run in runs if run.trials]
-    same_trials = len(trials) == len(runs) and len({each.counts for each in trials}) == 1
     sources: Sequence[Result | Trials] = runs
-    if (
-        same_trials
-        and len(counts := np.unique(np.array(trials[0].counts)[chosen])) == 1 < counts[0]
-    ):
-        sources, names = trials, np.arange(len(names)).repeat(trials[0].counts)
-        chosen = chosen[names]
+    if len(trials) == len(runs) and len({each.counts for each in trials}) == 1:
+        counts = np.array(trials[0].counts)
+        if counts[chosen].min() > 1:
+            sources, names = trials, np.arange(len(names)).repeat(counts)
+            chosen = chosen.repeat(counts)
     strata = np.unique(names[chosen], return_inverse=True)[1]
     fields: dict[str, Any] = {}
     for name in MEASURES:
@@ -179,7 +177,7 @@ def caveats(runs: Sequence[Result]) -> tuple[str, ...]:
     where = "" if set(shared) == set(first.families) else f" in {', '.join(shared)}"
     seer = "adapt" if protocol["adaptation"] == "function" else "the policy"
     restored = {run.protocol.get("restore_memory", False) for run in runs}
-    is_whole = first.trials is not None and min(first.trials.counts) > 1
+    sampled = "trials" if first.trials and min(first.trials.counts) > 1 else "tasks"
     repeat = protocol["action_repeat"]
     applies = {
         "the verifier objected": any(_broke_rules(run) for run in runs),
@@ -193,8 +191,7 @@ def caveats(runs: Sequence[Result]) -> tuple[str, ...]:
         "a policy with memory may have adapted across the scored episodes": False in restored,
         "the agent must restore its own memory between scored episodes": None in restored,
         f"each action was held for {repeat} steps": repeat > 1,
-        f"with one seed, the intervals cover {'trials' if is_whole else 'tasks'} only": len(runs)
-        == 1,
+        f"with one seed, the intervals cover {sampled} only": len(runs) == 1,
         "with one task, the intervals cover seeds only": len(first.task_ids) == 1 < len(runs),
     }
     return (*dict.fromkeys(leaks), *(text for text in applies if applies[text]), *repeats(runs))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,10 @@ from metabench._util import arguments, files
 from metabench.config.experiment import Experiment
 from metabench.config.reading import Resolved, resolve
 from metabench.errors import ConfigError
+from metabench.evaluation.adapting import ByFunction
+from metabench.evaluation.options import Options
 from metabench.evaluation.result import Result
+from metabench.evaluation.trials import MetaBatch
 from metabench.learners.base import Learner
 from metabench.learners.maml import MAML
 from metabench.learners.networks import Array
@@ -24,7 +27,7 @@ from metabench.learners.sac import SAC
 from metabench.learners.varibad import VariBAD
 from metabench.runs.folder import RunFolder, check_checkpoint
 from metabench.runtime.policies import Policy
-from metabench.samplers.sampler import Sampler
+from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 from metabench.wrappers.normalizers import NormalizeReward, frozen_copy
 
@@ -105,6 +108,30 @@ def evaluate_run(path: files.PathLike, overrides: Sequence[str], split: str | No
         return evaluate(experiment, learner, scored_tasks(experiment, split))
 
 
+def stepping_options(plan: Mapping[str, Any]) -> dict[str, Any]:
+    """An experiment's evaluation, as the options of a Sampler or an environment."""
+    stepping = {name: plan[name] for name in ("action_repeat", "randomize") if name in plan}
+    return stepping | {"wrappers": [frozen_copy(wrapper) for wrapper in plan.get("wrappers", [])]}
+
+
+def adapted_policy(
+    learner: Learner[Any],
+    plan: Mapping[str, Any],
+    tasks: TaskSet,
+    batch: Sequence[Task],
+    **placement: Any,
+) -> Any:
+    """The policy for a meta-batch of `tasks`, after any adaptation that `plan` does between episodes."""
+    if (adapt := getattr(learner, "adapt", None)) is None:
+        return learner.policy
+    names = [field.name for field in dataclasses.fields(Options)]
+    options = Options(**{name: plan[name] for name in names if name in plan})
+    sampling = stepping_options(plan) | placement
+    with ByFunction(adapt, tasks, len(batch), options, sampling) as adaptation:
+        list(adaptation.adapt_to(MetaBatch(learner.policy, list(batch), other_tasks=[])))
+        return adaptation.policy
+
+
 def policy_for_one_task(
     experiment: Experiment, learner: Learner[Any], tasks: TaskSet
 ) -> tuple[Policy, dict[str, Any]]:
@@ -112,18 +139,14 @@ def policy_for_one_task(
 
     A learner that adapts between episodes has done so, as in the experiment's evaluation.
     """
-    plan, policy = experiment.evaluation or {}, learner.policy
-    wrappers = [frozen_copy(wrapper) for wrapper in plan.get("wrappers", [])]
-    stepping = {"action_repeat": plan.get("action_repeat", 1), "randomize": plan.get("randomize")}
-    if adapt := getattr(learner, "adapt", None):
-        episodes, seed = plan["adaptation_episodes"], plan["seed"]
-        with Sampler(tasks, 1, episodes, seed=seed, wrappers=wrappers, **stepping) as sampler:
-            for _ in range(plan["adaptation_steps"]):
-                policy = adapt(policy, sampler.collect(policy, training=False))
+    plan = experiment.evaluation or {}
+    stepping = stepping_options(plan)
+    policy = adapted_policy(learner, plan, tasks, tasks, threads=1)
+    wrappers = stepping["wrappers"]
     # Rewards are left as they are, so that the film's caption has the true return.
     if wrappers and isinstance(wrappers[-1], NormalizeReward):
         wrappers.pop()
-    return _OneTask(policy), stepping | {"wrappers": wrappers}
+    return _OneTask(policy), stepping
 
 
 class _OneTask:
