@@ -32,7 +32,9 @@ def key_frames(family: str, size: tuple[int, int], camera: str | None = None) ->
     """The start, the middle and the end of the expert's episode on a family's first task."""
     tasks = mb.ML1(family).train_tasks
     width, height = (side * OVERSAMPLING for side in size)
-    with mb.make(tasks, "rgb_array", camera=camera, width=width, height=height) as env:
+    with mb.make(
+        tasks, "rgb_array", camera=camera, width=width, height=height, show_goal=True
+    ) as env:
         trial = Trial(env, mb.expert(tasks[0]))
         pictures = trial.pictures([trial.episodes[0].key_steps])
         return [Image.fromarray(picture).reduce(OVERSAMPLING) for picture in pictures]

@@ -15,6 +15,7 @@ from metabench._util.arrays import Array
 from metabench._util.notebook import HasCard
 from metabench._util.progress import track
 from metabench._util.resources import check_fits, require
+from metabench._util.text import counted
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.runtime.policies import Actor, Policy, expert
@@ -74,7 +75,7 @@ def video(
         seed: picks the start state and the noise.
         width, height: a frame's size in pixels.
         options: `camera`, `show_goal`, `renderer`, `wrappers`, `randomize` and `action_repeat`, as
-            for `mb.make`. Normalisers stay as they are.
+            for `mb.make`, but a film shows even a hidden goal by default. Normalisers stay as they are.
     """
     runnable(tasks)
     if not isinstance(task, Task):
@@ -94,6 +95,7 @@ def video(
     alone = tasks[position : position + 1]
     # A trained normaliser must not learn from the episode that is filmed.
     options["wrappers"] = list(map(frozen_copy, as_wrappers(options.get("wrappers"))))
+    options.setdefault("show_goal", True)
     with make(alone, "rgb_array", width=width, height=height, **options) as env:
         trial = Trial(env, expert(task) if policy is None else policy, episodes, seed)
         mp4, caption = trial.encode(".mp4"), trial.describe()
@@ -118,6 +120,7 @@ class Episode(NamedTuple):
     total_reward: float
     solved_at: int | None
     ends_solved: bool
+    diverged: bool
 
     @property
     def key_steps(self) -> list[int]:
@@ -141,12 +144,14 @@ class Trial:
         for columns in np.arange(len(ever)).reshape(count, -1):
             steps = columns[facts["step"][columns] > 0]
             solved = facts["step"][steps][ever[steps]]
+            diverged = bool(facts["diverged"][steps[-1]])
             self.episodes.append(
                 Episode(
                     recording.actions[0, steps],
                     float(facts["reward"][steps].cumsum()[-1]),
-                    int(solved[0]) if len(solved) else None,
+                    int(solved[0]) if len(solved) and not diverged else None,
                     bool(facts["success"][steps[-1]]),
+                    diverged,
                 )
             )
 
@@ -166,6 +171,8 @@ class Trial:
         first, *later = self.episodes
         length = f"{len(self.episodes)} episodes" if later else f"{self.steps} {unit}s"
         text = f"{self.env.task.family}, {length}, {earned}"
+        if diverged := sum(episode.diverged for episode in self.episodes):
+            text += f", {counted(diverged, 'episode')} diverged"
         if not self.env.tasks.has_success:
             return text
         if not later:

@@ -38,14 +38,23 @@ def test_a_video_plays_inline_and_saves_the_same_film():
         video.save("episode.gif")
 
 
+def test_a_film_shows_a_hidden_goal_unless_told_not_to():
+    default, shown, hidden = (
+        mb.viz.video(TASKS, width=64, height=48, **options).mp4
+        for options in ({}, {"show_goal": True}, {"show_goal": False})
+    )
+    assert default == shown != hidden
+
+
 def test_filming_after_training_does_not_fork_jaxs_threads():
     jax.block_until_ready(jax.numpy.ones(2) + 1)  # From here on, a fork gives a warning.
     assert "solved" in mb.viz.video(TASKS, width=64, height=48).caption
 
 
 def test_filming_teaches_a_normaliser_nothing():
-    with mb.Sampler(TASKS, 1, 1, wrappers=["normalize_reward"]) as sampler:
-        sampler.collect([mb.expert(TASKS[0])], [TASKS[0]])
+    train = mb.ML1("point-nav", horizon=12).train_tasks
+    with mb.Sampler(train, 1, 1, wrappers=["normalize_reward"]) as sampler:
+        sampler.collect([mb.expert(train[0])], [train[0]])
     before = sampler.wrappers[0].state_dict()
     video = mb.viz.video(TASKS, width=64, height=48, wrappers=sampler.wrappers)
     assert (sampler.wrappers[0].state_dict(), "normalised return" in video.caption) == (
@@ -98,6 +107,18 @@ def test_a_film_tells_of_a_success_inside_a_held_action_and_the_policy_of_the_st
     assert clock.masks == [[True]]
 
 
+def test_a_diverged_episode_is_not_solved_and_the_caption_says_why():
+    @mb.register("lucky-point-v1")
+    class Lucky(type(TASKS.definitions[0])):
+        def step(self, state, actions, draws):
+            steps.append(None)
+            return mb.Outcome(np.full(len(actions), np.nan if len(steps) == 3 else 0.0), True)
+
+    steps, tasks = [], mb.ML1("lucky-point").train_tasks
+    caption = mb.viz.video(tasks, width=16, height=16).caption
+    assert caption.endswith("1 episode diverged, not solved")
+
+
 class Learner:
     """Stands still until its third episode, and is the expert from then on."""
 
@@ -122,7 +143,7 @@ def test_a_trial_keeps_the_policys_memory_and_pauses_after_each_episode():
 
 def test_a_trials_pictures_show_the_episodes_that_ran_and_only_outcomes_so_far():
     tasks = TASKS.replace(random_init=True)
-    with mb.make(tasks, "rgb_array", width=240, height=240) as env:
+    with mb.make(tasks, "rgb_array", width=240, height=240, show_goal=True) as env:
         trial = Trial(env, Learner(), episodes=3, seed=5)
         pictures = list(trial.pictures([[0, len(each.actions)] for each in trial.episodes]))
         starts = [(env.reset(seed=seed), env.render())[1] for seed in (5, None, None)]
