@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +18,9 @@ from metabench._util.text import counted
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.errors import ConfigError
 from metabench.runtime.rollouts import Rollouts
+from metabench.tabletop import Puzzle, Tabletop
 from metabench.tasks.family import BaseFamily
+from metabench.tasks.kind import TaskKind
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
@@ -34,21 +37,26 @@ _DASHES = ("-", "--", ":", "-.")
 _ROUNDING = 1e-3
 """How far outside its space an observation may lie after it was normalised in float32."""
 _SQUARE = (4.4, 4.0)  # inches
+_XYZ = ("x", "y", "z")
+_MOST_ROW_LABELS = 16
 
 
 def plot_goals(
     tasks: Benchmark | TaskSet,
     *,
     family: str | None = None,
-    coordinates: Sequence[int] = (0, 1),
+    coordinates: Sequence[int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Scatter a benchmark's train and test goals, or those of one task set.
+    """Draw a benchmark's train and test goals, or those of one task set.
+
+    Goals that are places are seen from above. Other goals are shown whole: one number along a line,
+    two in a plane, and more as a heat map with a column for each task. For a puzzle whose goal is
+    not a place, the numbers are its hidden parameters, such as each press of a code.
 
     Args:
         family: show only this family's goals.
-        coordinates: which two of the goals' `(tasks, goal_size)` columns to show. Goals that are one
-            number lie along a line. Physical parameters are the last columns.
+        coordinates: show these two columns of `tasks.goals` instead. Physical parameters come last.
     """
     if not isinstance(tasks, Benchmark | TaskSet):
         raise ConfigError(f"expected a benchmark or a TaskSet, got a {type(tasks).__name__}")
@@ -56,31 +64,91 @@ def plot_goals(
     if family is not None:
         known = dict.fromkeys(name for side in sides for name in side.families)
         name = arguments.one_of("family", find_family(family).name, known)
-        sides = [side.replace(task for task in side if task.family == name) for side in sides]
+        sides = [side[name] for side in sides if name in side.families]
     if not (sides := [side for side in sides if side]):
         raise ConfigError("the task set is empty, so there are no goals to plot")
-    definition = sides[0].definitions[0]
-    size = min(family.full_goal_size for side in sides for family in side.definitions)
-    columns = _columns(coordinates, size)
-
-    ax = drawing.axes(ax, _SQUARE if size > 1 else (5.0, 1.8))
+    names, values = _goal_numbers(sides, coordinates)
     labels = [f"{side.split or 'goals'} ({len(side):,})" for side in sides]
-    for side, label in zip(sides, labels, strict=True):
-        x = side.goals[:, columns[0]]
-        y = side.goals[:, columns[1]] if size > 1 else [label] * len(side)
+    if len(names) > 2:
+        return _heat_map(drawing.axes(ax), names, values, labels)
+
+    ax = drawing.axes(ax, _SQUARE if len(names) == 2 else (5.0, 1.8))
+    for side, goals, label in zip(sides, values, labels, strict=True):
+        y = goals[:, 1] if len(names) == 2 else [label] * len(side)
         marker = _MARKERS.get(side.split or "", "o")
-        ax.plot(x, y, linestyle="", marker=marker, markersize=5, alpha=0.8, label=label)
-    if size == 1:
-        ax.set_xlabel("goal" if definition.goal_size else definition.task_physics[0])
+        ax.plot(goals[:, 0], y, linestyle="", marker=marker, markersize=5, alpha=0.8, label=label)
+    if len(names) == 1:
+        ax.set_xlabel(drawing.plain(names[0]))
         ax.margins(y=0.5)
-        return ax
-    physics = dict(enumerate(definition.task_physics, definition.goal_size))
-    is_place = _place(definition) is not None and physics.keys().isdisjoint(columns)
-    _label_axes(ax, columns, "goal", is_place)
-    if len({family.task_physics for side in sides for family in side.definitions}) == 1:
-        for axis, column in zip((ax.xaxis, ax.yaxis), columns, strict=True):
-            axis.set_label_text(drawing.plain(physics.get(column, axis.get_label_text())))
-    drawing.legend(ax, columns_above=2)
+    else:
+        _label_axes(ax, names)
+        drawing.legend(ax, columns_above=2)
+    return ax
+
+
+def _goal_numbers(
+    sides: list[TaskSet], coordinates: Sequence[int] | None
+) -> tuple[list[str], list[Floats]]:
+    """The names of the numbers to show, and each side's values `(tasks, numbers)`."""
+    kinds = [kind for side in sides for kind in side.kinds]
+    families = [kind.family for kind in kinds]
+    if coordinates is None and all(map(_goal_is_place, families)) and families[0].goal_size > 1:
+        coordinates = (0, 1)
+    if coordinates is not None:
+        columns = _columns(coordinates, min(kind.goal_size for kind in kinds))
+        names = []
+        for column in columns:
+            first, *others = {_goal_names(kind)[column] for kind in kinds}
+            names.append(f"goal[{column}]" if others else first)
+        return names, [side.goals[:, columns] for side in sides]
+    if len({kind.identity for kind in kinds}) == 1 and isinstance(families[0], Puzzle):
+        names = [n for name, d in kinds[0].space.items() for n in _numbered(name, d.shape)]
+        params = [side.params_at(np.arange(len(side))) for side in sides]
+        return names, [
+            np.hstack([own[n].reshape(len(own[n]), -1) for n in kinds[0].space]) for own in params
+        ]
+    if len({tuple(_goal_names(kind)) for kind in kinds}) > 1:
+        choices = arguments.quoted(dict.fromkeys(family.name for family in families))
+        raise ConfigError(f"these goals are of different kinds: choose family= from {choices}")
+    return _goal_names(kinds[0]), [side.goals for side in sides]
+
+
+def _goal_is_place(family: BaseFamily) -> bool:
+    """Whether the goal is a point where the hand or the agent could be, and not a wind or a code."""
+    part = _followed_part(family)
+    if part is None or _size(family.observation_parts[part]) != family.goal_size:
+        return False
+    if isinstance(family, Tabletop):
+        return family.scene.goal_marker
+    return part == "hand.position" or "goal" in family.task_space
+
+
+def _goal_names(kind: TaskKind) -> list[str]:
+    """A name for each number of `task.goal`."""
+    size = kind.family.goal_size
+    own = _XYZ[:size] if _goal_is_place(kind.family) else _numbered("goal", (size,))
+    return [*own, *kind.physics]
+
+
+def _numbered(name: str, shape: tuple[int, ...]) -> list[str]:
+    size = math.prod(shape)
+    return [name] if size == 1 else [f"{name}[{number}]" for number in range(size)]
+
+
+def _heat_map(ax: Axes, names: list[str], values: list[Floats], labels: list[str]) -> Axes:
+    """A row for each number, on its own scale. Each side's tasks are sorted by their numbers."""
+    table = np.vstack([own[np.lexsort(own.T[::-1])] for own in values])
+    low, high = table.min(axis=0), table.max(axis=0)
+    shares = (table - low) / np.where(high > low, high - low, 1)
+    image = ax.imshow(shares.T, aspect="auto", interpolation="nearest", vmin=0, vmax=1)
+    ax.figure.colorbar(image, ax=ax).set_ticks([0, 1], labels=["lowest", "highest"])
+    rows = range(0, len(names), math.ceil(len(names) / _MOST_ROW_LABELS))
+    ranges = [f"{names[row]}: {low[row]:.3g} to {high[row]:.3g}" for row in rows]
+    ax.set_yticks(rows, map(drawing.plain, ranges))
+    edges = np.cumsum([0, *map(len, values)]) - 0.5
+    ax.set_xticks((edges[:-1] + edges[1:]) / 2, labels)
+    for edge in edges[1:-1]:
+        ax.axvline(edge, color="white", linewidth=3)
     return ax
 
 
@@ -92,7 +160,9 @@ def plot_paths(
     coordinates: Sequence[int] = (0, 1),
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the hand's path in every episode, with a dot at its end and a star at its goal.
+    """Draw the hand's path in every episode, with a dot at its end.
+
+    A star marks each goal that is a place.
 
     Args:
         rollouts: with `obs` `(tasks, episodes, horizon, obs_dim)`, or one task's part. Each task
@@ -101,7 +171,7 @@ def plot_paths(
         wrappers: `sampler.wrappers`, to undo its normaliser. Its statistics must be those that the
             rollouts saw, so collect them with `training=False`.
         part: follow this named part of the observation, such as "object.position". By default it
-            is the hand's position or, without a hand, the "position" that the goal is a place for.
+            is the hand's position or, without a hand, a "position" of up to three numbers.
         coordinates: which two of its numbers to show. A part of one number is drawn against time.
     """
     normalizers = [w for w in as_wrappers(wrappers) if isinstance(w, NormalizeObservation)]
@@ -138,7 +208,8 @@ def plot_paths(
                 colour = line.get_color()
             last = rows, ends[rows]
             ax.plot(x[last], y[last], "o", markersize=4, color=colour, zorder=3)
-            if name.endswith("position") and size == definition.goal_size:
+            family = task.definition
+            if name.endswith("position") and size == family.goal_size and _goal_is_place(family):
                 goals[tuple(task.goal[columns])] = colours.get(task, ink)
         if label is not None and colours:
             ax.plot([], [], color=ink, label=label, **style)
@@ -148,7 +219,8 @@ def plot_paths(
     if size == 1:
         ax.set(xlabel="step", ylabel=drawing.plain(name))
     else:
-        _label_axes(ax, columns, name, is_place=name.endswith("position") and size <= 3)
+        is_place = name.endswith("position") and size <= len(_XYZ)
+        _label_axes(ax, [_XYZ[n] if is_place else f"{name}[{n}]" for n in columns])
     drawing.legend(ax, columns_above=3)
     return ax
 
@@ -181,18 +253,22 @@ def _family_of(rollouts: object) -> BaseFamily:
     return rollouts.tasks[0].definition
 
 
-def _place(family: BaseFamily) -> str | None:
-    """The part of the observation that lies in the goal's space. A cheetah's joints do not."""
+def _followed_part(family: BaseFamily) -> str | None:
+    """The part of the observation that is a point in space. A cheetah's joints are not."""
     for name in ("hand.position", "position"):
-        if (part := family.observation_parts.get(name)) is not None:
-            return name if part.stop - part.start == family.goal_size <= 3 else None
+        if name in family.observation_parts and _size(family.observation_parts[name]) <= len(_XYZ):
+            return name
     return None
+
+
+def _size(part: slice) -> int:
+    return int(part.stop - part.start)
 
 
 def _chosen_part(family: BaseFamily, part: str | None) -> str:
     if not family.observation_parts or not isinstance(family.observation_space, spaces.Box):
         raise ConfigError(f"{family.name} has no flat observation with `observation_parts`")
-    if part is None and (part := _place(family)) is None:
+    if part is None and (part := _followed_part(family)) is None:
         raise ConfigError(
             f"{family.name} has no hand or position to follow: choose part= from "
             f"{arguments.quoted(family.observation_parts)}"
@@ -236,10 +312,9 @@ def _columns(coordinates: Sequence[int], size: int) -> list[int]:
     return [int(number) for number in coordinates]
 
 
-def _label_axes(ax: Axes, columns: list[int], name: str, is_place: bool) -> None:
-    x, y = ("xyz"[column] if is_place else drawing.plain(f"{name}[{column}]") for column in columns)
-    ax.set(xlabel=x, ylabel=y)
-    if is_place:
+def _label_axes(ax: Axes, names: list[str]) -> None:
+    ax.set(xlabel=drawing.plain(names[0]), ylabel=drawing.plain(names[1]))
+    if set(names) <= set(_XYZ):
         ax.set_aspect("equal", adjustable="datalim")
 
 
@@ -259,7 +334,7 @@ def plot_task_counts(sampled: Any, tasks: TaskSet | None = None, *, ax: Axes | N
     if not (counts := Counter(_ids(sampled))):
         raise ConfigError("there is nothing to plot: no task was sampled")
     ax = drawing.axes(ax, (6.0, 2.8))
-    inside = [] if tasks is None else [counts.pop(task.id, 0) for task in tasks]
+    inside = [] if tasks is None else [counts.pop(each, 0) for each in tasks.ids.tolist()]
     others = sorted(counts.values(), reverse=True)
     if tasks is None:
         _bars(ax, 0, others, "C0", f"{counted(len(others), 'task')} seen")
