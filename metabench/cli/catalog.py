@@ -35,7 +35,8 @@ prediction: the expert of the predicted task. sweep: those of both ends of the g
 elimination: by episode, the expert of the first task that fits all observations and rewards so far.
 probes: R² of the goal inferred from 1 / {PROBES} half episodes of random actions."""
 _PUZZLE_LEGEND = """\
-floor: the % of these tasks that the best single attempt solves. No policy without memory does better.
+floor: the % of these tasks that the best single attempt solves. No policy without memory does better,
+  and the rl2 wrapper counts as memory.
 explorer, expert: % success at the last step, by episode. Only the expert is told the task."""
 _NOT_AUDITED = "not audited"
 

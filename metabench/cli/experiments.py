@@ -14,7 +14,7 @@ from metabench.cli.common import JsonFlag, emit, table
 from metabench.config import parameters
 from metabench.config.experiment import parse_config
 from metabench.errors import ConfigError
-from metabench.runs.folder import Run, load_run, seed_folders
+from metabench.runs.folder import Run, find_runs, load_run
 from metabench.viz import comparison
 from metabench.viz.report import write
 
@@ -30,7 +30,7 @@ def report(
         list[str],
         typer.Argument(
             metavar="RUN...",
-            help="Folders from `metabench train` or mb.save_run, or result files. NAME=RUN labels one.",
+            help="A run, a folder with runs at any depth, or a result's file. NAME=RUN labels one.",
         ),
     ],
     out: Annotated[
@@ -47,17 +47,15 @@ def report(
 ) -> None:
     """Compare runs, with the seeds of each configuration as one row.
 
-    Writes figures as PNG and PDF, and tables with intervals as Markdown, CSV and LaTeX.
+    Writes figures as PNG and PDF, and tables with intervals as Markdown, CSV and LaTeX. The exit
+    status is 1 if a run broke a rule, or its scores prove a leak.
     """
     groups = comparison.grouped(run for argument in runs for run in _load_labelled(argument))
     rows = [comparison.Row(group) for group in comparison.finished_groups(groups)]
-    notes = comparison.notes(groups)
+    notes = comparison.notes(groups) + comparison.folder_notes(groups)
     written = [] if out is None else write(files.location(out), groups, rows, force, references)
 
-    lines = []
-    if rows:
-        cells = [list(row.cells().values()) for row in rows]
-        lines += [table([list(rows[0].cells()), *cells]), ""]
+    lines = [table(comparison.cells(rows)), ""] if rows else []
     lines += map(printable, notes)
     if written:
         lines.append(f"Wrote to {out}: {', '.join(path.name for path in written)}")
@@ -68,8 +66,7 @@ def report(
         "notes": notes,
         "files": [f"{path}" for path in written],
     }
-    broken = any(group.verdict.startswith("BROKEN") for group in groups)
-    emit(data, "\n".join(lines), as_json, failed=broken)
+    emit(data, "\n".join(lines), as_json, failed=not all(group.ok for group in groups))
 
 
 @config.command()
@@ -111,5 +108,5 @@ def _load_labelled(argument: str) -> list[Run]:
     for start in starts:
         if argument[start:] and (path := files.location(argument[start:])).exists():
             label = argument[: max(start - 1, 0)] or None
-            return [load_run(each, label) for each in seed_folders(path)]
+            return [load_run(each, label) for each in find_runs(path)]
     raise ConfigError(f"{argument!r} does not exist: a RUN is a run's folder or a result's file")

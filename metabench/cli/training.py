@@ -11,24 +11,42 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from metabench._util import arguments, files
+from metabench._util.text import counted, printable
 from metabench.cli import common
 from metabench.cli.common import JsonFlag, emit, table
 from metabench.errors import ConfigError, MetabenchError, SimulationError
 from metabench.evaluation.aggregation import aggregate
 from metabench.evaluation.result import Result, control_name, plain
-from metabench.runs.folder import VALIDATION, RunFolder, seed_folders
+from metabench.runs.folder import DIVERGED, VALIDATION, RunFolder
 from metabench.tasks.task_set import SPLITS
 from metabench.verification.report import Report, verdict
+from metabench.viz import limits
 
 if TYPE_CHECKING:
     from metabench.learners.training import Training
 
 _LINE_PERIOD = 10.0  # s between the lines of progress, when no terminal is watching
+
+
+class _Finished(NamedTuple):
+    """A trained run: its scores, and the verifier's report on its training."""
+
+    folder: RunFolder
+    result: Result
+    report: Report
+
+    @property
+    def ok(self) -> bool:
+        return self.result.ok and not self.report.violations
+
+
+class _TrainingFailed(MetabenchError):
+    """A training that had begun has failed. The message ends with how to go on."""
 
 
 def train(
@@ -41,16 +59,15 @@ def train(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a reference learner, then score it on the test tasks."""
-    if seeds is None:
-        result, report = _train_one(file, overrides or [], out, resume)
-        emit(result.to_dict(), _format_run(result, report, out), as_json)
-        reports = [report]
-    else:
-        reports = _train_seeds(file, overrides or [], out, resume, _parse_seeds(seeds), as_json)
-    if broken := [report for report in reports if report.violations]:
-        _log(f"{broken[0]}")
-        raise typer.Exit(1)
+    """Train a reference learner, then score it on the test tasks.
+
+    The exit status is 1 if a training failed, a rule was broken, or the scores prove a leak.
+    """
+    if seeds is not None:
+        _train_seeds(file, overrides or [], out, resume, _parse_seeds(seeds), as_json)
+        return
+    run = _train_one(file, overrides or [], out, resume)
+    emit(run.result.to_dict(), _format_run(run), as_json, failed=not run.ok)
 
 
 def evaluate(
@@ -66,14 +83,17 @@ def evaluate(
     force: common.Force = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a saved run, as in `metabench evaluate runs/reach evaluation.adaptation_steps=3`."""
+    """Score a saved run, as in `metabench evaluate runs/reach evaluation.adaptation_steps=3`.
+
+    The exit status is 1 if a rule was broken, or the scores prove a leak.
+    """
     from metabench.learners.loading import evaluate_run
 
     common.check_out(out, force)
     result = evaluate_run(run, overrides or [], split)
     if out is not None:
         result.save(out)
-    emit(result.to_dict(), _format_result(result), as_json)
+    emit(result.to_dict(), _format_result(result), as_json, failed=not result.ok)
 
 
 def _parse_seeds(text: str) -> list[int]:
@@ -87,7 +107,7 @@ def _parse_seeds(text: str) -> list[int]:
 
 def _train_seeds(
     file: str, overrides: list[str], out: Path, resume: bool, seeds: list[int], as_json: bool
-) -> list[Report]:
+) -> None:
     if RunFolder(out).config.exists():
         raise ConfigError(f"{out} holds a single run, and --seeds needs a folder of its own")
     if any(each.partition("=")[0].strip().removeprefix("+") == "seed" for each in overrides):
@@ -96,30 +116,51 @@ def _train_seeds(
     begun = [folder.path for folder in folders.values() if folder.config.exists()]
     if begun and not resume:
         raise ConfigError(f"{begun[0]} already holds a run. Add --resume, or choose another --out.")
-    if resume and seed_folders(files.location(out)) == [files.location(out)]:
+    if resume and not any(files.location(out).glob("seed-*/config.yaml")):
         raise ConfigError(f"{out} holds no run of any seed, so there is nothing to resume")
     again = ["train", file, *overrides, "--out", f"{out}", "--seeds", ",".join(map(str, seeds))]
-    results, reports = [], []
+    runs: dict[int, _Finished] = {}
+    errors: dict[int, MetabenchError] = {}
     for seed, folder in folders.items():
         _log(f"Seed {seed}:")
         own = [*overrides, f"seed={seed}"]
-        result, report = _train_one(file, own, folder.path, folder.path in begun, again)
-        _log(_format_run(result, report, folder.path))
-        results.append(result)
-        reports.append(report)
-    total = aggregate(results)
+        try:
+            runs[seed] = _train_one(file, own, folder.path, folder.path in begun, again)
+        except MetabenchError as error:
+            errors[seed] = error
+            _log(f"error: {error}")
+        else:
+            _log(_format_run(runs[seed]))
+    if not runs and not any(isinstance(error, _TrainingFailed) for error in errors.values()):
+        raise ConfigError("the settings were refused for every seed, so nothing was trained")
+    _print_seeds(runs, errors, out, as_json)
+
+
+def _print_seeds(
+    runs: dict[int, _Finished], errors: dict[int, MetabenchError], out: Path, as_json: bool
+) -> None:
+    total = aggregate(run.result for run in runs.values()) if runs else None
+    causes = {seed: f"{error}".splitlines()[0] for seed, error in errors.items()}
+    ok = not errors and all(run.ok for run in runs.values())
+    lines = [f"{total}"] if total else []
+    lines += [f"Seed {seed} is NOT OK." for seed, run in runs.items() if not run.ok]
+    lines += [line for run in runs.values() for line in _format_divergences(run.folder)]
+    lines += [f"Seed {seed} failed, and has no score: {cause}" for seed, cause in causes.items()]
     data = {
         "format": 1,
-        "mean": plain(total.mean),
-        "runs": {f"{seed}": each.to_dict() for seed, each in zip(seeds, results, strict=True)},
+        "mean": total and plain(total.mean),
+        "floor": total and total.floor,
+        "caveats": total.caveats if total else (),
+        "ok": ok,
+        "runs": {f"{seed}": run.result.to_dict() for seed, run in runs.items()},
+        "failed": {f"{seed}": cause for seed, cause in causes.items()},
     }
-    emit(data, f"{total}\nThe runs are in {out}", as_json)
-    return reports
+    emit(data, "\n".join([*lines, f"The runs are in {out}"]), as_json, failed=not ok)
 
 
 def _train_one(
     file: str, overrides: list[str], out: Path, resume: bool, again: list[str] | None = None
-) -> tuple[Result, Report]:
+) -> _Finished:
     """`again` are the arguments that continue after a failure, if not those of this one run."""
     from metabench.learners.training import Training
 
@@ -138,9 +179,10 @@ def _train_one(
         if not isinstance(error, MetabenchError | OSError):
             traceback.print_exc()
         hint = _resume_hint(run, out, again, diverged=isinstance(error, SimulationError))
-        _log(f"error: {str(error) or repr(error)}\n{hint}")
-        raise typer.Exit(1) from None
-    return result, run.learner.sampler.report()
+        raise _TrainingFailed(f"{str(error) or repr(error)}\n{hint}") from None
+    if (report := run.learner.sampler.report()).violations:
+        _log(f"{report}")
+    return _Finished(run.folder, result, report)
 
 
 def _train(run: Training) -> Result:
@@ -195,11 +237,11 @@ def _display(done: int, total: int) -> Iterator[Callable[[dict[str, Any]], None]
             nonlocal due, held_out
             text = f"{row['steps']:,} of {total:,} steps, return {row['mean_return']:.4g}"
             if "final_success" in row:
-                text += f", final_success {row['final_success']:.0%}"
-            for name in ("mean_return", "final_success"):
-                if (value := row.get(VALIDATION + name)) is not None:
-                    shown = f"return {value:.4g}" if name == "mean_return" else f"{value:.0%}"
-                    held_out = f"; validation {shown}"
+                text += f", final_success {_format_success(row)}"
+            if f"{VALIDATION}final_success" in row:
+                held_out = f"; validation {_format_success(row, VALIDATION)}"
+            elif f"{VALIDATION}mean_return" in row:
+                held_out = f"; validation return {row[f'{VALIDATION}mean_return']:.4g}"
             text += held_out
             bar.update(task, completed=row["steps"], description=text)
             if not watched and (time.monotonic() >= due or row["steps"] >= total):
@@ -207,6 +249,11 @@ def _display(done: int, total: int) -> Iterator[Callable[[dict[str, Any]], None]
                 due = time.monotonic() + _LINE_PERIOD
 
         yield show
+
+
+def _format_success(row: dict[str, Any], prefix: str = "") -> str:
+    text, floor = f"{row[f'{prefix}final_success']:.0%}", row.get(f"{prefix}floor")
+    return text if floor is None else f"{text} (floor {floor:.0%})"
 
 
 def _resume_hint(
@@ -221,31 +268,53 @@ def _resume_hint(
     command = ["metabench", *imports, *(again or alone)]
     state = f"The model is saved as it was after iteration {run.saved_iteration}."
     if diverged:
-        advice = (
-            "A resumed run would repeat this episode exactly, so start again with another seed."
-        )
-        return f"{state} {advice}"
+        return f"{state} A resumed run would diverge in the same way, so try another seed."
     if run.is_complete and run.saved_iteration == run.learner.iteration:
         state += " Training is complete, and only the final evaluation is left."
     return f"{state} To continue:\n  {shlex.join(command)} --resume"
 
 
-def _format_run(result: Result, report: Report, out: Path) -> str:
-    training = f"Verifier on the training: {str(report).splitlines()[0]}"
-    return f"{_format_result(result)}\n{training}\nThe run is in {out}"
+def _format_run(run: _Finished) -> str:
+    lines = [
+        _format_result(run.result),
+        f"Verifier on the training: {str(run.report).splitlines()[0]}",
+        *_format_divergences(run.folder),
+        f"The run is in {run.folder.path}",
+    ]
+    return "\n".join(lines)
+
+
+def _format_divergences(folder: RunFolder) -> list[str]:
+    """A line if any episode diverged, also before the run was resumed."""
+    rows = folder.read_metrics()
+    training = sum(row.get(DIVERGED, 0) for row in rows)
+    validation = sum(row.get(VALIDATION + DIVERGED, 0) for row in rows)
+    if not (training or validation):
+        return []
+    return [
+        f"In {folder.path}, {counted(training, 'episode')} diverged in training and {validation:,} "
+        "in validation. Each was cut short, and counts as unsolved."
+    ]
 
 
 def _format_result(result: Result) -> str:
     steps = result.protocol["adaptation_steps"]
-    rows = [(f"after {step} of {steps} steps", scores) for step, scores in enumerate(result.curve)]
-    rows = rows if steps else [("all tasks", result.curve[0])]
+    rows: list[tuple[str, object]] = [
+        (f"after {step} of {steps} steps" if steps else "all tasks", scores)
+        for step, scores in enumerate(result.curve)
+    ]
     if result.control:
         rows.append((control_name(result.protocol), result.control))
-    if len(result.by_family) > 1:
-        rows += result.by_family.items()
-    return (
-        f"{result.report['task_set']}; verifier: {verdict(result.report['rules'])}\n{table(rows)}"
-    )
+    notes = limits.notes([result])
+    if result.floor is not None:
+        rows.append(("floor", f"{result.floor:.1%}"))
+        notes.append(limits.FLOOR)
+    for family, scores in result.by_family.items() if len(result.by_family) > 1 else ():
+        floor = result.floors.get(family)
+        rows.append((family, scores if floor is None else f"{scores}, floor {floor:.1%}"))
+    title = f"{result.report['task_set']}; verifier: {verdict(result.report['rules'])}"
+    lines = [f"Note: {printable(note)}." for note in notes]
+    return "\n".join([title if result.ok else f"NOT OK: {title}", table(rows), *lines])
 
 
 def _log(text: str) -> None:

@@ -18,8 +18,9 @@ from metabench.benchmarks import manifest
 from metabench.config.experiment import Experiment
 from metabench.config.reading import Resolved
 from metabench.errors import ConfigError, FormatError
+from metabench.evaluation.floors import floor_of
 from metabench.evaluation.result import Result
-from metabench.learners.base import Learner
+from metabench.learners.base import Learner, Metrics
 from metabench.learners.loading import (
     evaluate,
     new_learner,
@@ -29,11 +30,11 @@ from metabench.learners.loading import (
 )
 from metabench.learners.validation import Validation
 from metabench.runs.folder import (
+    DIVERGED,
     NO_EFFECT,
     RunFolder,
     check_checkpoint,
     flatten,
-    stops_early,
 )
 from metabench.runs.metrics import MetricsLog
 from metabench.runtime.wrapping import WrapperStack
@@ -82,6 +83,7 @@ class Training(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.folder = folder = RunFolder(out)
+        self._has_stopped = False
         if resume:
             resolved = _read_resumed(path, overrides, folder)
         else:
@@ -92,6 +94,8 @@ class Training(contextlib.ExitStack):
             self.learner = new_learner(self.experiment)
             _check_scorable(self.experiment)
             self._validation = Validation(self.experiment, self.learner)
+            randomize = self.experiment.sampler_options["randomize"]
+            self._floor = floor_of(self.learner.sampler.tasks, randomize)
             self.warnings = _trial_warnings(self.experiment, self.learner)
             if note := self._validation.note:
                 self.warnings.append(f"there will be no held-out curve, since {note}")
@@ -117,14 +121,14 @@ class Training(contextlib.ExitStack):
     def is_complete(self) -> bool:
         """Whether the step budget is spent, or the validation tasks are solved well enough."""
         spent = self.learner.sampler.steps >= self.learner.options.total_steps
-        return spent or stops_early(self._log.last_row, self._validation.settings.stop_at)
+        return spent or self._has_stopped or self._validation.is_solved(self._log.last_row)
 
     def iterations(self) -> Generator[dict[str, Any], None, None]:
         """Train to the end, yielding each row of metrics. When that stops, the model is saved."""
         saved = begun = time.monotonic()
         try:
             while not self.is_complete:
-                steps, metrics = self.learner.sampler.steps, self.learner.iterate()
+                steps, metrics = self.learner.sampler.steps, self._iterate()
                 seconds = time.monotonic() - begun
                 row = self._log.add(metrics | self._validation.measure(steps), seconds)
                 begun = time.monotonic()
@@ -138,6 +142,13 @@ class Training(contextlib.ExitStack):
                 failing = isinstance(sys.exception(), Exception)  # That error must stay.
                 with contextlib.suppress(OSError) if failing else contextlib.nullcontext():
                     self.save()
+
+    def _iterate(self) -> Metrics:
+        """One iteration's metrics, with its diverged episodes and the floor of its success."""
+        sampler = self.learner.sampler
+        before = sampler.diverged_episodes
+        metrics = self.learner.iterate() | {DIVERGED: sampler.diverged_episodes - before}
+        return metrics if self._floor is None else metrics | {"floor": self._floor}
 
     def save(self) -> None:
         """Write the checkpoint, and the verifier's report on the training up to it."""
@@ -162,10 +173,17 @@ class Training(contextlib.ExitStack):
                 f"{self.folder.path} has already taken {done:,} of its {stored:,} steps, so "
                 f"learner.total_steps cannot be lowered to {budget:,}"
             )
-        last_row = (self.folder.read_metrics() if self.folder.result.exists() else [{}])[-1]
-        goes_on = done < budget and not stops_early(last_row, self._validation.settings.stop_at)
+        if not self.folder.result.exists():
+            return
+        # A finished run that stopped early stays stopped, unless it is given another target.
+        stop_at = before.get("validation", {}).get("stop_at")
+        same_target = done < stored and stop_at == self._validation.settings.stop_at
+        self._has_stopped = same_target or self._validation.is_solved(
+            self.folder.read_metrics()[-1]
+        )
+        goes_on = done < budget and not self._has_stopped
         if goes_on or before["evaluation"] != self.experiment.to_dict()["evaluation"]:
-            self.folder.result.unlink(missing_ok=True)
+            self.folder.result.unlink()
 
 
 def _check_scorable(experiment: Experiment) -> None:
@@ -183,15 +201,15 @@ def _trial_warnings(experiment: Experiment, learner: Learner[Any]) -> list[str]:
     """A policy with memory may do worse in trials that are not as long as those it has trained on."""
     plan, trained = experiment.evaluation or {}, learner.trial_episodes
     adapting = plan["adaptation_steps"] * plan["adaptation_episodes"]
-    scored = adapting + (plan["episodes"] if adapting and not plan.get("restore_memory") else 1)
+    scored = adapting + (
+        plan["episodes"] if adapting and plan.get("restore_memory") is False else 1
+    )
     if trained in (None, scored):
         return []
     advice = "evaluation.adaptation_steps=0"
     if trained is not None and trained > 1:
-        advice = (
-            f"evaluation.adaptation_steps={trained - 1} evaluation.adaptation_episodes=1 "
-            "evaluation.restore_memory=true"
-        )
+        advice = f"evaluation.adaptation_steps={trained - 1} evaluation.adaptation_episodes=1"
+        advice += " evaluation.restore_memory=true" if plan.get("restore_memory") is False else ""
     return [
         f"the learner trains on trials of {counted(trained or 0, 'episode')}, and is scored on "
         f"trials of {scored}. For one length, set learner.episodes={scored}, or {advice}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from metabench.config.experiment import Experiment
 from metabench.errors import ConfigError
 from metabench.evaluation.result import estimates
 from metabench.learners.base import Learner, Metrics
-from metabench.runs.folder import VALIDATION
+from metabench.runs.folder import DIVERGED, VALIDATION
 from metabench.tasks.task_set import TaskSet
 
 DEFAULT_POINTS = 10
@@ -44,6 +45,11 @@ class Validation:
                     raise ConfigError(f"validation.{wanted[0]} is set, but {error}") from None
                 self.note = f"{error}".partition(". Hold out")[0]
 
+    def is_solved(self, row: Mapping[str, Any]) -> bool:
+        """Whether a row of metrics reaches `stop_at`. A sweep can achieve success at any step."""
+        stop_at = self.settings.stop_at
+        return stop_at is not None and row.get(f"{VALIDATION}final_success", 0) >= stop_at
+
     def measure(self, steps_before: int) -> Metrics:
         """The metrics of an iteration that began at `steps_before`, if it is due for any."""
         steps, budget = self._learner.sampler.steps, self._learner.options.total_steps
@@ -52,13 +58,18 @@ class Validation:
             return {}
         options = (self._experiment.evaluation or {}) | {"control": False}
         threads = self._experiment.sampler_options["threads"]
-        first, *later = self._learner.evaluate(self.tasks, threads=threads, **options).curve
+        result = self._learner.evaluate(self.tasks, threads=threads, **options)
+        first, *later = result.curve
         points = {"": later[-1], "before/": first} if later else {"": first}
-        return {
-            f"{VALIDATION}{prefix}{name}": value
+        metrics = {
+            prefix + name: value
             for prefix, scores in points.items()
             for name, (value, _, _) in estimates(scores).items()
         }
+        metrics[DIVERGED] = result.diverged
+        if result.floor is not None:
+            metrics["floor"] = result.floor
+        return {VALIDATION + name: value for name, value in metrics.items()}
 
 
 def _spread(tasks: TaskSet, count: int) -> TaskSet:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,8 @@ METRICS_FORMAT = 1
 OWN_RUN_FORMAT = 1
 VALIDATION = "validation/"
 """Begins the name of each metric on the validation tasks."""
+DIVERGED = "diverged"
+"""The metric that counts an iteration's episodes whose simulation diverged."""
 NO_EFFECT = ("format", *(f"sampler.{name}" for name in PLACEMENT))
 """The settings that never change a run's outcome."""
 # The manifest's fingerprint stands for `benchmark`. The rest picks the noise or the machines.
@@ -222,15 +225,32 @@ def load_run(path: Path, label: str | None = None) -> Run:
     return Run(path, label, result, name, fingerprint, flat, seed, metrics, rules, notes, benchmark)
 
 
-def stops_early(row: Mapping[str, Any], stop_at: float | None) -> bool:
-    """Whether a training with this `validation.stop_at` ends after this row of metrics."""
-    return stop_at is not None and row.get(f"{VALIDATION}success", 0) >= stop_at
+def find_runs(path: Path) -> list[Path]:
+    """Every run in the folder `path` or below it, whatever its name. Without any, `path` itself.
 
+    A damaged run is found too, so that loading it fails. A result that lies alone gives its file.
+    """
 
-def seed_folders(path: Path) -> list[Path]:
-    """The runs that lie in `path` as `metabench train --seeds` writes them, or else `path` itself."""
-    found = [RunFolder(each) for each in sorted(path.glob("seed-*"))]
-    return [run.path for run in found if run.exists] or [path]
+    def refuse(error: OSError) -> None:
+        raise FormatError(f"cannot look for runs in {error.filename}: {error.strerror}")
+
+    if not path.is_dir():
+        return [path]
+    found, seen = [], set()
+    for name, subfolders, _ in os.walk(path, onerror=refuse, followlinks=True):
+        folder = RunFolder(name)
+        if folder.path.resolve() in seen:  # It is linked from another place, such as `latest`.
+            subfolders.clear()
+            continue
+        seen.add(folder.path.resolve())
+        subfolders.sort()
+        own = (folder.config, folder.own_run, folder.manifest, folder.metrics, folder.checkpoint)
+        # One of these names alone, such as Hydra's config.yaml, may be another program's.
+        if sum(file.exists() for file in (*own, folder.result)) > 1:
+            found.append(folder.path)
+        elif folder.result.exists():
+            found.append(folder.result)
+    return found or [path]
 
 
 def flatten(
@@ -322,7 +342,9 @@ def _check_result(
 def _check_finished(folder: RunFolder, header: Header, result: Result) -> None:
     settings = folder.read_settings()
     last = max(folder.read_metrics(), key=lambda row: row["steps"], default={"steps": 0})
-    steps, stopped = last["steps"], stops_early(last, settings["validation"].get("stop_at"))
+    steps, stop_at = last["steps"], settings["validation"].get("stop_at")
+    # Stored runs may have stopped on success at any step, which is never below the final success.
+    stopped = stop_at is not None and last.get(f"{VALIDATION}success", 0) >= stop_at
     _expect(folder.metrics, folder.checkpoint, steps=(steps, header.sampler.get("steps")))
     if steps < settings["learner"].get("total_steps", 0) and not stopped:
         raise FormatError(f"{folder.result} is from another run: this one has not finished")

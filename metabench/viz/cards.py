@@ -20,7 +20,7 @@ from metabench._util.text import counted, printable
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.evaluation.aggregation import Aggregate
 from metabench.evaluation.hiding import HiddenRollouts
-from metabench.evaluation.result import HEADINGS, Result, caveats, control_name, summarize
+from metabench.evaluation.result import HEADINGS, Result, control_name, summarize
 from metabench.runtime.rollouts import Rollouts
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.report import (
@@ -32,6 +32,7 @@ from metabench.verification.report import (
     describe_log,
     verdict,
 )
+from metabench.viz import limits
 from metabench.viz.filming import Video
 
 GOOD, BAD, NEUTRAL = "#2da44e", "#e5484d", "#8888"
@@ -119,17 +120,20 @@ def _show_result(result: Result) -> str:
     few += [(control_name(result.protocol), *result.control.cells())] if result.control else []
     tables = [_table(("adaptation steps", *HEADINGS), few)]
     if len(names := dict.fromkeys(result.families)) > 1:
-        rows = ((name, *summarize([result], family=name).cells()) for name in names)
-        tables.append(_table(("family", *HEADINGS), rows, len(names)))
+        floors = {name: [_percent(floor)] for name, floor in result.floors.items()}
+        rows = ((n, *summarize([result], family=n).cells(), *floors.get(n, ())) for n in names)
+        tables.append(
+            _table(("family", *HEADINGS, *(["floor"] if floors else [])), rows, len(names))
+        )
     facts = {
+        "floor": _percent(result.floor),
         "verifier": verdict(result.report["rules"]),
         "scored episodes per task": result.protocol["episodes"],
         "intervals": "95%",
         "fingerprint": result.fingerprint,
     }
     title = f"Result on {counted(len(result.task_ids), 'task')}"
-    notes = [*caveats([result]), *result.report["notes"]]
-    return _card(title, facts, *tables, notes=notes, colour=_verdict_colour(result.report["rules"]))
+    return _score_card(result, title, facts, tables, limits.notes([result]))
 
 
 @to_html.register
@@ -142,8 +146,25 @@ def _show_aggregate(total: Aggregate) -> str:
     }
     rows = [(name, *scores.cells()) for name, scores in named.items() if scores]
     table = _table(("statistic", *HEADINGS), rows)
-    facts = {"intervals": "95%", "fingerprint": total.fingerprint}
-    return _card(f"Aggregate of {counted(total.runs, 'run')}", facts, table, notes=total.caveats)
+    facts = {"floor": _percent(total.floor), "intervals": "95%", "fingerprint": total.fingerprint}
+    title = f"Aggregate of {counted(total.runs, 'run')}"
+    return _score_card(total, title, facts, [table], total.caveats)
+
+
+def _score_card(
+    scored: Result | Aggregate,
+    title: str,
+    facts: Mapping[str, object],
+    tables: Sequence[str],
+    notes: Sequence[str],
+) -> str:
+    notes = notes if scored.floor is None else [*notes, limits.FLOOR]
+    title, colour = (title, GOOD) if scored.ok else (f"NOT OK: {title}", BAD)
+    return _card(title, facts, *tables, notes=notes, colour=colour)
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
 
 
 @to_html.register

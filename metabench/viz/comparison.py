@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,6 @@ from metabench.evaluation.result import (
     Result,
     Scores,
     adapt_sees_tasks,
-    caveats,
     control_name,
     plain,
     summarize,
@@ -26,14 +26,21 @@ from metabench.evaluation.result import (
 )
 from metabench.runs.folder import Run
 from metabench.verification.report import BROKEN, PASSED, verdict
+from metabench.viz import limits
 
 
 @dataclass(frozen=True)
 class Group:
-    """Runs that differ only in their seeds. Either all have finished, or none has."""
+    """Runs that differ only in their seeds. Either all have finished, or none has.
+
+    Attributes:
+        task_set: a name for the scored tasks, which no other task set of the comparison has.
+            Empty for unfinished runs.
+    """
 
     label: str
     runs: list[Run]
+    task_set: str
 
     @functools.cached_property
     def results(self) -> list[Result]:
@@ -43,14 +50,12 @@ class Group:
         return [replace(each, protocol=each.protocol | {"hide_tasks": hidden}) for each in results]
 
     @property
-    def task_set(self) -> str:
-        """Such as "ML1:reach test", or without a manifest "50 test tasks"."""
-        first = self.results[0]
-        phrase = f"{first.report.get('task_set')}"
-        split = [name for name in ("train", "test") if phrase.startswith(f"the {name} set")]
-        if (benchmark := self.runs[0].benchmark) is not None:
-            return " ".join([benchmark, *split])
-        return counted(len(first.task_ids), " ".join([*split, "task"]))
+    def ok(self) -> bool:
+        """Whether no training broke a rule, and every result is OK."""
+        trained = (run.training_rules or {} for run in self.runs)
+        return all(BROKEN not in rules.values() for rules in trained) and all(
+            result.ok for result in self.results
+        )
 
     @property
     def verdict(self) -> str:
@@ -69,12 +74,14 @@ class Group:
             for stage, reports in stages.items()
             if sum(PASSED in rules.values() for rules in reports) == len(self.runs)
         ]
+        if not (broken or self.ok):
+            return "NOT OK (leak)"
         if broken or not passed:
             return verdict(broken)
         budgets = {rules.get("budget") for reports in stages.values() for rules in reports}
-        limits = [f"{passed[0]} only"] if len(passed) < len(stages) else []
-        limits += ["budget not checked"] if budgets != {PASSED} else []
-        return f"OK ({', '.join(limits)})" if limits else "OK"
+        gaps = [f"{passed[0]} only"] if len(passed) < len(stages) else []
+        gaps += ["budget not checked"] if budgets != {PASSED} else []
+        return f"OK ({', '.join(gaps)})" if gaps else "OK"
 
 
 def grouped(runs: Iterable[Run]) -> list[Group]:
@@ -93,12 +100,37 @@ def grouped(runs: Iterable[Run]) -> list[Group]:
         _check_new(run, seeds)
         seeds.append(run)
     firsts = [seeds[0] for seeds in by_key.values()]
-    groups = [Group(_label(seeds[0], firsts), seeds) for seeds in by_key.values()]
+    titles = numbered(
+        {run.result.fingerprint: _title(run, run.result) for run in firsts if run.result}
+    )
+    groups = [
+        Group(
+            _label(first, firsts), seeds, titles[first.result.fingerprint] if first.result else ""
+        )
+        for first, seeds in zip(firsts, by_key.values(), strict=True)
+    ]
     _check_labels(groups)
     for group in groups:
         if group.results:
             comparable(group.results)
     return groups
+
+
+def _title(run: Run, result: Result) -> str:
+    """Such as "ML1:reach test", or without a manifest "50 test tasks"."""
+    split = [result.split] if result.split else []
+    if run.benchmark is not None:
+        return " ".join([run.benchmark, *split])
+    return counted(len(result.task_ids), " ".join([*split, "task"]))
+
+
+def numbered(names: Mapping[Any, str], form: str = "{} ({})") -> dict[Any, str]:
+    """Names that are alike, as of two benchmark seeds, get numbers."""
+    totals, seen, distinct = Counter(names.values()), Counter[str](), {}
+    for key, name in names.items():
+        seen[name] += 1
+        distinct[key] = form.format(name, seen[name]) if totals[name] > 1 else name
+    return distinct
 
 
 def _check_new(run: Run, seeds: list[Run]) -> None:
@@ -165,15 +197,18 @@ class Row:
     def cells(self) -> dict[str, str]:
         """The row for a reader."""
         group, first = self.group, self.group.results[0]
+        floor = limits.floor(group.results, self.family)
         return {
             "run": group.label,
-            **({"family": self.family} if self.family else {"tasks": group.task_set}),
+            "tasks": group.task_set,
+            "family": self.family or "",
             "seeds": f"{len(group.runs)}",
             **dict(
                 zip(HEADINGS, summarize(group.results, family=self.family).cells(), strict=True)
             ),
+            "floor": "" if floor is None else f"{floor:.1%}",
             **{name: _headline(scores) for name, scores in self._comparisons.items()},
-            "adapt sees tasks": "yes" if adapt_sees_tasks(first.protocol) else "no",
+            "sees tasks": "no" if first.protocol["hide_tasks"] else "yes",
             "fingerprint": first.fingerprint,
             "verifier": group.verdict,
         }
@@ -200,7 +235,16 @@ class Row:
             record |= {
                 f"{name}_{suffix}": compared and getattr(compared, name) for name in MEASURES
             }
+        record |= {"floor": limits.floor(group.results, self.family), "ok": group.ok}
+        record["caveats"] = "; ".join(limits.notes(group.results))
         return record
+
+
+def cells(rows: Sequence[Row], without: Sequence[str] = ()) -> list[list[str]]:
+    """A heading and the rows for a reader, without the columns that are empty."""
+    each = [row.cells() for row in rows]
+    names = [name for name in each[0] if name not in without and any(own[name] for own in each)]
+    return [names, *([own[name] for name in names] for own in each)]
 
 
 def _headline(scores: Scores | None) -> str:
@@ -212,29 +256,38 @@ def _headline(scores: Scores | None) -> str:
 
 def notes(groups: Sequence[Group]) -> list[str]:
     """What a reader of the tables must know."""
-    finished = finished_groups(groups)
+    finished, sets = finished_groups(groups), task_sets(groups)
     lines = ["Means after adaptation, with 95% intervals over seeds and tasks."] if finished else []
     if any(group.results[0].protocol["adaptation_steps"] for group in finished):
         lines.append(
             "Before and control are the final success or, where there is none, the return."
         )
-    controls = [(control_name(g.results[0].protocol), g) for g in finished if g.results[0].control]
-    for control in dict(controls):
-        labels = dict.fromkeys(group.label for name, group in controls if name == control)
-        lines.append(f"{', '.join(labels)}: the control is the same policy, {control}.")
-    for caveat in dict.fromkeys(each for group in finished for each in caveats(group.results)):
-        labels = dict.fromkeys(g.label for g in finished if caveat in caveats(g.results))
-        lines.append(f"{', '.join(labels)}: {caveat}.")
-    if (count := len(task_sets(groups))) > 1:
-        lines.append(f"There are {count} task sets here. Compare only rows with one fingerprint.")
-    for fingerprint, own in task_sets(groups).items():
+    if any(limits.floor(group.results) is not None for group in finished):
+        lines.append(f"{limits.FLOOR.capitalize()}.")
+    lines += limits.by_label(
+        (f"{g.label} on {g.task_set}" if len(sets) > 1 else g.label, _own_notes(g))
+        for g in finished
+    )
+    if len(sets) > 1:
+        lines.append(f"There are {len(sets)} task sets here. Compare only rows on the same one.")
+    for own in sets.values():
         for name in protocol_differences([group.results[0] for group in own]):
             # Learners differ in how they adapt, and whether they saw the tasks has a column.
             if name not in ("adaptation", "hide_tasks"):
                 each = "; ".join(f"{g.label}: {g.results[0].protocol.get(name)}" for g in own)
-                lines.append(f"On {fingerprint}, the evaluations differ in {name} ({each}).")
-        task_notes = (note for g in own for result in g.results for note in result.report["notes"])
-        lines += [f"On {fingerprint}: {note}" for note in dict.fromkeys(map(str, task_notes))]
+                lines.append(f"On {own[0].task_set}, the evaluations differ in {name} ({each}).")
+    return lines
+
+
+def _own_notes(group: Group) -> list[str]:
+    first = group.results[0]
+    control = f"the control is the same policy, {control_name(first.protocol)}"
+    return [*([control] if first.control else []), *limits.notes(group.results)]
+
+
+def folder_notes(groups: Sequence[Group]) -> list[str]:
+    """Which runs are unfinished, and which could be checked only in part."""
+    lines = []
     for group in groups:
         if not group.results:
             paths = ", ".join(f"{run.path}" for run in group.runs)

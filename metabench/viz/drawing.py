@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SIZE = (5.0, 3.6)  # inches
+SMALL_PRINT = 7  # points
+FLOOR = "floor (no memory, no rl2 wrapper)"
+"""The legend's name for a floor."""
+_SMALL_LETTER, _SMALL_LINE = 0.052, 0.12  # inches
 FEW_SEEDS = range(2, 5)
 """With so few, the seeds themselves say more than their interval."""
 _NAMES = {
@@ -62,6 +67,38 @@ def legend(ax: Axes, columns_above: int = 0) -> None:
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns_above, frameon=False)
     else:
         ax.legend(fontsize="small", framealpha=0.7)
+
+
+def wrapped(sentences: Sequence[str], width: float) -> list[str]:
+    """Sentences as lines of small print that are `width` inches long."""
+    text = " ".join(map(printable, sentences))
+    return [plain(line) for line in textwrap.wrap(text, max(int(width / _SMALL_LETTER), 20))]
+
+
+def small_print(ax: Axes, sentences: Sequence[str], grow: bool) -> None:
+    """Write sentences under the axes. With `grow`, their figure gets higher to make room."""
+    if lines := wrapped(sentences, ax.bbox.width / ax.figure.dpi):
+        # Anchored at the right, since tick labels of any length push the left edge inwards.
+        place: dict[str, Any] = {
+            "xycoords": ("axes fraction", ax.xaxis.label),
+            "ha": "right",
+            "va": "top",
+        }
+        ax.annotate("\n".join(lines), (1, -0.4), size=SMALL_PRINT, ma="left", **place)
+        if grow and (figure := ax.figure.figure):
+            figure.set_figheight(figure.get_figheight() + _SMALL_LINE * len(lines))
+
+
+def floor_lines(ax: Axes, floors: Mapping[float, str | None]) -> None:
+    """Each floor that the axes lack, named after its curve's label if there are several."""
+    drawn = [line.get_ydata()[0] for line in ax.lines if line.get_gid() == FLOOR]  # type: ignore[index]
+    for floor, label in floors.items():
+        if floor not in drawn:
+            name, ink = (
+                FLOOR if len(floors) == 1 else f"{FLOOR}, {label}",
+                ax.xaxis.label.get_color(),
+            )
+            ax.axhline(floor, color=ink, linestyle=":", linewidth=1, label=name, gid=FLOOR)
 
 
 def label_axis(ax: Axes, which: str, measure: str) -> None:

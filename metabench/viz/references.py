@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from metabench._util import arguments
 from metabench.errors import ConfigError
 from metabench.evaluation.evaluating import evaluate
+from metabench.evaluation.floors import floor_of
 from metabench.evaluation.result import MEASURES, Scores
 from metabench.runtime.policies import RandomPolicy, expert
 from metabench.tasks.task_set import TaskSet, runnable
@@ -18,11 +19,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_TASKS = 500
-_DASHES = {"random": (0, (1, 3)), "expert, told the task": (0, (6, 2, 1, 2))}
+_DASHES = {"random": (0, (3, 3)), "expert, told the task": (0, (6, 2, 1, 2))}
 
 
 def plot_references(tasks: TaskSet, measure: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw the scores of a random policy and, if the families have one, of the expert, as lines.
+
+    The success on puzzles also gets their floor.
 
     Each runs one episode of each task, or of 500 that are spread over a larger set, without
     wrappers, randomization or action repeat.
@@ -35,11 +38,18 @@ def plot_references(tasks: TaskSet, measure: str | None = None, *, ax: Axes | No
     if arguments.one_of("measure", measure, MEASURES) != "mean_return" and not tasks.has_success:
         raise ConfigError(f"{measure} is not defined for these families: plot 'mean_return'")
     ax = drawing.axes(ax)
-    for label, scores in _scores(runnable(tasks)).items():
-        score, dashes = getattr(scores, measure), _DASHES[label]
-        ax.axhline(score, label=label, color="0.45", linestyle=dashes, linewidth=1.2, zorder=1)
+    draw_policies(ax, runnable(tasks), measure)
+    if measure != "mean_return" and (floor := floor_of(tasks, None)) is not None:
+        drawing.floor_lines(ax, {floor: None})
     drawing.legend(ax)
     return ax
+
+
+def draw_policies(ax: Axes, tasks: TaskSet, measure: str) -> None:
+    """The lines of the random policy and of the expert."""
+    for label, scores in _scores(tasks).items():
+        score, dashes = getattr(scores, measure), _DASHES[label]
+        ax.axhline(score, label=label, color="0.45", linestyle=dashes, linewidth=1.2, zorder=1)
 
 
 @functools.lru_cache(maxsize=8)

@@ -11,7 +11,6 @@ import io
 import math
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,25 +24,14 @@ from metabench.errors import ConfigError
 from metabench.evaluation.result import MEASURES
 from metabench.runs.folder import VALIDATION
 from metabench.tasks.task_set import TaskSet
-from metabench.viz import comparison, drawing
-from metabench.viz.comparison import Group, Row
-from metabench.viz.references import plot_references
+from metabench.viz import comparison, drawing, limits
+from metabench.viz.comparison import Group, Row, numbered
+from metabench.viz.latex import latex
+from metabench.viz.references import draw_policies
 from metabench.viz.scores import families_height, has, plot_adaptation, plot_families, plot_learning
 
 # An underscore inside a word, or brackets that no "(" follows, mean nothing and are left readable.
 _MARKDOWN = re.compile(r"[\\`*<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[]|(?<=www)\.|:(?=//)")
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "×": r"$\times$",
-    }
-)
 _PANEL = (3.3, 2.7)  # inches
 _LINE = 0.2  # inches
 _LETTER = 0.075  # inches
@@ -72,10 +60,8 @@ def write(
         if len(families := dict.fromkeys(row.group.results[0].families)) > 1
         for name in families
     ]
-    titles = _distinct({key: own[0].task_set for key, own in comparison.task_sets(groups).items()})
-    notes, figures = comparison.notes(groups), _figures(groups, titles)
-    contents = _tables("scores", rows, notes, titles)
-    contents |= _tables("families", family_rows, notes, titles)
+    figures = _figures(groups)
+    contents = _tables("scores", rows, groups) | _tables("families", family_rows, groups)
     if not contents and not figures:
         raise ConfigError("there is nothing to write: no run has finished an iteration yet")
     keys = [{"figure": f.name, "tasks": f.title, "fingerprint": f.fingerprint} for f in figures]
@@ -99,31 +85,19 @@ def write(
     return [out / name for name in contents]
 
 
-def _distinct(names: Mapping[Any, str], form: str = "{} ({})") -> dict[Any, str]:
-    """Names that are alike, as of two benchmark seeds, get numbers."""
-    totals, seen, distinct = Counter(names.values()), Counter[str](), {}
-    for key, name in names.items():
-        seen[name] += 1
-        distinct[key] = form.format(name, seen[name]) if totals[name] > 1 else name
-    return distinct
-
-
-def _tables(
-    name: str, rows: Sequence[Row], notes: Sequence[str], titles: Mapping[str, str]
-) -> dict[str, bytes]:
+def _tables(name: str, rows: Sequence[Row], groups: Sequence[Group]) -> dict[str, bytes]:
     if not rows:
         return {}
-    header, cells = list(rows[0].cells()), [list(row.cells().values()) for row in rows]
-    printed = [row.cells() for row in rows]
-    for own in printed:  # A paper has no room for hashes, so they go into the comments.
-        title = titles[own.pop("fingerprint")]
-        own |= {"tasks": title} if "tasks" in own or len(titles) > 1 else {}
-    keys = [f"The fingerprint of {title} is {key}." for key, title in titles.items()]
-    body = [list(own.values()) for own in printed]
+    notes, on_folders = comparison.notes(groups), comparison.folder_notes(groups)
+    header, *cells = comparison.cells(rows)
+    # A paper has no room for hashes or paths, so they go into the comments.
+    short_header, *short_cells = comparison.cells(rows, without=["fingerprint"])
+    sets = comparison.task_sets(groups).items()
+    keys = [f"The fingerprint of {own[0].task_set} is {key}." for key, own in sets]
     return {
-        f"{name}.md": markdown(header, cells, notes).encode(),
+        f"{name}.md": markdown(header, cells, notes + on_folders).encode(),
         f"{name}.csv": comma_separated([row.record for row in rows]).encode(),
-        f"{name}.tex": latex(list(printed[0]), body, [*notes, *keys]).encode(),
+        f"{name}.tex": latex(short_header, short_cells, notes, keys + on_folders).encode(),
     }
 
 
@@ -134,20 +108,6 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequen
     head, *body = ([_markdown_text(cell) for cell in row] for row in (header, *rows))
     table = tabulate(body, head, tablefmt="github", stralign=None, disable_numparse=True)
     return "\n".join([table, "", *(f"- {_markdown_text(note)}" for note in notes)]) + "\n"
-
-
-def latex(header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    """A `tabular` for the package booktabs, with the notes as comments."""
-    # Tabulate's booktabs format escapes too little ("[", "*", "|", "--"), and would escape ours.
-    head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (header, *rows))
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        *(f"% {printable(note).replace('^^', '^ ^')}" for note in notes),
-        rf"\begin{{tabular}}{{{'l' * len(header)}}}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def comma_separated(records: Sequence[Mapping[str, Any]]) -> str:
@@ -161,12 +121,6 @@ def comma_separated(records: Sequence[Mapping[str, Any]]) -> str:
 
 def _markdown_text(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", printable(text))
-
-
-def _latex_text(text: str) -> str:
-    escaped = re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
-    # At the start of a row these would be read as arguments of the line break before it.
-    return f"{{}}{escaped}" if escaped.lstrip().startswith(("[", "*")) else escaped
 
 
 def _spreadsheet_cell(value: object) -> object:
@@ -206,17 +160,17 @@ class Figure:
         return None
 
 
-def _figures(groups: Sequence[Group], titles: Mapping[str, str]) -> list[Figure]:
+def _figures(groups: Sequence[Group]) -> list[Figure]:
     """The figures that these groups give data for, under names that are safe for files."""
-    figures = [*_figures_of_results(groups, titles), *_figures_of_training(groups)]
+    figures = [*_figures_of_results(groups), *_figures_of_training(groups)]
     words = (re.findall(r"[A-Za-z0-9]+", figure.name) for figure in figures)
-    names = _distinct(dict(enumerate("-".join(each)[:100].lower() for each in words)), "{}_{}")
+    names = numbered(dict(enumerate("-".join(each)[:100].lower() for each in words)), "{}_{}")
     return [replace(figure, name=names[number]) for number, figure in enumerate(figures)]
 
 
-def _figures_of_results(groups: Sequence[Group], titles: Mapping[str, str]) -> Iterator[Figure]:
+def _figures_of_results(groups: Sequence[Group]) -> Iterator[Figure]:
     for key, own in comparison.task_sets(groups).items():
-        first, title = own[0].results[0], titles[key]
+        first, title = own[0].results[0], own[0].task_set
         measures = [name for name in MEASURES if getattr(first.measured, name) is not None]
         data = [(group, group.results) for group in own]
         yield Figure(f"adaptation {title}", title, key, plot_adaptation, data, measures, "test")
@@ -229,7 +183,7 @@ def _figures_of_results(groups: Sequence[Group], titles: Mapping[str, str]) -> I
 
 def _figures_of_training(groups: Sequence[Group]) -> Iterator[Figure]:
     runs = [group.runs[0] for group in groups if group.runs[0].benchmark]
-    titles = _distinct({run.benchmark_fingerprint: f"{run.benchmark}" for run in runs})
+    titles = numbered({run.benchmark_fingerprint: f"{run.benchmark}" for run in runs})
     for prefix, name, split in (
         ("", "learning", "train"),
         (VALIDATION, "validation", "validation"),
@@ -254,6 +208,7 @@ def _figures_of_training(groups: Sequence[Group]) -> Iterator[Figure]:
 def _draw(figure: Figure, groups: Sequence[Group], references: bool) -> dict[str, bytes]:
     """The content of each of the figure's files. A label has one colour in all figures."""
     tasks = figure.reference_tasks if references else None
+    finished = [group for group, _ in figure.data if group.results]
     labels = list(dict.fromkeys(group.label for group in groups))
     numbers = [labels.index(group.label) for group, _ in figure.data]
     names = [
@@ -278,12 +233,21 @@ def _draw(figure: Figure, groups: Sequence[Group], references: bool) -> dict[str
             ax.set_prop_cycle(color=colours, linestyle=dashes)
             figure.plot({group.label: data for group, data in figure.data}, measure, ax=ax)
             if tasks and (tasks.has_success or measure.endswith("mean_return")):
-                plot_references(tasks, measure.removeprefix(VALIDATION), ax=ax)
+                draw_policies(ax, tasks, measure.removeprefix(VALIDATION))
             ax.get_legend().remove()
-        handles, own = panels[0].get_legend_handles_labels()
-        names += own[len(names) :]  # The reference lines and the control.
-        page.set_figheight(figure.height + _LINE * (1 + math.ceil(len(names) / across)))
-        page.legend(handles, names, loc="outside lower center", ncols=across, frameon=False)
+            for small_print in list(ax.texts):  # The figure has it once, for all its panels.
+                small_print.remove()
+        drawn = {each.get_label(): each for each in panels[0].get_legend_handles_labels()[0]}
+        handles = [drawn.pop(drawing.plain(group.label)) for group, _ in figure.data]
+        handles, names = [*handles, *drawn.values()], [*names, *drawn]  # The floor and its like.
+        notes = limits.by_label((g.label, limits.notes(g.results)) for g in finished)
+        small_print = drawing.wrapped(notes, width - 0.5)
+        rows = 1 + math.ceil(len(names) / across) + len(small_print)
+        page.set_figheight(figure.height + _LINE * rows)
+        legend = page.legend(
+            handles, names, loc="outside lower center", ncols=across, frameon=False
+        )
+        legend.set_title("\n".join(small_print), {"size": drawing.SMALL_PRINT})
         lines = textwrap.wrap(figure.title, int(width / _LETTER))
         page.suptitle("\n".join(map(drawing.plain, lines)), fontsize="medium")
         contents = {}

@@ -25,7 +25,7 @@ from metabench.evaluation.result import (
     summarize_control,
 )
 from metabench.runs.folder import VALIDATION, RunFolder
-from metabench.viz import drawing
+from metabench.viz import drawing, limits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,7 +51,8 @@ def plot_learning(
     """Draw a measure on the training or the validation tasks against environment steps.
 
     Several seeds give their mean, over the stretch that all of them cover. Fewer than five are
-    drawn as thin lines, and more as the mean's 95% t-interval.
+    drawn as thin lines, and more as the mean's 95% t-interval. A success rate is drawn with the
+    "floor" or "validation/floor" of the rows, if they have one.
 
     Args:
         runs: a run's folder, or its rows of metrics as a list of dicts; a list of those for several
@@ -77,6 +78,10 @@ def plot_learning(
         drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
         if len(curves) in drawing.FEW_SEEDS:
             drawing.seed_curves(ax, grid, curves)
+    if measure.endswith("success"):
+        logged = ((label, row) for label, seeds in groups for run in seeds for row in run.rows)
+        key = f"{prefix}floor"
+        drawing.floor_lines(ax, {row[key]: label for label, row in logged if has([row], key)})
     drawing.label_axis(ax, "x", x)
     drawing.label_axis(ax, "y", measure)
     if measure.rpartition("/")[2] in MEASURES:
@@ -162,6 +167,7 @@ def plot_adaptation(
 
     Two to four seeds are also drawn as thin lines. The success on puzzles is drawn between their
     floor and their explorer. A hollow square at the last step is the control, if there is one.
+    What limits the scores is written under the axes.
 
     Args:
         results: a `Result` or its file; a list of those for several seeds on one task set; or a
@@ -170,6 +176,7 @@ def plot_adaptation(
             "mean_return" for families without a notion of success.
     """
     groups, measure = _checked(results, measure)
+    is_new = ax is None
     ax, controls = drawing.axes(ax), []
     for label, runs in groups:
         steps = np.arange(len(runs[0].measured.mean_return))
@@ -191,6 +198,7 @@ def plot_adaptation(
     drawing.use_integer_ticks(ax.xaxis)
     drawing.label_axis(ax, "y", measure)
     drawing.legend(ax)
+    _write_limits(ax, results, groups, is_new)
     return ax
 
 
@@ -201,14 +209,13 @@ def _draw_references(ax: Axes, groups: _Groups) -> None:
     for label, (run, *_) in groups:
         if run.floor is not None:
             floors.setdefault(run.floor, label)
+        if run.explorer is not None:
             explorers.setdefault(run.explorer, label)
     ink = ax.xaxis.label.get_color()
     for curve, label in explorers.items():
         name = "explorer" if len(explorers) == 1 else f"explorer, {label}"
         ax.plot(curve, "x--", color=ink, linewidth=1, markersize=4, label=name)
-    for floor, label in floors.items():
-        name = "floor" if len(floors) == 1 else f"floor, {label}"
-        ax.axhline(floor, color=ink, linestyle=":", linewidth=1, label=name)
+    drawing.floor_lines(ax, floors)
 
 
 def plot_families(
@@ -216,12 +223,15 @@ def plot_families(
 ) -> Axes:
     """Draw a bar for each family's score after adaptation, with its 95% interval.
 
-    Two to four seeds are also drawn as dots. The arguments are those of `plot_adaptation`.
+    Two to four seeds are also drawn as dots, and a puzzle's floor as a red mark. The arguments
+    are those of `plot_adaptation`.
     """
     groups, measure = _checked(results, measure)
     families = list(dict.fromkeys(name for _, runs in groups for name in runs[0].families))
+    is_new = ax is None
     ax = drawing.axes(ax, (drawing.SIZE[0], families_height(len(families), len(groups))))
     ink, thickness = ax.xaxis.label.get_color(), 0.8 / len(groups)
+    marks: list[tuple[float, float]] = []
     for number, (label, runs) in enumerate(groups):
         own = list(dict.fromkeys(runs[0].families))
         values, low, high = np.transpose(
@@ -233,13 +243,27 @@ def plot_families(
         for run in runs if len(runs) in drawing.FEW_SEEDS else ():
             each = [getattr(run.by_family[name], measure) for name in own]
             ax.scatter(each, places, s=5, color=ink, zorder=3)
+        floors = [limits.floor(runs, name) if measure != "mean_return" else None for name in own]
+        marks += [(f, place) for f, place in zip(floors, places, strict=True) if f is not None]
+    if marks:
+        x, y = np.transpose(marks)
+        ax.vlines(x, y - thickness / 2, y + thickness / 2, "C3", linewidth=2, label=drawing.FLOOR)
     ax.set_yticks(range(len(families)), map(drawing.plain, families))
     ax.set_ylim(len(families) - 0.5, -0.5)
     ax.grid(axis="x", alpha=0.25)
     ax.set_axisbelow(True)
     drawing.label_axis(ax, "x", measure)
     drawing.legend(ax, columns_above=2)
+    _write_limits(ax, results, groups, is_new)
     return ax
+
+
+def _write_limits(ax: Axes, given: object, groups: _Groups, is_new: bool) -> None:
+    labels = list(given) if isinstance(given, Mapping) else [None]
+    notes = [
+        ["NOT OK"] * (not all(run.ok for run in runs)) + limits.notes(runs) for _, runs in groups
+    ]
+    drawing.small_print(ax, limits.by_label(zip(labels, notes, strict=True)), grow=is_new)
 
 
 def families_height(families: int, groups: int) -> float:

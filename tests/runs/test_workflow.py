@@ -58,6 +58,28 @@ def test_a_training_stops_once_the_validation_tasks_are_solved_and_stays_stopped
     assert run("report a")[0] == 0
 
 
+def test_success_at_any_step_does_not_stop_a_training_but_a_run_that_it_stopped_is_finished(run):
+    @mb.register("passing-by-v1")
+    class PassingBy(type(mb.ML1("point-nav").train_tasks.definitions[0])):
+        def step(self, state, actions, draws):
+            at_start = ~state["position"].any(axis=1)
+            state["position"] = state["position"] + 0.01
+            return mb.Outcome(0.0, success=at_start)
+
+    train = "train run.yaml benchmark.name=ML1:passing-by validation.stop_at=0.9"
+    assert run(f"{train} learner.total_steps=60 --out a")[0] == 0
+    first, last = validated("a")
+    assert (first["validation/success"], first["validation/final_success"]) == (1, 0)
+
+    # With a larger budget, this is the folder of a release that stopped on success at any step.
+    config = Path("a/config.yaml")
+    config.write_text(config.read_text().replace("total_steps: 60", "total_steps: 600"))
+    status, printed, _ = run("report a --json")
+    assert (status, len(json.loads(printed)["rows"])) == (0, 1)
+    assert run("train a/config.yaml --out a --resume")[0] == 0
+    assert (validated("a"), Path("a/result.json").exists()) == ([first, last], True)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

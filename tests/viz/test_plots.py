@@ -10,6 +10,7 @@ from scipy import stats
 
 import metabench as mb
 from metabench.runtime.policies import RandomPolicy
+from metabench.viz.drawing import FLOOR
 from tests.viz import made_up
 
 POINT = mb.ML1("point-nav", tasks_per_family=6, horizon=30)
@@ -85,6 +86,43 @@ def test_goals_of_one_number_lie_along_a_line():
     tasks = mb.MT1("cheetah-vel")
     (line,) = mb.viz.plot_goals(tasks).lines
     assert np.array_equal(line.get_xdata(), tasks.train_tasks.goals[:, 0])
+
+
+@pytest.mark.parametrize("length", [3, 7])
+def test_a_code_is_drawn_with_every_press(length):
+    benchmark = mb.ML1("keypad", length=length)
+    ax = mb.viz.plot_goals(benchmark)
+    drawn = (4 * ax.images[0].get_array().T).round().tolist()
+    codes = [
+        sorted([task.params[f"press{n + 1}"] for n in range(length)] for task in side)
+        for side in (benchmark.train_tasks, benchmark.test_tasks)
+    ]
+    assert drawn == codes[0] + codes[1]
+    assert ax.get_yticklabels()[-1].get_text() == f"press{length}: 0 to 4"
+
+
+@pytest.mark.parametrize(("name", "size"), [("bandit", 5), ("sorting", 3), ("tabular-mdp", 50)])
+def test_a_long_goal_is_drawn_whole(name, size):
+    tasks = mb.ML1(name).train_tasks
+    assert mb.viz.plot_goals(tasks).images[0].get_array().shape == (size, len(tasks))
+    (line,) = mb.viz.plot_goals(tasks, coordinates=(0, 2)).lines
+    assert np.array_equal(line.get_xydata(), tasks.goals[:, [0, 2]])
+
+
+@pytest.mark.parametrize("name", mb.Puzzles().train_tasks.families)
+def test_only_a_goal_that_is_a_place_is_drawn_as_one(name):
+    is_place = name.startswith(("which-", "dial-"))
+    tasks = mb.ML1(name).train_tasks
+    assert (mb.viz.plot_goals(tasks).get_xlabel() == "x") == is_place
+    ax = mb.viz.plot_paths({"expert": expert_rollouts(tasks)})
+    assert (ax.get_xlabel(), "goal" in legend(ax)) == ("x", is_place)
+
+
+def test_a_wind_is_drawn_under_its_own_name():
+    ax = mb.viz.plot_goals(mb.Puzzles(), family="windy-drop")
+    winds = [task.params["wind"] for task in mb.Puzzles().train_tasks["windy-drop"]]
+    assert np.array_equal(ax.lines[0].get_xydata(), winds)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("wind[0]", "wind[1]")
 
 
 def test_a_path_ends_at_the_last_observation_and_never_enters_the_padding():
@@ -168,11 +206,11 @@ def test_task_counts_follow_the_set_and_put_outsiders_last():
 def test_an_adaptation_curve_of_a_puzzle_lies_between_its_floor_and_its_explorer():
     tasks = mb.ML1("which-drawer").test_tasks
     protocol = {"adaptation_steps": 2, "adaptation_episodes": 1, "episodes": 1}
-    result = mb.evaluate(mb.expert(tasks[0]), tasks, **protocol)
+    result = mb.evaluate(mb.explorer(tasks), tasks, **protocol)
     ax = mb.viz.plot_adaptation({"one": result, "other": result})
     lines = {line.get_label(): list(line.get_ydata()) for line in ax.lines}
-    assert list(lines) == ["one", "other", "explorer", "floor"]
-    assert lines["floor"] == pytest.approx([1 / 3] * 2)
+    assert list(lines) == ["one", "other", "explorer", FLOOR]
+    assert lines[FLOOR] == pytest.approx([1 / 3] * 2)
     assert lines["explorer"] == pytest.approx([1 / 3, 2 / 3, 1])
     assert len(mb.viz.plot_adaptation(result, "mean_return").lines) == 1
 
@@ -245,6 +283,7 @@ def test_labels_are_not_read_as_mathematics_or_hidden():
         (lambda: mb.viz.plot_goals([1]), "a benchmark or a TaskSet"),
         (lambda: mb.viz.plot_goals(POINT, family="push"), "family must be one of"),
         (lambda: mb.viz.plot_goals(POINT, coordinates=(0, 2)), "from 0 to 1"),
+        (lambda: mb.viz.plot_goals(mb.Puzzles()), "of different kinds: choose family="),
         (lambda: mb.viz.plot_goals(POINT, ax=[]), "one Matplotlib Axes"),
         (lambda: mb.viz.plot_goals(mb.MT1("reach").test_tasks), "empty"),
         (lambda: mb.viz.plot_paths([]), "expected Rollouts"),

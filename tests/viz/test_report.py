@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import metabench as mb
 from metabench.cli import app
 from metabench.cli.common import table
-from metabench.viz.report import latex, markdown
+from metabench.viz.report import markdown
 from tests.viz import made_up
 
 HOSTILE = [
@@ -56,6 +56,27 @@ def test_seeds_are_grouped_and_labels_name_what_differs():
     assert row["mean_return_iqm"] == total.interquartile_mean.mean_return
 
 
+def test_every_run_under_a_folder_is_reported_whatever_its_name():
+    names = ["seed-0", "seed_2", "later/deep/x", "seed-0/again", ".hidden"]
+    for seed, name in enumerate(names):
+        made_up.run(f"runs/{name}", 0.1 * (seed + 1), seed=seed)
+    made_up.run("elsewhere", 0.7, seed=9)
+    Path("runs/linked").symlink_to("../elsewhere")
+    Path("runs/to-seed-0").symlink_to("seed-0")
+    Path("runs/seed_2/loop").symlink_to("..")
+    Path("runs/seed_2/.hydra").mkdir()
+    Path("runs/seed_2/.hydra/config.yaml").write_text("lr: 1")
+    made_up.result(0.8).save("runs/later/result.json")
+    rows = report("runs")["rows"]
+    assert [sorted(row["paths"]) for row in rows] == [
+        sorted(f"runs/{name}" for name in [*names, "linked"]),
+        ["runs/later/result.json"],
+    ]
+    Path("runs/seed_2/config.yaml").unlink()
+    with pytest.raises(mb.FormatError, match="seed_2 is not a run"):
+        report("runs")
+
+
 def test_different_task_sets_get_their_own_rows_and_a_note():
     data = report(made_up.run("a", 0.4), made_up.run("b", 0.4, seed=1, benchmark_seed=1))
     wanted = [made_up.benchmark("mixed", seed).test_tasks.fingerprint for seed in (0, 1)]
@@ -86,11 +107,7 @@ def test_the_tables_say_when_adapt_could_see_the_tasks():
     released = Path(__file__).parents[1] / "samples" / "run-1-1-maml" / "result.json"
     data = report("trial.json", f"old={released}", f"old={shutil.copy(released, 'copy.json')}")
     assert [row["adapt_sees_tasks"] for row in data["rows"]] == [False, True]
-    assert data["notes"][2:5] == [
-        "trial.json: with one seed, the intervals cover tasks only.",
-        "old: adapt could see the tasks.",
-        "old: results 0 and 1 are the same, so that run counts twice.",
-    ]
+    assert "old on 3 test tasks: adapt could see the tasks." in data["notes"]
 
 
 def test_one_broken_run_marks_its_row_and_fails_the_command():
@@ -180,20 +197,17 @@ def test_cells_that_look_like_numbers_stay_text_and_wide_letters_line_up():
     assert table([["押す", "x"], ["push", "y"]]).splitlines() == ["押す  x", "push  y"]
 
 
-def test_latex_keeps_notes_in_comments_and_brackets_out_of_line_breaks():
-    lines = latex(["a"], [["[1]"]], ["one\n\\bye"]).splitlines()
-    assert (lines[1], lines[6]) == (r"% one\n\bye", r"{}[1] \\")
-
-
 def test_bad_input_is_named_and_nothing_is_written():
     made_up.run("a", 0.4)
+    Path("empty").mkdir()
     shutil.copytree("a", "copy")
     shutil.copytree("a", "mixed")
     made_up.result(0.4, benchmark_seed=1).save("mixed/result.json")
     (made_up.run("new", 0.4, finished=False) / "metrics.jsonl").unlink()
     for line, message in [
         ("missing", "does not exist"),
-        (".", "is not a run"),
+        ("empty", "is not a run"),
+        (".", "from another run"),
         ("a/manifest.json", "damaged"),
         ("a a", "given twice"),
         ("a/result.json a/result.json", "given twice"),

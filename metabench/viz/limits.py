@@ -1,0 +1,38 @@
+"""What is said beside a score, wherever it is shown: its floor, and what limits it."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from metabench.evaluation.result import Result, caveats
+
+FLOOR = (
+    "the floor is the highest success that a policy without memory can reach, and the rl2 wrapper "
+    "counts as memory"
+)
+
+
+def floor(runs: Sequence[Result], family: str | None = None) -> float | None:
+    """The floor of comparable runs, on all their tasks or on one family's."""
+    each = [run.floor if family is None else run.floors.get(family) for run in runs]
+    known = [value for value in each if value is not None]
+    return statistics.mean(known) if len(known) == len(runs) else None
+
+
+def notes(runs: Sequence[Result]) -> list[str]:
+    """The caveats of comparable runs, and the notes on their tasks."""
+    on_tasks = (f"{note}".removesuffix(".") for run in runs for note in run.report["notes"])
+    return list(dict.fromkeys([*caveats(runs), *on_tasks]))
+
+
+def by_label(labelled: Iterable[tuple[str | None, Sequence[str]]]) -> list[str]:
+    """Each distinct note as a sentence, after the labels that it is about, unless it is about all."""
+    groups, sentences = list(labelled), []
+    for note in dict.fromkeys(note for _, own in groups for note in own):
+        labels = [f"{label}" for label, own in groups if note in own]
+        if len(labels) < len(groups):
+            sentences.append(f"{', '.join(labels)}: {note}.")
+        else:
+            sentences.append(f"{note[:1].upper()}{note[1:]}.")
+    return sentences
