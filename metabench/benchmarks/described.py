@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from metabench._util import arguments, files, yaml_files
-from metabench._util.yaml_files import Node
+from metabench._util.nodes import Node
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.members import MEMBER_KEYS
 from metabench.tasks.distributions import Distribution, read_distribution

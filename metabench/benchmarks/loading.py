@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from metabench._util import arguments, files
-from metabench._util.yaml_files import Node
+from metabench._util.nodes import Node
 from metabench.benchmarks import manifest
 from metabench.benchmarks.benchmark import Benchmark, read_manifest
 from metabench.benchmarks.described import (
@@ -71,8 +71,24 @@ def _unknown(name: str) -> str:
     )
 
 
-def read_reference(node: Node) -> tuple[Benchmark, dict[str, Any]]:
-    """An experiment's `benchmark:`, and a mapping that stands for it in a file in any folder."""
+def read_reference(node: Node, train_size: Node | None = None) -> tuple[Benchmark, dict[str, Any]]:
+    """An experiment's `benchmark:`, and a mapping that stands for it in a file in any folder.
+
+    That mapping records the `train_size`. One that is given here takes the place of the node's.
+    """
+    if node.has("train_size"):
+        entries = node.mapping()
+        own, node = entries.pop("train_size"), dataclasses.replace(node, value=entries)
+        train_size = train_size or own
+    benchmark, reference = _read_whole(node)
+    if train_size is None or train_size.value is None:
+        return benchmark, reference
+    with train_size.blamed():
+        smaller = benchmark.with_train_size(train_size.count())
+    return smaller, reference | {"train_size": train_size.count()}
+
+
+def _read_whole(node: Node) -> tuple[Benchmark, dict[str, Any]]:
     if node.has("train"):
         return read_custom(node, "custom", {}), node.plain(unquote=False)
     entries = node.mapping() if isinstance(node.value, dict) else {"name": node}

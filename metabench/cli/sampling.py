@@ -155,7 +155,7 @@ def collect(
     mean_return, success, final_success = (
         None if each[0] is None else float(np.mean(each)) for each in zip(*scores, strict=True)
     )
-    report = sampler.report()
+    report, diverged = sampler.report(), sampler.diverged_episodes
     lessons = {
         name: sampler.lessons[name].name
         for name, curriculum in (options.get("randomize") or {}).items()
@@ -167,6 +167,7 @@ def collect(
         "mean_return": mean_return,
         "success": success,
         "final_success": final_success,
+        "diverged_episodes": diverged,
         "seed": sampler.seed,
         "lessons": lessons,
         "out": None if out is None else str(out),
@@ -182,6 +183,7 @@ def collect(
         ("mean return", f"{mean_return:.2f}"),
         ("success at any step", _percent(success)),
         ("success at the last step", _percent(final_success)),
+        *([("diverged episodes", diverged)] if diverged else []),
         *((f"lesson of {name}", lesson) for name, lesson in lessons.items()),
         *([("saved to", out)] if out else []),
         *([("Minari dataset", minari)] if minari else []),
@@ -240,7 +242,7 @@ def _is_experiment(source: str) -> bool:
     """A custom benchmark is YAML too, but lists what it trains on."""
     if Path(source).suffix.lower() not in YAML_SUFFIXES:
         return False
-    root = yaml_files.read(source, "file")
+    root = yaml_files.read_as_written(source, "file")
     return root.has("benchmark") or not root.has("train", "test")
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
+import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -23,6 +25,7 @@ from metabench.evaluation.evaluating import evaluation_wrappers
 from metabench.runtime.wrapping import Wrapper, WrapperStack
 from metabench.runtime.wrapping.interface import is_built_in
 from metabench.runtime.wrapping.state import saved_state
+from metabench.samplers.options import Options as SamplerOptions
 from metabench.samplers.sampler import Sampler
 from metabench.wrappers import NormalizeReward, SparseReward
 from metabench.wrappers.names import as_wrappers
@@ -57,7 +60,9 @@ class Experiment:
         self._settings = copy.deepcopy(resolved.settings)
         for section, names in _SHARED_OUT.items():
             values = self._settings[section]
-            values |= {name: -(-values[name] // world_size) for name in names if values.get(name)}
+            values |= {
+                name: math.ceil(values[name] / world_size) for name in names if values.get(name)
+            }
         self._env: Env | VectorEnv | None = None
         self._sampler: Sampler | None = None
 
@@ -88,7 +93,8 @@ class Experiment:
     @property
     def sampler_options(self) -> dict[str, Any]:
         """The keyword arguments of `sampler`, for making a like one on other tasks."""
-        options = dict(self._settings["sampler"])
+        # A pickle from an earlier release lacks the newer options.
+        options = {**dataclasses.asdict(SamplerOptions()), **self._settings["sampler"]}
         del options["num_envs"], options["resample"]
         return options | {
             "workers": min(options["workers"], options["meta_batch_size"]),
@@ -116,7 +122,7 @@ class Experiment:
         if self.rank:
             return None
         options = copy.deepcopy(dict(self._settings["evaluation"]))
-        if (repeat := self._settings["sampler"].get("action_repeat", 1)) > 1:
+        if (repeat := self.sampler_options["action_repeat"]) > 1:
             options.setdefault("action_repeat", repeat)
         if "randomize" in options:
             options["randomize"] = dict(self._resolved.evaluation_randomize)
@@ -229,10 +235,7 @@ class Experiment:
     def _new_env(self) -> Env | VectorEnv:
         """The ranks' environments are consecutive slots of one vector environment."""
         tasks, given = self.benchmark.train_tasks, self._settings["sampler"] | self.sampler_options
-        options = {
-            "action_repeat": given.get("action_repeat", 1),
-            **{name: given[name] for name in ("resample", "randomize", "wrappers")},
-        }
+        options = {k: given[k] for k in ("action_repeat", "resample", "randomize", "wrappers")}
         size = given["num_envs"] or 1
         first = self.rank * size
         spread = spread_over_families(tasks, size * self.world_size)[first : first + size]

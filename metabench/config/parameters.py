@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metabench._util import arguments, files, yaml_files
-from metabench._util.yaml_files import Node
+from metabench._util.nodes import Node
 from metabench.config.schema import Document
 from metabench.tasks.curricula import MEASURES, CompletionCriteria, Curriculum, Lesson
 from metabench.tasks.distributions import SAMPLER_KEYS, read_distribution

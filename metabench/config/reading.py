@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
-from metabench._util import arguments, files, yaml_files
-from metabench._util.yaml_files import Node
+from metabench._util import arguments, files, references, yaml_files
+from metabench._util.nodes import Node
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.loading import read_reference
 from metabench.config import parameters
 from metabench.config.parameters import CURRENT, Entry
 from metabench.config.schema import FORMAT, Document, Learner, validated
+from metabench.envs.common import check_resample
 from metabench.errors import ConfigError
 from metabench.evaluation.evaluating import check_whole_episodes
+from metabench.evaluation.options import SAMPLER_OPTIONS, Options as EvaluationOptions
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.slots import count_decisions
 from metabench.runtime.wrapping import WrapperStack
+from metabench.samplers.options import Options as SamplerOptions
 from metabench.tasks.curricula import Curriculum, Lesson
-from metabench.tasks.task_set import TaskSet
+from metabench.tasks.task_set import MAX_TASKS, TaskSet
 from metabench.wrappers.names import as_wrappers
 
+T = TypeVar("T")
 KIND = "experiment file"
+_ALWAYS_IN_EVALUATION = ("adaptation_steps", "adaptation_episodes", "episodes", "seed")
+_DOTTED_NAME = rf"[^.\[\]\\]+(\.[^.\[\]\\]+){{0,{yaml_files.MAX_DEPTH - 1}}}"
+_SHORTHANDS = re.compile(rf"(benchmark|{CURRENT}|(?:evaluation\.)?wrappers\.\d+)\.")
 
 
 @dataclass(frozen=True)
@@ -53,44 +61,38 @@ def resolve(
     Args:
         check_learner: checks the `learner` section, and returns it with its defaults.
     """
-    root = yaml_files.read(path, KIND)
+    root = yaml_files.read_as_written(path, KIND)
     root.check_format(KIND, FORMAT)
-    root = _override(root, overrides, f"{path}")
+    root = references.resolved(_override(root, overrides, f"{path}"))
     root.check_format(KIND, FORMAT)
     document, nodes = validated(root), _given(root)
-    benchmark, reference = read_reference(root.mapping()["benchmark"])
+    benchmark, reference = read_reference(root.mapping()["benchmark"], nodes.get("train_size"))
     train, test = benchmark.train_tasks, benchmark.test_tasks or benchmark.train_tasks
     found = _parameters(nodes.get(CURRENT), train)
-    _check_sampling(document, _given(nodes.get("sampler")), found)
-
-    evaluation_nodes = _given(nodes.get("evaluation"))
-    _check_action_repeat(_given(nodes.get("sampler")), document.sampler.action_repeat, train)
-    _check_action_repeat(evaluation_nodes, document.evaluation.action_repeat, test)
-    evaluation_found = _parameters(evaluation_nodes.get("randomize"), test)
-    evaluation = document.evaluation.model_dump(
-        exclude={"wrappers", "randomize"}, exclude_none=True
-    )
     wrappers = _wrappers(nodes.get("wrappers"), train)
-    if own := evaluation_nodes.get("wrappers"):
-        evaluation["wrappers"] = _wrappers(own, test)
-        _check_evaluation_wrappers(own, evaluation["wrappers"], wrappers)
-    if evaluation_found:
+
+    def checked(section: str, check: Callable[[dict[str, Any]], T]) -> T:
+        given = getattr(document, section).model_dump(exclude_unset=True)
+        # A learner's name says which options it has, so it goes first.
+        ordered = sorted(given.items(), key=lambda entry: entry[0] != "name")
+        return nodes.get(section, root).checked(check, dict(ordered))
+
+    checked("sampler", functools.partial(_check_sampler, train))
+    _check_budget(document, root, found)
+    evaluation = checked("evaluation", functools.partial(_checked_evaluation, test))
+    own = _given(nodes.get("evaluation"))
+    if "wrappers" in own:
+        evaluation["wrappers"] = _evaluation_wrappers(own["wrappers"], test, wrappers)
+    if evaluation_found := _parameters(own.get("randomize"), test):
         evaluation["randomize"] = parameters.forms_of(evaluation_found)
-
-    sampler = document.sampler.model_dump()
-    if sampler["action_repeat"] == 1:  # A file that does without it keeps the settings it had.
-        del sampler["action_repeat"]
-
-    learner = document.learner.model_dump(exclude_unset=True)
-    name_first = {key: learner[key] for key in sorted(learner, key="name".__ne__)}
     settings = {
         "format": FORMAT,
         "benchmark": reference,
         "seed": arguments.seed_or_entropy(document.seed),
-        "sampler": sampler,
+        "sampler": dict(document.sampler),
         "wrappers": wrappers,
         CURRENT: parameters.forms_of(found),
-        "learner": nodes.get("learner", root).checked(check_learner, name_first),
+        "learner": checked("learner", check_learner),
         "evaluation": evaluation,
     }
     if document.validation.model_fields_set:
@@ -99,19 +101,37 @@ def resolve(
     return Resolved(f"{path}", settings, benchmark, *randomized, document.seed is None)
 
 
-def _check_evaluation_wrappers(node: Node, chosen: list[Any], trained: list[Any]) -> None:
-    learned = {type(wrapper) for wrapper in as_wrappers(trained)}
-    for item, wrapper in zip(node.sequence(), as_wrappers(chosen), strict=True):
+def _check_sampler(tasks: TaskSet, section: Mapping[str, Any]) -> None:
+    given = dict(section)
+    check_resample(given.pop("resample", False))
+    if (num_envs := given.pop("num_envs", None)) is not None:
+        # The environment may have more workers than the Sampler, which then takes fewer.
+        size = given.get("meta_batch_size", SamplerOptions.meta_batch_size)
+        sizes = SamplerOptions(size).meta_batch_size, arguments.integer("num_envs", num_envs)
+        given["meta_batch_size"] = max(sizes)
+    count_decisions(tasks, SamplerOptions(**given).action_repeat)
+
+
+def _checked_evaluation(tasks: TaskSet, section: Mapping[str, Any]) -> dict[str, Any]:
+    """The section with its defaults, but for those that are left to its caller, such as a learner."""
+    given = {key: value for key, value in section.items() if value is not None}
+    EvaluationOptions(**{k: v for k, v in given.items() if k not in SAMPLER_OPTIONS})
+    passed_on = {key: given[key] for key in ("workers", "action_repeat") if key in given}
+    sampler = SamplerOptions(MAX_TASKS, **passed_on)
+    count_decisions(tasks, sampler.action_repeat)
+    always = {name: getattr(EvaluationOptions, name) for name in _ALWAYS_IN_EVALUATION}
+    others = {key: value for key, value in given.items() if key not in ("wrappers", "randomize")}
+    return {**always, "workers": sampler.workers, **others}
+
+
+def _evaluation_wrappers(section: Node, tasks: TaskSet, trained: list[Any]) -> list[Any]:
+    chosen, learned = _wrappers(section, tasks), {type(each) for each in as_wrappers(trained)}
+    for item, wrapper in zip(section.sequence(), as_wrappers(chosen), strict=True):
         with item.blamed():
             check_whole_episodes([wrapper])
         if wrapper.state_dict() and type(wrapper) not in learned:
             raise item.error(f"{wrapper!r} would have no statistics: add it to `wrappers` too")
-
-
-def _check_action_repeat(nodes: Mapping[str, Node], repeat: int | None, tasks: TaskSet) -> None:
-    if repeat and "action_repeat" in nodes:
-        with nodes["action_repeat"].blamed():
-            count_decisions(tasks, repeat)
+    return chosen
 
 
 def _given(section: Node | None) -> dict[str, Node]:
@@ -140,25 +160,14 @@ def _wrappers(section: Node | None, tasks: TaskSet) -> list[Any]:
     return chosen
 
 
-def _check_sampling(
-    document: Document, nodes: Mapping[str, Node], found: Mapping[str, Entry]
-) -> None:
-    sampler, budget = document.sampler, document.learner.total_steps
-    if sampler.backend == "ray" and not sampler.workers:
-        raise nodes["backend"].error("ray needs sampler.workers of 1 or more")
-    if sampler.backend != "ray" and sampler.address is not None:
-        raise nodes["address"].error("this names a Ray cluster, so it needs `backend: ray`")
-    if sampler.workers > max(sampler.meta_batch_size, sampler.num_envs or 0):
-        raise nodes["workers"].error(
-            f"{sampler.workers} workers are more than the {sampler.meta_batch_size} tasks of a "
-            "meta-batch, whose environments stay together"
-        )
-    if budget and sampler.total_steps not in (None, budget):
-        raise nodes["total_steps"].error(
+def _check_budget(document: Document, root: Node, found: Mapping[str, Entry]) -> None:
+    budget, own = document.learner.total_steps, document.model_dump()["sampler"]["total_steps"]
+    if budget and own not in (None, budget):
+        raise (root.find("sampler.total_steps") or root).error(
             f"learner.total_steps is {budget}, and a run has one step budget. Keep only that one."
         )
     for entry in found.values():
-        if "progress" in entry.curriculum.measures and not (budget or sampler.total_steps):
+        if "progress" in entry.curriculum.measures and not (budget or own):
             raise entry.node.error(
                 "this curriculum advances by progress, so it needs the run's step budget: set "
                 "learner.total_steps or, without a learner, sampler.total_steps"
@@ -173,53 +182,33 @@ def _override(root: Node, overrides: Sequence[str], source: str) -> Node:
         )
     seen: set[str] = set()
     for override in overrides:
-        origin = f"{source}, override {override!r:.200}"
-        name, equals, text = (part.strip() for part in override.partition("="))
-        path = _steps(name.removeprefix("+"))
-        if not equals or not all(path):
+        given, equals, text = (part.strip() for part in override.partition("="))
+        name = given.removeprefix("+")
+        value = yaml_files.parse(text, f"{source}, override {override!r:.200}")
+        if not (equals and re.fullmatch(_DOTTED_NAME, name)):
             fault = "the name is incomplete" if equals else "the = is missing"
-            raise ConfigError(f"{origin}: {fault}. Write NAME=VALUE, as in sampler.workers=2.")
-        if len(path) > yaml_files.MAX_DEPTH:
-            raise ConfigError(f"{origin}: the name has more than {yaml_files.MAX_DEPTH} parts")
-        if (dotted := ".".join(path)) in seen:
-            raise ConfigError(f"{origin}: {dotted} is repeated: an earlier override sets it too")
-        seen.add(dotted)
-        # No schema would catch a typing error among the learner's options.
-        must_exist = path[0] == "learner" and not name.startswith("+")
-        root = _assign(root, path, yaml_files.parse(text, origin), must_exist)
+            raise value.error(f"{fault}. Write NAME=VALUE, as in sampler.workers=2.")
+        if name in seen:
+            raise value.error(f"{name} is repeated: an earlier override sets it too")
+        seen.add(name)
+        if given.startswith("learner.") and not root.find(name):
+            _check_learner_key(name, root, value)
+        if (inside := _SHORTHANDS.match(name)) and (node := root.find(inside[1])):
+            root = references.overridden(root, inside[1], _expand_shorthand(node))
+        # A wrapper's `package.module:Class` is one key.
+        name = re.sub(r"(?<=\d\.)[\w.]+:", lambda key: key[0].replace(".", r"\."), name)
+        root = references.overridden(root, name, value)
     return root
 
 
-def _steps(name: str) -> list[str]:
-    """The keys of a dotted name, among which a wrapper's `package.module:Class` is one."""
-    if found := re.fullmatch(r"((?:evaluation\.)?wrappers\.\d+)\.([\w.]+:\w+)(\..*)?", name):
-        return [*found[1].split("."), found[2], *(found[3] or "").split(".")[1:]]
-    return name.split(".")
-
-
-def _assign(node: Node, path: list[str], value: Node, must_exist: bool) -> Node:
-    """A copy of `node` that holds `value` at `path`. Aliases of what it replaces stay as they were."""
-    if not path:
-        return value
-    node, key = _expand_shorthand(node), path[0]
-    here = replace(value, name=f"{node.name}.{key}" if node.name else key)
-    if isinstance(node.value, list):
-        items = dict(zip(map(str, range(len(node.value))), node.sequence(), strict=True))
-        if key not in items:
-            raise here.error(f"{node.name} is a list of {len(items)} items, numbered from 0")
-        items[key] = _assign(items[key], path[1:], value, must_exist)
-        return replace(node, value=list(items.values()))
-    if not isinstance(node.value, dict | None):
-        raise here.error(f"{node.name} is {node.shown()}, which has no keys. Override it whole.")
-    entries = {} if node.value is None else node.mapping()
-    known = [*entries, *(Learner.model_fields if node.name == "learner" else ())]
-    if must_exist and node.name and key not in known:
-        raise here.error(
-            f"the file has no such key.{arguments.did_you_mean(key, known)} To give the learner a new "
-            "option, put + before the name."
+def _check_learner_key(name: str, root: Node, value: Node) -> None:
+    """No schema would catch a typing error among the learner's options."""
+    if (key := name.removeprefix("learner.")) not in Learner.model_fields:
+        known = [*_given(_given(root).get("learner")), *Learner.model_fields]
+        raise value.error(
+            f"the file has no {name}.{arguments.did_you_mean(key, known)} To give the learner a "
+            "new option, put + before the name."
         )
-    inner = entries.get(key) or here.holding(None)
-    return replace(node, value={**entries, key: _assign(inner, path[1:], value, must_exist)})
 
 
 def _expand_shorthand(node: Node) -> Node:
@@ -228,8 +217,6 @@ def _expand_shorthand(node: Node) -> Node:
         return node
     if node.name == "benchmark":
         return replace(node, value={"name": node})
-    if node.name.rpartition(".")[0] in ("wrappers", "evaluation.wrappers"):
-        return node.holding({node.value: None})
-    if node.name == CURRENT and parameters.names_a_file(node):
+    if node.name == CURRENT:
         return node.holding(parameters.forms_of(parameters.read_section(node)))
-    return node
+    return node.holding({node.value: None})

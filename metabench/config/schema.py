@@ -1,45 +1,48 @@
-"""The keys of an experiment file, with their types and defaults."""
+"""The keys of an experiment file, of which most are the options of the library's own classes."""
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+import dataclasses
+from typing import Annotated, Any
 
 import pydantic
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from metabench._util import arguments
-from metabench._util.yaml_files import Node, as_count
+from metabench._util.nodes import Node, as_count
 from metabench.errors import ConfigError
-from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT
+from metabench.evaluation.options import Options as EvaluationOptions
+from metabench.samplers.options import Options as SamplerOptions
 
 FORMAT = 1
 _LISTED_ERRORS = 10
 
 Positive = Annotated[int, Field(ge=1), BeforeValidator(as_count)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(as_count)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Count = Annotated[Any, BeforeValidator(as_count)]
+"""Anything, with `1e6` as an integer."""
 
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
-class Sampling(_Section):
-    """The arguments of `mb.Sampler`, and the two that only `Experiment.env` has."""
+def _keys_of(options: Any, **more: Any) -> Any:
+    """A section with the keys and defaults of a class of options, which checks the values itself."""
+    defaults = {field.name: field.default for field in dataclasses.fields(options)} | more
+    fields: dict[str, Any] = {
+        name: (Any if isinstance(value, float) else _Count, value)
+        for name, value in defaults.items()
+    }
+    return pydantic.create_model("Section", __base__=_Section, **fields)
 
-    meta_batch_size: Positive = 20
-    envs_per_task: Positive = 10
-    workers: Natural = 0
-    threads: Positive | None = None
-    backend: Literal["local", "ray"] = "local"
-    address: str | None = None
-    verify: bool = True
-    action_repeat: Positive = 1
-    total_steps: Positive | None = None
-    timeout: Seconds | None = DEFAULT_TIMEOUT
-    max_restarts: Natural = DEFAULT_RESTARTS
-    num_envs: Positive | None = None
-    resample: Literal[True, False, "within_family"] = False
+
+_Sampling = _keys_of(SamplerOptions, num_envs=None, resample=False)
+_Evaluation = _keys_of(
+    EvaluationOptions,
+    workers=SamplerOptions.workers,
+    **dict.fromkeys(["action_repeat", "wrappers", "randomize"]),
+)
 
 
 class Learner(_Section):
@@ -50,23 +53,6 @@ class Learner(_Section):
     minibatch_size: Positive | None = None
     total_steps: Positive | None = None
     initial_steps: Natural | None = None
-
-
-class Evaluation(_Section):
-    """The arguments of an evaluation. None leaves one to its caller, such as a learner."""
-
-    adaptation_steps: Natural = 1
-    adaptation_episodes: Positive = 10
-    episodes: Positive = 3
-    seed: Natural = 0
-    workers: Natural = 0
-    hide_tasks: bool | None = None
-    restore_memory: bool | None = None
-    control: bool | None = None
-    demonstrations: Natural | None = None
-    action_repeat: Positive | None = None
-    wrappers: Any = None
-    randomize: Any = None
 
 
 class Validation(_Section):
@@ -85,20 +71,19 @@ class Document(_Section):
 
     format: Positive = FORMAT
     benchmark: Any
+    train_size: Any = None
     seed: Natural | None = 0
-    sampler: Sampling = Sampling()
+    sampler: _Sampling = _Sampling()  # type: ignore[valid-type]
     wrappers: Any = None
     environment_parameters: Any = None
     learner: Learner = Learner()
-    evaluation: Evaluation = Evaluation()
+    evaluation: _Evaluation = _Evaluation()  # type: ignore[valid-type]
     validation: Validation = Validation()
 
 
-_MODELS: dict[str, type[_Section]] = {
-    "sampler": Sampling,
-    "learner": Learner,
-    "evaluation": Evaluation,
-    "validation": Validation,
+_MODELS: dict[str, Any] = {
+    name: Document.model_fields[name].annotation
+    for name in ("sampler", "learner", "evaluation", "validation")
 }
 
 
@@ -126,9 +111,7 @@ def _explain(root: Node, error: Any) -> ConfigError:
     *sections, key = error["loc"]
     if error["type"] == "missing":
         return root.error(f"{key} is missing. Add a line such as `benchmark: ML1:reach`.")
-    node = root
-    for step in error["loc"]:
-        node = node.mapping()[step]
+    node = (root.mapping()[sections[0]] if sections else root).mapping()[key]
     if error["type"] == "extra_forbidden":
         here = (_MODELS[sections[0]] if sections else Document).model_fields
         homes = {"": Document} | {f"{name}.": model for name, model in _MODELS.items()}

@@ -6,8 +6,9 @@ import sys
 import traceback
 from typing import Any
 
-from gymnasium import Space, spaces
+import numpy as np
 
+from metabench._util.trees import map_tree
 from metabench.envs.single import Env, make
 from metabench.errors import ConfigError
 from metabench.runtime.minari_datasets import Stored
@@ -16,7 +17,7 @@ from metabench.tasks.task_set import TaskSet
 
 
 def environment(dataset: Any = None, **options: Any) -> Env:
-    """An environment on the tasks of a dataset's episodes, which draws one at each reset.
+    """An environment on the tasks of a dataset's episodes, which draws one until a task is set.
 
     Args:
         dataset: by default, the one whose `recover_environment` is running.
@@ -36,9 +37,10 @@ def environment(dataset: Any = None, **options: Any) -> Env:
             )
     records = {origin.task.id: origin.task for origin in origins}.values()
     tasks = TaskSet([Task(each.family, each.params, each.options) for each in records], **rules)
-    env = make(tasks, **{"resample": True, **options})
+    env = make(tasks, **{"resample": "until_set", **options})
     repeated = any(origin.decisions not in (None, tasks.horizon) for origin in origins)
-    wrapped = _shapes(env.observation_space) != _shapes(dataset.observation_space)
+    ours, theirs = (map_tree(np.shape, each.observation_space) for each in (env, dataset))
+    wrapped = ours != theirs
     if (repeated and "action_repeat" not in options) or (wrapped and "wrappers" not in options):
         env.close()
         raise ConfigError(
@@ -61,9 +63,3 @@ def _recovering_dataset() -> Any:
         "a dataset's env_spec does not hold its tasks. Use dataset.recover_environment(), or "
         "gymnasium.make(dataset.env_spec, dataset=dataset)."
     )
-
-
-def _shapes(space: Space[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {name: _shapes(part) for name, part in space.items()}
-    return space.shape

@@ -19,7 +19,7 @@ from metabench.errors import ConfigError
 from metabench.tasks.keyed import Draws
 
 if TYPE_CHECKING:
-    from metabench._util.yaml_files import Node
+    from metabench._util.nodes import Node
 
 Numbers: TypeAlias = float | Sequence[Any] | Floats
 """A number, or a nested sequence of numbers."""

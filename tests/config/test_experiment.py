@@ -10,7 +10,6 @@ import pytest
 from gymnasium import spaces
 
 import metabench as mb
-from metabench.config.schema import Sampling
 
 FILE = """
 benchmark:
@@ -54,11 +53,12 @@ def test_a_benchmark_is_all_that_a_file_needs(write):
     }
 
 
-def test_the_file_has_every_argument_of_the_sampler_with_its_default():
+def test_the_file_has_every_argument_of_the_sampler_with_its_default(write):
     defaults = {k: v.default for k, v in inspect.signature(mb.Sampler).parameters.items()}
     for elsewhere in ("tasks", "seed", "wrappers", "randomize", "rank", "world_size"):
         del defaults[elsewhere]
-    assert Sampling().model_dump(exclude={"num_envs", "resample"}) == defaults
+    section = mb.parse_config(write("benchmark: ML1:point-nav")).to_dict()["sampler"]
+    assert section == defaults | {"num_envs": None, "resample": False}
 
 
 def test_the_sampler_equals_one_made_by_hand(path):
@@ -136,10 +136,10 @@ def test_an_override_is_never_evaluated(path, tmp_path):
         ("benchmark.horizn=2", "Did you mean 'horizon'"),
         ("environment_parameters.action_nois=1", "Did you mean 'action_noise'"),
         ("environment_parameters.action_noise.max_value=1", "unknown key 'max_value'"),
-        ("wrappers.2=rl2", "a list of 2 items"),
-        ("seed.value=2", "seed is 3, which has no keys"),
-        ("sampler.workers=1+1", r"valid integer, got '1\+1'"),
-        ("sampler.workers=true", "valid integer"),
+        ("wrappers.2=rl2", "a list has no such item"),
+        ("seed.value=2", "3 has no keys"),
+        ("sampler.workers=1+1", r"0 or more, got '1\+1'"),
+        ("sampler.workers=true", "must be an integer"),
         ("sampler.workers=[", "not valid YAML"),
         ("sampler.workers=7", "more than the 6 tasks"),
         ("sampler.total_steps=5", "one step budget"),
@@ -168,11 +168,11 @@ def test_overrides_are_a_list_without_repeats(path):
         ("sampler: 4", "line 2: sampler: expected a mapping"),
         ("learner: [a]", "line 2: learner: expected a mapping"),
         ("environment_parameters: mass", "line 2: environment_parameters: expected a mapping"),
-        ("seed: -1\nsampler: {threads: 0.5}", r"line 2: seed: .*\n.*line 3: sampler.threads"),
-        ("sampler: {timeout: .nan}", "line 2: sampler.timeout: expected a finite number"),
-        ("sampler: {backend: ray}", "line 2: sampler.backend: ray needs"),
-        ("sampler: {address: auto}", "line 2: sampler.address: .*backend: ray"),
-        ("evaluation: {episodes: 0}", "line 2: evaluation.episodes: .* 1, got 0"),
+        ("seed: -1\nvalidation: {interval: 0.5}", r"line 2: seed: .*\n.*line 3: validation"),
+        ("sampler: {timeout: .nan}", "line 2: sampler.timeout: timeout must be a positive"),
+        ("sampler: {backend: ray}", "line 2: sampler.backend: .*needs workers"),
+        ("sampler: {address: auto}", "line 2: sampler.address: .*backend='ray'"),
+        ("evaluation: {episodes: 0}", "line 2: evaluation.episodes: .*positive integer, got 0"),
         ("evaluation: {adaption_steps: 1}", "line 2: .*Did you mean 'adaptation_steps'"),
         ("evaluation: {wrappers: [rl3]}", "line 2: evaluation.wrappers.0: unknown wrapper"),
         ("wrappers: rl2", "line 2: wrappers: expected a list"),
@@ -361,5 +361,5 @@ def test_resample_may_keep_each_slots_family(tmp_path):
     assert len({*first["family"]}) == 10
     assert (first["family"] == second["family"]).all()
     assert (first["task_id"] != second["task_id"]).any()
-    with pytest.raises(mb.ConfigError, match=r"sampler\.resample: expected .*within_family"):
+    with pytest.raises(mb.ConfigError, match=r"sampler\.resample: .*within_family"):
         mb.parse_config(path, ["sampler.resample=family"])

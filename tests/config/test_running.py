@@ -70,7 +70,9 @@ def test_action_repeat_reaches_the_sampler_the_environment_and_the_evaluation(pa
 
 
 @pytest.mark.parametrize("section", ["sampler", "evaluation"])
-@pytest.mark.parametrize(("repeat", "message"), [(4, "longer than the horizon"), (0, "equal to 1")])
+@pytest.mark.parametrize(
+    ("repeat", "message"), [(4, "longer than the horizon"), (0, "positive integer")]
+)
 def test_a_bad_action_repeat_is_refused_with_its_line(parse, section, repeat, message):
     with pytest.raises(mb.ConfigError, match=f"line 2: {section}.action_repeat.*{message}"):
         parse(f"{section}: {{action_repeat: {repeat}}}")

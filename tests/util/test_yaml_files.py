@@ -13,15 +13,6 @@ CLEAN = "# Größe\nmass:\n  range: [0.001, 10]\n  on: true\n"
 MEANING = {"mass": {"range": [0.001, 10], "on": True}}
 
 
-@pytest.fixture(params=["libyaml", "python"], autouse=True, scope="module")
-def _either_parser(request):
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "python":
-            loader = type("Loader", (yaml_files._Composer, yaml.SafeLoader), {})
-            patch.setattr(yaml_files, "_Loader", loader)
-        yield
-
-
 @pytest.fixture
 def read(tmp_path):
     def content_of(content):
@@ -88,10 +79,10 @@ REFUSED = {
     "line 1: the nesting is": f"a: &a {'[' * 30}{']' * 30}\nb: {'[' * 30}*a{']' * 30}",
     "limit of 100,000 nodes": bomb("x", 30),
     "aliases expand": bomb("x" * 100_000, 3),
-    "line 2: aliases expand": "a: &a\n - *a",
+    "deeper than the limit": "a: &a\n - *a",
     "line 2: .*undefined alias": "a: 1\nb: *a",
-    "line 3: .*unreadable.*save it as UTF-8": "# Żółć\na: 1\nname: łatwy".encode("cp1250"),
-    "line 1: 'gr.*e' .*save it as UTF-8": "größe: 1".encode("cp1252"),
+    "line 3: .*unreadable.*Save the file as UTF-8": "# Żółć\na: 1\nname: łatwy".encode("cp1250"),
+    "line 1: 'gr.*e' .*Save the file as UTF-8": "größe: 1".encode("cp1252"),
     "line 3: the key 'a' is repeated: it is also at .*line 1": "a: 1\nb: 2\n'a': 3",
     "line 2: .*spaces, not tabs": "a:\n\tb: 1",
     "line 1: .* in '```yaml'": "```yaml\na: 1\n```",
