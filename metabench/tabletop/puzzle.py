@@ -39,9 +39,10 @@ _JUMP = 0.02
 class Puzzle(Tabletop):
     """A scene whose tasks look alike, and which allows one attempt in each episode.
 
-    Its `goal` is the hidden variable, as three numbers. A guess has the same form, and the expert
-    is the `attempt` of the true goal. Its own state begins with `blank`: set "committed" from the
-    first moment at which tasks may differ, "lamps" to show the outcome, and "solved" on success.
+    Its `goal` is the hidden variable: a place or, with `goal_marker=False`, any numbers. A guess has
+    the same form, and the expert is the `attempt` of the true goal. Its own state begins with
+    `blank`: set "committed" from the first moment at which tasks may differ, "lamps" to show the
+    outcome, and "solved" on success.
 
     Attributes:
         trial_episodes: the episodes in which the explorer finds any task out.
@@ -74,11 +75,11 @@ class Puzzle(Tabletop):
 
     @abstractmethod
     def attempt(self, s: Seen, guess: Floats) -> Floats:
-        """Actions `(n, 4)` that would solve the task if its goal were `guess` `(n, 3)`."""
+        """Actions `(n, 4)` that would solve the task if its goal were `guess` `(n, goal_size)`."""
 
     @abstractmethod
     def first_guess(self, count: int) -> dict[str, Array]:
-        """The explorer's memory before any episode: "guess" `(n, 3)`, and any other arrays."""
+        """The explorer's memory before any episode: "guess" `(n, goal_size)`, and any others."""
 
     @abstractmethod
     def revise(self, memory: Mapping[str, Array], s: Seen) -> Mapping[str, Array]:
@@ -109,8 +110,11 @@ class Puzzle(Tabletop):
         arguments.integer(f"trial_episodes of {self.name}", getattr(self, "trial_episodes", None))
         if missing := Puzzle.signals.keys() - self.signals.keys():
             raise ConfigError(f"the puzzle {self.name} must keep the signal {missing.pop()!r}")
-        if np.shape(self.first_guess(2).get("guess", ())) != (2, 3):
-            raise ConfigError(f'{self.name}: `first_guess` must return a "guess" shaped (n, 3)')
+        if np.shape(self.first_guess(2).get("guess", ())) != (2, self.goal_size):
+            raise ConfigError(
+                f'{self.name}: `first_guess` must return a "guess" shaped like the goal, '
+                f"(n, {self.goal_size})"
+            )
 
 
 class Explorer:

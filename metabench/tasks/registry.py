@@ -181,9 +181,7 @@ def _plain(cls: type[BaseFamily], option: str, value: Any, default: Any) -> Any:
 def _instance(cls: type[BaseFamily], /, **values: Any) -> BaseFamily:
     family = cls(**values)
     family.options = MappingProxyType(values)
-    for attribute in ("horizon", "task_space", "observation_space", "action_space"):
-        if not hasattr(family, attribute):
-            raise ConfigError(f"the family {cls.name} must declare `{attribute}`")
+    _require(family, "horizon", "task_space")
     arguments.integer(f"the horizon of {cls.name}", family.horizon)
     if not isinstance(family.task_space, Mapping) or not family.task_space:
         raise ConfigError(f"the task_space of {cls.name} must map names to distributions")
@@ -191,10 +189,17 @@ def _instance(cls: type[BaseFamily], /, **values: Any) -> BaseFamily:
         name: as_distribution(f"the task parameter {name!r} of {cls.name}", values)
         for name, values in family.task_space.items()
     }
+    _require(family, "observation_space", "action_space")  # These may follow from the task space.
     family.check()
     for name in family.task_physics:
         check_limits(family, name, family.task_space[name])
     return family
+
+
+def _require(family: BaseFamily, *attributes: str) -> None:
+    for attribute in attributes:
+        if not hasattr(family, attribute):
+            raise ConfigError(f"the family {family.name} must declare `{attribute}`")
 
 
 def _origin(cls: type) -> str:

@@ -22,7 +22,7 @@ from metabench.sim.tabletop.effects import Effects
 from metabench.sim.tabletop.mjcf import compile_scene, lamp_materials
 from metabench.sim.tabletop.poses import pose_terms
 from metabench.sim.tabletop.scene import Fixture, Hinge, Loose
-from metabench.sim.tabletop.state import EXTENT, POSE, Arrays
+from metabench.sim.tabletop.state import EXTENT, POINT, POSE, Arrays
 from metabench.tasks.distributions import Uniform
 from metabench.tasks.family import Params
 from metabench.tasks.keyed import Draws
@@ -64,14 +64,17 @@ class SceneBatch:
             spins,
         )
         self.effects = Effects(self.physics, family.scene, family.layout.objects)
-        written = [state[name][first : first + size] for name in _READ]
+        written = {name: state[name][first : first + size] for name in _READ}
+        self._goal = written["goal"]
+        if family.layout.goal_size != POINT:  # No body stands at such a goal: `start` writes it.
+            written["goal"] = np.zeros((size, POINT))
         self._reading: tuple[Array, ...] = (
             self._qpos,
             self._ctrl,
             self._mocap,
             *self._objects(),
             np.array([self._address(part) for part in family.scene.unobserved], np.intp),
-            *written,
+            *written.values(),
         )
 
     def drive(self, rows: Ints, actions: Floats, positions: Ints) -> None:
@@ -90,7 +93,9 @@ class SceneBatch:
         family, physics, model = self.family, self.physics, self.physics.model
         qpos = np.tile(model.qpos0, (len(rows), 1))
         mocap = np.zeros((len(rows), model.nmocap, 3))
-        mocap[:, _GOAL_MOCAP] = family.goal(task)
+        self._goal[rows] = family.goal(task)
+        if family.layout.goal_size == POINT:
+            mocap[:, _GOAL_MOCAP] = self._goal[rows]
         shares = np.full((len(rows), 3), 0.5) if draws is None else draws.uniform("hand", (3,))
         qpos[:, :3] = family.hand_start.quantile(shares)
         qpos[:, 3 : robot.JOINTS] = robot.FINGER_TRAVEL * family.start_opening

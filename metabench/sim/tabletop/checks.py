@@ -13,7 +13,7 @@ from metabench._util.arrays import Floats
 from metabench.errors import ConfigError
 from metabench.sim.tabletop.mjcf import MATERIALS
 from metabench.sim.tabletop.scene import Geom, Hinge, Loose, Moving, Part, Slide
-from metabench.sim.tabletop.state import TIME_LEFT, Seen, State, shared_layout
+from metabench.sim.tabletop.state import POINT, TIME_LEFT, Seen, State, shared_layout
 from metabench.tasks.distributions import Uniform
 
 if TYPE_CHECKING:
@@ -42,19 +42,20 @@ def check_family(family: Tabletop) -> None:
     if getattr(family.hand_start, "shape", None) != (3,):
         raise ConfigError(f"the hand_start of {family.name} must be a region(...)")
     _check_robot(family)
-    task = _ReadLog(
-        {
-            name: values.quantile(np.full((_SLOTS, *values.shape), 0.5))
-            for name, values in family.task_space.items()
-        }
-    )
+    task = _middle_task(family)
     for number, part in enumerate(family.scene.parts, 1):
         for problem in _part_problems(part, task, family.signals.get("lamps", 0)):
             raise ConfigError(f"{family.name}: part {number} of the scene {problem}")
-    if np.shape(family.goal(task)) != (_SLOTS, 3):
+    if np.shape(family.goal(task)) != (_SLOTS, family.layout.goal_size):
         raise ConfigError(
             f'the goal of {family.name} must be a point: give it a task parameter "goal" that is '
-            "a region(...), or a method goal(task) that returns (n, 3)"
+            "a region(...), or a method goal(task) that returns (n, 3). A goal that is no place "
+            "needs Scene(..., goal_marker=False)."
+        )
+    if family.layout.goal_size != POINT and not family.has_own_success:
+        raise ConfigError(
+            f"the goal of {family.name} is no place that an object could be at, so the family needs "
+            "a method success(s)"
         )
     _check_own_state(family, family.start(task, None))
     if unused := [name for name in task if name not in {*task.read, *family.parameters}]:
@@ -63,6 +64,26 @@ def check_family(family: Tabletop) -> None:
             "part there with at=, read it in `goal` or `start`, or name it like a physical "
             f"parameter: {arguments.quoted(family.parameters)}."
         )
+
+
+def goal_size(family: Tabletop) -> int:
+    """How many numbers a family's goal has."""
+    shape = np.shape(family.goal(_middle_task(family)))
+    if len(shape) != 2 or shape[0] != _SLOTS or not shape[1]:
+        raise ConfigError(
+            f"{family.name}: `goal` must return one number or more for each slot, shaped (n, any), "
+            f"but for {_SLOTS} slots it gave the shape {shape}"
+        )
+    return shape[1]
+
+
+def _middle_task(family: Tabletop) -> _ReadLog:
+    return _ReadLog(
+        {
+            name: values.quantile(np.full((_SLOTS, *values.shape), 0.5))
+            for name, values in family.task_space.items()
+        }
+    )
 
 
 def _check_robot(family: Tabletop) -> None:

@@ -15,10 +15,10 @@ from metabench.errors import ConfigError
 from metabench.sim.physics import PHYSICS_PARAMETERS
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.appearance import CAMERAS, VISUAL_PARAMETERS
-from metabench.sim.tabletop.checks import check_family
+from metabench.sim.tabletop.checks import check_family, goal_size
 from metabench.sim.tabletop.scene import Scene, region
 from metabench.sim.tabletop.simulator import TabletopSimulator
-from metabench.sim.tabletop.state import Fit, Layout, Seen, State, shared_layout
+from metabench.sim.tabletop.state import POINT, Fit, Layout, Seen, State, shared_layout
 from metabench.tasks.distributions import Uniform
 from metabench.tasks.family import BaseFamily, Parameter, Params, PixelSupport, Settings, Simulator
 from metabench.tasks.keyed import Draws
@@ -109,6 +109,10 @@ class Tabletop(BaseFamily):
         return type(self).update is not Tabletop.update
 
     @property
+    def has_own_success(self) -> bool:
+        return type(self).success is not Tabletop.success
+
+    @property
     def joint_count(self) -> int:
         """The width of `State.joints`."""
         return self.layout.objects + len(self.scene.unobserved)
@@ -124,7 +128,8 @@ class Tabletop(BaseFamily):
             for name, size in self.signals.items()
         )
         least = arguments.integer(f"min_objects of {self.name}", self.min_objects, minimum=2)
-        return shared_layout(max(len(scene.observed), least), signals)
+        goal = POINT if scene.goal_marker else goal_size(self)
+        return shared_layout(max(len(scene.observed), least), signals, goal)
 
     @property
     def observation_space(self) -> spaces.Box:  # type: ignore[override]

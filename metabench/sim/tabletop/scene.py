@@ -241,7 +241,8 @@ class Scene:
     moving part or a landmark.
 
     Args:
-        goal_marker: False where the goal's three numbers are not a place, so that none is drawn.
+        goal_marker: False where the goal is not a place. It is then not drawn, and may have any
+            length.
         view: a `region` that the cameras close in on, for a scene that is small.
     """
 

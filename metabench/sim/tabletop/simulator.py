@@ -30,7 +30,16 @@ from metabench.sim.tabletop import pictures
 from metabench.sim.tabletop.appearance import Appearance
 from metabench.sim.tabletop.batch import SceneBatch
 from metabench.sim.tabletop.effects import EFFECTS
-from metabench.sim.tabletop.state import TIME_LEFT, Arrays, Fit, Layout, State, family_constants
+from metabench.sim.tabletop.state import (
+    POINT,
+    TIME_LEFT,
+    TO_THE_GOAL,
+    Arrays,
+    Fit,
+    Layout,
+    State,
+    family_constants,
+)
 from metabench.tasks.cameras import Camera
 from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
@@ -326,6 +335,8 @@ class TabletopSimulator(Simulator):
                     function = functools.partial(_checked, family, method)
                 positions = np.sort(np.concatenate([job.positions for job in group]))
                 arrays = self.state | self.own[family.identity]
+                if self.layout.goal_size != POINT:
+                    arrays = {name: v for name, v in arrays.items() if name not in TO_THE_GOAL}
                 if not (pure := alone_as is None and method != "update"):
                     arrays["joints"] = self._joints[family.identity]
                 made.append((family, _Call(function, arrays, slots[positions], pure)))

@@ -20,6 +20,10 @@ from metabench.sim.tabletop.scene import ORIGIN, Vector
 EXTENT = 3.0  # m; a pinched object can fly off, and is then observed at this bound
 POSE = 7
 """A position and a quaternion."""
+POINT = 3
+"""The size of a goal that is a place."""
+TO_THE_GOAL = ("way_left", "whole_way")
+"""What `State` has only where the goal has that size."""
 TIME_LEFT = "time_left"
 """The signal that the simulator keeps itself."""
 
@@ -70,7 +74,7 @@ class Seen:
         objects: where the scene's objects are, `(n, objects, 3)`.
         quaternions: how they are turned, `(n, objects, 4)`, with w first.
         object, object_quaternion, second: the first object's two entries, and the second's place.
-        goal: `(n, 3)`, even where the observation hides it.
+        goal: `(n, 3)` or, if it is no place, `(n, any)`; even where the observation hides it.
         previous: the hand and the objects before the last action.
         task: the task's parameters by name, each `(n, ...)`. Only an expert has it.
     """
@@ -128,7 +132,7 @@ class State(Seen):
 
     Attributes:
         reach: from the hand to the first object, `(n,)`.
-        way_left: from the first object to the goal, `(n,)`.
+        way_left: from the first object to the goal, `(n,)`, if that has three numbers.
         whole_way: `way_left` when the episode began.
         start: the hand and the objects when the episode began.
         closing: how hard the fingers are told to close, from 0, fully open, to 1, `(n,)`.
@@ -153,11 +157,12 @@ class State(Seen):
 
     def focus(self, number: int | Ints) -> Self:
         view = super().focus(number)
-        vars(view).update(
-            reach=distance(view.hand, view.object),
-            way_left=distance(view.object, view.goal),
-            whole_way=distance(view.start.object, view.goal),
-        )
+        vars(view).update(reach=distance(view.hand, view.object))
+        if view.goal.shape[1] == POINT:
+            vars(view).update(
+                way_left=distance(view.object, view.goal),
+                whole_way=distance(view.start.object, view.goal),
+            )
         return view
 
 
@@ -195,8 +200,11 @@ class Layout:
         parts: where each named part lies.
     """
 
-    def __init__(self, objects: int, signals: tuple[tuple[str, int], ...]) -> None:
+    def __init__(
+        self, objects: int, signals: tuple[tuple[str, int], ...], goal_size: int = POINT
+    ) -> None:
         self.objects, self.signals = objects, tuple(name for name, _ in signals)
+        self.goal_size = goal_size
         moment = {"hand": (0, 4), "hand.position": (0, 3), "hand.opening": (3, 4)}
         for number in range(objects):
             name = ("object", "second_object")[number] if number < 2 else f"object_{number + 1}"
@@ -212,14 +220,15 @@ class Layout:
             **{f"previous.{name}": slice(width + a, width + b) for name, (a, b) in moment.items()},
         }
         self.size = 2 * width
-        for name, size in (("goal", 3), *signals):
+        for name, size in (("goal", goal_size), *signals):
             self.parts[name] = slice(self.size, self.size + size)
             self.size += size
 
         high = np.ones(self.size, np.float32)
         for name, part in self.parts.items():
-            if name == "goal" or name.endswith(".position"):
+            if name.endswith(".position"):
                 high[part] = EXTENT
+        high[self.parts["goal"]] = EXTENT if goal_size == POINT else np.inf
         low = -high
         low[self.parts["hand.opening"]] = low[self.parts["previous.hand.opening"]] = 0
         self.space = spaces.Box(low, high)
