@@ -19,6 +19,7 @@ import yaml
 import metabench as mb
 from metabench.runs.folder import RunFolder
 from metabench.runtime import minari_datasets
+from metabench.verification.members import read_journal, start_key
 
 SAMPLES = Path(__file__).with_name("samples")
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "samples.py"))
@@ -40,6 +41,12 @@ def assert_holds(now, then, where="the file"):
     """All of `then` is in `now`. A later release may add keys and notes, and raise format numbers."""
     if where.endswith("['stream']") and "uses" in then:  # It counted the uses of each task.
         assert sum(now["given"]) == sum(then["uses"]), where
+    elif where.endswith("['verifier']") and "facts" in then:  # It listed each task that it saw.
+        renamed = {"breaches": "violations", "excuses": "skip_reasons"}
+        assert_holds(now, {renamed.get(key, key): then[key] for key in then.keys() - {"facts"}})
+        positions, _, starts = read_journal(now["members"])
+        assert len(positions) == len(then["facts"]), where
+        assert starts.tolist() == [start_key(task[2]) for task, _ in then["facts"]], where
     elif isinstance(then, dict):
         for key in then.keys() - {"format"}:
             assert key in now, f"{where} lost {key!r}"

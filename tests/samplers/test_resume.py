@@ -114,7 +114,11 @@ def test_a_damaged_state_is_refused_and_changes_nothing():
         state, untouched = saver.state_dict(), sampler.state_dict()
         damaged = [{key: value for key, value in state.items() if key != lost} for lost in state]
         damaged += [state | {key: junk} for key in state for junk in (None, "junk", [], {}, -1)]
-        for name, junk in [("rounds", -1), ("rounds", 10**30), ("uses", [1]), ("uses", [-1] * 7)]:
+        for name, junk in [
+            *(("given", junk) for junk in ([-1], [10**30], [], [1, 1])),
+            *(("first", junk) for junk in ([[0, 0]], [[99]], [[-1]], [])),
+            *(("uses", junk) for junk in ([1], [-1] * 7)),
+        ]:
             damaged.append(state | {"stream": state["stream"] | {name: junk}})
         for name, junk in [("lesson", 3), ("episodes", "9"), ("recent", 1), ("smoothed", "x")]:
             lessons = {key: value | {name: junk} for key, value in state["lessons"].items()}
@@ -133,7 +137,7 @@ def test_files_that_hold_no_usable_state_are_named_with_the_cause(tmp_path):
         with pytest.raises(mb.FormatError, match="cannot read the sampler state"):
             sampler.load(path)
         text = json.dumps(sampler.state_dict())
-        newer = json.dumps(sampler.state_dict() | {"format": 2})
+        newer = json.dumps(sampler.state_dict() | {"format": 99})
         for content, cause in [("", "empty"), (text[:-9], "truncated"), (newer, "Upgrade")]:
             path.write_text(content)
             with pytest.raises(mb.FormatError, match=cause):
