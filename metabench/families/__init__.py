@@ -16,6 +16,8 @@ def register_built_ins(name: str) -> None:
 def _register_native() -> None:
     from metabench.families.classic import mdp, point
     from metabench.families.locomotion import variations
+    from metabench.families.manipulation import blocks, fitting, receptacles, tools
+    from metabench.families.mechanisms import buttons, sliding, turning
     from metabench.families.puzzles import (
         dial_guess,
         keypad,
@@ -26,5 +28,3 @@ def _register_native() -> None:
         which_drawer,
         windy_drop,
     )
-    from metabench.families.tabletop.manipulation import blocks, fitting, receptacles, tools
-    from metabench.families.tabletop.mechanisms import buttons, sliding, turning

@@ -6,7 +6,10 @@ is at z = 0, and the robot looks along +y.
 """
 
 from metabench.sim.tabletop.family import Tabletop
+from metabench.sim.tabletop.poses import PoseTerms as PoseTerms, pose_terms as pose_terms
 from metabench.sim.tabletop.scene import (
+    TABLE_CENTRE as TABLE_CENTRE,
+    TABLE_HALF as TABLE_HALF,
     Fixture,
     Geom,
     Hinge,
@@ -14,8 +17,10 @@ from metabench.sim.tabletop.scene import (
     Moving,
     Scene,
     Slide,
+    Vector as Vector,
     box,
     capsule,
+    circle as circle,
     cylinder,
     decor,
     frame,
@@ -24,23 +29,36 @@ from metabench.sim.tabletop.scene import (
     sphere,
     wire,
 )
-from metabench.sim.tabletop.state import Seen, State, distance, length
+from metabench.sim.tabletop.state import (
+    Fit as Fit,
+    Seen,
+    State,
+    distance,
+    length,
+    separation as separation,
+)
 from metabench.tabletop.puzzle import Puzzle
 from metabench.tabletop.rewards import (
     carry_reward,
     grasp,
+    grasp_term as grasp_term,
     lifted,
     move_reward,
     near,
     progress,
     reach_reward,
     staged,
+    touch_reward as touch_reward,
 )
 from metabench.tabletop.skills import (
     CLOSE,
+    FLAT as FLAT,
     OPEN,
+    UP as UP,
+    apart as apart,
     carry,
     descend_on,
+    direction as direction,
     drive,
     first,
     holding,
@@ -48,8 +66,10 @@ from metabench.tabletop.skills import (
     pick_up,
     press,
     push,
+    shove as shove,
 )
 
+# The built-in families also use the other names above, which may change in any release.
 __all__ = [
     "CLOSE",
     "OPEN",

@@ -10,7 +10,7 @@ import pytest
 
 import metabench as mb
 from metabench._util.arrays import ALL
-from metabench.families.tabletop.manipulation import scoring
+from metabench.families.manipulation import scoring
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.mjcf import compile_scene
 from metabench.sim.tabletop.state import State, distance

@@ -9,9 +9,9 @@ import pytest
 
 from metabench._util.arrays import ALL
 from metabench.benchmarks import catalog
-from metabench.families.tabletop.mechanisms.buttons import WALL, wall_reward
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism
-from metabench.families.tabletop.mechanisms.turning import MARK
+from metabench.families.mechanisms.buttons import WALL, wall_reward
+from metabench.families.mechanisms.mechanism import Mechanism
+from metabench.families.mechanisms.turning import MARK
 from metabench.sim.tabletop.mjcf import compile_scene
 from metabench.sim.tabletop.scene import Loose
 from metabench.tasks.family import Settings

@@ -8,11 +8,11 @@ import numpy as np
 
 from metabench._util.arrays import Floats
 from metabench._util.kernels import ufunc
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.families.tabletop.props import wall
-from metabench.sim.tabletop.state import separation
+from metabench.families.mechanisms.mechanism import Mechanism, starting
+from metabench.families.props import wall
 from metabench.tabletop import (
     CLOSE,
+    UP,
     Fixture,
     Moving,
     Scene,
@@ -28,9 +28,9 @@ from metabench.tabletop import (
     press,
     progress,
     region,
+    separation,
     staged,
 )
-from metabench.tabletop.skills import UP
 from metabench.tasks.registry import register
 
 FRONT_TRAVEL, TOP_TRAVEL = 0.04, 0.05  # m

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
-from metabench.sim.tabletop.scene import Vector
+from metabench.families.mechanisms.mechanism import Mechanism, starting
 from metabench.tabletop import (
     Fixture,
     Hinge,
     Moving,
     Scene,
     Seen,
+    Vector,
     box,
     capsule,
     carry,

@@ -8,14 +8,14 @@ import numpy as np
 
 from metabench._util.arrays import Bools, Floats
 from metabench._util.kernels import ufunc
-from metabench.families.tabletop.manipulation.fitting import (
+from metabench.families.manipulation.fitting import (
     Delivery,
     deliver,
     set_down,
 )
-from metabench.families.tabletop.manipulation.scoring import deliver_reward, fitted
-from metabench.families.tabletop.mechanisms.buttons import COFFEE_MACHINE
-from metabench.families.tabletop.props import (
+from metabench.families.manipulation.scoring import deliver_reward, fitted
+from metabench.families.mechanisms.buttons import COFFEE_MACHINE
+from metabench.families.props import (
     AIR_GOAL,
     BLOCK,
     BLOCK_HALF,
@@ -26,10 +26,12 @@ from metabench.families.tabletop.props import (
     PUCK_RADIUS,
     wall,
 )
-from metabench.sim.tabletop.state import Fit, separation
 from metabench.tabletop import (
     CLOSE,
+    FLAT,
     OPEN,
+    UP,
+    Fit,
     Fixture,
     Geom,
     Loose,
@@ -52,10 +54,10 @@ from metabench.tabletop import (
     push,
     reach_reward,
     region,
+    separation,
     staged,
     wire,
 )
-from metabench.tabletop.skills import FLAT, UP
 from metabench.tasks.registry import register
 
 WALL_CLEARANCE = 0.03  # m by which the hand's position has to pass the wall's top

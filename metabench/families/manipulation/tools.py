@@ -7,13 +7,14 @@ from abc import abstractmethod
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.manipulation.fitting import guide
-from metabench.families.tabletop.manipulation.scoring import inside, tip, tool_reward, worked
-from metabench.families.tabletop.props import GRIP_HALF
-from metabench.sim.tabletop.scene import Vector
-from metabench.sim.tabletop.state import Fit
+from metabench.families.manipulation.fitting import guide
+from metabench.families.manipulation.scoring import inside, tip, tool_reward, worked
+from metabench.families.props import GRIP_HALF
 from metabench.tabletop import (
     CLOSE,
+    FLAT,
+    UP,
+    Fit,
     Fixture,
     Geom,
     Loose,
@@ -22,9 +23,11 @@ from metabench.tabletop import (
     Seen,
     Slide,
     Tabletop,
+    Vector,
     box,
     cylinder,
     decor,
+    direction,
     distance,
     first,
     frame,
@@ -33,8 +36,8 @@ from metabench.tabletop import (
     move_to,
     pick_up,
     region,
+    shove,
 )
-from metabench.tabletop.skills import FLAT, UP, direction, shove
 from metabench.tasks.family import Params
 from metabench.tasks.registry import register
 

@@ -13,8 +13,7 @@ import numpy as np
 
 from metabench._util.arrays import Bools, Floats
 from metabench._util.kernels import inlined, ufunc
-from metabench.tabletop import Seen, State, distance, length, near, progress, staged
-from metabench.tabletop.rewards import grasp_term
+from metabench.tabletop import Seen, State, distance, grasp_term, length, near, progress, staged
 
 FUNNEL = 0.04  # m beside the way in, from which the route leads to its entrance instead
 LEVEL = 0.1  # the sine of half the tilt, 11 degrees, up to which an object is upright

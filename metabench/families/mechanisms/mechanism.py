@@ -8,16 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.sim.tabletop.poses import PoseTerms, pose_terms
 from metabench.tabletop import (
     Fixture,
     Hinge,
+    PoseTerms,
     Seen,
     Tabletop,
+    direction,
     drive,
     move_reward,
+    pose_terms,
 )
-from metabench.tabletop.skills import direction
 from metabench.tasks.family import Params
 
 STEP_AHEAD = 0.025  # m that an expert aims beyond the handle

@@ -6,8 +6,10 @@ import math
 from dataclasses import replace
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.mechanisms.mechanism import Mechanism, starting
+from metabench.families.mechanisms.mechanism import Mechanism, starting
 from metabench.tabletop import (
+    FLAT,
+    UP,
     Fixture,
     Moving,
     Scene,
@@ -22,9 +24,8 @@ from metabench.tabletop import (
     drive,
     press,
     region,
+    touch_reward,
 )
-from metabench.tabletop.rewards import touch_reward
-from metabench.tabletop.skills import FLAT, UP
 from metabench.tasks.registry import register
 
 DRAWER_TRAVEL = 0.16  # m

@@ -8,23 +8,27 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.manipulation.fitting import Delivery, deliver
-from metabench.families.tabletop.manipulation.scoring import fitted
-from metabench.families.tabletop.props import BLOCK, BLOCK_HALF
-from metabench.sim.tabletop.scene import TABLE_CENTRE, TABLE_HALF, circle
-from metabench.sim.tabletop.state import Fit
+from metabench.families.manipulation.fitting import Delivery, deliver
+from metabench.families.manipulation.scoring import fitted
+from metabench.families.props import BLOCK, BLOCK_HALF
 from metabench.tabletop import (
     CLOSE,
+    TABLE_CENTRE,
+    TABLE_HALF,
+    UP,
+    Fit,
     Fixture,
     Geom,
     Loose,
     Scene,
     Seen,
     Tabletop,
+    apart,
     box,
     capsule,
     carry,
     carry_reward,
+    circle,
     cylinder,
     decor,
     first,
@@ -36,7 +40,6 @@ from metabench.tabletop import (
     sphere,
     wire,
 )
-from metabench.tabletop.skills import UP, apart
 from metabench.tasks.registry import register
 
 RADIUS = 0.025  # m

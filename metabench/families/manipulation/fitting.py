@@ -7,18 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from metabench._util.arrays import Floats
-from metabench.families.tabletop.manipulation.scoring import (
+from metabench.families.manipulation.scoring import (
     astray,
     deliver_reward,
     fitted,
     inside,
     tip,
 )
-from metabench.families.tabletop.props import GRIP_HALF
-from metabench.sim.tabletop.state import Fit
+from metabench.families.props import GRIP_HALF
 from metabench.tabletop import (
     CLOSE,
+    FLAT,
     OPEN,
+    UP,
+    Fit,
     Fixture,
     Geom,
     Loose,
@@ -35,7 +37,6 @@ from metabench.tabletop import (
     pick_up,
     region,
 )
-from metabench.tabletop.skills import FLAT, UP
 from metabench.tasks.family import Params
 from metabench.tasks.registry import register
 

@@ -1,1 +1,0 @@
-"""A floating gripper over a table, and the families that it acts in."""
