@@ -45,7 +45,7 @@ def imitate(state, obs, actions, rate):
         def loss(actor):
             return jnp.abs(networks.distribution(actor, batch[0]).mean - batch[1]).mean()
 
-        return networks.step(state, jax.grad(loss)(state["params"]), rate), None
+        return networks.adam_step(state, jax.grad(loss)(state["params"]), rate), None
 
     return jax.lax.scan(step, state, (obs, actions))[0]
 
@@ -68,7 +68,7 @@ def clone(sampler, actor, rng):
 
     sampler.collect(with_noise(teacher), tasks)
     normalizer.frozen = True
-    state, seen, labels = networks.init(actor), [], []
+    state, seen, labels = networks.init_adam(actor), [], []
     for done in range(DAGGER_ROUNDS):
         policy = with_noise(student if done > 1 else teacher)
         obs = sampler.collect(policy, tasks, training=False).obs
@@ -93,7 +93,7 @@ def diagnose(family):
         actor = clone(ppo.sampler, ppo.state["params"]["actor"], np.random.default_rng(0))
 
         def restore_actor():
-            ppo.state = networks.init(ppo.state["params"] | {"actor": actor})
+            ppo.state = networks.init_adam(ppo.state["params"] | {"actor": actor})
 
         for _ in range(CRITIC_ITERATIONS):  # An untrained critic would undo the cloning.
             restore_actor()

@@ -21,7 +21,7 @@ from metabench.evaluation.evaluating import evaluation_wrappers
 from metabench.tasks.task_set import runnable
 
 Metrics: TypeAlias = dict[str, float]
-State: TypeAlias = dict[str, Any]
+Learned: TypeAlias = dict[str, Any]
 
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -181,10 +181,10 @@ class Learner(ABC, Generic[OwnOptions]):
         return f"<{self._name} after {self.iteration} iterations and {self.sampler.steps:,} steps>"
 
     @abstractmethod
-    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State: ...
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> Learned: ...
 
     @abstractmethod
-    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[Learned, Metrics]:
         """The state after one more iteration, and what was measured in it."""
 
     @property
@@ -201,7 +201,7 @@ class Learner(ABC, Generic[OwnOptions]):
         """Falls from 1 to 0 over the training, for annealing."""
         return max(1 - self.sampler.steps / self.options.total_steps, 0.0)
 
-    def _untrained(self) -> State:
+    def _untrained(self) -> Learned:
         return self._initial_state(spaces.flatdim(self.sampler.observation_space), self._rng(0))
 
     def _rng(self, iteration: int) -> np.random.Generator:
@@ -237,14 +237,14 @@ def _is_vector(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 1
 
 
-def _named_arrays(state: State) -> dict[str, Any]:
+def _named_arrays(state: Learned) -> dict[str, Any]:
     return {
         jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(array)
         for path, array in jax.tree.leaves_with_path(state)
     }
 
 
-def _restore(template: State, stored: Mapping[str, Any], path: files.PathLike) -> Any:
+def _restore(template: Learned, stored: Mapping[str, Any], path: files.PathLike) -> Any:
     """The `stored` arrays, nested as `template` is. An array that is empty there may have grown."""
     wanted = _named_arrays(template)
     for name in sorted(wanted.keys() | stored.keys() - {ENTRY}):

@@ -22,7 +22,7 @@ from jax.scipy.sparse.linalg import cg
 import metabench as mb
 from metabench.config.schema import Positive
 from metabench.learners import networks, policy_gradient
-from metabench.learners.base import Learner, Metrics, Options, Rate, Share, State, Widths, scores
+from metabench.learners.base import Learned, Learner, Metrics, Options, Rate, Share, Widths, scores
 from metabench.learners.networks import Array, Gaussian, Params
 
 FISHER_STRIDE, FISHER_STEPS = 5, 20
@@ -122,14 +122,14 @@ class MAML(Learner[MAMLOptions]):
     def _adapt(self) -> Any:
         return self.adapt
 
-    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> Learned:
         sizes, space = [obs_size, *self.options.hidden], self.sampler.action_space
         params = networks.init_actor(rng, sizes, space, self.options.initial_std)
         if self.options.state_dependent_std:
             params["log_std_weights"] = np.zeros_like(params["layers"][-1]["w"])
         return {"params": params}
 
-    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[Learned, Metrics]:
         tasks, policy = self.sampler.sample_tasks(), self.policy
         inner = []
         # The adapted policy must see observations scaled as those that it was adapted on.

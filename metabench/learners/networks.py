@@ -1,4 +1,4 @@
-"""Layers, action distributions and Adam. Parameters are nested dicts and lists of arrays."""
+"""Layers, action distributions, replay and Adam. Parameters are nested dicts and lists of arrays."""
 
 from __future__ import annotations
 
@@ -154,6 +154,11 @@ def draw_noise(actor: Params, rng: np.random.Generator, leading: tuple[int, ...]
     return rng.gumbel(size=shape).astype(np.float32)
 
 
+def newest_rows(count: int, *buffers: Any) -> Any:
+    """Replay buffers joined, oldest first, and cut to their last `count` rows."""
+    return jax.tree.map(lambda *columns: np.concatenate(columns)[-count:], *buffers)
+
+
 def standardizer(rows: Array, min_std: float) -> Params:
     """The mean and standard deviation of `(rows, size)`, for `standardize`."""
     return {"mean": rows.mean(axis=0), "std": np.maximum(rows.std(axis=0), min_std)}
@@ -170,12 +175,13 @@ def standardize(scale: Params, x: Array) -> Array:
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
 
-def init(params: Params) -> dict[str, Any]:
+def init_adam(params: Params) -> dict[str, Any]:
+    """`params` with the optimiser's state."""
     zeros = jax.tree.map(np.zeros_like, params)
     return {"params": params, "count": np.zeros((), np.int32), "mu": zeros, "nu": zeros}
 
 
-def step(state: dict[str, Any], grads: Params, rate: Array) -> dict[str, Any]:
+def adam_step(state: dict[str, Any], grads: Params, rate: Array) -> dict[str, Any]:
     """The state after one step down `grads`."""
     moments = optax.ScaleByAdamState(state["count"], state["mu"], state["nu"])
     direction, moments = _ADAM.update(grads, moments)

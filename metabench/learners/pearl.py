@@ -29,12 +29,12 @@ import metabench as mb
 from metabench.config.schema import Natural, Positive
 from metabench.learners import networks, sac_losses
 from metabench.learners.base import (
+    Learned,
     Learner,
     Metrics,
     Options,
     Rate,
     Share,
-    State,
     Weight,
     Widths,
     scores,
@@ -81,7 +81,7 @@ class PEARLOptions(Options):
         return self
 
 
-class Transitions(NamedTuple):
+class Replay(NamedTuple):
     """Rows of the replay buffer. `actions` are in [−1, 1]."""
 
     obs: Array
@@ -175,7 +175,7 @@ class PEARL(Learner[PEARLOptions]):
                     "so it needs a family such as point-sparse, and no wrappers"
                 )
 
-    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> Learned:
         options, action_size = self.options, spaces.flatdim(self.sampler.action_space)
         context = obs_size * (1 + options.next_obs_in_context) + action_size + 1
         encoder_sizes = [context, *options.encoder, 2 * options.latent_size]
@@ -188,8 +188,8 @@ class PEARL(Learner[PEARLOptions]):
         obs, actions = np.zeros((0, obs_size), np.float32), np.zeros((0, action_size), np.float32)
         numbers, whole = np.zeros(0, np.float32), np.zeros(0, np.int32)
         return {
-            "actor": networks.init(actor),
-            "critic": networks.init(
+            "actor": networks.init_adam(actor),
+            "critic": networks.init_adam(
                 {"q": q, "encoder": networks.init_layers(rng, encoder_sizes, 0.01)}
             ),
             "target": q,
@@ -197,16 +197,15 @@ class PEARL(Learner[PEARLOptions]):
                 "obs": networks.init_standardizer(obs_size),
                 "reward": networks.init_standardizer(1),
             },
-            "replay": Transitions(obs, actions, numbers, obs, numbers, numbers, whole, whole),
+            "replay": Replay(obs, actions, numbers, obs, numbers, numbers, whole, whole),
         }
 
-    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[Learned, Metrics]:
         options, state, begun = self.options, dict(self.state), self.sampler.steps
         new, metrics = self._visit(use_posterior=begun >= options.initial_steps)
         old = state["replay"]
         old = old._replace(is_context=old.is_context * ~np.isin(old.task, new[0].task))
-        columns = (np.concatenate(parts) for parts in zip(old, *new, strict=True))
-        replay = state["replay"] = Transitions(*(c[-options.replay_size :] for c in columns))
+        replay = state["replay"] = networks.newest_rows(options.replay_size, old, *new)
         state["scales"] = {
             "obs": networks.standardizer(replay.obs, MIN_OBS_STD),
             "reward": networks.standardizer(replay.rewards[:, None], MIN_OBS_STD),
@@ -214,28 +213,23 @@ class PEARL(Learner[PEARLOptions]):
         if self.sampler.steps < options.initial_steps:
             return state, metrics
 
-        contexts = _RowsByTask(replay.task, np.flatnonzero(replay.is_context))
+        contexts = _RowsByTask(replay, np.flatnonzero(replay.is_context))
         if not len(contexts.tasks):
             raise mb.ConfigError("PEARL's replay_size is too small to keep one iteration's context")
-        everything = _RowsByTask(replay.task, np.arange(len(replay.task)))
+        everything = _RowsByTask(replay, np.arange(len(replay.task)))
         per_task = options.minibatch_size // options.tasks_per_update
         trained = {name: state[name] for name in ("actor", "critic", "target")}
         for _ in range(math.ceil(options.updates_per_step * (self.sampler.steps - begun) / BURST)):
             tasks = rng.choice(contexts.tasks, (BURST, options.tasks_per_update))
-            context, batch = (
-                Transitions(*(column[rows] for column in replay))
-                for rows in (
-                    contexts.draw(tasks, options.context_size, rng),
-                    everything.draw(tasks, per_task, rng),
-                )
-            )
+            context = contexts.draw(tasks, options.context_size, rng)
+            batch = everything.draw(tasks, per_task, rng)
             z_noise = rng.standard_normal((*tasks.shape, options.latent_size), np.float32)
             noise = rng.standard_normal((BURST, 2, *batch.actions.shape[1:]), np.float32)
             inputs = context, batch, z_noise, noise
             trained, stats = _gradient_steps(options, trained, state["scales"], inputs)
         return state | trained, metrics | stats
 
-    def _visit(self, use_posterior: bool) -> tuple[list[Transitions], Metrics]:
+    def _visit(self, use_posterior: bool) -> tuple[list[Replay], Metrics]:
         """Collect on one meta-batch. The posterior is renewed after each episode of context."""
         options, tasks = self.options, self.sampler.sample_tasks()
         policy = replace(self.policy, deterministic=False)
@@ -252,7 +246,7 @@ class PEARL(Learner[PEARLOptions]):
                 new.append(self._transitions(last, is_context=False))
         return new, scores(last) | scores(first, "before/")
 
-    def _transitions(self, rollouts: mb.Rollouts, is_context: bool) -> Transitions:
+    def _transitions(self, rollouts: mb.Rollouts, is_context: bool) -> Replay:
         valid, info = rollouts.valid, rollouts.env_info
         rewards = critic_rewards = rollouts.rewards[valid]
         next_obs = rollouts.next_obs[valid]
@@ -262,7 +256,7 @@ class PEARL(Learner[PEARLOptions]):
         obs, actions = rollouts.obs[valid], rollouts.agent_info["squashed"][valid]
         numbers = obs, actions, rewards, next_obs, rollouts.terminated[valid], critic_rewards
         labels = info["task_index"][valid], np.full(len(obs), is_context)
-        return Transitions(
+        return Replay(
             *(column.astype(np.float32) for column in numbers),
             *(column.astype(np.int32) for column in labels),
         )
@@ -271,16 +265,18 @@ class PEARL(Learner[PEARLOptions]):
 class _RowsByTask:
     """Some rows of the replay buffer, indexed by their task."""
 
-    def __init__(self, task_of_row: Array, rows: Array) -> None:
-        self._rows = rows[np.argsort(task_of_row[rows], kind="stable")]
-        self._counts = np.bincount(task_of_row[rows])
+    def __init__(self, replay: Replay, rows: Array) -> None:
+        self._replay = replay
+        self._rows = rows[np.argsort(replay.task[rows], kind="stable")]
+        self._counts = np.bincount(replay.task[rows])
         self._firsts = self._counts.cumsum() - self._counts
         self.tasks = np.flatnonzero(self._counts)
 
-    def draw(self, tasks: Array, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, tasks: Array, count: int, rng: np.random.Generator) -> Replay:
         """`count` rows of each of `tasks`, with replacement, `(*tasks.shape, count)`."""
         offsets = rng.integers(self._counts[tasks][..., None], size=(*tasks.shape, count))
-        return self._rows[self._firsts[tasks][..., None] + offsets]
+        rows = self._rows[self._firsts[tasks][..., None] + offsets]
+        return Replay(*(column[rows] for column in self._replay))
 
 
 @functools.partial(networks.jit, static_argnums=0)
@@ -307,8 +303,8 @@ def _act(actor: Params, scale: Params, obs: Array, z: Array, noise: Array) -> Ar
 
 
 def _gradient_step(
-    options: PEARLOptions, scales: Params, state: State, inputs: Any
-) -> tuple[State, dict[str, Array]]:
+    options: PEARLOptions, scales: Params, state: Learned, inputs: Any
+) -> tuple[Learned, dict[str, Array]]:
     context, batch, z_noise, (noise, next_noise) = inputs
     actor, critic = state["actor"]["params"], state["critic"]["params"]
 
@@ -340,14 +336,16 @@ def _gradient_step(
 
     critic_grads, (z, stats) = jax.grad(critic_loss, has_aux=True)(critic)
     grads = {"actor": jax.grad(actor_loss)(actor), "critic": critic_grads}
-    new = {name: networks.step(state[name], grads[name], options.learning_rate) for name in grads}
+    new = {
+        name: networks.adam_step(state[name], grads[name], options.learning_rate) for name in grads
+    }
     new["target"] = sac_losses.update_target(state["target"], critic["q"], options.target_rate)
     return new, stats
 
 
 @functools.partial(networks.jit, static_argnums=0)
 def _gradient_steps(
-    options: PEARLOptions, state: State, scales: Params, inputs: Any
-) -> tuple[State, dict[str, Any]]:
+    options: PEARLOptions, state: Learned, scales: Params, inputs: Any
+) -> tuple[Learned, dict[str, Any]]:
     state, stats = jax.lax.scan(functools.partial(_gradient_step, options, scales), state, inputs)
     return state, jax.tree.map(jnp.mean, stats)

@@ -15,7 +15,7 @@ import pydantic
 
 from metabench.config.schema import Positive
 from metabench.learners import networks
-from metabench.learners.base import Metrics, Options, Rate, Share, State, Weight
+from metabench.learners.base import Learned, Metrics, Options, Rate, Share, Weight
 from metabench.learners.networks import Array, Params
 
 Forward: TypeAlias = Callable[[Params, dict[str, Array]], tuple[Any, Array]]
@@ -83,11 +83,11 @@ def gae(
 def clipped_update(
     forward: Forward,
     options: ClippedOptions,
-    state: State,
+    state: Learned,
     batch: dict[str, Array],
     rng: np.random.Generator,
     budget_left: float,
-) -> tuple[State, Metrics]:
+) -> tuple[Learned, Metrics]:
     """PPO's epochs over shuffled minibatches of `batch`, and the means of their statistics.
 
     Args:
@@ -121,11 +121,11 @@ def _compiled_descent(feed_forward: bool) -> Any:
 def _descend(
     forward: Forward,
     options: ClippedOptions,
-    state: State,
+    state: Learned,
     batch: Array,
     rows: Array,
     anneal: Array,
-) -> tuple[State, Metrics]:
+) -> tuple[Learned, Metrics]:
     def loss(params: Params, part: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         def mean(values: Array) -> Array:
             return (values * part["valid"]).sum() / jnp.maximum(part["valid"].sum(), 1)
@@ -144,11 +144,11 @@ def _descend(
         stats = {"value_loss": value_loss, "entropy": entropy, "kl": mean(ratio - 1 - log_ratio)}
         return options.value_weight * value_loss - gain - bonus, stats
 
-    def step(state: State, chosen: Array) -> tuple[State, dict[str, Array]]:
+    def step(state: Learned, chosen: Array) -> tuple[Learned, dict[str, Array]]:
         part = {name: values[chosen] for name, values in batch.items()}
         grads, stats = jax.grad(loss, has_aux=True)(state["params"], part)
         grads, _ = optax.clip_by_global_norm(options.max_grad_norm).update(grads, ())
-        state = networks.step(state, grads, options.learning_rate * anneal)
+        state = networks.adam_step(state, grads, options.learning_rate * anneal)
         if options.min_std:  # Projected, since a clamp's zero gradient would never let it rise.
             actor = state["params"]["actor"]
             actor["log_std"] = jnp.maximum(actor["log_std"], math.log(options.min_std))

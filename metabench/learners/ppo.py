@@ -13,7 +13,7 @@ import numpy as np
 
 import metabench as mb
 from metabench.learners import networks
-from metabench.learners.base import Learner, Metrics, State, Widths, scores
+from metabench.learners.base import Learned, Learner, Metrics, Widths, scores
 from metabench.learners.networks import Array, Params
 from metabench.learners.policy_gradient import ClippedOptions, clipped_update, gae
 
@@ -48,12 +48,13 @@ class PPO(Learner[PPOOptions]):
     def policy(self) -> Policy:
         return Policy(self.state["params"]["actor"], greedy=True)
 
-    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> Learned:
         sizes, space = [obs_size, *self.options.hidden], self.sampler.action_space
         actor = networks.init_actor(rng, sizes, space, self.options.initial_std)
-        return networks.init({"actor": actor, "critic": networks.init_layers(rng, [*sizes, 1])})
+        critic = networks.init_layers(rng, [*sizes, 1])
+        return networks.init_adam({"actor": actor, "critic": critic})
 
-    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[Learned, Metrics]:
         options, params, budget_left = self.options, self.state["params"], self._budget_left
         rollouts = self.sampler.collect(Policy(params["actor"], greedy=False))
         batch = _batch(params["critic"], rollouts, options)

@@ -16,7 +16,7 @@ import pydantic
 import metabench as mb
 from metabench.config.schema import Positive
 from metabench.learners import memories, networks
-from metabench.learners.base import Metrics, State, Widths
+from metabench.learners.base import Learned, Metrics, Widths
 from metabench.learners.networks import Array, Params
 from metabench.learners.policy_gradient import clipped_update
 from metabench.learners.trials import TrialLearner, TrialOptions, to_trials, with_advantages
@@ -49,8 +49,6 @@ class RL2Options(TrialOptions):
 class Policy:
     """Samples actions or, if `deterministic`, takes the mode. It remembers until `reset()`."""
 
-    _deterministic = False
-
     def __init__(self, params: Params, deterministic: bool = False) -> None:
         self._params, self._deterministic = params, deterministic
         self._memory: Any = None
@@ -81,7 +79,7 @@ class RL2(TrialLearner[RL2Options]):
     def policy(self) -> Policy:
         return Policy(self.state["params"], self.options.deterministic_evaluation)
 
-    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> Learned:
         options, size = self.options, self.options.memory_size
         if options.memory == "gru":
             params = {
@@ -99,9 +97,9 @@ class RL2(TrialLearner[RL2Options]):
         space, std = self.sampler.action_space, options.initial_std
         params["actor"] = networks.init_actor(rng, [seen, *hidden], space, std)
         params["critic"] = networks.init_layers(rng, [seen + 1, *hidden, 1])
-        return networks.init(params)
+        return networks.init_adam(params)
 
-    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[Learned, Metrics]:
         options, params, budget_left = self.options, self.state["params"], self._budget_left
         rollouts = self.sampler.collect(Policy(params), episodes=options.episodes)
         batch = _batch(params, rollouts, options)

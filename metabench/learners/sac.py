@@ -19,7 +19,7 @@ from gymnasium import spaces
 import metabench as mb
 from metabench.config.schema import Natural, Positive
 from metabench.learners import networks, sac_losses
-from metabench.learners.base import Learner, Metrics, Options, Rate, Share, State, Widths, scores
+from metabench.learners.base import Learned, Learner, Metrics, Options, Rate, Share, Widths, scores
 from metabench.learners.networks import Array, Categorical, Params
 from metabench.learners.sac_losses import BURST, MIN_OBS_STD
 
@@ -72,7 +72,7 @@ class Policy:
         mode: "random" decisions, or the actor's, "stochastic" or "deterministic".
     """
 
-    def __init__(self, state: State, space: spaces.Box, mode: str) -> None:
+    def __init__(self, state: Learned, space: spaces.Box, mode: str) -> None:
         encoder = state["critic"]["params"]["encoder"]
         self._networks = (state["scale"], encoder, state["actor"]["params"])
         self._space, self._mode = space, mode
@@ -126,7 +126,7 @@ class SAC(Learner[SACOptions]):
         sac_losses.check_sampler(self.sampler, "SAC")
         super()._check_spaces()
 
-    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> Learned:
         options, action_size = self.options, spaces.flatdim(self.sampler.action_space)
         features, hidden = (obs_size, *options.encoder)[-1], options.hidden
         q_sizes = [features + action_size, *hidden, options.max_repeat]
@@ -138,24 +138,25 @@ class SAC(Learner[SACOptions]):
         obs, actions = np.zeros((0, obs_size), np.float32), np.zeros((0, action_size), np.float32)
         counts, numbers = np.zeros(0, np.int32), np.zeros(0, np.float32)
         return {
-            "actor": networks.init(networks.init_layers(rng, actor_sizes, last_scale=0.01)),
-            "critic": networks.init(critic),
+            "actor": networks.init_adam(networks.init_layers(rng, actor_sizes, last_scale=0.01)),
+            "critic": networks.init_adam(critic),
             "target": critic,
-            "log_temperatures": networks.init(np.log(np.full(2, options.initial_temperature, "f"))),
+            "log_temperatures": networks.init_adam(
+                np.log(np.full(2, options.initial_temperature, "f"))
+            ),
             "scale": networks.init_standardizer(obs_size),
             "reward_moments": np.array([0.0, 0.0, 1.0]),
             "replay": Decisions(obs, actions, counts, counts, numbers, numbers, obs),
         }
 
-    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[Learned, Metrics]:
         options, state = self.options, dict(self.state)
         exploring = self.sampler.steps < options.initial_steps
         rollouts = self.sampler.collect(self._policy("random" if exploring else "stochastic"))
         new, one_reward_of_each = to_decisions(rollouts, options.discount, rng)
         metrics = scores(rollouts) | {"mean_repeat": float(new.steps.mean())}
 
-        joined = (np.concatenate(both) for both in zip(state["replay"], new, strict=True))
-        replay = state["replay"] = Decisions(*(rows[-options.replay_size :] for rows in joined))
+        replay = state["replay"] = networks.newest_rows(options.replay_size, state["replay"], new)
         state["scale"] = networks.standardizer(replay.obs, MIN_OBS_STD)
         state["reward_moments"] = merged_moments(state["reward_moments"], one_reward_of_each)
         if self.sampler.steps < options.initial_steps:
@@ -237,8 +238,8 @@ def _act(
 
 
 def _gradient_step(
-    options: SACOptions, scale: Params, state: State, inputs: tuple[Decisions, Array]
-) -> tuple[State, dict[str, Array]]:
+    options: SACOptions, scale: Params, state: Learned, inputs: tuple[Decisions, Array]
+) -> tuple[Learned, dict[str, Array]]:
     batch, (noise, next_noise) = inputs
     actor, critic = state["actor"]["params"], state["critic"]["params"]
     temperatures = jnp.exp(state["log_temperatures"]["params"])
@@ -270,15 +271,17 @@ def _gradient_step(
     wanted = jnp.array([-noise.shape[-1], options.repeat_entropy * math.log(options.max_repeat)])
 
     grads = {"actor": actor_grads, "critic": critic_grads, "log_temperatures": entropies - wanted}
-    new = {name: networks.step(state[name], grads[name], options.learning_rate) for name in grads}
+    new = {
+        name: networks.adam_step(state[name], grads[name], options.learning_rate) for name in grads
+    }
     new["target"] = sac_losses.update_target(state["target"], critic, options.target_rate)
     return new, {"critic_loss": loss, "entropy": entropies[0], "temperature": temperatures[0]}
 
 
 @functools.partial(networks.jit, static_argnums=0)
 def _gradient_steps(
-    options: SACOptions, state: State, scale: Params, batches: Decisions, noise: Array
-) -> tuple[State, dict[str, Any]]:
+    options: SACOptions, state: Learned, scale: Params, batches: Decisions, noise: Array
+) -> tuple[Learned, dict[str, Any]]:
     step = functools.partial(_gradient_step, options, scale)
     state, stats = jax.lax.scan(step, state, (batches, noise))
     return state, jax.tree.map(jnp.mean, stats)

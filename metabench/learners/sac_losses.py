@@ -65,7 +65,7 @@ def check_sampler(sampler: mb.Sampler, learner: str) -> None:
             "PPO, RL2, MAML and VariBAD take discrete ones."
         )
     for wrapper in sampler.wrappers:
-        if wrapper.state_dict() and not getattr(wrapper, "frozen", False):
+        if wrapper.state_dict() and not wrapper.frozen:
             warnings.warn(
                 f"the statistics of {wrapper!r} move while {learner}'s replay buffer keeps old "
                 f"rows. Freeze it or leave it out: {learner} standardises observations itself, "

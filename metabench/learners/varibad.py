@@ -26,7 +26,7 @@ import numpy as np
 
 from metabench.config.schema import Positive
 from metabench.learners import memories, networks
-from metabench.learners.base import Metrics, Rate, State, Weight, Widths
+from metabench.learners.base import Learned, Metrics, Rate, Weight, Widths
 from metabench.learners.networks import Array, Gaussian, Params
 from metabench.learners.policy_gradient import clipped_update
 from metabench.learners.trials import TrialLearner, TrialOptions, to_trials, with_advantages
@@ -61,7 +61,7 @@ class VariBADOptions(TrialOptions):
     deterministic_evaluation: bool = True
 
 
-class Layout(NamedTuple):
+class ObsColumns(NamedTuple):
     """Where the `rl2` wrapper's action begins in an observation, and where its reward is."""
 
     action: int
@@ -75,7 +75,7 @@ class Layout(NamedTuple):
         return jnp.concatenate([obs[..., : self.reward], obs[..., self.reward + 1 :]], axis=-1)
 
 
-class Trials(NamedTuple):
+class Replay(NamedTuple):
     """The VAE's replay buffer. The observations are `(trials, steps, obs_dim)`."""
 
     obs: Array
@@ -86,10 +86,10 @@ class Trials(NamedTuple):
 class Policy:
     """Updates its belief at every step, and remembers until `reset()`."""
 
-    def __init__(self, state: State, layout: Layout, deterministic: bool) -> None:
+    def __init__(self, state: Learned, columns: ObsColumns, deterministic: bool) -> None:
         self._actor = state["policy"]["params"]["actor"]
         self._encoder, self._scale = state["vae"]["params"]["encoder"], state["belief_scale"]
-        self._layout, self._deterministic = layout, deterministic
+        self._columns, self._deterministic = columns, deterministic
         self._memory: Array = None
 
     def reset(self) -> None:
@@ -101,7 +101,7 @@ class Policy:
             self._memory = np.zeros((*leading, len(self._encoder["recurrent"][0]["w"])), np.float32)
         noise = networks.draw_noise(self._actor, rng, leading) * (not self._deterministic)
         self._memory, actions, log_probs, belief = _act(
-            self._layout, self._encoder, self._scale, self._actor, self._memory, obs, noise
+            self._columns, self._encoder, self._scale, self._actor, self._memory, obs, noise
         )
         return actions, {"log_probs": log_probs, "belief": belief}
 
@@ -117,14 +117,14 @@ class VariBAD(TrialLearner[VariBADOptions]):
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.state, self._layout, self.options.deterministic_evaluation)
+        return Policy(self.state, self._columns, self.options.deterministic_evaluation)
 
     @property
-    def _layout(self) -> Layout:
+    def _columns(self) -> ObsColumns:
         parts = self.sampler.observation_parts
-        return Layout(parts["previous_action"].start, parts["previous_reward"].start)
+        return ObsColumns(parts["previous_action"].start, parts["previous_reward"].start)
 
-    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> State:
+    def _initial_state(self, obs_size: int, rng: np.random.Generator) -> Learned:
         options, size, latent = self.options, self.options.memory_size, self.options.latent_size
         encoder = {
             "inputs": networks.init_layers(rng, [obs_size, size, 3 * size]),
@@ -132,7 +132,7 @@ class VariBAD(TrialLearner[VariBADOptions]):
             "head": networks.init_layers(rng, [size, 2 * latent], last_scale=0.1),
         }
         decoder = networks.init_layers(rng, [latent + obs_size - 1, *options.decoder, 1])
-        seen = obs_size - (self._layout.reward + 1 - self._layout.action) + 2 * latent
+        seen = obs_size - (self._columns.reward + 1 - self._columns.action) + 2 * latent
         space, std = self.sampler.action_space, options.initial_std
         policy = {
             "actor": networks.init_actor(rng, [seen, *options.hidden], space, std),
@@ -141,19 +141,19 @@ class VariBAD(TrialLearner[VariBADOptions]):
         horizon = math.ceil(self.sampler.tasks.horizon / self.sampler.action_repeat)
         none = np.zeros((0, options.episodes * horizon, obs_size), np.float32)
         return {
-            "policy": networks.init(policy),
-            "vae": networks.init({"encoder": encoder, "decoder": decoder}),
+            "policy": networks.init_adam(policy),
+            "vae": networks.init_adam({"encoder": encoder, "decoder": decoder}),
             "belief_scale": networks.init_standardizer(2 * latent),
-            "replay": Trials(none, none, np.zeros(0, np.int32)),
+            "replay": Replay(none, none, np.zeros(0, np.int32)),
         }
 
-    def _update(self, rng: np.random.Generator) -> tuple[State, Metrics]:
+    def _update(self, rng: np.random.Generator) -> tuple[Learned, Metrics]:
         options, state, budget_left = self.options, dict(self.state), self._budget_left
-        rollouts = self.sampler.collect(Policy(state, self._layout, False), None, options.episodes)
+        rollouts = self.sampler.collect(Policy(state, self._columns, False), None, options.episodes)
         trials = to_trials(rollouts, options, next_obs=rollouts.next_obs)
         obs, next_obs, beliefs = (trials.pop(name) for name in ("obs", "next_obs", "belief"))
 
-        trials["inputs"] = np.asarray(_inputs(self._layout, state["belief_scale"], obs, beliefs))
+        trials["inputs"] = np.asarray(_inputs(self._columns, state["belief_scale"], obs, beliefs))
         values = _values(state["policy"]["params"]["critic"], trials["inputs"], trials["left"])
         batch = with_advantages(trials, values, options)
         batch = {name: array.reshape(-1, *array.shape[2:]) for name, array in batch.items()}
@@ -162,16 +162,15 @@ class VariBAD(TrialLearner[VariBADOptions]):
         )
         state["belief_scale"] = networks.standardizer(beliefs[trials["valid"]], MIN_BELIEF_STD)
 
-        new = Trials(obs, next_obs, trials["valid"].sum(axis=1, dtype=np.int32))
-        columns = (np.concatenate(both) for both in zip(state["replay"], new, strict=True))
-        state["replay"] = Trials(*(column[-options.replay_size :] for column in columns))
-        minibatches = _draw_minibatches(state["replay"], options, self._layout, rng)
-        state["vae"], vae_stats = _train_vae(options, self._layout, state["vae"], minibatches)
+        new = Replay(obs, next_obs, trials["valid"].sum(axis=1, dtype=np.int32))
+        state["replay"] = networks.newest_rows(options.replay_size, state["replay"], new)
+        minibatches = _draw_minibatches(state["replay"], options, self._columns, rng)
+        state["vae"], vae_stats = _train_vae(options, self._columns, state["vae"], minibatches)
         return state, self._scores(rollouts) | stats | vae_stats
 
 
 def _draw_minibatches(
-    replay: Trials, options: VariBADOptions, layout: Layout, rng: np.random.Generator
+    replay: Replay, options: VariBADOptions, columns: ObsColumns, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Trials `(vae_updates, vae_trials, ...)`, with the beliefs and the steps to decode in each."""
     rows = rng.integers(len(replay.obs), size=(options.vae_updates, options.vae_trials))
@@ -180,7 +179,7 @@ def _draw_minibatches(
     steps = rng.integers(lengths, size=(*rows.shape, options.decoded_steps))
     decoded = replay.next_obs[rows[..., None], steps]
     if not options.decoder_sees_next_state:
-        decoded[..., : layout.action] = replay.obs[rows[..., None], steps, : layout.action]
+        decoded[..., : columns.action] = replay.obs[rows[..., None], steps, : columns.action]
     return {
         "obs": replay.obs[rows],
         "beliefs": beliefs,
@@ -190,7 +189,7 @@ def _draw_minibatches(
 
 
 def _negative_elbo(
-    options: VariBADOptions, layout: Layout, params: Params, part: dict[str, Array]
+    options: VariBADOptions, columns: ObsColumns, params: Params, part: dict[str, Array]
 ) -> tuple[Array, dict[str, Array]]:
     encoder, (first_layer, *layers) = params["encoder"], params["decoder"]
     inputs = networks.mlp(encoder["inputs"], part["obs"].swapaxes(0, 1), "relu")
@@ -206,37 +205,37 @@ def _negative_elbo(
 
     # The first layer is linear in both of its inputs, so it need not be computed for every pair.
     of_z, of_step = jnp.split(first_layer["w"], [options.latent_size])
-    steps = layout.without_reward(part["decoded"]) @ of_step + first_layer["b"]
+    steps = columns.without_reward(part["decoded"]) @ of_step + first_layer["b"]
     pairs = (z @ of_z)[:, :, None] + steps[:, None]
     predicted = networks.mlp(layers, jax.nn.relu(pairs), "relu") if layers else pairs
-    error = ((predicted[..., 0] - part["decoded"][:, None, :, layout.reward]) ** 2).mean()
+    error = ((predicted[..., 0] - part["decoded"][:, None, :, columns.reward]) ** 2).mean()
     loss = options.decoded_steps * error + options.kl_weight * kl
     return loss, {"reconstruction_loss": error, "belief_kl": kl}
 
 
 @functools.partial(networks.jit, static_argnums=(0, 1))
 def _train_vae(
-    options: VariBADOptions, layout: Layout, state: State, minibatches: dict[str, Array]
-) -> tuple[State, Metrics]:
-    def step(state: State, part: dict[str, Array]) -> tuple[State, dict[str, Array]]:
-        loss = functools.partial(_negative_elbo, options, layout)
+    options: VariBADOptions, columns: ObsColumns, state: Learned, minibatches: dict[str, Array]
+) -> tuple[Learned, Metrics]:
+    def step(state: Learned, part: dict[str, Array]) -> tuple[Learned, dict[str, Array]]:
+        loss = functools.partial(_negative_elbo, options, columns)
         grads, stats = jax.grad(loss, has_aux=True)(state["params"], part)
-        return networks.step(state, grads, options.vae_learning_rate), stats
+        return networks.adam_step(state, grads, options.vae_learning_rate), stats
 
     state, stats = jax.lax.scan(step, state, minibatches)
     return state, jax.tree.map(jnp.mean, stats)
 
 
 @functools.partial(networks.jit, static_argnums=0)
-def _inputs(layout: Layout, scale: Params, obs: Array, belief: Array) -> Array:
+def _inputs(columns: ObsColumns, scale: Params, obs: Array, belief: Array) -> Array:
     """What the policy sees: the hyper-state of the Bayes-adaptive MDP."""
     belief = networks.standardize(scale, belief).clip(-10, 10)
-    return jnp.concatenate([layout.state(obs), belief], axis=-1)
+    return jnp.concatenate([columns.state(obs), belief], axis=-1)
 
 
 @functools.partial(networks.jit, static_argnums=0)
 def _act(
-    layout: Layout,
+    columns: ObsColumns,
     encoder: Params,
     scale: Params,
     actor: Params,
@@ -247,7 +246,7 @@ def _act(
     inputs = networks.mlp(encoder["inputs"], obs, "relu")
     memory = memories.gru_step(encoder["recurrent"], memory, inputs)
     belief = networks.mlp(encoder["head"], memory)
-    policy = networks.distribution(actor, _inputs(layout, scale, obs, belief))
+    policy = networks.distribution(actor, _inputs(columns, scale, obs, belief))
     actions = policy.sample(noise)
     return memory, actions, policy.log_prob(actions), belief
 

@@ -253,8 +253,9 @@ class _Renderer:
         if self._context is not None:
             self._inherited = True
             never_free((self._context, self._scenes))
-            if egl := sys.modules.get("mujoco.egl"):
-                vars(egl)["EGL_DISPLAY"] = None  # Or MuJoCo would shut it down at exit.
+            egl: Any = sys.modules.get("mujoco.egl")
+            if egl:
+                egl.EGL_DISPLAY = None  # Or MuJoCo would shut it down at exit.
 
 
 _renderer = _Renderer()

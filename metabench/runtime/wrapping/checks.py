@@ -105,9 +105,9 @@ class CheckedWrapper:
         fixed: dict[str, Any] = {"tasks": given.tasks, "online": False, "draws": draws}
         fixed["learning"] = ALL
         fixed |= {"actions": None} | {name: values.copy() for name, values in facts.items()}
-        own = Transition.__new__(Transition)
-        vars(own).update(fixed, reward=reward.copy(), terminated=terminated.copy())
-        own.obs = for_user(obs.copy())
+        own = Transition(
+            obs=for_user(obs.copy()), reward=reward.copy(), terminated=terminated.copy(), **fixed
+        )
         remembered = {name: values[rows].copy() for name, values in memory.items()}
 
         returned: object = self._wrapper.apply(own, remembered)

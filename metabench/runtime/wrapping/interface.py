@@ -30,6 +30,7 @@ HOOKS = {
 }
 """The methods that shape a wrapper's results, with their arguments."""
 _LONGEST_SHOWN_ARRAY = 16
+_UNFILLED: Any = None
 
 
 @dataclass(eq=False, repr=False)
@@ -64,9 +65,9 @@ class Transition:
     beside: dict[str, Array] = field(default_factory=dict)
     """From `Pixels` on, `obs` is the entry "state" of a Dict observation, and these are the rest."""
     # No built-in wrapper reads these, so they are filled in only for users' own.
-    step: Ints = field(init=False)
-    goal: Floats = field(init=False)
-    draws: Draws = field(init=False)
+    step: Ints = _UNFILLED
+    goal: Floats = _UNFILLED
+    draws: Draws = _UNFILLED
 
 
 class Wrapper(PickledByKind, ABC):
