@@ -136,12 +136,11 @@ class Learner(ABC, Generic[OwnOptions]):
             yield self.iterate()
 
     def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
-        """`mb.evaluate`, by default with `hide_tasks` and a `control`, and stepping as in training."""
+        """`mb.evaluate`, by default with a `control`, and stepping as in training."""
         can_swap = self._adapt is None or len(runnable(tasks)) > 1
         defaults: dict[str, Any] = {
             "wrappers": evaluation_wrappers(self.sampler.wrappers),
             "action_repeat": self.sampler.action_repeat,
-            "hide_tasks": True,
             "control": can_swap and options.get("adaptation_steps") != 0,
         }
         return mb.evaluate(self.policy, tasks, self._adapt, **defaults | options)

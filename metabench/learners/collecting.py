@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 from metabench._util import files
-from metabench.learners.loading import open_run, scored_tasks
+from metabench.learners.loading import adapted_policy, open_run, scored_tasks, stepping_options
 from metabench.runtime.replay import replay
 from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
-from metabench.wrappers.normalizers import frozen_copy
+from metabench.tasks.keyed import key_of
 
 
 class TrainedRun(contextlib.ExitStack):
@@ -26,26 +27,19 @@ class TrainedRun(contextlib.ExitStack):
         experiment, self.learner = open_run(path)
         with experiment:
             self.tasks, self._plan = scored_tasks(experiment, split), experiment.evaluation or {}
-        stepping: dict[str, Any] = {
-            name: self._plan[name] for name in ("action_repeat", "randomize") if name in self._plan
-        }
-        self.options: dict[str, Any] = {**options, **stepping}
-        self._wrapped: dict[str, Sampler] = {}
+        self._wrapped_options: dict[str, Any] = {**options, **stepping_options(self._plan)}
+        self.options = {k: v for k, v in self._wrapped_options.items() if k != "wrappers"}
+        self._batches = 0
 
     def collect(self, bare: Sampler, episodes: int) -> Rollouts:
         """The next meta-batch of `bare`. A learner that adapts between episodes has done so."""
-        tasks, policy = bare.sample_tasks(), self.learner.policy
-        if adapt := getattr(self.learner, "adapt", None):
-            own = {"envs_per_task": self._plan["adaptation_episodes"], "seed": bare.seed + 1}
-            exploring = self._sampler("adaptation", **own)
-            for _ in range(self._plan["adaptation_steps"]):
-                policy = adapt(policy, exploring.collect(policy, tasks, training=False))
-        seen = self._sampler("acting").collect(policy, tasks, episodes, training=False)
-        return replay(seen, bare.collect)
+        self._batches += 1
+        tasks, plan = bare.sample_tasks(), self._plan | {"seed": key_of(bare.seed, self._batches)}
+        policy = adapted_policy(
+            self.learner, plan, self.tasks, tasks, threads=self.options.get("threads")
+        )
+        return replay(self._wrapped.collect(policy, tasks, episodes, training=False), bare.collect)
 
-    def _sampler(self, purpose: str, **changes: Any) -> Sampler:
-        if purpose not in self._wrapped:
-            wrappers = [frozen_copy(wrapper) for wrapper in self._plan.get("wrappers", [])]
-            sampler = Sampler(self.tasks, wrappers=wrappers, **self.options | changes)
-            self._wrapped[purpose] = self.enter_context(sampler)
-        return self._wrapped[purpose]
+    @functools.cached_property
+    def _wrapped(self) -> Sampler:
+        return self.enter_context(Sampler(self.tasks, **self._wrapped_options))

@@ -46,6 +46,7 @@ def test_the_context_is_a_tasks_latest_visit_without_its_extra_episodes():
 
 def test_rows_are_drawn_from_the_task_that_was_asked_for():
     task_of_row = np.array([3, 0, 3, 0, 5, 3])
-    rows = pearl._RowsByTask(task_of_row, np.array([0, 1, 2, 4]))
+    replay = pearl.Replay(*[np.arange(6)] * 6, task=task_of_row, is_context=np.ones(6))
+    rows = pearl._RowsByTask(replay, np.array([0, 1, 2, 4]))
     drawn = rows.draw(np.array([3, 5, 0]), 50, np.random.default_rng(0))
-    assert [set(each) for each in drawn.tolist()] == [{0, 2}, {4}, {1}]
+    assert [set(each) for each in drawn.obs.tolist()] == [{0, 2}, {4}, {1}]
