@@ -5,7 +5,7 @@ PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 # Reordering would leave the slowest files, which have few tests, for one worker at the end.
 PARALLEL = --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint test-interop test-python313 test-install dist bench results
+.PHONY: demo docs test test-slow lint test-interop test-python313 test-install dist bench results
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,10 @@ test: lint
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest $(PARALLEL) -m slow
+
+docs: .venv/installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "To read it, with search: python3 -m http.server --bind 127.0.0.1 --directory site"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
