@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import iterate
+from gymnasium.wrappers.vector import DictInfoToList
 
 from metabench._util.arrays import Array
 from metabench.envs.vector import VectorEnv
@@ -26,8 +28,8 @@ _SPACES = ("observation_space", "action_space")
 class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
     """What Stable-Baselines3's algorithms take: `PPO("MlpPolicy", VecEnv(mb.make_vec(...)))`.
 
-    A slot is reset in the step that ends its episode, whatever the autoreset mode of `envs`. That
-    step's info is still the ended episode's, and gains `terminal_observation` and `is_success` (at
+    A slot is reset in the step that ends its episode, so the autoreset of `envs` is turned off.
+    That step's info is still the ended episode's, and gains `terminal_observation` and `is_success` (at
     any step of an episode that did not diverge).
 
     Attributes:
@@ -40,7 +42,8 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
                 "expected what mb.make_vec returns, as in VecEnv(mb.make_vec(tasks, num_envs=8)), "
                 f"got a {type(envs).__name__}"
             )
-        self.envs = envs
+        envs.autoreset_mode = envs.metadata["autoreset_mode"] = AutoresetMode.DISABLED
+        self.envs, self._listed = envs, DictInfoToList(envs)
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
         self._actions: Array | None = None
         self._solved = np.zeros(envs.num_envs, bool)
@@ -50,10 +53,9 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         if unknown := {key for own in self._options for key in own} - {"task"}:
             raise ConfigError(f"the only reset option is 'task', got {sorted(unknown)}")
         self.envs._set_slot_tasks({i: own["task"] for i, own in enumerate(self._options) if own})
-        obs, info = self.envs.reset(seed=self._seeds)
+        obs, self.reset_infos = self._listed.reset(seed=self._seeds)
         self._reset_seeds()
         self._reset_options()
-        self.reset_infos = _by_slot(info, self.num_envs)
         self._solved[:] = False
         return obs
 
@@ -63,27 +65,19 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
 
     def step_wait(self) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
         """Step: observations `(num_envs, ...)`, rewards and endings `(num_envs,)`, and the infos."""
-        obs, rewards, terminated, truncated, info = self.envs.step(self._actions)
-        infos, ended = _by_slot(info, self.num_envs), terminated | truncated
-        if ended.any():
-            if "final_obs" in info:
-                last_obs = _observations(info["final_obs"])
-                last_infos = _by_slot(info["final_info"], self.num_envs)
-                first_infos = list(infos)
-            else:
-                last_obs, last_infos = _observations(obs), infos
-                obs, info = self.envs.reset(options={"reset_mask": ended})
-                first_infos = _by_slot(info, self.num_envs)
-            for slot in np.flatnonzero(ended):
-                self.reset_infos[slot] = first_infos[slot]
-                infos[slot] = last_infos[slot] | {"terminal_observation": last_obs[slot]}
-        self._solved |= [each.get("repeat_success", each.get("success", False)) for each in infos]
-        for each, cut in zip(infos, (truncated & ~terminated).tolist(), strict=True):
-            each["TimeLimit.truncated"] = cut
-        for slot in np.flatnonzero(ended):
-            if "success" in infos[slot]:
-                infos[slot]["is_success"] = bool(self._solved[slot]) and not infos[slot]["diverged"]
-        self._solved[ended] = False
+        obs, rewards, terminated, truncated, infos = self._listed.step(self._actions)
+        for slot, info in enumerate(infos):
+            info["TimeLimit.truncated"] = bool(truncated[slot] and not terminated[slot])
+            self._solved[slot] |= info.get("repeat_success", info.get("success", False))
+        if (ended := terminated | truncated).any():
+            last_obs = list(iterate(self.envs.observation_space, obs))
+            obs, first_infos = self._listed.reset(options={"reset_mask": ended})
+            for slot in np.flatnonzero(ended).tolist():
+                self.reset_infos[slot], info = first_infos[slot], infos[slot]
+                info["terminal_observation"] = last_obs[slot]
+                if "success" in info:
+                    info["is_success"] = bool(self._solved[slot] and not info["diverged"])
+            self._solved[ended] = False
         return obs, rewards.astype(np.float32), ended, infos
 
     def close(self) -> None:
@@ -121,27 +115,3 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
         """False for every slot, since none is a Gymnasium environment of its own."""
         return [False for _ in self._get_indices(indices)]
-
-
-def _observations(batch: dict[str, Any] | Array) -> list[Any]:
-    """A batch of observations as one for each slot."""
-    if not isinstance(batch, dict):
-        return list(batch)
-    rows = zip(*map(_observations, batch.values()), strict=True)
-    return [dict(zip(batch, row, strict=True)) for row in rows]
-
-
-def _by_slot(info: dict[str, Any], size: int) -> list[dict[str, Any]]:
-    """A vector environment's `info` as one for each slot, with what its masks give that slot."""
-    infos: list[dict[str, Any]] = [{} for _ in range(size)]
-    for name, values in info.items():
-        if f"_{name}" in info and name not in ("final_obs", "final_info"):
-            if isinstance(values, dict):
-                values = _by_slot(values, size)
-            elif values.ndim == 1:
-                values = values.tolist()
-            for each, value in itertools.compress(
-                zip(infos, values, strict=True), info[f"_{name}"]
-            ):
-                each[name] = value
-    return infos

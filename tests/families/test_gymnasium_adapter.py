@@ -294,7 +294,7 @@ def test_a_bad_definition_is_refused(arguments, message):
         ({"set_task": lambda env, task: setattr(env, "length", 1)}, "env.unwrapped.length"),
         ({"reset": lambda env, task, seed: None}, r"must return \(obs, info\)"),
         ({"success": "is_success"}, "not in the environment's info"),
-        ({"get_task": lambda env: {"length": 1}}, "get_task must return"),
+        ({"get_task": lambda env: {"length": 1}}, "'gravity' is part of .* get_task must"),
     ],
 )
 def test_a_hook_that_cannot_work_is_named_when_it_first_runs(arguments, message):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from metabench._util import arguments
 from metabench._util.arrays import Array, Floats, Ints, Rows, row_numbers
@@ -157,7 +158,8 @@ class GymnasiumSimulator(Simulator):
         """The task parameters of which `get_task` shows another value than the slot was given."""
         if not self._family.reads_task:
             return set()
-        given, live = self._histories[slot].task, self._read_tasks([slot])
+        given = self._histories[slot].task
+        live = self._read_tasks(np.array([slot]), given)
         return {name for name in live if not np.allclose(live[name][0], given[name], atol=1e-6)}
 
     def _begin(self, slot: int, history: History) -> None:
@@ -211,41 +213,37 @@ class GymnasiumSimulator(Simulator):
         return self._obs[slots]
 
     def goal(self, slots: Rows) -> Floats:
-        if not self._family.reads_task:
-            return self._goals[slots]
-        return self._family.goal(self._read_tasks(row_numbers(slots, self._settings.size).tolist()))
-
-    def _read_tasks(self, slots: list[int]) -> Params:
         family = self._family
-        assert family.hooks.get_task
-        live = [family.hooks.get_task(self._envs[slot]) for slot in slots]
-        try:
-            return {
-                key: np.array([each[key] for each in live], float).reshape(len(live), *values.shape)
-                for key, values in family.task_space.items()
-            }
-        except (LookupError, TypeError, ValueError):
-            raise ConfigError(
-                f"get_task must return a dict like the one that set_task takes, with "
-                f"{arguments.quoted(family.task_space)}, got {live[0]!r}"
-            ) from None
+        if not family.reads_task:
+            return self._goals[slots]
+        return family.goal(self._read_tasks(slots, family.task_space))
+
+    def read_parameter(self, name: str, slots: Rows) -> Floats:
+        if self._family.reads_task:
+            return self._read_tasks(slots, [name])[name]
+        numbers = row_numbers(slots, self._settings.size).tolist()
+        return np.array([self._histories[slot].parameters[name] for slot in numbers])
+
+    def _read_tasks(self, slots: Rows, names: Collection[str]) -> Params:
+        """What `get_task` shows of some task parameters, which may be physical ones."""
+        get_task, space = self._family.hooks.get_task, self._family.task_space
+        assert get_task
+        live = [get_task(self._envs[s]) for s in row_numbers(slots, self._settings.size).tolist()]
+        read = {}
+        for name in names:
+            shape = (len(live), *(space[name].shape if name in space else ()))
+            try:
+                read[name] = np.array([each[name] for each in live], float).reshape(shape)
+            except (LookupError, TypeError, ValueError):
+                raise ConfigError(
+                    f"{name!r} is part of these tasks of {self._family.name}, so get_task must "
+                    f"also return its value, in a dict and shaped {shape[1:]}. It returned {live[0]!r}."
+                ) from None
+        return read
 
     def own_info(self, slot: int) -> dict[str, Any]:
         info = copy.deepcopy(self._infos[slot])
         return {f"env_{name}" if name in _OUR_KEYS else f"{name}": info[name] for name in info}
-
-    def read_parameter(self, name: str, slots: Rows) -> Floats:
-        numbers = row_numbers(slots, self._settings.size).tolist()
-        if (get_task := self._family.hooks.get_task) is None:
-            return np.array([self._histories[slot].parameters[name] for slot in numbers])
-        live = [get_task(self._envs[slot]) for slot in numbers]
-        try:
-            return np.array([each[name] for each in live], float).reshape(len(live))
-        except (LookupError, TypeError, ValueError):
-            raise ConfigError(
-                f"{name!r} is part of these tasks of {self._family.name}, so get_task must also "
-                f"return its value, for the verifier to check. It returned {live[0]!r}."
-            ) from None
 
     def render(self, slot: int, view: View) -> Array:
         if not view.show_goal:
@@ -312,6 +310,5 @@ def _store(batch: Array, slot: int, obs: Any, where: str) -> None:
 
 def _numbers(batch: Array) -> Floats:
     """All numbers of some observations, in one row."""
-    if batch.dtype.names is None:
-        return batch.astype(float).ravel()
-    return np.concatenate([_numbers(batch[key]) for key in batch.dtype.names])
+    flat = structured_to_unstructured(batch, float) if batch.dtype.names else batch.astype(float)
+    return flat.ravel()
