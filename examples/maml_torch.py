@@ -112,9 +112,7 @@ def evaluate(parameters, tasks):
     def adapt(policy, rollouts):  # One step, so `policy` is still the unadapted one.
         return Policy(inner_step(parameters, Batch(rollouts)))
 
-    return mb.evaluate(
-        Policy(parameters), tasks, adapt, adaptation_episodes=EPISODES, hide_tasks=True
-    )
+    return mb.evaluate(Policy(parameters), tasks, adapt, adaptation_episodes=EPISODES)
 
 
 if __name__ == "__main__":

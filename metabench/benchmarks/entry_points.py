@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, cast
 
 import gymnasium
@@ -14,7 +14,6 @@ from metabench.benchmarks.suites import ONE_FAMILY, by_name
 from metabench.envs.single import Env, make
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
-from metabench.tasks.registry import family_names, has_option, versioned
 
 # `gymnasium.make_vec` keeps the keyword `wrappers` to itself, so those hints lead away from the ids.
 _METAWORLD_KEYWORDS = {
@@ -60,9 +59,8 @@ def vector(max_episode_steps: int | None = None, **settings: Any) -> VectorEnv:
     if max_episode_steps in (None, -1):
         return cast(VectorEnv, _build(make_vec, **settings))
     # It counts calls of `step`, as it does in `gymnasium.make`.
-    horizon = limit = arguments.integer("max_episode_steps", max_episode_steps)
-    if "action_repeat" in _for_maker(make_vec, settings.get("family"), settings):
-        horizon *= arguments.integer("action_repeat", settings["action_repeat"])
+    limit = arguments.integer("max_episode_steps", max_episode_steps)
+    horizon = limit * arguments.integer("action_repeat", settings.get("action_repeat", 1))
     envs: VectorEnv = _build(make_vec, **{"horizon": horizon, **settings})
     if envs.max_path_length != limit:
         envs.close()
@@ -94,9 +92,10 @@ def _build(
         raise ConfigError(f"{id_of(suite, split)} {needs}")
     name = suite if family is None else f"{suite}:{family}"
     settings.setdefault("resample", "until_set")
-    own = {key: settings.pop(key) for key in _for_maker(maker, family, settings)}
+    keywords = inspect.signature(maker).parameters | inspect.signature(make).parameters
+    own = {key: settings.pop(key) for key in keywords if key in settings}
     # TorchRL's GymEnv always passes this keyword, and its info readers take NumPy's numbers only.
-    if torchrl := "frameskip" in settings and not _is_option(family, "frameskip"):
+    if torchrl := "frameskip" in settings:
         skip = arguments.integer("frameskip", settings.pop("frameskip"))
         own["action_repeat"] = skip * arguments.integer(
             "action_repeat", own.get("action_repeat", 1)
@@ -106,15 +105,3 @@ def _build(
     if torchrl and "info" not in own:
         env._info_kind = "torchrl"
     return env
-
-
-def _for_maker(maker: Callable[..., Any], family: object, settings: Mapping[str, Any]) -> set[str]:
-    """The keywords that `maker` takes. A family keeps its own option named like a newer keyword."""
-    names = inspect.signature(maker).parameters & settings.keys()
-    newer = names & {"action_repeat", "renderer", "info"}
-    return names - {name for name in newer if _is_option(family, name)}
-
-
-def _is_option(family: object, name: str) -> bool:
-    registered = isinstance(family, str) and versioned(family) in family_names()
-    return registered and has_option(f"{family}", name)

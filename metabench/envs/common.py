@@ -21,24 +21,30 @@ from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
 from metabench.errors import ConfigError, ForeignTaskError, WorkerError
 from metabench.runtime.loop import EpisodeLoop, Player, Resample, StopPlaying, stepping_for
-from metabench.runtime.randomization import Randomization
-from metabench.runtime.slots import Slots, info_names
+from metabench.runtime.randomization import Randomization, Randomize
+from metabench.runtime.slots import Slots, Stepping, info_names
 from metabench.runtime.workers.pool import restore_slots
 from metabench.runtime.wrapping import Wrapper
 from metabench.tasks.curricula import Lesson
 from metabench.tasks.keyed import HALF_BITS
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import TaskSet
+from metabench.tasks.task_set import TaskSet, runnable
+from metabench.wrappers.names import WrapperLike, as_wrappers
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _MINARI_OPTIONS = ("minari_autoseed", "metabench")
 """Minari's DataCollector passes the first on, and our datasets' episodes store the second."""
 
-_REBUILT = (
-    *("_lock", "_live_loop", "_randomization", "_display", "_open"),
-    *("_family_names", "_reported", "_has_start_id", "_everywhere"),
-)
+_REBUILT = {
+    "_lock",
+    "_live_loop",
+    "_randomization",
+    "_display",
+    "_open",
+    "_family_names",
+    "_reported",
+}
 """The attributes that a pickle describes in its own way. It holds all others as they are."""
 
 
@@ -62,35 +68,47 @@ class BoundToTasks(PickledByKind):
 
     def __init__(
         self,
-        slots: Slots,
-        randomization: Randomization,
+        tasks: TaskSet,
+        open_slots: Callable[[Stepping], Slots],
+        render_mode: str | None,
+        resample: Resample,
+        randomize: Randomize | None,
+        wrappers: Sequence[WrapperLike] | None,
+        action_repeat: int,
+        info: str,
+        **view: Any,
+    ) -> None:
+        self._randomization = Randomization(randomize, runnable(tasks))
+        self._display = Display(tasks, render_mode, **view)
+        self._info_kind = arguments.one_of("info", info, ("full", "numeric"))
+        self._start(
+            tasks, open_slots, as_wrappers(wrappers), check_resample(resample), action_repeat
+        )
+
+    def _start(
+        self,
+        tasks: TaskSet,
+        open_slots: Callable[[Stepping], Slots],
         wrappers: tuple[Wrapper, ...],
         resample: Resample,
-        display: Display,
-        info: str = "full",
+        action_repeat: int,
     ) -> None:
         self._make_lock()
-        self._randomization = randomization
-        self._display = display
-        if slots.stepping.action_repeat > 1:
-            display.metadata["render_fps"] /= slots.stepping.action_repeat
-        self.render_mode, self.metadata = display.mode, dict(display.metadata)
-        self._open = True
+        slots = open_slots(stepping_for(tasks, self._randomization, wrappers, action_repeat))
         try:
-            resample = check_resample(resample)
-            self._info_kind = arguments.one_of("info", info, ("full", "numeric"))
             self._live_loop = EpisodeLoop(slots, wrappers, online=True, resample=resample)
-            randomization.check_seen(bool(self._live_loop.stack.pixels or display.mode))
+            self._randomization.check_seen(bool(self._live_loop.stack.pixels or self._display.mode))
         except BaseException:
             slots.close()
             raise
+        self._open = True
         self._live_loop.seed(ALL, slot_seeds(arguments.seed_or_entropy(None), slots.size))
+        if action_repeat > 1:
+            self._display.metadata["render_fps"] /= action_repeat
+        self.render_mode, self.metadata = self._display.mode, dict(self._display.metadata)
         names = np.array([family.name for family in self.tasks.definitions], object)
         self._family_names = names[self.tasks.family_indices]
-        facts = self._live_loop.frame.facts
-        self._reported = [(name, facts[name]) for name in info_names(slots)]
-        self._has_start_id = "start_id" in info_names(slots)
-        self._everywhere = np.ones(slots.size, bool)
+        self._reported = {name: self._live_loop.frame.facts[name] for name in info_names(slots)}
 
     @property
     def tasks(self) -> TaskSet:
@@ -160,7 +178,9 @@ class BoundToTasks(PickledByKind):
     def _own_infos(self, slots: Rows) -> list[dict[str, Any]]:
         """The entries that adapted environments add to `info`."""
         infos = self._live_loop.slots.own_infos(slots)
-        return infos if self._info_kind == "full" else list(map(_only_numbers, infos))
+        if self._info_kind == "full":
+            return infos
+        return [{name: v for name, v in info.items() if _is_numeric(v)} for info in infos]
 
     def _reset(self, slots: Rows) -> None:
         self._loop.reset(slots, self._randomization.current())
@@ -191,9 +211,7 @@ class BoundToTasks(PickledByKind):
         self._lock = threading.RLock()
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        return copy.deepcopy(self)  # Two environments cannot share one simulation.
 
     def __getstate__(self) -> dict[str, Any]:
         return _LockedState(self)
@@ -216,14 +234,13 @@ class BoundToTasks(PickledByKind):
     def __setstate__(self, saved: dict[str, Any]) -> None:
         saved = migration.environment_state(saved)
         tasks = saved["tasks"]
-        randomization = Randomization.from_state_dict(saved["randomize"], tasks)
-        display = Display.from_state_dict(saved["display"], tasks)
-        stepping = stepping_for(tasks, randomization, saved["wrappers"], saved["action_repeat"])
-        slots = restore_slots(tasks, stepping, saved["slots"])
-        parts = slots, randomization, saved["wrappers"], saved["resample"], display
-        BoundToTasks.__init__(self, *parts)
+        self._randomization = Randomization.from_state_dict(saved["randomize"], tasks)
+        self._display = Display(tasks, **saved["display"])
+        open_slots = functools.partial(restore_slots, tasks, saved=saved["slots"])
+        self._start(tasks, open_slots, saved["wrappers"], saved["resample"], saved["action_repeat"])
         self._live_loop.load_state_dict(saved["loop"])
-        vars(self).update(saved["attributes"])
+        for name, value in saved["attributes"].items():
+            setattr(self, name, value)
         if not saved["open"]:
             self._release()
 
@@ -256,10 +273,10 @@ def check_resample(resample: object) -> Resample:
     return cast(Resample, resample)
 
 
-def _only_numbers(info: dict[str, Any]) -> dict[str, Any]:
-    numeric = numbers.Real | np.bool_ | np.ndarray
-    kept = {name: value for name, value in info.items() if isinstance(value, numeric)}
-    return {name: value for name, value in kept.items() if np.asarray(value).dtype.kind in "biuf"}
+def _is_numeric(value: object) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biuf"
+    return isinstance(value, int | float)
 
 
 def slot_seeds(seed: int, count: int) -> Keys:
@@ -289,8 +306,8 @@ def find_task(tasks: TaskSet, task: object) -> int:
         raise ConfigError(f"expected a Task, or its index or id, got {task!r:.80}")
     if 0 <= (number := int(task)) < len(tasks):
         return number
-    for position in np.flatnonzero(tasks.ids == number).tolist():
-        return int(position)
+    if len(found := np.flatnonzero(tasks.ids == number)):
+        return int(found[0])
     other = " It is the id of a task of another split." * (number in tasks.other_ids)
     raise ForeignTaskError(
         f"{number} is neither an index from 0 to {len(tasks) - 1} nor the id of a task of "
@@ -300,9 +317,6 @@ def find_task(tasks: TaskSet, task: object) -> int:
 
 def spread_over_families(tasks: TaskSet, count: int) -> Sequence[int]:
     """Positions for `count` slots: an even share for each family, which takes its tasks in order."""
-    families = len(tasks.definitions)
-    positions: list[int] = []
-    for number in range(families):
-        share = count // families + (number < count % families)
-        positions += np.resize(np.flatnonzero(tasks.family_indices == number), share).tolist()
-    return positions
+    share, rest = divmod(count, len(tasks.members))
+    shares = [np.resize(own, share + (n < rest)) for n, own in enumerate(tasks.members)]
+    return list(np.concatenate(shares).tolist())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,16 +12,16 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from metabench._util.arrays import ALL, Array
+from metabench._util.trees import map_tree
 from metabench.envs.common import BoundToTasks, find_task, locked, reset_options, slot_seeds
-from metabench.envs.display import Display
-from metabench.runtime.loop import Resample, stepping_for
-from metabench.runtime.randomization import Randomization, Randomize
+from metabench.runtime.loop import Resample
+from metabench.runtime.randomization import Randomize
 from metabench.runtime.slots import LocalSlots
 from metabench.tasks.cameras import CameraLike
 from metabench.tasks.family import View, copy_for_user
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import TaskSet, runnable
-from metabench.wrappers.names import WrapperLike, as_wrappers
+from metabench.tasks.task_set import TaskSet
+from metabench.wrappers.names import WrapperLike
 
 
 def make(
@@ -55,30 +56,25 @@ def make(
         info: "numeric" keeps `info` to NumPy numbers that PyTorch and JAX can hold. It has no
             `family`, and each id is a pair of its high and its low 24 bits.
     """
-    randomization = Randomization(randomize, runnable(tasks))
-    display = Display(tasks, render_mode, camera, width, height, show_goal, renderer)
-    chosen = as_wrappers(wrappers)
-    slots = LocalSlots(
-        tasks, 1, stepping_for(tasks, randomization, chosen, action_repeat), threads=1
-    )
-    return Env(slots, randomization, chosen, resample, display, info)
+    return Env(**locals())
 
 
 class Env(BoundToTasks, gymnasium.Env[Any, Any]):
     """What `mb.make` returns. It can be pickled or deep-copied at any step."""
 
+    _spec: EnvSpec | None = None
     _is_success: bool | None = None
     """Whether the episode has succeeded so far. Only an id's environment reports that."""
 
-    def __init__(self, *parts: Any) -> None:
-        BoundToTasks.__init__(self, *parts)
+    def __init__(self, tasks: TaskSet, **options: Any) -> None:
+        open_slot = functools.partial(LocalSlots, tasks, 1, threads=1)
+        BoundToTasks.__init__(self, tasks, open_slot, **options)
         self.observation_space, self.action_space = self._own_spaces()
-        self._has_success = self.tasks.has_success
 
     @property
     def spec(self) -> EnvSpec:
         """How to make this environment again. Wrappers read the horizon from it."""
-        spec = vars(self).get("spec") or EnvSpec(
+        spec = self._spec or EnvSpec(
             "metabench/Env",
             "metabench:make",
             order_enforce=False,
@@ -89,7 +85,7 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
 
     @spec.setter
     def spec(self, spec: EnvSpec | None) -> None:
-        vars(self)["spec"] = spec
+        self._spec = spec
 
     @property
     def task(self) -> Task:
@@ -168,9 +164,9 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
             "step": frame.step.item(),
             "diverged": frame.diverged.item(),
         }
-        if self._has_start_id:
+        if "start_id" in self._reported:
             info["start_id"] = frame.start_id.item()
-        if self._has_success:
+        if "success" in self._reported:
             info["success"] = frame.success.item()
             if frame.repeat_success is not frame.success:
                 info["repeat_success"] = frame.repeat_success.item()
@@ -182,7 +178,7 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
         if loop.slots.has_own_info:
             info = self._own_infos(ALL)[0] | info
         if self._info_kind != "full":
-            info = _as_numpy(self._as_numeric(info))
+            info = map_tree(_as_numpy, self._as_numeric(info))
         if self.render_mode == "human":
             self.render()
         obs = copy_for_user(frame.obs[0])
@@ -190,7 +186,5 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
 
 
 def _as_numpy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _as_numpy(part) for name, part in value.items()}
     array = np.asarray(value)
     return array if array.dtype == bool else array[()]  # Gymnasium cannot convert an np.bool_.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -20,17 +22,13 @@ from metabench.envs.common import (
     slot_seeds,
     spread_over_families,
 )
-from metabench.envs.display import Display
+from metabench.envs.single import make
 from metabench.errors import ConfigError, warn
-from metabench.runtime.loop import Resample, stepping_for
-from metabench.runtime.randomization import Randomization, Randomize
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import DEFAULT_RESTARTS, DEFAULT_TIMEOUT, Limits
-from metabench.tasks.cameras import CameraLike
-from metabench.tasks.family import View, copy_for_user
+from metabench.tasks.family import copy_for_user
 from metabench.tasks.task import Task
-from metabench.tasks.task_set import TaskSet, as_tasks, runnable
-from metabench.wrappers.names import WrapperLike, as_wrappers
+from metabench.tasks.task_set import TaskSet, as_tasks
 
 
 def make_vec(
@@ -40,19 +38,9 @@ def make_vec(
     *,
     threads: int | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-    resample: Resample = False,
-    randomize: Randomize | None = None,
-    wrappers: Sequence[WrapperLike] | None = None,
-    action_repeat: int = 1,
     timeout: float | None = DEFAULT_TIMEOUT,
     max_restarts: int = DEFAULT_RESTARTS,
-    render_mode: str | None = None,
-    camera: Sequence[CameraLike] | CameraLike | None = None,
-    width: int = View.width,
-    height: int = View.height,
-    show_goal: bool | None = None,
-    renderer: str = "opengl",
-    info: str = "full",
+    **options: Any,
 ) -> VectorEnv:
     """A `gymnasium.vector.VectorEnv` whose slots start spread evenly over the set's families.
 
@@ -62,50 +50,41 @@ def make_vec(
         autoreset_mode: one of Gymnasium's three, or "next_step", "same_step" or "disabled".
         timeout: the seconds after which a silent worker counts as hung; None waits for ever.
         max_restarts: how often `reset` may replace each lost worker.
-
-    The other arguments are those of `make`.
+        options: any keyword of `make`, such as `resample`, `wrappers` or `render_mode`.
     """
-    num_envs = arguments.integer("num_envs", num_envs)
-    randomization = Randomization(randomize, runnable(tasks))
-    display = Display(tasks, render_mode, camera, width, height, show_goal, renderer)
-    mode, chosen = _autoreset_mode(autoreset_mode), as_wrappers(wrappers)
-    if isinstance(resample, str) and resample == "within_family":
-        _warn_of_missing_families(tasks, num_envs)
-    slots = open_slots(
+    num_envs, limits = arguments.integer("num_envs", num_envs), Limits(timeout, max_restarts)
+    given = inspect.signature(make).bind(tasks, **options)
+    given.apply_defaults()
+    open_all = functools.partial(
+        open_slots,
         tasks,
         num_envs,
         1,
-        stepping_for(tasks, randomization, chosen, action_repeat),
         workers=workers,
         threads=threads,
-        limits=Limits(timeout, max_restarts),
+        limits=limits,
         replay=False,
     )
-    return VectorEnv(mode, slots, randomization, chosen, resample, display, info)
-
-
-def _warn_of_missing_families(tasks: TaskSet, num_envs: int) -> None:
-    """For slots that keep the families which they start on."""
-    if num_envs < (count := len(tasks.definitions)):
-        running = ", ".join(family.name for family in tasks.definitions[:num_envs])
-        warn(
-            f"num_envs={num_envs} runs only {running}, of {count} families. Pass "
-            f"num_envs={count} or more, or resample=True. If you set the tasks yourself, pass "
-            "resample=False."
-        )
+    return VectorEnv(_autoreset_mode(autoreset_mode), open_slots=open_all, **given.arguments)
 
 
 class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
     """What `mb.make_vec` returns. Every array that it takes or gives has a row for each slot."""
 
-    def __init__(self, autoreset_mode: AutoresetMode, *parts: Any) -> None:
-        BoundToTasks.__init__(self, *parts)
+    def __init__(self, autoreset_mode: AutoresetMode, **options: Any) -> None:
+        BoundToTasks.__init__(self, **options)
         self.num_envs = self._loop.size
         self.single_observation_space, self.single_action_space = self._own_spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.autoreset_mode = self.metadata["autoreset_mode"] = autoreset_mode
         self._loop.task_indices[:] = spread_over_families(self.tasks, self.num_envs)
+        names = self.tasks.families
+        if self._loop.resample == "within_family" and self.num_envs < len(names):
+            warn(
+                f"num_envs={self.num_envs} runs only {', '.join(names[: self.num_envs])}, of "
+                f"{len(names)} families. Pass num_envs={len(names)} or more, or resample=True."
+            )
 
     @property
     def task(self) -> tuple[Task, ...]:
@@ -178,7 +157,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
             final = {"final_obs": self._final_observations(ended), "_final_obs": ended.copy()}
             final |= {"final_info": self._info(ended), "_final_info": ended.copy()}
             self._reset(rows_where(ended))
-        info = self._info(self._everywhere) | final
+        info = self._info(np.ones(self.num_envs, bool)) | final
         return self._observations(), *outcome, info
 
     @locked
@@ -188,7 +167,8 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         return tuple(pictures) if pictures else None
 
     def close_extras(self, **kwargs: Any) -> None:
-        self._release()
+        if hasattr(self, "_live_loop"):  # Gymnasium 1.1 also closes one whose making failed.
+            self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -212,7 +192,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
 
     def _info(self, mask: Bools) -> dict[str, Any]:
         loop = self._live_loop
-        columns: dict[str, Any] = {name: values.copy() for name, values in self._reported}
+        columns: dict[str, Any] = {name: values.copy() for name, values in self._reported.items()}
         if names := loop.slots.parameters:
             columns["parameters"] = dict(zip(names, loop.frame.parameters.T.copy(), strict=True))
         columns["family"] = self._family_names.take(columns["task_index"])
@@ -232,9 +212,8 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
     def _positions(self, tasks: Any) -> Ints:
         tasks = tasks.tolist() if isinstance(tasks, np.ndarray) else tasks
         several = isinstance(tasks, Iterable) and not isinstance(tasks, str | bytes | Mapping)
-        return self._share(
-            [find_task(self.tasks, task) for task in (tasks if several else [tasks])]
-        )
+        given = tasks if several else [tasks]
+        return self._share([find_task(self.tasks, task) for task in given])
 
     def _share(self, given: Sequence[int]) -> Ints:
         if not given or self.num_envs % len(given):

@@ -122,3 +122,8 @@ def test_max_episode_steps_is_obeyed_or_refused(mode):
     else:
         with pytest.raises(mb.ConfigError, match=r"end after 100 steps.*horizon="):
             length(max_episode_steps=120)
+
+
+def test_a_keyword_of_make_goes_to_the_environment():
+    for make in (gymnasium.make, gymnasium.make_vec):
+        assert make(POINTS, action_repeat=4).max_path_length == 25

@@ -1,4 +1,10 @@
-"""`render` draws a goal only if the tasks show it, or if it is asked to."""
+"""When `render` draws the goal, and the window of `render_mode="human"`."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
 
 import gymnasium
 import numpy as np
@@ -6,7 +12,7 @@ import pytest
 
 import metabench as mb
 from metabench.benchmarks.catalog import OTHER_FAMILIES, PUZZLES
-from tests.graphics import require_opengl
+from tests.graphics import lacking, require_opengl
 
 VIEW = {"render_mode": "rgb_array", "width": 96, "height": 96}
 TABLETOP = ["reach", "push", "pick-place", *PUZZLES]
@@ -76,3 +82,89 @@ def test_an_adapted_environment_is_drawn_only_where_it_may_show_its_goal():
     for tasks, asked in ((hidden, True), (mb.MT1("lamp").train_tasks, None)):
         (env := mb.make(tasks, "rgb_array", show_goal=asked)).reset()
         assert env.render().all()
+
+
+PRELUDE = """
+import pickle
+import numpy as np
+import metabench as mb
+
+def make(mode):
+    env = mb.make(mb.MT1("reach").train_tasks, mode, width=161, height=120)
+    env.reset(seed=0)
+    return env
+"""
+linux = pytest.mark.skipif(sys.platform != "linux", reason="Xvfb is for Linux")
+
+
+def run_python(code, **variables):
+    """What a fresh interpreter prints. It has no screen unless it is given one."""
+    require_opengl()
+    settings = ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY", "WAYLAND_DISPLAY")
+    environment = {name: value for name, value in os.environ.items() if name not in settings}
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code)]
+    return subprocess.check_output(command, env=environment | variables, text=True).strip()
+
+
+@linux
+def test_a_window_needs_a_screen():
+    code = """
+    try:
+        make("human")
+    except mb.DependencyError as error:
+        print(error)
+    """
+    assert "needs a screen" in run_python(code)
+
+
+@pytest.fixture
+def screen():
+    if not shutil.which("Xvfb"):
+        lacking("Xvfb is not installed (Debian: xvfb)")
+    command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset"]
+    command += ["-screen", "0", "400x300x24"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            yield f":{int(server.stdout.readline())}"
+        finally:
+            server.terminate()
+
+
+@linux
+@pytest.mark.parametrize("variables", [{}, {"MUJOCO_GL": "osmesa"}], ids=["default", "osmesa"])
+def test_the_window_shows_each_step_until_it_is_closed(screen, variables):
+    code = """
+    import glfw
+    from PIL import ImageGrab
+
+    def on_screen():
+        glfw.poll_events()
+        whole = ImageGrab.grab()
+        return np.asarray(whole.crop(whole.getbbox() or (0, 0, 0, 0)))
+
+    windows, create = [], glfw.create_window
+    glfw.create_window = lambda *a, **k: windows.append(create(*a, **k)) or windows[-1]
+    shown, hidden = make("human"), make("rgb_array")
+    for _ in range(5):
+        shown.step(np.ones(4))
+        hidden.step(np.ones(4))
+    assert shown.render() is None
+    assert np.array_equal(on_screen(), hidden.render())
+
+    copy = pickle.loads(pickle.dumps(shown))
+    glfw.set_window_should_close(windows[-1], True)
+    for _ in range(2):
+        shown.step(np.ones(4))
+    assert not on_screen().size
+    copy.render()
+    assert np.array_equal(on_screen(), hidden.render())
+    copy.close()
+    assert not on_screen().size
+
+    envs = mb.make_vec(hidden.tasks, 3, render_mode="human", width=161, height=120)
+    envs.reset(seed=0)
+    assert on_screen().shape == (240, 322, 3)
+    assert np.array_equal(on_screen()[:120, :161], make("rgb_array").render())
+    print("shown")
+    """
+    assert run_python(code, DISPLAY=screen, **variables) == "shown"

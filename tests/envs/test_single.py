@@ -1,3 +1,4 @@
+import copy
 import functools
 import pickle
 
@@ -161,3 +162,8 @@ def test_a_closed_environment_says_so():
 def test_make_asks_for_a_task_set(tasks):
     with pytest.raises(mb.ConfigError, match=r"benchmark\.train_tasks"):
         mb.make(tasks)
+
+
+def test_even_a_shallow_copy_has_a_simulation_of_its_own():
+    (env := mb.make(TASKS)).reset()
+    assert [each.step(STILL)[4]["step"] for each in (copy.copy(env), env)] == [1, 1]

@@ -206,3 +206,8 @@ print(envs.step(np.zeros((8, 4)))[4]["step"][0])
     )
     assert "cannot be used after fork" in done.stdout
     assert done.stdout.endswith("1\n")
+
+
+def test_an_unknown_keyword_is_named():
+    with pytest.raises(TypeError, match="unexpected keyword argument 'wrapper'"):
+        mb.make_vec(TASKS, wrapper=["rl2"])

@@ -4,7 +4,6 @@ import concurrent.futures
 import ctypes.util
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -249,89 +248,3 @@ def test_a_fork_of_a_rendering_process_gets_an_error_instead_of_hanging(variable
     printed = run_python(code, **variables)
     assert '"spawn"' in printed
     assert printed.endswith("0 True")
-
-
-@linux
-def test_a_window_needs_a_screen(monkeypatch):
-    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
-        monkeypatch.delenv(name, raising=False)
-    with pytest.raises(mb.DependencyError, match=r"needs a screen.*rgb_array"):
-        mb.make(REACH, "human")
-
-
-@linux
-def test_a_screen_that_does_not_answer_is_an_error(tmp_path):
-    require_osmesa()
-    code = """
-    try:
-        make("human")
-    except mb.DependencyError as error:
-        print(error)
-    """
-    printed = run_python(code, DISPLAY=str(tmp_path / "no-server"), MUJOCO_GL="osmesa")
-    assert "could not open a window" in printed
-
-
-@pytest.fixture
-def screen():
-    if not shutil.which("Xvfb"):
-        lacking("Xvfb is not installed (Debian: xvfb)")
-    command = [
-        "Xvfb",
-        "-displayfd",
-        "1",
-        "-nolisten",
-        "tcp",
-        "-noreset",
-        "-screen",
-        "0",
-        "400x300x24",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-        try:
-            yield f":{int(server.stdout.readline())}"
-        finally:
-            server.terminate()
-
-
-@linux
-@pytest.mark.parametrize("variables", [{}, {"MUJOCO_GL": "osmesa"}], ids=["default", "osmesa"])
-def test_the_window_shows_each_step_until_it_is_closed(screen, variables):
-    require_osmesa()
-    code = """
-    import glfw
-    from PIL import ImageGrab
-
-    def on_screen(env):
-        handle = env._display._window._handle
-        (x, y), (width, height) = glfw.get_window_pos(handle), glfw.get_window_size(handle)
-        return np.asarray(ImageGrab.grab((x, y, x + width, y + height)))
-
-    def screen_is_empty():
-        glfw.poll_events()
-        return not np.asarray(ImageGrab.grab()).any()
-
-    shown, hidden = make("human"), make()
-    for _ in range(5):
-        shown.step(np.ones(4))
-        hidden.step(np.ones(4))
-    assert shown.render() is None
-    assert np.array_equal(on_screen(shown), hidden.render())
-
-    copy = pickle.loads(pickle.dumps(shown))
-    glfw.set_window_should_close(shown._display._window._handle, True)
-    for _ in range(2):
-        shown.step(np.ones(4))
-    assert screen_is_empty()
-    copy.render()
-    assert np.array_equal(on_screen(copy), hidden.render())
-    copy.close()
-    assert screen_is_empty()
-
-    envs = mb.make_vec(hidden.tasks, 3, render_mode="human", width=161, height=120)
-    envs.reset(seed=0)
-    assert on_screen(envs).shape == (240, 322, 3)
-    assert np.array_equal(on_screen(envs)[:120, :161], make().render())
-    print("shown")
-    """
-    assert run_python(code, DISPLAY=screen, **variables) == "shown"
