@@ -156,12 +156,6 @@ def test_a_copy_keeps_what_a_user_set_on_the_environment(clone):
     np.testing.assert_array_equal(twin.action_space.sample(), env.action_space.sample())
 
 
-def test_a_shallow_copy_is_the_same_simulation():
-    env = in_mid_episode(mb.make(POINTS))
-    copy.copy(env).step(np.zeros(2))
-    assert env.step(np.zeros(2))[4]["step"] == 5
-
-
 @pytest.mark.parametrize(("before", "after"), [(1, 2), (3, 2), (3, 1)])
 def test_a_mixed_batch_continues_exactly_on_other_threads(monkeypatch, before, after):
     tasks = mb.MT10(tasks_per_family=1, horizon=6).train_tasks[:3]

@@ -29,7 +29,7 @@ def test_collects_from_many_threads_are_those_of_one(pool, workers):
             if number % 3:
                 return digest(sampler.collect(noisy))
             rollouts, state = sampler.submit(noisy).result(PATIENCE), sampler.state_dict()
-            assert sum(state["stream"]["uses"]) == 4 * state["collects"]
+            assert sum(state["stream"]["given"]) == 4 * state["collects"]
             assert sampler.report().ok
             return digest(rollouts)
 

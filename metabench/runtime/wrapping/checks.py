@@ -103,7 +103,7 @@ class CheckedWrapper:
         obs, reward, terminated = given.obs[rows], given.reward[rows], given.terminated[rows]
         draws = given.draws[rows].branch(self._stream)
         fixed: dict[str, Any] = {"tasks": given.tasks, "online": False, "draws": draws}
-        fixed["learning"] = ALL
+        fixed |= {"learning": ALL, "pictures": {}, "beside": {}}
         fixed |= {"actions": None} | {name: values.copy() for name, values in facts.items()}
         own = Transition(
             obs=for_user(obs.copy()), reward=reward.copy(), terminated=terminated.copy(), **fixed
