@@ -1,7 +1,14 @@
 # The public names. Type checkers read them here, and so does `lazy_loader` at import.
-from . import tabletop as tabletop, testing as testing, viz as viz, wrappers as wrappers
+from . import (
+    lockbox as lockbox,
+    tabletop as tabletop,
+    testing as testing,
+    viz as viz,
+    wrappers as wrappers,
+)
 from .benchmarks.benchmark import Benchmark as Benchmark
 from .benchmarks.loading import load as load
+from .benchmarks.lockbox import Lockbox as Lockbox
 from .benchmarks.suites import (
     ML1 as ML1,
     ML10 as ML10,

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from metabench._util.arrays import Array, Floats
 from metabench.families.lockbox import rules
+from metabench.families.lockbox.explorers import Explorer, NaiveExplorer
 from metabench.families.lockbox.generator import Wired
 from metabench.tasks.array_family import Family, State
 from metabench.tasks.family import Outcome, Params
@@ -51,3 +52,10 @@ class Game(Wired, Family):
 
     def expert(self, obs: Array, task: Params) -> Array:
         return self.best_tries(obs[:, self.size.places["thrown"]], task)
+
+    def explorer(self) -> Explorer:
+        """A new explorer, as `mb.explorer` returns it."""
+        return Explorer(self.size)
+
+    def naive_explorer(self) -> NaiveExplorer:
+        return NaiveExplorer(self.size)

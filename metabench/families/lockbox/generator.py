@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +65,10 @@ class Wired(BaseFamily):
 
     def check_tasks(self, task: Params) -> None:
         check_wirings(self.size, task["wiring"])
+
+    @abstractmethod
+    def naive_explorer(self) -> Any:
+        """A new policy like `explorer`, which knows nothing of wirings."""
 
     def best_tries(self, thrown: Floats, task: Params) -> Ints:
         """The row `(n,)` that begins a shortest solution, from a board's "thrown" `(n, parts)`."""
