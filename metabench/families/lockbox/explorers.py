@@ -72,8 +72,10 @@ class NaiveExplorer:
         self._tries = np.zeros(count, np.int64)
 
     def _read(self, obs: Any) -> Floats:
-        """The boards `(..., width)`, with which the game's observation begins, also under `Pixels`."""
-        size, obs = self._size, np.asarray(obs["state"] if isinstance(obs, Mapping) else obs)
+        """The boards `(..., width)`, with which the game's observation begins."""
+        if isinstance(obs, Mapping) and "full_state" not in obs:
+            raise ConfigError("an explorer needs the parts' positions: use Pixels(full_state=True)")
+        size, obs = self._size, np.asarray(obs["full_state"] if isinstance(obs, Mapping) else obs)
         if obs.dtype.kind != "f" or not obs.ndim or obs.shape[-1] < size.width:
             raise ConfigError(
                 f"the explorer of a {size.name} lockbox needs its unnormalised observations, got "
