@@ -19,7 +19,8 @@ from metabench.sim.physics import (
 )
 from metabench.sim.tabletop import robot
 from metabench.sim.tabletop.effects import Effects
-from metabench.sim.tabletop.mjcf import compile_scene, lamp_materials
+from metabench.sim.tabletop.mjcf import compile_scene
+from metabench.sim.tabletop.pictures import Poses
 from metabench.sim.tabletop.poses import pose_terms
 from metabench.sim.tabletop.scene import Fixture, Hinge, Loose
 from metabench.sim.tabletop.state import EXTENT, POINT, POSE, Arrays
@@ -39,7 +40,7 @@ _GOAL_MOCAP = 0
 _ABSENT, _FREE, _SLIDES, _HINGE = range(4)
 
 
-class SceneBatch:
+class SceneBatch(Poses):
     """`size` simulations of a family's scene. Row `r` is slot `first + r` of the simulator.
 
     Args:
@@ -49,16 +50,17 @@ class SceneBatch:
     def __init__(
         self, family: Tabletop, state: Arrays, first: int, size: int, threads: int
     ) -> None:
-        self.family, self.first = family, first
-        self._lamps = state["lamps"][first : first + size] if "lamps" in family.signals else None
+        self.family = family
         stop_profiler()
         self.physics = Physics(functools.partial(compile_scene, family.scene), size, threads)
-        self._qpos, self._ctrl, self._mocap = map(self.physics.bind, ("qpos", "ctrl", "mocap_pos"))
+        qpos, self._ctrl, mocap = map(self.physics.bind, ("qpos", "ctrl", "mocap_pos"))
+        lamps = state["lamps"][first : first + size] if "lamps" in family.signals else qpos[:, :0]
+        super().__init__(family.scene, first, qpos, mocap, lamps)
         model = self.physics.model
         spins = model.body_dofadr[model.body_dofnum == 6].astype(np.intp) + 3
         self._driven = (
             _workspace(family),
-            self._qpos,
+            self.qpos,
             self._ctrl,
             self.physics.bind("qvel"),
             spins,
@@ -69,9 +71,9 @@ class SceneBatch:
         if family.layout.goal_size != POINT:  # No body stands at such a goal: `start` writes it.
             written["goal"] = np.zeros((size, POINT))
         self._reading: tuple[Array, ...] = (
-            self._qpos,
+            self.qpos,
             self._ctrl,
-            self._mocap,
+            self.mocap,
             *self._objects(),
             np.array([self._address(part) for part in family.scene.unobserved], np.intp),
             *written.values(),
@@ -111,15 +113,19 @@ class SceneBatch:
                 place = task[part.at] if part.at else np.zeros((len(rows), 3))
                 mocap[:, model.body(name).mocapid[0]] = place + part.offset
                 self._start_joints(part, number, qpos, draws)
+        if draws is not None and family.scene.shuffled:
+            mounts = np.array([model.body(f"part{n}").mocapid[0] for n in family.scene.shuffled])
+            deal = draws.uniform("deal", mounts.shape).argsort(axis=1)
+            mocap[:, mounts] = np.take_along_axis(mocap[:, mounts], deal[..., None], axis=1)
         start_state = np.concatenate([qpos, mocap[:, 1:].reshape(len(rows), -1)], axis=1)
 
         if parameters:
             self._randomize(rows, parameters, qpos)
         physics.reset(rows)
-        self._qpos[rows], self._ctrl[rows], self._mocap[rows] = qpos, qpos[:, : robot.JOINTS], mocap
+        self.qpos[rows], self._ctrl[rows], self.mocap[rows] = qpos, qpos[:, : robot.JOINTS], mocap
         if family.start_opening < 1:
             self._ctrl[rows, 3:] = -robot.FINGER_SQUEEZE
-        self.effects.unlock(rows)
+        self.effects.release(rows)
         return start_state
 
     @functools.cached_property
@@ -135,13 +141,7 @@ class SceneBatch:
         }
         return ParameterGauge(self.physics, {**scaled_fields(heavy), **own})
 
-    def lamp_materials(self, rows: Ints) -> tuple[Ints, Ints]:
-        """The visual model's lamps `(k,)`, and the material `(n, k)` that each shows."""
-        lamps = np.zeros((len(rows), 0)) if self._lamps is None else self._lamps[rows]
-        return lamp_materials(self.family.scene, lamps)
-
     def scales(self, rows: Ints) -> Floats:
-        """The factor on the size of each body's geoms, `(n, bodies)`."""
         model = self.physics.model
         scales = np.ones((len(rows), model.nbody))
         if (sizes := self.physics.scaled.get("geom_size")) is not None:
@@ -177,7 +177,7 @@ class SceneBatch:
             by_body = np.where(loose, scale[:, None], 1.0)[:, :, None]
             factors["geom_size"] = factors["geom_pos"] = by_body[:, model.geom_bodyid]
             factors["body_inertia"] = factors.get("body_inertia", 1.0) * by_body**2
-            for number, part in enumerate(self.family.scene.parts):
+            for number, part in enumerate(self.scene.parts):
                 if isinstance(part, Loose) and part.held:
                     qpos[:, 3 : robot.JOINTS] *= scale[:, None]
                 elif isinstance(part, Loose):  # It grows from its underside, not into its support.
@@ -190,7 +190,7 @@ class SceneBatch:
 
     def _objects(self) -> tuple[Ints, Floats]:
         """What `_read` needs to know about each observed object."""
-        scene, count = self.family.scene, self.family.layout.objects
+        scene, count = self.scene, self.family.layout.objects
         kinds, terms = np.zeros((count, 4), np.intp), np.zeros((count, 6, POSE))
         for place, number in enumerate(scene.observed):
             part = scene.parts[number]

@@ -74,7 +74,7 @@ def goal_size(family: Tabletop) -> int:
             f"{family.name}: `goal` must return one number or more for each slot, shaped (n, any), "
             f"but for {_SLOTS} slots it gave the shape {shape}"
         )
-    return shape[1]
+    return int(shape[1])
 
 
 def _middle_task(family: Tabletop) -> _ReadLog:
@@ -199,8 +199,10 @@ def _check_own_state(family: Tabletop, own: object) -> None:
 
 def _check_effects(family: Tabletop, own: Mapping[str, Any]) -> None:
     scene, objects = family.scene, family.layout.objects
+    moving = [fixture.moving for fixture in scene.fixtures]
     effects = {
-        "locks": ((family.joint_count,), "b", "a moving part", [f.moving for f in scene.fixtures]),
+        "locks": ((family.joint_count,), "b", "a moving part", moving),
+        "centers": ((family.joint_count,), "f", "a moving part", moving),
         "forces": ((objects, 3), "f", "an observed object", scene.observed),
         "frictions": (
             (objects,),
@@ -218,3 +220,5 @@ def _check_effects(family: Tabletop, own: Mapping[str, Any]) -> None:
             )
         if all(target is None for target in targets):
             raise ConfigError(f"{family.name}: {name!r} acts on {needs}, and the scene has none")
+    if "centers" in own and any(len(part.joints) > 1 for part in moving if part):
+        raise ConfigError(f"{family.name}: 'centers' needs each moving part to have one joint")

@@ -1,4 +1,4 @@
-"""The parts of a family's own state that act on the physics: locks, forces and frictions."""
+"""The parts of a family's own state that act on the physics: locks, centers, forces, frictions."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from metabench._util.arrays import Array, Bools, Floats, Ints
 from metabench.sim.physics import Physics
 from metabench.sim.tabletop.scene import Fixture, Loose, Scene
 
-EFFECTS = ("locks", "forces", "frictions")
+EFFECTS = ("locks", "centers", "forces", "frictions")
 
 
 class Effects:
@@ -43,12 +43,15 @@ class Effects:
         )
 
     def apply(self, name: str, rows: Ints, values: Array) -> None:
-        effect: Any = {"locks": self._lock, "forces": self._push, "frictions": self._roughen}[name]
-        effect(rows, values)
+        effects: Any = (self._lock, self._center, self._push, self._roughen)
+        effects[EFFECTS.index(name)](rows, values)
 
-    def unlock(self, rows: Ints) -> None:
+    def release(self, rows: Ints) -> None:
+        """Undo locks and centers, before an episode."""
         if (ranges := self._physics.scaled.get("jnt_range")) is not None:
             ranges[rows] = self._physics.model.jnt_range
+        if (springs := self._physics.scaled.get("qpos_spring")) is not None:
+            springs[rows] = self._physics.model.qpos_spring
 
     def _lock(self, rows: Ints, locks: Bools) -> None:
         """A locked joint has both its limits where it stood."""
@@ -56,8 +59,26 @@ class Effects:
         ranges, at = self._physics.expand("jnt_range"), np.ix_(rows, joints)
         now = self._physics.bind("qpos")[np.ix_(rows, model.jnt_qposadr[joints])]
         low, high = np.moveaxis(ranges[at], -1, 0)
-        held = np.where(low == high, low, now.clip(*model.jnt_range[joints].T))
-        ranges[at] = np.where(locks[:, columns, None], held[..., None], model.jnt_range[joints])
+        limits = self._limits(rows)
+        held = np.where(low == high, low, now.clip(limits[..., 0], limits[..., 1]))
+        ranges[at] = np.where(locks[:, columns, None], held[..., None], limits)
+
+    def _center(self, rows: Ints, centers: Floats) -> None:
+        """A joint's spring and limits move with its center. A locked one stays locked."""
+        (columns, joints), model = self._joints, self._physics.model
+        springs = self._physics.expand("qpos_spring")
+        springs[rows[:, None], model.jnt_qposadr[joints]] = centers[:, columns]
+        ranges, at = self._physics.expand("jnt_range"), (rows[:, None], joints)
+        before = ranges[at]
+        ranges[at] = np.where(before[..., :1] == before[..., 1:], before, self._limits(rows))
+
+    def _limits(self, rows: Ints) -> Floats:
+        """Those of the joints while they are not locked, `(n, joints, 2)` or `(joints, 2)`."""
+        joints, model = self._joints[1], self._physics.model
+        limits: Floats = model.jnt_range[joints]
+        if (springs := self._physics.scaled.get("qpos_spring")) is not None:
+            limits = limits + springs[rows[:, None], model.jnt_qposadr[joints], None]
+        return limits
 
     def _push(self, rows: Ints, forces: Floats) -> None:
         columns, bodies = self._bodies

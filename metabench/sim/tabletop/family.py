@@ -78,8 +78,9 @@ class Tabletop(BaseFamily):
     def start(self, task: Params, draws: Draws | None) -> Mapping[str, Array]:
         """The family's own state at an episode's start, as arrays `(n, ...)`; by default none.
 
-        Each becomes an attribute of `State`. `draws` is None unless `random_init`. Three names act
+        Each becomes an attribute of `State`. `draws` is None unless `random_init`. Four names act
         on the physics: "locks", shaped like `State.joints`, holds those joints where they are;
+        "centers", shaped likewise, is where their springs return to, and moves their limits along;
         "forces" `(n, objects, 3)` pushes objects, in N; and "frictions" `(n, objects)` multiplies
         the `friction` of loose ones.
         """
@@ -95,9 +96,15 @@ class Tabletop(BaseFamily):
 
     def expert(self, obs: Array, task: Params) -> Array:
         """What `solve` makes of observations `(n, obs_dim)`, within the action space."""
-        seen = Seen(self.layout.views(obs.astype(float)) | {"goal": self.goal(task)})
-        vars(seen).update(task=task, substeps=self.substeps)
+        seen = self.seen(obs)
+        vars(seen).update(task=task, goal=self.goal(task))
         return self.solve(seen).clip(-1.0, 1.0)
+
+    def seen(self, obs: Array) -> Seen:
+        """Observations `(n, obs_dim)` by name, as the skills take them. A hidden goal is zero."""
+        seen = Seen(self.layout.views(obs.astype(float)))
+        vars(seen).update(substeps=self.substeps)
+        return seen
 
     @property
     def has_expert(self) -> bool:

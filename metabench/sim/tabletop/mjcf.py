@@ -51,9 +51,12 @@ MATERIALS = {
     "yellow": (0.95, 0.78, 0.2),
     "green": (0.25, 0.62, 0.36),
     "blue": (0.2, 0.42, 0.8),
+    "cyan": (0.1, 0.8, 0.82),
+    "purple": (0.56, 0.26, 0.85),
+    "pink": (1.0, 0.5, 0.72),
 }
 
-_SHINY = {"steel", "glass", "graphite", "red", "orange", "yellow", "green", "blue"}
+_MATT = {"wood", "dark-wood", "table", "white", "brick"}
 
 _PALM = robot.PALM.at[2]  # m above the hand's position
 HAND_DECOR: tuple[Geom, ...] = shapes.decor(
@@ -243,7 +246,7 @@ def _tag(element: str, /, *children: str, **attributes: object) -> str:
 def _assets() -> str:
     """MJCF sections that define materials and the renderer's settings."""
     materials = "".join(
-        f'<material name="{name}" rgba="{r} {g} {b} 1" specular="{0.4 if name in _SHINY else 0.05}"/>'
+        f'<material name="{name}" rgba="{r} {g} {b} 1" specular="{0.05 if name in _MATT else 0.4}"/>'
         for name, (r, g, b) in MATERIALS.items()
     )
     return f"""

@@ -8,19 +8,49 @@ from typing import Any
 
 import numpy as np
 
-from metabench._util.arrays import Array, Ints, Rows
+from metabench._util.arrays import Array, Floats, Ints, Rows
 from metabench.sim import rendering
 from metabench.sim.physics import load_mujoco
 from metabench.sim.raycasting.caster import RayCaster
 from metabench.sim.raycasting.records import GEOM, JOB
 from metabench.sim.tabletop.appearance import Appearance, find_camera
-from metabench.sim.tabletop.batch import SceneBatch
 from metabench.sim.tabletop.geometry import Geometry, scene_geometry
-from metabench.sim.tabletop.mjcf import MATERIALS, compile_scene
+from metabench.sim.tabletop.mjcf import MATERIALS, compile_scene, lamp_materials
+from metabench.sim.tabletop.scene import Scene
 from metabench.tasks.cameras import Camera
 from metabench.tasks.family import View
 
-Members = Sequence[tuple[SceneBatch, Ints]]
+
+class Poses:
+    """All that pictures show of some copies of a scene. Row `r` is slot `first + r`.
+
+    Attributes:
+        qpos, mocap: MuJoCo's `qpos` and `mocap_pos`, live, `(rows, ...)`.
+        lamps: the signal of that name, live.
+    """
+
+    def __init__(
+        self, scene: Scene, first: int, qpos: Floats, mocap: Floats, lamps: Floats
+    ) -> None:
+        self.scene, self.first = scene, first
+        self.qpos, self.mocap, self.lamps = qpos, mocap, lamps
+
+    def lamp_materials(self, rows: Ints) -> tuple[Ints, Ints]:
+        """The visual model's lamps `(k,)`, and the material `(n, k)` that each shows."""
+        return lamp_materials(self.scene, self.lamps[rows])
+
+    def scales(self, rows: Ints) -> Floats:
+        """The factor on the size of each body's geoms, `(n, bodies)`."""
+        return np.ones((len(rows), compile_scene(self.scene, visual=True).nbody))
+
+    def camera(self, camera: str | Camera | None) -> Camera:
+        """What a camera's name, or None for the default, stands for in this scene."""
+        if self.scene.camera and camera in (None, "close"):
+            return self.scene.camera
+        return find_camera(camera, self.scene.view)
+
+
+Members = Sequence[tuple[Poses, Ints]]
 """Some slots, as batches and their rows."""
 
 
@@ -71,7 +101,7 @@ class Pictures:
         if self.stale[slots].any():
             self._begin([(batch, rows[self.stale[batch.first + rows]]) for batch, rows in members])
         for batch, rows in members:
-            geometry = scene_geometry(batch.family.scene, self._show_goal)
+            geometry = scene_geometry(batch.scene, self._show_goal)
             own = slice(batch.first, None)
             _place(geometry, batch, rows, geometry.still, self._local[own], self._world[own])
             if len(geometry.lamps):
@@ -92,7 +122,7 @@ class Pictures:
                 continue
             slots, geometry = (
                 batch.first + rows,
-                scene_geometry(batch.family.scene, self._show_goal),
+                scene_geometry(batch.scene, self._show_goal),
             )
             if (count := len(geometry.geoms)) > self._local.shape[1]:
                 self._local, self._world = (_widened(a, count) for a in (self._local, self._world))
@@ -104,7 +134,7 @@ class Pictures:
             still = self._world[slots, : geometry.still]
             for number, name in enumerate(self._cameras):
                 jobs = self._jobs[slots, number]
-                camera = find_camera(name, batch.family.scene.view)
+                camera = batch.camera(name)
                 _aim(jobs["view"], camera, self._appearance, batch, rows, still)
                 jobs["first"], jobs["end"] = 0 if camera.on_hand else geometry.still, count
                 self._jobs[slots, number] = jobs
@@ -121,15 +151,18 @@ class Pictures:
         self.stale[slots] = False
 
 
-def ray_cast(batch: SceneBatch, row: int, appearance: Appearance, view: View) -> Array:
-    """One picture for `render`."""
-    geometry, rows = scene_geometry(batch.family.scene, view.show_goal), np.array([row])
+def render(batch: Poses, row: int, appearance: Appearance, view: View) -> Array:
+    """One picture, as `Simulator.render` gives it."""
+    return (_ray_cast if view.ray_cast else _rasterize)(batch, row, appearance, view)
+
+
+def _ray_cast(batch: Poses, row: int, appearance: Appearance, view: View) -> Array:
+    geometry, rows = scene_geometry(batch.scene, view.show_goal), np.array([row])
     local = _styled(
         geometry, batch, rows, appearance.colors(batch.first + rows, geometry.materials)
     )
     world, job = local.copy(), np.zeros(1, JOB)
-    camera = find_camera(view.camera, batch.family.scene.view)
-    qpos, mocap = (batch.physics.bind(field)[rows] for field in ("qpos", "mocap_pos"))
+    camera, qpos, mocap = batch.camera(view.camera), batch.qpos[rows], batch.mocap[rows]
     geometry.skeleton.place(np.array([0]), qpos, mocap, geometry.bodies, 0, local, world)
     _aim(job["view"], camera, appearance, batch, rows, world[:, : geometry.still])
     job["view"]["position"] += camera.on_hand * qpos[:, :3]
@@ -140,15 +173,15 @@ def ray_cast(batch: SceneBatch, row: int, appearance: Appearance, view: View) ->
     return np.asarray(out[name][0])
 
 
-def rasterize(batch: SceneBatch, row: int, appearance: Appearance, view: View) -> Array:
-    """One picture for `render`, through OpenGL."""
-    model, slots = compile_scene(batch.family.scene, visual=True), np.array([batch.first + row])
-    state = {field: batch.physics.bind(field)[row] for field in ("qpos", "mocap_pos")}
-    camera, quaternion = find_camera(view.camera, batch.family.scene.view), np.empty(4)
+def _rasterize(batch: Poses, row: int, appearance: Appearance, view: View) -> Array:
+    """Through OpenGL."""
+    model, slots = compile_scene(batch.scene, visual=True), np.array([batch.first + row])
+    state = {"qpos": batch.qpos[row], "mocap_pos": batch.mocap[row]}
+    camera, quaternion = batch.camera(view.camera), np.empty(4)
     (position,), ((right, down, forward),) = appearance.pose(slots, camera)
     load_mujoco().mju_mat2Quat(quaternion, np.column_stack([right, -down, -forward]).ravel())
     light, intensity = appearance.light(slots)
-    materials = scene_geometry(batch.family.scene, True).materials
+    materials = scene_geometry(batch.scene, True).materials
     colors = model.mat_rgba.copy()
     # As a factor, since the floor's colour is in its texture.
     colors[:, :3] *= appearance.colors(slots, materials)[0] / list(materials.values())
@@ -170,7 +203,7 @@ def rasterize(batch: SceneBatch, row: int, appearance: Appearance, view: View) -
     return rendering.draw(model, state, view, model.camera(0).name, changes)
 
 
-def _styled(geometry: Geometry, batch: SceneBatch, rows: Ints, colors: Array) -> Array:
+def _styled(geometry: Geometry, batch: Poses, rows: Ints, colors: Array) -> Array:
     """The geoms `(n, geoms)` of some rows in their bodies' frames, given their materials' `colors`."""
     geoms = np.tile(geometry.geoms, (len(rows), 1))
     scale = batch.scales(rows)[:, geometry.bodies, None]
@@ -184,17 +217,16 @@ def _styled(geometry: Geometry, batch: SceneBatch, rows: Ints, colors: Array) ->
 
 
 def _place(
-    geometry: Geometry, batch: SceneBatch, rows: Ints, first: int, local: Array, world: Array
+    geometry: Geometry, batch: Poses, rows: Ints, first: int, local: Array, world: Array
 ) -> None:
-    qpos, mocap = batch.physics.bind("qpos"), batch.physics.bind("mocap_pos")
-    geometry.skeleton.place(rows, qpos, mocap, geometry.bodies, first, local, world)
+    geometry.skeleton.place(rows, batch.qpos, batch.mocap, geometry.bodies, first, local, world)
 
 
 def _aim(
     views: Array,
     camera: Camera,
     appearance: Appearance,
-    batch: SceneBatch,
+    batch: Poses,
     rows: Ints,
     still: Array,
 ) -> None:
@@ -204,7 +236,7 @@ def _aim(
     views["focal"] = 0.5 / math.tan(math.radians(camera.fov) / 2)
     views["light"], views["intensity"] = appearance.light(slots)
     tops = still["position"][..., 2] + np.abs(still["axes"][..., 2] * still["half"]).sum(axis=-1)
-    views["lowest"], views["highest"] = -batch.family.scene.pit_depth, tops.max(axis=1)
+    views["lowest"], views["highest"] = -batch.scene.pit_depth, tops.max(axis=1)
 
 
 def _widened(geoms: Array, count: int) -> Array:

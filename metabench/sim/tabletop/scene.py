@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from metabench.errors import ConfigError
+from metabench.tasks.cameras import Camera
 from metabench.tasks.distributions import Uniform
 
 Vector: TypeAlias = tuple[float, float, float]
@@ -219,6 +220,7 @@ class Fixture:
         pit_depth: if above zero, these shapes are the table, and a floor lies this far below its top.
         observed: False keeps a moving part out of the observation. Its joint follows the objects'
             in `State.joints`.
+        shuffled: under `random_init`, the fixtures with this flag are dealt into each other's places.
     """
 
     geoms: Sequence[Geom]
@@ -229,6 +231,7 @@ class Fixture:
     landmark: Vector | None = None
     pit_depth: float = 0.0
     observed: bool = True
+    shuffled: bool = False
 
 
 Part: TypeAlias = Loose | Fixture
@@ -244,15 +247,24 @@ class Scene:
         goal_marker: False where the goal is not a place. It is then not drawn, and may have any
             length.
         view: a `region` that the cameras close in on, for a scene that is small.
+        camera: takes the place of the camera "close", and is the default of `render` too.
     """
 
-    def __init__(self, *parts: Part, goal_marker: bool = True, view: Uniform | None = None) -> None:
+    def __init__(
+        self,
+        *parts: Part,
+        goal_marker: bool = True,
+        view: Uniform | None = None,
+        camera: Camera | None = None,
+    ) -> None:
         for part in parts:
             if not isinstance(part, Part):
                 raise ConfigError(f"a Scene's parts are each a Loose or a Fixture, got {part!r}")
         if view is not None and getattr(view, "shape", None) != (3,):
             raise ConfigError(f"a Scene's view must be a region(...), got {view!r}")
-        self.parts, self.goal_marker, self.view = parts, goal_marker, view
+        if camera is not None and (not isinstance(camera, Camera) or camera.on_hand):
+            raise ConfigError(f"a Scene's camera must be an mb.Camera that stands, got {camera!r}")
+        self.parts, self.goal_marker, self.view, self.camera = parts, goal_marker, view, camera
         self.loose = tuple(part for part in parts if isinstance(part, Loose))
         self.fixtures = tuple(part for part in parts if isinstance(part, Fixture))
         self.pit_depth = max((fixture.pit_depth for fixture in self.fixtures), default=0.0)
@@ -267,3 +279,10 @@ class Scene:
             for number, part in enumerate(parts)
             if isinstance(part, Fixture) and part.moving and not part.observed
         )
+        self.shuffled = tuple(
+            number
+            for number, part in enumerate(parts)
+            if isinstance(part, Fixture) and part.shuffled
+        )
+        if len(self.shuffled) == 1:
+            raise ConfigError("a shuffled Fixture needs another one to trade places with")

@@ -217,8 +217,7 @@ class TabletopSimulator(Simulator):
     def render(self, slot: int, view: View) -> Array:
         batch = self.batch_of[slot]
         assert batch is not None
-        render = pictures.ray_cast if view.ray_cast else pictures.rasterize
-        return render(batch, slot - batch.first, self._appearance, view)
+        return pictures.render(batch, slot - batch.first, self._appearance, view)
 
     def draw(
         self, slots: Rows, cameras: Sequence[str | Camera], show_goal: bool, out: Array
