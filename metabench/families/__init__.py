@@ -15,7 +15,7 @@ def register_built_ins(name: str) -> None:
 @functools.cache
 def _register_native() -> None:
     from metabench.families.classic import mdp, point
-    from metabench.families.lockbox import game
+    from metabench.families.lockbox import game, robot
     from metabench.families.locomotion import variations
     from metabench.families.manipulation import blocks, fitting, receptacles, tools
     from metabench.families.mechanisms import buttons, sliding, turning

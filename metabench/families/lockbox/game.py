@@ -9,14 +9,15 @@ from metabench._util.arrays import Array, Floats
 from metabench.families.lockbox import rules
 from metabench.families.lockbox.explorers import Explorer, NaiveExplorer
 from metabench.families.lockbox.generator import Wired
-from metabench.tasks.array_family import Family, State
+from metabench.families.lockbox.pictures import Drawn
+from metabench.tasks.array_family import State
 from metabench.tasks.family import Outcome, Params
 from metabench.tasks.keyed import Draws
 from metabench.tasks.registry import register
 
 
 @register("lockbox-v1")
-class Game(Wired, Family):
+class Game(Wired, Drawn):
     """Open the lid of a box whose parts lock each other in a hidden way, within a few tries.
 
     Action `i` tries part `i`, and the last action the lid. The observation is the board, and then the
