@@ -23,6 +23,8 @@ HERO = (
 FILMED = {"which-button": 4, "dial-guess": 4, "windy-drop": 2, "sorting": 2}
 """The puzzles of the film, with their episodes."""
 COMPARED = ("pick-place", "door-open", "basketball", "coffee-push", "hammer", "which-button")
+LOCKBOX_FRAME = (480, 340)  # pixels
+LOCKBOX_CAMERA = mb.Camera((0.26, 0.16, 0.44), (0.0, 0.71, 0.06), fov=35)
 GAP = 6  # pixels
 OVERSAMPLING = 2
 """Drawing larger and shrinking softens the shadows' edges."""
@@ -83,6 +85,33 @@ def film(out: Path) -> None:
     first.save(out, save_all=True, append_images=later, duration=80, loop=0, quality=70, method=6)
 
 
+def lockbox_film(out: Path) -> None:
+    """The explorer's trial on the first small box that it opens only in its third episode."""
+    tasks = mb.Lockbox("small", level="robot").test_tasks
+    width, height = (side * OVERSAMPLING for side in LOCKBOX_FRAME)
+    for position in range(len(tasks)):
+        box = tasks[position : position + 1]
+        with mb.make(box, "rgb_array", camera=LOCKBOX_CAMERA, width=width, height=height) as env:
+            played = Trial(env, mb.explorer(tasks), 3)
+            if [episode.ends_solved for episode in played.episodes] != [False, False, True]:
+                continue
+            steps = [lively_steps(episode.actions) for episode in played.episodes]
+            first, *later = (
+                Image.fromarray(p).reduce(OVERSAMPLING) for p in played.pictures(steps)
+            )
+        times = [{0: 400, each[-1]: 1200}.get(step, 90) for each in steps for step in each]  # ms
+        first.save(
+            out, save_all=True, append_images=later, duration=times, loop=0, quality=55, method=6
+        )
+        return
+
+
+def lively_steps(actions: Sequence[Any]) -> list[int]:
+    """An episode's steps until just after the scripted hand's last push, and then its end."""
+    last_push = max(step for step, action in enumerate(actions) if action[1] > 0.5)
+    return [*range(min(last_push + 6, len(actions))), len(actions)]
+
+
 def observed(family: str, renderer: str) -> Image.Image:
     """What `Pixels` sees at 64 × 64 early in the expert's episode, or OpenGL from there."""
     tasks = mb.MT1(family).train_tasks
@@ -121,6 +150,7 @@ def main() -> None:
 
     grid(list(map(puzzle_strip, PUZZLES)), 2).save(out / "puzzles.webp", quality=88, method=6)
     film(out / "trial.webp")
+    lockbox_film(out / "lockbox.webp")
 
     pairs = [observed(name, renderer) for renderer in ("raycast", "opengl") for name in COMPARED]
     grid(pairs, len(COMPARED)).save(out / "renderers.png", optimize=True)
