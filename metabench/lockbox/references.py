@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from metabench._util import arguments
 from metabench._util.arrays import Ints
 from metabench.errors import ConfigError
-from metabench.families.lockbox.generator import Wired
+from metabench.families.lockbox.generator import Wired, wirings_of
 from metabench.families.lockbox.optimum import best_return
+from metabench.runtime.explorers import FamilyExplorer
 from metabench.tasks.table import TaskTable
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, as_table
@@ -23,7 +22,7 @@ def wiring(tasks: Task | Iterable[Task]) -> Ints:
     `wiring[k, i, j]` is +1 if part `i` moves only while part `j` is thrown, -1 if only while `j` is at
     rest, and 0 otherwise. The last row is the lid's.
     """
-    wirings = _wirings(_lockboxes(tasks)[0])
+    wirings = wirings_of(_lockboxes(tasks)[0])
     return wirings[0] if isinstance(tasks, Task) else wirings
 
 
@@ -43,7 +42,7 @@ def optimal_return(tasks: Task | Iterable[Task], episodes: int) -> float:
         raise ConfigError(f"no optimum is known where horizon={tasks.horizon} cuts the tries short")
     if isinstance(tasks, TaskSet) and tasks.goal_visible:
         return float(episodes)
-    return best_return(family.size, _wirings(table), episodes)
+    return best_return(family.size, wirings_of(table), episodes)
 
 
 def naive_explorer(tasks: Task | Iterable[Task]) -> Any:
@@ -55,12 +54,7 @@ def naive_explorer(tasks: Task | Iterable[Task]) -> Any:
     table, family = _lockboxes(tasks)
     if len({kind.family.name for kind in table.kinds}) > 1:
         raise ConfigError("an explorer plays one level, but these tasks are of both")
-    return family.naive_explorer()
-
-
-def _wirings(table: TaskTable) -> Ints:
-    each = (kind.unpack(table.rows[run])["wiring"] for kind, run in table.runs())
-    return np.concatenate([wirings.astype(np.int8) for wirings in each])
+    return FamilyExplorer(family, family.naive_explorer())
 
 
 def _lockboxes(tasks: object) -> tuple[TaskTable, Wired]:

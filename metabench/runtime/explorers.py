@@ -23,13 +23,13 @@ _KNOWN_STARTS = 32
 
 
 def explorer(family: str | TaskSet | BaseFamily, **options: Any) -> Any:
-    """A puzzle's scripted policy that adapts, `policy(obs, rng=None)`. It is told no task.
+    """A puzzle's or lockbox's scripted policy that adapts, `policy(obs, rng=None)`. It is told no task.
 
     It takes unnormalised observations with any leading axes. Each slot remembers its earlier
     episodes until `reset()`, which a Sampler calls before every collect.
 
     Args:
-        family: the puzzle's name, with its `options`; or a task set of one or several puzzles.
+        family: its name, with its `options`; or a task set of a lockbox, or of one or several puzzles.
     """
     if isinstance(family, TaskSet | BaseFamily) and options:
         raise ConfigError(f"{family!r} has its options already, so it takes no {list(options)}")
@@ -43,14 +43,14 @@ def explorer(family: str | TaskSet | BaseFamily, **options: Any) -> Any:
             raise ConfigError(f"{each.name} has no explorer. These families have one: {names}.")
     if isinstance(family, TaskSet) and len(families) > 1:
         return SuiteExplorer(family)
-    return FamilyExplorer(families[0])
+    return FamilyExplorer(families[0], families[0].explorer())
 
 
 class FamilyExplorer(LoopAware):
     """One family's explorer, which refuses a collect on another family or with other options."""
 
-    def __init__(self, family: BaseFamily) -> None:
-        self._family, self._policy = family, family.explorer()
+    def __init__(self, family: BaseFamily, policy: Any) -> None:
+        self._family, self._policy = family, policy
 
     def attach(self, loop: EpisodeLoop, slots: Ints) -> None:
         _match([self._family], loop, slots)

@@ -180,7 +180,9 @@ class RolloutBuffer:
     def recording(self) -> Recording:
         """All that has been stored, and the wrappers' memories."""
         stored = self._facts.kept.view(self._loop.frame.facts.dtype)[..., 0]
-        facts = {name: stored[name].copy() for name in stored.dtype.names or ()}
+        facts = {name: stored[name] for name in stored.dtype.names or ()}
+        # A long goal is nearly all of the record, so a copy of it would free next to nothing.
+        facts |= {name: x.copy() for name, x in facts.items() if x.nbytes < 0.75 * stored.nbytes}
         memories = [
             {name: values[: self._size] for name, values in memory.items()}
             for memory in self._loop.stack.memories

@@ -114,6 +114,11 @@ def info_names(slots: Slots) -> list[str]:
 def count_decisions(tasks: TaskSet, action_repeat: int) -> int:
     """The most actions in an episode. The horizon may cut the last one short."""
     repeat = arguments.integer("action_repeat", action_repeat)
+    if repeat > 1 and (whole := [f.name for f in tasks.definitions if not f.can_repeat_actions]):
+        raise ConfigError(
+            f"each action of {whole[0]} is a whole move, which action_repeat={repeat} would make "
+            "again: leave it out"
+        )
     if repeat > tasks.horizon:
         raise ConfigError(f"action_repeat={repeat} is longer than the horizon, {tasks.horizon}")
     return (tasks.horizon + repeat - 1) // repeat

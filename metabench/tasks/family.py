@@ -246,6 +246,8 @@ class BaseFamily(ABC):
     """True where a name in both `task_space` and `parameters` is applied like a randomized one."""
     shifts: Mapping[str, str] = MappingProxyType({})
     """The values of `shift=` that its own `draw_tasks` knows, each with a sentence for the notes."""
+    validation_size: int | None = None
+    """How many validation tasks a benchmark has; by default, as many as it has training tasks."""
     horizon_is_minimum: bool = False
     """True where a longer horizon leaves the tasks as they are, and a shorter one spoils them."""
     has_success: bool = True
@@ -259,6 +261,8 @@ class BaseFamily(ABC):
     """False where the simulator's `goal` only repeats the task that it was given."""
     decimals: int | None = 6
     """Task parameters are rounded to this many decimals, so that every machine draws the same."""
+    can_repeat_actions: bool = True
+    """False where each action is a whole move, so that `action_repeat` is refused."""
     clips_actions: bool = True
     """False where the simulator must be handed actions as they are, and clips them itself."""
     render_modes: tuple[str, ...] = ()

@@ -65,9 +65,8 @@ class NaiveExplorer:
 
     def _allocate(self, count: int) -> None:
         size = self._size
-        self._moved, self._stuck = np.zeros(
-            (2, count, size.rows, count_words(size.parts)), np.int64
-        )
+        shape = count, size.rows, count_words(size.parts)
+        self._moved, self._stuck = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
         self._boards = np.full((count, size.width), np.nan)
         self._tries = np.zeros(count, np.int64)
 
@@ -81,7 +80,7 @@ class NaiveExplorer:
                 f"the explorer of a {size.name} lockbox needs its unnormalised observations, got "
                 f"{obs.dtype} values shaped {obs.shape}"
             )
-        return obs[..., : size.width]
+        return np.asarray(obs[..., : size.width])
 
     def _remember(self, slots: Ints, boards: Floats, positions: Ints) -> None:
         """Note the outcome of each board's last try. A part that moved can also move back."""

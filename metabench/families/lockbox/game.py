@@ -5,19 +5,18 @@ from __future__ import annotations
 import numpy as np
 from gymnasium import spaces
 
-from metabench._util.arrays import Array, Floats
-from metabench.families.lockbox import rules
+from metabench._util.arrays import Array
 from metabench.families.lockbox.explorers import Explorer, NaiveExplorer
 from metabench.families.lockbox.generator import Wired
-from metabench.families.lockbox.pictures import Drawn
-from metabench.tasks.array_family import State
-from metabench.tasks.family import Outcome, Params
-from metabench.tasks.keyed import Draws
+from metabench.families.lockbox.pictures import DrawnSimulator
+from metabench.sim.tabletop.appearance import VISUAL_PARAMETERS
+from metabench.sim.tabletop.stills import STANDING_CAMERAS
+from metabench.tasks.family import Params, PixelSupport, Settings, Simulator
 from metabench.tasks.registry import register
 
 
 @register("lockbox-v1")
-class Game(Wired, Drawn):
+class Game(Wired):
     """Open the lid of a box whose parts lock each other in a hidden way, within a few tries.
 
     Action `i` tries part `i`, and the last action the lid. The observation is the board, and then the
@@ -26,6 +25,11 @@ class Game(Wired, Drawn):
     """
 
     has_random_init = False
+    can_repeat_actions = False
+    render_modes = ("rgb_array", "depth_array")
+    cameras = STANDING_CAMERAS
+    render_fps = 2.0
+    pixel_support = PixelSupport(("goal",), "close", ray_cast=True, parameters=VISUAL_PARAMETERS)
 
     def __init__(self, size: str = "medium") -> None:
         super().__init__(size)
@@ -35,21 +39,8 @@ class Game(Wired, Drawn):
         self.observation_space = spaces.Box(np.array([0] * board + [-1] * goal, np.float32), 1.0)
         self.observation_parts = {**self.size.places, "goal": slice(board, board + goal)}
 
-    def start(self, task: Params, draws: Draws | None) -> State:
-        return {"board": rules.new_boards(self.size, len(task["wiring"]))}
-
-    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
-        over = rules.is_over(self.size, state["board"])
-        rules.make_tries(self.size, state["board"], state["wiring"], actions)
-        opened = rules.is_open(self.size, state["board"])
-        return Outcome((opened & ~over).astype(float), success=opened, terminated=over)
-
-    def observe(self, state: State) -> Array:
-        return np.concatenate([state["board"], self.goal(state)], axis=1, dtype=np.float32)
-
-    def goal(self, task: Params) -> Floats:
-        """The wiring, row after row."""
-        return task["wiring"].reshape(len(task["wiring"]), -1)
+    def simulator(self, settings: Settings) -> Simulator:
+        return DrawnSimulator(self.size, settings)
 
     def expert(self, obs: Array, task: Params) -> Array:
         return self.best_tries(obs[:, self.size.places["thrown"]], task)

@@ -13,17 +13,26 @@ from metabench._util import arguments
 from metabench._util.arrays import Array, Bools, Floats, Ints, Keys
 from metabench.errors import ConfigError
 from metabench.families.lockbox import prior
+from metabench.families.lockbox.optimum import MAX_TASKS, best_return
 from metabench.families.lockbox.rules import SIZES, Size
 from metabench.families.lockbox.search import best_tries, solution_lengths
 from metabench.tasks.distributions import Uniform
 from metabench.tasks.family import BaseFamily, Params
 from metabench.tasks.keyed import Draws, derive, key_of
+from metabench.tasks.table import TaskTable
 
 _BUCKETS = {"train": range(8), "validation": range(8, 9), "test": range(9, 10)}
 """The last decimal digits of a hash that put a wiring in each split."""
 _BUCKET_COUNT = sum(map(len, _BUCKETS.values()))
 _STRUCTURE_SALT = 10
 """With it, the few structures of the small size divide nearly as the buckets do."""
+
+
+class _Wirings(Uniform):
+    """The range of a wiring's numbers. The family draws and checks them itself."""
+
+    def __repr__(self) -> str:
+        return f"the generator's wirings, of -1, 0 and 1, shaped {self.shape}"
 
 
 class Wired(BaseFamily):
@@ -35,12 +44,13 @@ class Wired(BaseFamily):
     """
 
     horizon_is_minimum = True
+    validation_size = 1000
 
     def __init__(self, size: str = "medium") -> None:
         self.size = SIZES[arguments.one_of("size", size, SIZES)]
         self.trial_episodes = self.size.trial
         ones = np.ones((self.size.rows, self.size.parts))
-        self.task_space = {"wiring": Uniform(-ones, ones)}
+        self.task_space = {"wiring": _Wirings(-ones, ones)}
         self.shifts = _describe_shifts(self.size)
 
     @property
@@ -55,16 +65,22 @@ class Wired(BaseFamily):
             kept = belongs(self.size, drawn, split, shift)
             wiring[pending[kept]] = drawn[kept]
             pending = pending[~kept]
-        return {"wiring": wiring}
+        return {"wiring": wiring.astype(float)}
 
     def list_tasks(self, split: str, shift: str | None) -> Params | None:
         if self.size != prior.LISTED:
             return None
         wiring = prior.all_wirings()
-        return {"wiring": wiring[belongs(self.size, wiring, split, shift)]}
+        return {"wiring": wiring[belongs(self.size, wiring, split, shift)].astype(float)}
 
     def check_tasks(self, task: Params) -> None:
         check_wirings(self.size, task["wiring"])
+
+    def floor(self, task: Params) -> float | None:
+        """The share of these tasks that the best policy solves in one episode; None for too many."""
+        if len(task["wiring"]) > MAX_TASKS[self.size.name][0]:
+            return None
+        return best_return(self.size, task["wiring"], episodes=1)
 
     @abstractmethod
     def naive_explorer(self) -> Any:
@@ -74,6 +90,12 @@ class Wired(BaseFamily):
         """The row `(n,)` that begins a shortest solution, from a board's "thrown" `(n, parts)`."""
         # Undoing an episode's tries and then solving the task takes no more than this.
         return best_tries(task["wiring"], thrown, 2 * self.size.tries)
+
+
+def wirings_of(table: TaskTable) -> Ints:
+    """The wirings of lockboxes of one size, as int8 `(n, rows, parts)`."""
+    runs = (kind.unpack(table.rows[run])["wiring"] for kind, run in table.runs())
+    return np.concatenate([wirings.astype(np.int8) for wirings in runs])
 
 
 def _describe_shifts(size: Size) -> Mapping[str, str]:
@@ -88,9 +110,7 @@ def _describe_shifts(size: Size) -> Mapping[str, str]:
 
 def belongs(size: Size, wiring: Ints, split: str, shift: str | None) -> Bools:
     """Which of the generator's wirings `(n, rows, parts)` a split may have, whatever the seed."""
-    hashes = structure_hashes(wiring) if shift == "structure" else _hashes(wiring)
-    digits, allowed = hashes % np.uint64(_BUCKET_COUNT), _BUCKETS[split]
-    kept: Bools = (digits >= allowed.start) & (digits < allowed.stop)
+    kept = in_split(structure_hashes(wiring) if shift == "structure" else _hashes(wiring), split)
     if shift == "depth":
         kept &= (solution_lengths(wiring, size.tries) == size.lengths[-1]) == (split == "test")
     elif shift == "blockers" and split == "test":
@@ -98,6 +118,12 @@ def belongs(size: Size, wiring: Ints, split: str, shift: str | None) -> Bools:
     elif shift == "blockers":
         kept &= (wiring >= 0).all(axis=(1, 2))
     return kept
+
+
+def in_split(hashes: Keys, split: str) -> Bools:
+    """Which hashes `(n,)` fall to a split."""
+    digits, allowed = hashes % np.uint64(_BUCKET_COUNT), _BUCKETS[split]
+    return (digits >= allowed.start) & (digits < allowed.stop)
 
 
 def _hashes(wiring: Ints) -> Keys:

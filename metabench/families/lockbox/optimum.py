@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from metabench._util.arrays import Ints
+from metabench._util.arrays import Array, Ints
 from metabench._util.kernels import inlined, kernel
 from metabench._util.progress import track
 from metabench._util.text import counted
@@ -22,8 +22,9 @@ from metabench.families.lockbox.rules import Size
 from metabench.families.lockbox.search import distances, free_sets, holds
 from metabench.tasks.keyed import derive, key_of
 
-MAX_TASKS = {"small": (250_000, 3_000), "medium": (250_000, 200), "large": (70_000, 30)}
-"""For each size, the most tasks that are searched: for one episode, and for more."""
+MAX_TASKS = {"small": (250_000, 3_000), "medium": (250_000, 200), "large": (10_000, 30)}
+"""For each size, the most tasks that are searched: for one episode, and for more.
+Either takes several seconds, and a few times as many tasks would take minutes."""
 
 _SLICE = 50_000_000
 """The work between two looks at the progress, in wirings visited: a few tenths of a second."""
@@ -32,28 +33,22 @@ _MEMO_SLOTS = 1 << 22
 # The columns of the search's stack. A subset is the part `_LOW:_HIGH` of an order of the wirings.
 # `_ROW` is being tried, which moves in those before `_SPLIT`, and earns `_HOPE` at most. `_NEXT` says
 # where to go on: unlike a recursive function, this search can pause.
-_LOW, _HIGH, _POSITION, _LEFT, _EPISODES, _KEY, _BOUND, _BEST, _ROW, _SPLIT, _HOPE, _NEXT = range(
-    12
-)
+_LOW, _HIGH, _POSITION, _LEFT, _EPISODES, _KEY, _BOUND = range(7)
+_BEST, _ROW, _SPLIT, _HOPE, _NEXT = range(7, 12)
 _ENTER, _TRY, _AFTER_MOVED, _AFTER_STUCK = range(4)
 _DONE = -1
 
 
-def check_searchable(size: Size, count: int, episodes: int) -> None:
-    """Refuse a search that would take more than about a minute."""
-    one, more = MAX_TASKS[size.name]
+def best_return(size: Size, wiring: Array, episodes: int) -> float:
+    """The solved episodes that the best policy can expect, if each wiring is equally likely."""
+    count, (one, more) = len(wiring), MAX_TASKS[size.name]
     if count > (limit := one if episodes == 1 else more):
         fewer = f", or for one episode of up to {one:,}" if count <= one else ""
         raise ConfigError(
             f"the optimum of {count:,} {size.name} lockboxes over {counted(episodes, 'episode')} is "
             f"too large to compute. Ask for {limit:,} tasks at most, as with tasks[:{limit}]{fewer}."
         )
-
-
-def best_return(size: Size, wiring: Ints, episodes: int) -> float:
-    """The solved episodes that the best policy can expect, if each wiring is equally likely."""
-    check_searchable(size, len(wiring), episodes)
-    count, packed, solved = len(wiring), np.asarray(wiring, np.int8).tobytes(), 0
+    packed, solved = np.asarray(wiring, np.int8).tobytes(), 0
     for searched in range(1, episodes + 1):
         before, solved = solved, _most_solved(size, packed, searched)
         if solved - before == count:

@@ -9,36 +9,22 @@ import numpy as np
 
 from metabench._util.arrays import Array, Floats, Ints, Rows
 from metabench.families.lockbox import rules, scene
-from metabench.sim.tabletop.appearance import VISUAL_PARAMETERS, Appearance
-from metabench.sim.tabletop.stills import STANDING_CAMERAS, Stills
-from metabench.tasks.array_family import ArraySimulator, Family
+from metabench.families.lockbox.simulator import GameSimulator
+from metabench.sim.tabletop.appearance import Appearance
+from metabench.sim.tabletop.stills import Stills
 from metabench.tasks.cameras import Camera
-from metabench.tasks.family import BaseFamily, Params, PixelSupport, Settings, Simulator, View
+from metabench.tasks.family import BaseFamily, Params, Settings, View
 from metabench.tasks.keyed import Draws
 
 _ELEVATION = 57.0  # degrees; with no hand in the way, the knobs' travel shows best from high up
 
 
-class Drawn(Family):
-    """Gives the game its pictures. They follow from the own state "board" alone."""
-
-    size: rules.Size
-
-    render_modes = ("rgb_array", "depth_array")
-    cameras = STANDING_CAMERAS
-    render_fps = 2.0
-    pixel_support = PixelSupport(("goal",), "close", ray_cast=True, parameters=VISUAL_PARAMETERS)
-
-    def simulator(self, settings: Settings) -> Simulator:
-        return DrawnSimulator(self, settings)
-
-
-class DrawnSimulator(ArraySimulator):
+class DrawnSimulator(GameSimulator):
     """It loads MuJoCo, for the scene's shapes, only once a picture is asked for."""
 
-    def __init__(self, family: Drawn, settings: Settings) -> None:
-        super().__init__(family, settings)
-        self._size, self._appearance = family.size, Appearance(settings.size)
+    def __init__(self, size: rules.Size, settings: Settings) -> None:
+        super().__init__(size, settings)
+        self._appearance = Appearance(settings.size)
         self._stills: Stills | None = None
 
     def start(
@@ -70,7 +56,7 @@ class DrawnSimulator(ArraySimulator):
         self._appearance.load_state_dict(saved)
 
     def _posed(self, slots: Rows) -> Stills:
-        size, settings, boards = self._size, self.settings, self.state["board"][slots]
+        size, settings, boards = self.size, self.settings, self.boards[slots]
         lamps = scene.lamps(size, boards)
         if self._stills is None:
             drawn, count = scene.scene(size, _ELEVATION), lamps.shape[1]

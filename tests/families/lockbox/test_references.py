@@ -74,6 +74,10 @@ def test_a_shown_wiring_is_solved_every_time():
         (lambda: wiring([*some("small", 1), *some("large", 1)]), "one size, got 'small', 'large'"),
         (lambda: wiring([]), "there are none"),
         (lambda: naive_explorer("lockbox"), "expected a list of tasks"),
+        (
+            lambda: plain.by_episode(naive_explorer(some("small", 1)), some("large", 1), 1),
+            "this explorer .* was made for .*small",
+        ),
         (lambda: mb.explorer("lockbox")(np.zeros(5)), "a medium lockbox needs"),
     ],
 )
