@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import metabench as mb
-from metabench.tasks.registry import family_names
+from metabench.tasks.registry import family_names, find_family
 
 ROOT = Path(__file__).parents[1]
 PINS = ROOT / "tests" / "families" / "pins.json"
@@ -36,7 +36,7 @@ def manifest_path(name):
 
 def behaviour(family):
     """A summary of an expert's episodes, or of a fixed wiggle where there is no expert."""
-    tasks = mb.ML1(family, random_init=True).train_tasks[:2]
+    tasks = mb.ML1(family, random_init=find_family(family).has_random_init).train_tasks[:2]
     if not tasks[0].definition.has_expert:
         tasks = tasks.replace(horizon=OPEN_LOOP_STEPS)
     with mb.Sampler(tasks, 2, 2, threads=1) as sampler:

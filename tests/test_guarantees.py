@@ -54,7 +54,8 @@ def actions_for(env, seed, count):
 def test_1_same_name_and_seed_give_the_same_tasks(name, seed, global_seed, physics):
     first = mb.ML1(name, seed=seed, physics=physics)
     np.random.seed(global_seed)  # noqa: NPY002
-    second = mb.ML1(name, seed=seed, random_init=True, horizon=short(name, 3), physics=physics)
+    varied = first.train_tasks[0].definition.has_random_init
+    second = mb.ML1(name, seed=seed, random_init=varied, horizon=short(name, 3), physics=physics)
     assert list(first.train_tasks) == list(second.train_tasks)
     assert list(first.test_tasks) == list(second.test_tasks)
     for value in first.train_tasks[0].params.values():

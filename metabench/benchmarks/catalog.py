@@ -64,9 +64,11 @@ SUITES = {
 }
 
 
+LOCKBOX_SIZES = ("small", "medium", "large")
 OTHER_FAMILIES = _names("""
     ant-dir ant-goal bandit cheetah-dir cheetah-vel gridworld hopper-params hopper-params-v1.1
-    humanoid-dir point-nav point-sparse tabular-mdp walker-params walker-params-v1.1
+    humanoid-dir lockbox lockbox-robot point-nav point-sparse tabular-mdp walker-params
+    walker-params-v1.1
 """)
 """Those in no suite. They are listed so that their ids exist before any family is loaded."""
 
@@ -88,7 +90,7 @@ _CHECKS = _OnlyForMake([WrapperSpec("check_time_limit", f"{_ENTRY_POINTS}:check_
 
 def register_ids() -> None:
     """Register `metabench/ML10-train`, `metabench/ML1-push-test` and so on, and later users' too."""
-    for suite in ("ML1", "MT1", *SUITES):
+    for suite in ("ML1", "MT1", *SUITES, "Lockbox", *(f"Lockbox:{size}" for size in LOCKBOX_SIZES)):
         _register(suite)
     for family in (*TABLETOP, *PUZZLES, *OTHER_FAMILIES):
         _register_family(family)

@@ -29,7 +29,7 @@ _FAMILIES = {
         bandit point-nav
     """,
     ACROSS_EPISODES: """
-        gridworld point-sparse tabular-mdp
+        gridworld lockbox lockbox-robot point-sparse tabular-mdp
         dial-guess keypad shuffleboard sorting which-bin which-button which-drawer windy-drop
     """,
 }

@@ -10,7 +10,7 @@ from typing import Any
 
 from metabench._util import arguments, files
 from metabench._util.nodes import Node
-from metabench.benchmarks import manifest
+from metabench.benchmarks import lockbox, manifest
 from metabench.benchmarks.benchmark import Benchmark, read_manifest
 from metabench.benchmarks.described import (
     CUSTOM_OPTIONS,
@@ -20,7 +20,7 @@ from metabench.benchmarks.described import (
     read_options,
     read_settings,
 )
-from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, by_name
+from metabench.benchmarks.suites import MANY_FAMILIES, ONE_FAMILY, STANDARD, by_name
 from metabench.errors import ConfigError
 from metabench.tasks.registry import (
     family_names,
@@ -31,17 +31,17 @@ from metabench.tasks.registry import (
 
 
 def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Benchmark:
-    """A benchmark, from a name such as "ML1:pick-place", "ML10" or "ML10:metaworld", or a file.
+    """A benchmark, from a name such as "ML1:pick-place", "ML10:metaworld" or "Lockbox:small", or a file.
 
     A file is a JSON manifest, or a `.yaml` file that describes a custom benchmark.
 
     Args:
         seed: picks the tasks; by default the YAML file's seed, or else 0.
-        options: those of `mb.ML1`. A manifest fixes everything, so it takes none.
+        options: those of `mb.ML1` or `mb.Lockbox`. A manifest fixes everything, so it takes none.
     """
     if not isinstance(name, str | os.PathLike):
         raise ConfigError(f"expected a benchmark's name or a file's path, got {name!r}")
-    if isinstance(name, str) and name.partition(":")[0] in ONE_FAMILY | MANY_FAMILIES:
+    if isinstance(name, str) and name.partition(":")[0] in STANDARD:
         return by_name(name, seed=0 if seed is None else seed, **options)
     path = files.location(name)
     if isinstance(name, str) and not path.suffix and not os.path.exists(path):  # noqa: PTH110
@@ -60,14 +60,16 @@ def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Bench
 
 def _unknown(name: str) -> str:
     kind, colon, subject = name.partition(":")
-    if versioned(name) in family_names():
+    if kind.lower() == "lockbox":
+        hint = f" Did you mean 'Lockbox{colon}{subject}'?"
+    elif versioned(name) in family_names():
         hint = f" Did you mean 'ML1:{name}'?"
     else:
-        known = [f"{each}{colon}{subject}" for each in ONE_FAMILY | MANY_FAMILIES]
+        known = [f"{each}{colon}{subject}" for each in STANDARD]
         hint = arguments.did_you_mean(f"{kind.upper()}{colon}{subject}", known)
     return (
         f"{name!r} is neither a benchmark nor a file.{hint} The benchmarks are ML1:FAMILY, "
-        f"MT1:FAMILY, {', '.join(MANY_FAMILIES)}."
+        f"MT1:FAMILY, {', '.join(MANY_FAMILIES)}, Lockbox:SIZE."
     )
 
 
@@ -80,15 +82,16 @@ def read_reference(node: Node, train_size: Node | None = None) -> tuple[Benchmar
         entries = node.mapping()
         own, node = entries.pop("train_size"), dataclasses.replace(node, value=entries)
         train_size = train_size or own
-    benchmark, reference = _read_whole(node)
-    if train_size is None or train_size.value is None:
+    train_size = None if train_size is None or train_size.value is None else train_size
+    benchmark, reference = _read_whole(node, train_size)
+    if train_size is None:
         return benchmark, reference
     with train_size.blamed():
         smaller = benchmark.with_train_size(train_size.count())
     return smaller, reference | {"train_size": train_size.count()}
 
 
-def _read_whole(node: Node) -> tuple[Benchmark, dict[str, Any]]:
+def _read_whole(node: Node, train_size: Node | None) -> tuple[Benchmark, dict[str, Any]]:
     if node.has("train"):
         return read_custom(node, "custom", {}), node.plain(unquote=False)
     entries = node.mapping() if isinstance(node.value, dict) else {"name": node}
@@ -101,9 +104,13 @@ def _read_whole(node: Node) -> tuple[Benchmark, dict[str, Any]]:
             raise option.error(f"{key} is repeated: it is also at {entries[key].origin}")
     name = named.text()
     kind, _, family = name.partition(":")
-    known, own = CUSTOM_OPTIONS, []
+    known: tuple[str, ...] = CUSTOM_OPTIONS
+    own = []
     if kind in ONE_FAMILY | MANY_FAMILIES:
         known = (*STANDARD_OPTIONS, "source")
+    elif kind in STANDARD:  # A lockbox can also draw more training tasks than it usually has.
+        known = lockbox.OPTIONS
+        entries |= {} if train_size is None else {"train_size": train_size}
     elif Path(name).suffix or os.path.isfile(named.path()):  # noqa: PTH113
         name = str(named.path())
     if kind in ONE_FAMILY and family:

@@ -81,6 +81,4 @@ class Lockbox(Benchmark):
         if train.physics:
             unusual.append(f"physics: {describe_physics(train.physics)}")
         name = f"Lockbox:{size}" + (f" ({', '.join(unusual)})" if unusual else "")
-        super().__init__(
-            name, seed, *sets, shift, _origin=[Member(train.kind, train.narrowed, 1000)]
-        )
+        super().__init__(name, seed, *sets, shift, _origin=[train])

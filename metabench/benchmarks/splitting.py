@@ -97,9 +97,8 @@ def draw_validation(
     tables = [train.table, test.table]
     for member in members or _recover_members(train, seed, shift):
         taken = np.unique(np.concatenate([table.ids[table.of(member.kind)] for table in tables]))
-        drawn = draw_split(
-            member.kind, member.space, seed, "validation", member.count, shift, taken
-        )
+        count = member.family.validation_size or member.count
+        drawn = draw_split(member.kind, member.space, seed, "validation", count, shift, taken)
         tables.append(member.checked(drawn))
     if not len(validation := TaskTable.join(tables[2:])):
         raise ConfigError(f"every task that {', '.join(train.families)} could train on is in use")

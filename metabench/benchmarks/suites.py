@@ -9,6 +9,7 @@ from metabench._util import arguments
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.catalog import SUITES, TABLETOP, Suite
 from metabench.benchmarks.labels import adaptation_notes
+from metabench.benchmarks.lockbox import Lockbox
 from metabench.benchmarks.members import Member, TaskPhysics, describe_physics, varies_only_goal
 from metabench.benchmarks.metaworld import draw_metaworld, versions_of
 from metabench.benchmarks.splitting import draw_benchmark
@@ -185,6 +186,8 @@ class Puzzles(_ManyFamilies):
 
 ONE_FAMILY = {cls.__name__: cls for cls in (ML1, MT1)}
 MANY_FAMILIES = {cls.__name__: cls for cls in (ML10, ML25, ML45, MT10, MT25, MT50, Puzzles)}
+STANDARD = (*ONE_FAMILY, *MANY_FAMILIES, Lockbox.__name__)
+"""What the name of a standard benchmark can begin with, before any colon."""
 
 
 def _check_for_metaworld(title: str, physics: object, vary: object) -> None:
@@ -224,7 +227,7 @@ def _in_source(family: str, source: str) -> str:
 
 
 def by_name(name: str, /, **settings: Any) -> Benchmark:
-    """The benchmark that a name such as "ML1:reach", "ML10" or "ML10:metaworld" stands for."""
+    """The benchmark that a name such as "ML1:reach", "ML10:metaworld" or "Lockbox:small" stands for."""
     kind, _, subject = name.partition(":")
     if taken := {"family", "self"} & settings.keys():
         raise ConfigError(
@@ -234,6 +237,7 @@ def by_name(name: str, /, **settings: Any) -> Benchmark:
         if not subject:
             raise ConfigError(f"{kind} needs a family, as in '{kind}:pick-place'")
         return ONE_FAMILY[kind](subject, **settings)
-    if subject and settings.setdefault("source", subject) != subject:
-        raise ConfigError(f"{name} names its source already, so source= cannot be another")
-    return MANY_FAMILIES[kind](**settings)
+    cls, option = (MANY_FAMILIES[kind], "source") if kind in MANY_FAMILIES else (Lockbox, "size")
+    if subject and settings.setdefault(option, subject) != subject:
+        raise ConfigError(f"{name} names its {option} already, so {option}= cannot be another")
+    return cls(**settings)

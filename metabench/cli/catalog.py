@@ -46,6 +46,7 @@ def list_(as_json: JsonFlag = False) -> None:
     benchmarks = {
         "ML1:FAMILY": "50 train and 50 test tasks of one family, goals hidden",
         "MT1:FAMILY": "50 tasks of one family, goals shown",
+        "Lockbox:SIZE": "generated boxes with hidden locks, small, medium or large, goals hidden",
     }
     for name, (train, test) in sorted(SUITES.items()):
         if test == train:

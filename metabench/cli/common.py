@@ -15,7 +15,7 @@ from metabench._util.text import printable
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.described import read_distributions
 from metabench.benchmarks.loading import load
-from metabench.benchmarks.suites import MANY_FAMILIES
+from metabench.benchmarks.suites import STANDARD
 from metabench.errors import ConfigError
 from metabench.tasks.registry import family_names, versioned
 from metabench.tasks.task_set import SPLITS, TaskSet
@@ -133,5 +133,5 @@ def is_benchmark(name: str) -> bool:
     if versioned(name) in family_names():
         return False
     is_file = Path(name).suffix[1:].isalpha() or Path(name).is_file()
-    is_suite = name.lower() in map(str.lower, MANY_FAMILIES)
+    is_suite = name.lower() in map(str.lower, STANDARD)
     return is_file or is_suite or ":" in name or name[:2].upper() in ("ML", "MT")

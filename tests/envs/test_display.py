@@ -1,6 +1,7 @@
 """When `render` draws the goal, and the window of `render_mode="human"`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from tests.graphics import lacking, require_opengl
 
 VIEW = {"render_mode": "rgb_array", "width": 96, "height": 96}
 TABLETOP = ["reach", "push", "pick-place", *PUZZLES]
-WITH_A_GOAL = [name for name in OTHER_FAMILIES if "params" not in name]
+WITH_A_GOAL = [name for name in OTHER_FAMILIES if not re.search("params|lockbox", name)]
 
 
 def twins(name):

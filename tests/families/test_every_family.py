@@ -20,8 +20,8 @@ from metabench.testing import check_contract
 PIN = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "pin.py"))
 NAMES = family_names()
 SCENES = [name for name in NAMES if isinstance(find_family(name), Tabletop)]
-PUZZLES = families_with_explorer()
-TABLETOP = [name for name in SCENES if name not in PUZZLES]
+PUZZLES = [name for name in SCENES if isinstance(find_family(name), mb.tabletop.Puzzle)]
+TABLETOP = [name for name in SCENES if name not in families_with_explorer()]
 FREE_GOAL = [
     f"{name}-v1"
     for name in (
@@ -55,13 +55,13 @@ def test_it_keeps_the_contract(name):
 
 @pytest.mark.parametrize(
     "group",
-    [TABLETOP, PUZZLES, *([name] for name in NAMES if name not in SCENES)],
+    [TABLETOP, PUZZLES, *([name] for name in NAMES if name not in TABLETOP + PUZZLES)],
     ids=lambda g: g[0],
 )
 @pytest.mark.slow
 def test_workers_and_threads_change_nothing(group):
     picked = [task for name in group for task in mb.ML1(name).train_tasks[:2]]
-    tasks = mb.TaskSet(picked, random_init=True, horizon=60)
+    tasks = mb.TaskSet(picked, random_init=picked[0].definition.has_random_init, horizon=60)
     policy = mb.expert(tasks) if tasks[0].definition.has_expert else RandomPolicy(tasks)
 
     def run(**parallelism):

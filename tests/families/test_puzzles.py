@@ -33,8 +33,9 @@ CURVES = {
 }
 
 
-def test_the_suite_has_every_family_with_an_explorer():
-    assert sorted(mb.Puzzles().test_tasks.families) == families_with_explorer()
+def test_the_suite_has_every_family_with_an_explorer_but_the_lockbox():
+    others = set(families_with_explorer()) ^ set(mb.Puzzles().test_tasks.families)
+    assert others == {"lockbox-v1", "lockbox-robot-v1"}
     assert mb.load("Puzzles") == mb.Puzzles(seed=0)
     assert mb.Puzzles().name == "Puzzles"
 

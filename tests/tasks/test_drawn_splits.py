@@ -36,7 +36,7 @@ def test_a_huge_set_is_refused_before_it_is_drawn():
         mb.ML1("reach", tasks_per_family=10**12)
 
 
-@pytest.mark.parametrize("name", family_names())
+@pytest.mark.parametrize("name", [n for n in family_names() if not find_family(n).draws_own_tasks])
 def test_extrapolation_leaves_a_gap_between_train_and_test(name):
     supports = [values.support() for values in find_family(name).task_space.values()]
     corners = name in ("which-bin-v1", "which-button-v1")
