@@ -18,7 +18,12 @@ from metabench.config.schema import FORMAT, Document, Learner, validated
 from metabench.envs.common import check_resample
 from metabench.errors import ConfigError
 from metabench.evaluation.evaluating import check_whole_episodes
-from metabench.evaluation.options import SAMPLER_OPTIONS, Options as EvaluationOptions
+from metabench.evaluation.options import (
+    SAMPLER_OPTIONS,
+    TRIAL_STANDS_FOR,
+    Options as EvaluationOptions,
+    without_trial,
+)
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.slots import count_decisions
 from metabench.runtime.wrapping import WrapperStack
@@ -29,7 +34,6 @@ from metabench.wrappers.names import as_wrappers
 
 T = TypeVar("T")
 KIND = "experiment file"
-_ALWAYS_IN_EVALUATION = ("adaptation_steps", "adaptation_episodes", "episodes", "seed")
 _DOTTED_NAME = rf"[^.\[\]\\]+(\.[^.\[\]\\]+){{0,{yaml_files.MAX_DEPTH - 1}}}"
 _SHORTHANDS = re.compile(rf"(benchmark|{CURRENT}|(?:evaluation\.)?wrappers\.\d+)\.")
 
@@ -115,11 +119,12 @@ def _check_sampler(tasks: TaskSet, section: Mapping[str, Any]) -> None:
 def _checked_evaluation(tasks: TaskSet, section: Mapping[str, Any]) -> dict[str, Any]:
     """The section with its defaults, but for those that are left to its caller, such as a learner."""
     given = {key: value for key, value in section.items() if value is not None}
-    EvaluationOptions(**{k: v for k, v in given.items() if k not in SAMPLER_OPTIONS})
+    EvaluationOptions(**without_trial({k: v for k, v in given.items() if k not in SAMPLER_OPTIONS}))
     passed_on = {key: given[key] for key in ("workers", "action_repeat") if key in given}
     sampler = SamplerOptions(MAX_TASKS, **passed_on)
     count_decisions(tasks, sampler.action_repeat)
-    always = {name: getattr(EvaluationOptions, name) for name in _ALWAYS_IN_EVALUATION}
+    names = ("seed",) if "trial" in given else (*TRIAL_STANDS_FOR, "seed")
+    always = {name: getattr(EvaluationOptions, name) for name in names}
     others = {key: value for key, value in given.items() if key not in ("wrappers", "randomize")}
     return {**always, "workers": sampler.workers, **others}
 
@@ -191,6 +196,9 @@ def _override(root: Node, overrides: Sequence[str], source: str) -> Node:
         if name in seen:
             raise value.error(f"{name} is repeated: an earlier override sets it too")
         seen.add(name)
+        if name == "evaluation.trial":  # It takes the place of the file's keys that it stands for.
+            for key in {f"evaluation.{each}" for each in TRIAL_STANDS_FOR} - seen:
+                root = references.overridden(root, key, replace(value, value=None))
         if given.startswith("learner.") and not root.find(name):
             _check_learner_key(name, root, value)
         if (inside := _SHORTHANDS.match(name)) and (node := root.find(inside[1])):

@@ -41,7 +41,7 @@ _Sampling = _keys_of(SamplerOptions, num_envs=None, resample=False)
 _Evaluation = _keys_of(
     EvaluationOptions,
     workers=SamplerOptions.workers,
-    **dict.fromkeys(["action_repeat", "wrappers", "randomize"]),
+    **dict.fromkeys(["trial", "action_repeat", "wrappers", "randomize"]),
 )
 
 

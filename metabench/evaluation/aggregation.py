@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from metabench._util import arguments, files, frames
 from metabench._util.notebook import HasCard
 from metabench.errors import ConfigError
+from metabench.evaluation.caveats import caveats, repeats
 from metabench.evaluation.intervals import interquartile_mean
 from metabench.evaluation.result import (
     Result,
     Scores,
     adapt_sees_tasks,
-    caveats,
     estimates,
-    repeats,
     summarize,
     summarize_control,
 )

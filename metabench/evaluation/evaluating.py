@@ -13,9 +13,16 @@ from metabench._util import arguments
 from metabench._util.arrays import Array, Floats
 from metabench._util.progress import track
 from metabench.errors import ConfigError
-from metabench.evaluation import floors
+from metabench.evaluation import floors, lockboxes
 from metabench.evaluation.adapting import Adaptation, ByAgent, ByFunction, ByMemory, adapt_and_score
-from metabench.evaluation.options import Options, check_sampler_options, is_agent, resolve
+from metabench.evaluation.options import (
+    TRIAL_STANDS_FOR,
+    Options,
+    check_sampler_options,
+    is_agent,
+    resolve,
+    without_trial,
+)
 from metabench.evaluation.result import Measured, Result, Trials
 from metabench.evaluation.trials import Schedule
 from metabench.runtime.randomization import Randomization
@@ -33,11 +40,12 @@ def evaluate(
     policy: Any,
     tasks: TaskSet,
     adapt: Callable[[Any, Rollouts], Any] | None = None,
-    adaptation_steps: int = Options.adaptation_steps,
-    adaptation_episodes: int = Options.adaptation_episodes,
-    episodes: int = Options.episodes,
+    adaptation_steps: int | None = None,
+    adaptation_episodes: int | None = None,
+    episodes: int | None = None,
     seed: int = Options.seed,
     *,
+    trial: int | None = None,
     meta_batch_size: int | None = Options.meta_batch_size,
     progress: bool = False,
     hide_tasks: bool | None = Options.hide_tasks,
@@ -56,9 +64,12 @@ def evaluate(
         adapt: `adapt(policy, rollouts)` gets a whole meta-batch's rollouts, and returns either
             policy form. With None, a task's adaptation and scored episodes are one trial in one
             environment, after a single `policy.reset()`.
-        adaptation_steps: how often to adapt; 0 scores the policy as it is, afresh in each episode.
-        adaptation_episodes: the episodes for each task in each of those steps.
-        episodes: the scored episodes for each task.
+        adaptation_steps: how often to adapt, by default once; 0 scores the policy as it is, afresh
+            in each episode.
+        adaptation_episodes: the episodes for each task in each of those steps, by default 10.
+        episodes: the scored episodes for each task, by default 3.
+        trial: in place of those four, run this many episodes of each task in a row. The last one is
+            the score, and the result's `curve` has each.
         meta_batch_size: the trials that run at once. By default it is the number of tasks, up to
             500, and about 100 on a small space that is scored whole. The last meta-batch is filled
             up with trials that are not scored again.
@@ -76,10 +87,11 @@ def evaluate(
             `max_restarts`, `wrappers`, `randomize` and `action_repeat`. Normalisers and curricula
             are frozen.
     """
+    counts = dict(
+        zip(TRIAL_STANDS_FOR, (adaptation_steps, adaptation_episodes, episodes), strict=True)
+    )
     given = Options(
-        adaptation_steps=adaptation_steps,
-        adaptation_episodes=adaptation_episodes,
-        episodes=episodes,
+        **without_trial({**counts, "trial": trial}, adapt),
         seed=seed,
         meta_batch_size=meta_batch_size,
         hide_tasks=hide_tasks,
@@ -176,6 +188,7 @@ def _about_tasks(tasks: TaskSet) -> dict[str, Any]:
         "benchmark_fingerprint": tasks.benchmark_fingerprint,
         "split": tasks.split,
         "shared_families": tasks.families if tasks.same_as_train else tasks.shared_families,
+        "structures": lockboxes.structures(tasks),
     }
 
 
@@ -203,7 +216,7 @@ def _references(
     learner: Adaptation,
     sampling: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """For puzzles: the floor, the explorer's scores, and any leak that the floor proves."""
+    """For puzzles and lockboxes: the floor, the scores to expect, and any leak that the floor proves."""
     if (lowest := floors.family_floors(tasks, sampling["randomize"])) is None:
         return {}
     blind = {"the first episode": scores.first_episode}
@@ -216,7 +229,7 @@ def _references(
         "floors": {
             n: float(np.average(lowest, weights=sizes * (names == n))) for n in tasks.families
         },
-        "explorer": floors.explorer_points(tasks, learner.options, sampling),
+        **floors.expected_scores(tasks, learner.options, sampling),
         "leaks": tuple(leaks) if learner.options.hide_tasks else (),
     }
 

@@ -2,7 +2,8 @@
 
 Seeds, and the tasks within each family, are random samples. The families are fixed. On a space that
 is scored whole the same holds one level down: its tasks take the place of the families, and their
-trials that of the tasks.
+trials that of the tasks. Where tasks were drawn in clusters, such as the lockboxes of one structure,
+the clusters are the sample.
 """
 
 from __future__ import annotations
@@ -19,9 +20,16 @@ TAIL = 0.025
 _NO_MARGIN = 1e-9
 
 
-def mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[float, Interval]:
-    """The mean and its interval. Rates lie between 0 and 1; `families` are numbered from 0."""
-    centre, margin = float(scores.mean()), _margin(scores, families)
+def mean(
+    scores: Floats, families: Ints, is_rate: bool, clusters: Ints | None = None
+) -> tuple[float, Interval]:
+    """The mean and its interval. Rates lie between 0 and 1; `families` are numbered from 0.
+
+    Args:
+        clusters: for one family, each score's cluster, likewise numbered.
+    """
+    centre, (scores, families) = float(scores.mean()), _as_samples(scores, families, clusters)
+    margin = _margin(scores, families)
     if not is_rate:
         return centre, (centre - margin, centre + margin)
 
@@ -33,7 +41,9 @@ def mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[float, Interval
     return centre, (min(float(low), 1 - unseen), max(float(high), unseen))
 
 
-def interquartile_mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[float, Interval]:
+def interquartile_mean(
+    scores: Floats, families: Ints, is_rate: bool, clusters: Ints | None = None
+) -> tuple[float, Interval]:
     """The mean of the middle half of all scores, and its interval."""
     cut = scores.size // 4
     middle = np.sort(scores, axis=None)[cut : scores.size - cut]
@@ -42,11 +52,11 @@ def interquartile_mean(scores: Floats, families: Ints, is_rate: bool) -> tuple[f
         # Ties can leave the middle half without variance. So integrate, over each level x, the
         # interval of the share of scores that reach x, of which the middle half sees 25 to 75%.
         levels = np.union1d(scores, [0, 1])
-        shares = [mean(1.0 * (scores >= x), families, is_rate)[1] for x in levels[1:]]
+        shares = [mean(1.0 * (scores >= x), families, is_rate, clusters)[1] for x in levels[1:]]
         low, high = np.diff(levels) @ np.clip(2 * np.array(shares) - 0.5, 0, 1)
         return centre, (min(float(low), centre), max(float(high), centre))
     winsorized = scores.clip(middle[0], middle[-1])  # Tukey and McLaughlin's standard error.
-    margin = _margin(winsorized, families) * scores.size / len(middle)
+    margin = _margin(*_as_samples(winsorized, families, clusters)) * scores.size / len(middle)
     return centre, (centre - margin, centre + margin)
 
 
@@ -57,6 +67,15 @@ def t_interval(curves: Floats, is_rate: bool = False) -> Floats:
     if is_rate:
         return _rate_interval(centre, margin, flips_if_equal=1e12)
     return np.array([centre - margin, centre + margin])
+
+
+def _as_samples(scores: Floats, families: Ints, clusters: Ints | None) -> tuple[Floats, Ints]:
+    """A column for each cluster, with the same means and the variance of a ratio estimate."""
+    if clusters is None:
+        return scores, families
+    count, means = int(clusters.max()) + 1, scores.mean(axis=1, keepdims=True)
+    sums = [np.bincount(*each, count) for each in zip(clusters, scores - means, strict=True)]
+    return means + np.array(sums) * count / scores.shape[1], np.zeros(count, np.int64)
 
 
 def _rate_interval(rate: Floats, margin: Floats, flips_if_equal: float) -> Floats:

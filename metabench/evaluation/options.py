@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from metabench._util import arguments
+from metabench._util.text import counted
 from metabench.errors import ConfigError
 from metabench.runtime.policies import Expert
 from metabench.tasks.task_set import TaskSet
@@ -18,6 +19,7 @@ SIZE_LIMIT = 1_000_000
 PLACEMENT = ("workers", "threads", "backend", "address", "timeout", "max_restarts")
 """The Sampler's options for where episodes run, which never changes them."""
 SAMPLER_OPTIONS = (*PLACEMENT, "wrappers", "randomize", "action_repeat")
+TRIAL_STANDS_FOR = ("adaptation_steps", "adaptation_episodes", "episodes")
 
 
 @dataclass
@@ -56,7 +58,9 @@ class Options:
                 )
             self.adaptation_episodes = self.demonstrations
         if self.control and not self.adaptation_steps:
-            raise ConfigError("a control shows what adaptation adds, but adaptation_steps is 0")
+            raise ConfigError(
+                "a control shows what adaptation adds, but adaptation_steps is 0 (or trial is 1)"
+            )
         per_task = self.adapting_episodes + self.episodes
         if max(per_task, self.meta_batch_size or 0) > SIZE_LIMIT:
             raise ConfigError(
@@ -68,6 +72,21 @@ class Options:
     def adapting_episodes(self) -> int:
         """The episodes of all adaptation steps together."""
         return self.adaptation_steps * self.adaptation_episodes
+
+
+def without_trial(given: Mapping[str, Any], adapt: object = None) -> dict[str, Any]:
+    """Some of `mb.evaluate`'s arguments, without those that are None, and with `trial` spelled out."""
+    options = {name: value for name, value in given.items() if value is not None}
+    if (trial := options.pop("trial", None)) is None:
+        return options
+    trial = arguments.integer("trial", trial, maximum=SIZE_LIMIT)
+    others = [name for name in TRIAL_STANDS_FOR if name in options]
+    if others := others if adapt is None else ["adapt", *others]:
+        raise ConfigError(
+            f"trial={trial} runs {counted(trial, 'episode')} in a row on the policy's own memory, "
+            f"and scores the last, so it cannot go with {' or '.join(others)}: leave one out"
+        )
+    return options | dict(zip(TRIAL_STANDS_FOR, (trial - 1, 1, 1), strict=True))
 
 
 def is_agent(policy: Any) -> bool:
@@ -99,7 +118,9 @@ def check_sampler_options(given: Mapping[str, Any]) -> None:
     known = [field.name for field in dataclasses.fields(Options)]
     for name in given:
         if name not in SAMPLER_OPTIONS:
-            hint = arguments.did_you_mean(name, [*known, "adapt", "progress", *SAMPLER_OPTIONS])
+            hint = arguments.did_you_mean(
+                name, [*known, "adapt", "trial", "progress", *SAMPLER_OPTIONS]
+            )
             raise ConfigError(f"evaluate has no option {name!r}.{hint}")
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,10 +15,9 @@ import numpy as np
 from metabench._util import files, frames
 from metabench._util.arrays import Floats, Ints
 from metabench._util.notebook import HasCard
-from metabench._util.text import counted
 from metabench.errors import FormatError
+from metabench.evaluation.caveats import broke_rules, caveats
 from metabench.evaluation.intervals import Interval, mean
-from metabench.verification.report import BROKEN
 
 FORMAT = 2
 """The second adds the fields from `trials` on."""
@@ -116,15 +115,15 @@ def estimates(scores: Scores) -> dict[str, tuple[float, float, float]]:
 
 def summarize(
     runs: Sequence[Result],
-    step: int = -1,
+    step: int | None = -1,
     family: str | None = None,
-    statistic: Callable[[Floats, Ints, bool], tuple[float, Interval]] = mean,
+    statistic: Callable[[Floats, Ints, bool, Ints | None], tuple[float, Interval]] = mean,
     part: str = "measured",
 ) -> Scores:
-    """A statistic of the scores of comparable runs, after `step` adaptation steps.
+    """A statistic of the scores of comparable runs, after `step` adaptation steps or over all (None).
 
     Tasks are a sample of their family. But if they are all that there are, they are fixed, and their
-    trials are the sample.
+    trials are the sample. Lockboxes that were split off by structure are a sample of structures.
     """
     names = np.array(runs[0].families)
     chosen = np.full(len(names), True) if family is None else names == family
@@ -136,14 +135,20 @@ def summarize(
             sources, names = trials, np.arange(len(names)).repeat(counts)
             chosen = chosen.repeat(counts)
     strata = np.unique(names[chosen], return_inverse=True)[1]
+    clusters = None
+    if any(run.structures for run in runs):
+        labels = np.array([run.structures or run.task_ids for run in runs])
+        clusters = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
     fields: dict[str, Any] = {}
     for name in MEASURES:
         fields[name] = fields[f"{name}_interval"] = None
         columns = [getattr(getattr(source, part), name) for source in sources]
         if columns[0] is not None:
-            scores = np.array([each[step, chosen] for each in columns])
+            scores = np.array([x.mean(axis=0) if step is None else x[step] for x in columns])
             is_rate = name != "mean_return"
-            fields[name], fields[f"{name}_interval"] = statistic(scores, strata, is_rate)
+            fields[name], fields[f"{name}_interval"] = statistic(
+                scores[:, chosen], strata, is_rate, clusters
+            )
     return Scores(**fields)
 
 
@@ -162,52 +167,6 @@ def control_name(protocol: dict[str, Any]) -> str:
 def adapt_sees_tasks(protocol: dict[str, Any]) -> bool:
     """Only a function `adapt` is ever given rollouts."""
     return protocol["adaptation"] == "function" and not protocol["hide_tasks"]
-
-
-def caveats(runs: Sequence[Result]) -> tuple[str, ...]:
-    """What a reader of the scores of comparable runs must know, the gravest first."""
-    first, protocol = runs[0], runs[0].protocol
-    leaks = [
-        f"a leak is proven: {leak['score']} solves {leak['rate']:.1%} of {leak['family']}, whose "
-        f"floor is {leak['floor']:.1%}"
-        for run in runs
-        for leak in run.leaks
-    ]
-    shared, diverged = first.shared_families, sum(run.diverged for run in runs)
-    where = "" if set(shared) == set(first.families) else f" in {', '.join(shared)}"
-    seer = "adapt" if protocol["adaptation"] == "function" else "the policy"
-    restored = {run.protocol.get("restore_memory", False) for run in runs}
-    sampled = "trials" if first.trials and min(first.trials.counts) > 1 else "tasks"
-    repeat = protocol["action_repeat"]
-    applies = {
-        "the verifier objected": any(_broke_rules(run) for run in runs),
-        f"{seer} could see the tasks": not all(run.protocol["hide_tasks"] for run in runs),
-        f"train and test are the same tasks{where}": shared,
-        "the scored tasks are training tasks": first.split == "train" and (where or not shared),
-        f"the user's own wrappers ran: {', '.join(first.own_wrappers)}": first.own_wrappers,
-        f"{counted(diverged, 'episode')} diverged and scored as unsolved": diverged,
-        "adapt was given the expert's demonstrations": protocol["demonstrations"],
-        "the observations show the goal": protocol["goal_visible"],
-        "a policy with memory may have adapted across the scored episodes": False in restored,
-        "the agent must restore its own memory between scored episodes": None in restored,
-        f"each action was held for {repeat} steps": repeat > 1,
-        f"with one seed, the intervals cover {sampled} only": len(runs) == 1,
-        "with one task, the intervals cover seeds only": len(first.task_ids) == 1 < len(runs),
-    }
-    return (*dict.fromkeys(leaks), *(text for text in applies if applies[text]), *repeats(runs))
-
-
-def repeats(runs: Sequence[Result]) -> Iterator[str]:
-    """A message for each result that has the seed and all the scores of an earlier one."""
-    seen: dict[object, int] = {}
-    for number, run in enumerate(runs):
-        scores = (None if values is None else values.tobytes() for values in run.measured)
-        if (first := seen.setdefault((run.fingerprint, run.seed, *scores), number)) != number:
-            yield f"results {first} and {number} are the same, so that run counts twice"
-
-
-def _broke_rules(run: Result) -> bool:
-    return BROKEN in run.report["rules"].values()
 
 
 def _final_score(name: str) -> Any:
@@ -229,8 +188,8 @@ class Result(HasCard):
         seed: the evaluation's, which picked its start states and noise.
         versions: those of Python and of the packages that ran it.
         report: the verifier's, as `Report.to_dict` gives it.
-        floor: for puzzles under their standard physics, the success that no policy without memory can
-            exceed; otherwise None. The `rl2` wrapper counts as memory.
+        floor: for lockboxes, and puzzles under their standard physics, the success that no policy
+            without memory of earlier episodes can exceed; otherwise None. The `rl2` wrapper is memory.
         explorer: beside a floor, the scripted explorer's final success at each point of `curve`,
             under this evaluation's noise and action repeat.
         control_measured: like `measured`, each `(1, tasks)`, if a control was scored.
@@ -241,6 +200,11 @@ class Result(HasCard):
         own_wrappers: the class names of the wrappers that are not metabench's.
         diverged: how many episodes diverged, in adaptation, scoring and the control together.
         leaks: for each score that proves one, its `family`, `score`, `rate` and `floor`.
+        naive_explorer: like `explorer`, for the lockbox's explorer that knows nothing of wirings.
+        optimum: for a trial on held-out small lockboxes, the best policy's `solved_episodes` over
+            all of small. A sample's score can lie above it by chance.
+        structures: for lockboxes that were split off by structure, a label of each task's. The
+            intervals then treat the structures as the sample.
     """
 
     task_ids: tuple[int, ...]
@@ -262,6 +226,9 @@ class Result(HasCard):
     own_wrappers: tuple[str, ...] = ()
     diverged: int = 0
     leaks: tuple[dict[str, Any], ...] = ()
+    naive_explorer: tuple[float, ...] | None = None
+    optimum: float | None = None
+    structures: tuple[int, ...] | None = None
 
     success: ClassVar[float | None] = _final_score("success")
     success_interval: ClassVar[Interval | None] = _final_score("success_interval")
@@ -281,7 +248,7 @@ class Result(HasCard):
     @property
     def ok(self) -> bool:
         """False if the verifier objected, or a leak is proven."""
-        return not (_broke_rules(self) or self.leaks)
+        return not (broke_rules(self) or self.leaks)
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -292,6 +259,23 @@ class Result(HasCard):
     def curve(self) -> list[Scores]:
         """The scores after 0, 1, ... adaptation steps."""
         return [summarize([self], step) for step in range(len(self.measured.mean_return))]
+
+    @property
+    def trial(self) -> int | None:
+        """How many episodes each task had, if `curve` has a point for each one, as under `trial=`."""
+        each = max(self.protocol["adaptation_episodes"], self.protocol["episodes"])
+        return len(self.curve) if each == 1 and not self.protocol["demonstrations"] else None
+
+    @functools.cached_property
+    def whole_trial(self) -> Scores | None:
+        """The means over all the episodes of a `trial`."""
+        return summarize([self], step=None) if self.trial else None
+
+    @property
+    def solved_episodes(self) -> float | None:
+        """How many episodes of a `trial` ended solved, on average."""
+        share = self.whole_trial.final_success if self.whole_trial else None
+        return None if share is None else share * len(self.curve)
 
     @functools.cached_property
     def control(self) -> Scores | None:
@@ -318,6 +302,9 @@ class Result(HasCard):
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         if self.floor is None:
             del fields["floor"], fields["explorer"]
+        for name in ("naive_explorer", "optimum", "structures"):
+            if fields[name] is None:
+                del fields[name]
         if (measured := fields.pop("control_measured")) and self.control:
             fields |= {"control": plain(self.control), "control_measured": measured.plain()}
         return {
@@ -377,7 +364,11 @@ class Result(HasCard):
         verdict = [] if self.ok else ["NOT OK"]
         floor = [] if self.floor is None else [f"the floor is {self.floor:.1%}"]
         control = [f"{control_name(self.protocol)}: {self.control}"] if self.control else []
-        text = "; ".join([*verdict, f"{self.curve[-1]}", *control, *floor, *self.caveats])
+        trial = []
+        if self.solved_episodes is not None and len(self.curve) > 1:
+            best = "" if self.optimum is None else f", where the optimum is {self.optimum:.2f}"
+            trial = [f"{self.solved_episodes:.2f} of {self.trial} episodes solved{best}"]
+        text = "; ".join([*verdict, f"{self.curve[-1]}", *trial, *control, *floor, *self.caveats])
         return f"<Result on {len(self.task_ids)} tasks ({self.fingerprint}): {text}>"
 
 

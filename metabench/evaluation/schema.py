@@ -79,6 +79,9 @@ class StoredResult(BaseModel):
     own_wrappers: list[str] = []
     diverged: NonNegativeInt = 0
     leaks: list[_Leak] = []
+    naive_explorer: list[Rate] | None = None
+    optimum: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    structures: list[NonNegativeInt] | None = None
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -98,8 +101,13 @@ class StoredResult(BaseModel):
                 raise ValueError(f"control_measured.{name} must be like one row of measured.{name}")
         if (self.measured.success is None) != (self.measured.final_success is None):
             raise ValueError("it has only one of success and final_success")
-        if self.explorer is not None and (self.floor is None or len(self.explorer) != points):
-            raise ValueError(f"the explorer must have {points} scores, and a floor beside them")
+        for explorer in (self.explorer, self.naive_explorer):
+            if explorer is not None and (self.floor is None or len(explorer) != points):
+                raise ValueError(f"the explorer must have {points} scores, and a floor beside them")
+        if self.optimum is not None and (self.floor is None or self.optimum > points):
+            raise ValueError(f"the optimum must be {points} at most, and have a floor beside it")
+        if self.structures is not None and len(self.structures) != tasks:
+            raise ValueError(f"it has {tasks} task ids, but {len(self.structures)} structures")
         if trials := self.trials:
             _check_means(trials.counts, trials.measured, self.measured)
             _check_means(trials.counts, trials.control_measured, self.control_measured)

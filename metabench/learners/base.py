@@ -18,6 +18,7 @@ from metabench._util import arguments, files
 from metabench._util.schemas import ENTRY, FORMAT, Header
 from metabench.config.schema import Positive
 from metabench.evaluation.evaluating import evaluation_wrappers
+from metabench.evaluation.options import without_trial
 from metabench.tasks.task_set import runnable
 
 Metrics: TypeAlias = dict[str, float]
@@ -141,7 +142,7 @@ class Learner(ABC, Generic[OwnOptions]):
         defaults: dict[str, Any] = {
             "wrappers": evaluation_wrappers(self.sampler.wrappers),
             "action_repeat": self.sampler.action_repeat,
-            "control": can_swap and options.get("adaptation_steps") != 0,
+            "control": can_swap and without_trial(options).get("adaptation_steps") != 0,
         }
         return mb.evaluate(self.policy, tasks, self._adapt, **defaults | options)
 

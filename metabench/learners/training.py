@@ -19,6 +19,7 @@ from metabench.config.experiment import Experiment
 from metabench.config.reading import Resolved
 from metabench.errors import ConfigError, FormatError
 from metabench.evaluation.floors import floor_of
+from metabench.evaluation.options import without_trial
 from metabench.evaluation.result import Result
 from metabench.learners.base import Learner, Metrics
 from metabench.learners.loading import (
@@ -199,20 +200,18 @@ def _check_scorable(experiment: Experiment) -> None:
 
 def _trial_warnings(experiment: Experiment, learner: Learner[Any]) -> list[str]:
     """A policy with memory may do worse in trials that are not as long as those it has trained on."""
-    plan, trained = experiment.evaluation or {}, learner.trial_episodes
+    plan = without_trial(experiment.evaluation or {}, getattr(learner, "adapt", None))
+    trained = learner.trial_episodes
     adapting = plan["adaptation_steps"] * plan["adaptation_episodes"]
     scored = adapting + (
         plan["episodes"] if adapting and plan.get("restore_memory") is False else 1
     )
     if trained in (None, scored):
         return []
-    advice = "evaluation.adaptation_steps=0"
-    if trained is not None and trained > 1:
-        advice = f"evaluation.adaptation_steps={trained - 1} evaluation.adaptation_episodes=1"
-        advice += " evaluation.restore_memory=true" if plan.get("restore_memory") is False else ""
     return [
         f"the learner trains on trials of {counted(trained or 0, 'episode')}, and is scored on "
-        f"trials of {scored}. For one length, set learner.episodes={scored}, or {advice}"
+        f"trials of {scored}. For one length, set learner.episodes={scored}, or "
+        f"evaluation.trial={trained}"
     ]
 
 

@@ -18,7 +18,7 @@ from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.loading import load, read_reference
 from metabench.config import reading, schema
 from metabench.errors import ConfigError, DependencyError, FormatError
-from metabench.evaluation.options import PLACEMENT
+from metabench.evaluation.options import PLACEMENT, without_trial
 from metabench.evaluation.result import Result
 from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.registry import find_family
@@ -301,7 +301,7 @@ def _load_benchmark(folder: RunFolder, head: manifest.Manifest) -> Benchmark | N
     benchmark, named = load(folder.manifest), folder.read_settings().get("benchmark", {})
     # A suite draws the same tasks for good, whereas a file or another package may have changed.
     kind = f"{named.get('name')}".partition(":")[0] if isinstance(named, dict) else None
-    if kind in suites.ONE_FAMILY | suites.MANY_FAMILIES and not benchmark.versions:
+    if kind in suites.STANDARD and not benchmark.versions:
         try:
             drawn = read_reference(yaml_files.Node(None, f"{folder.config}").holding(named))[0]
         except ConfigError:
@@ -349,7 +349,9 @@ def _check_finished(folder: RunFolder, header: Header, result: Result) -> None:
     if steps < settings["learner"].get("total_steps", 0) and not stopped:
         raise FormatError(f"{folder.result} is from another run: this one has not finished")
     used = result.protocol | {"seed": result.seed}
-    given = {"action_repeat": settings["sampler"]["action_repeat"]} | settings["evaluation"]
+    given = {"action_repeat": settings["sampler"]["action_repeat"]} | without_trial(
+        settings["evaluation"]
+    )
     for name in ("seed", "adaptation_steps", "episodes", "action_repeat"):
         _expect(folder.result, folder.config, **{name: (used[name], given[name])})
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterable, Sequence
 
-from metabench.evaluation.result import Result, caveats
+from metabench.evaluation.caveats import caveats
+from metabench.evaluation.result import Result
 
 FLOOR = (
     "the floor is the highest success that a policy without memory can reach, and the rl2 wrapper "

@@ -55,7 +55,7 @@ def test_a_training_stops_once_the_validation_tasks_are_solved_and_stays_stopped
     before = outcome("a")
     assert run(f"{train} validation.stop_at=0.2 --resume")[0] == 0
     assert outcome("a") == before
-    assert run("report a")[0] == 0
+    assert run("report a --out paper")[0] == 0
 
 
 def test_success_at_any_step_does_not_stop_a_training_but_a_run_that_it_stopped_is_finished(run):
@@ -110,6 +110,17 @@ def test_train_warns_of_trials_of_another_length_than_are_scored(run):
     advice = errors.splitlines()[0].rpartition(", or ")[2]
     status, printed, errors = run(f"{train} {advice} --out b")
     assert (status, "warning" in errors, "memory wiped" in printed) == (0, False, True)
+
+
+def test_a_run_is_scored_on_a_trial_of_any_length_unless_its_learner_adapts_otherwise(run):
+    train = "train run.yaml validation.max_tasks=0 evaluation.trial=2"
+    assert run(f"{train} {RL2} --out a")[0] == run("report a --out paper")[0] == 0
+    assert mb.Result.load("a/result.json").trial == 2
+    assert run("evaluate a evaluation.trial=3 --out longer.json")[0] == 0
+    assert mb.Result.load("longer.json").trial == 3
+    assert "cannot go with episodes" in run("evaluate a evaluation.episodes=2")[2]
+    status, _, errors = run(f"{train} learner.name=maml --out b")
+    assert (status, "cannot go with adapt" in errors, Path("b").exists()) == (2, True, False)
 
 
 def test_several_seeds_are_the_runs_of_each_seed_and_resume_together(run):
