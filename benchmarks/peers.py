@@ -116,6 +116,32 @@ def envpool_pools(counts, threads):
     return run, pools.clear
 
 
+def xland(count, steps=100):
+    """XLand-MiniGrid's smallest room at its quickest: random actions and resets in one compiled scan."""
+    import jax
+    import xminigrid
+    from xminigrid.wrappers import GymAutoResetWrapper
+
+    env, params = xminigrid.make("XLand-MiniGrid-R1-9x9")
+    env, keys = GymAutoResetWrapper(env), jax.random.split(jax.random.key(0), count)
+
+    def play(key):
+        def step(timestep, action):
+            timestep = env.step(params, timestep, action)
+            return timestep, (timestep.observation, timestep.reward)
+
+        actions = jax.random.randint(key, (steps,), 0, env.num_actions(params))
+        return jax.lax.scan(step, env.reset(params, key), actions)[1]
+
+    compiled = jax.jit(jax.vmap(play)).lower(keys).compile()
+
+    def run():
+        jax.block_until_ready(compiled(keys))
+        return count * steps
+
+    return run, lambda: None
+
+
 def adapter(family, count, workers):
     """metabench's adapter, which needs Meta-World and so runs here too."""
     import metabench as mb

@@ -32,9 +32,9 @@ def timed(work):
 
 
 @contextlib.contextmanager
-def peer(*request):
+def peer(*request, venv=PEERS):
     """A workload of peers.py."""
-    command = [PEERS / "bin" / "python", ROOT / "benchmarks" / "peers.py"]
+    command = [venv / "bin" / "python", ROOT / "benchmarks" / "peers.py"]
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, **pipes) as process:
