@@ -38,7 +38,7 @@ def test_the_faults_and_rays_own_cases_on_a_cluster(environment, request):
         }
         options = ["-v", "--durations=8", "-p", "no:cacheprovider", "-W", "ignore::ResourceWarning"]
         forks = f"{HERE}/test_forks.py::test_a_child_leaves_a_samplers_workers_alone"
-        again = ["test_faults.py", "test_wrappers.py", "test_physics_on_workers.py"]
+        again = ["test_faults.py", "test_wrappers.py", *HERE.glob("test_*_on_workers.py")]
         files = [*(HERE / name for name in again), forks, HERE / "on_ray.py"]
         run = subprocess.run(
             [*network_namespace(), sys.executable, "-m", "pytest", *options, *files],
