@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -108,6 +109,15 @@ class EpisodeLoop:
         self.running[slots] = self.ended[slots] = False
         self._chosen[slots] = True
         self.stack.forget(slots)
+
+    @contextlib.contextmanager
+    def keeping_tasks(self) -> Iterator[None]:
+        """Resets within this context draw no task, and later ones draw as they would have."""
+        chosen, self._chosen = self._chosen, np.ones(self.size, bool)
+        try:
+            yield
+        finally:
+            self._chosen = chosen
 
     def reset(self, slots: Rows, varied: tuple[Varied, ...]) -> None:
         """Begin each slot's next episode."""

@@ -13,6 +13,7 @@ from metabench import cli
 INTERFACE = runpy.run_path(str(Path(__file__).parents[1] / "public_interface.py"))
 TOPICS = {
     "Benchmarks and tasks": "benchmarks tasks.task tasks.task_set",
+    "The lockbox": "lockbox families.lockbox benchmarks.lockbox",
     "Environments": "envs families.adapters sb3 tasks.cameras",
     "Sampling": "samplers runtime",
     "Wrappers": "wrappers runtime.wrapping",
