@@ -29,7 +29,7 @@ that is free opens. One that is locked stays as it is. Either way, the try is sp
 The locks are hidden. A part has up to two, and the lid has one or two. Each lock depends on one \
 other part. {locks} A part or the lid is free when all of its locks let go.
 
-You have {episodes} with {tries} tries each. Every episode begins with all parts at rest, and \
+You have {episodes}. An episode has {tries} tries. It begins with all parts at rest, and \
 ends when the lid opens or the tries are spent. The locks stay the same throughout, and the lid \
 can always be opened within one episode's tries. Open it in as many episodes as you can.
 

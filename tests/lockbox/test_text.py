@@ -39,7 +39,7 @@ def test_a_trial_tells_the_rules_each_outcome_and_each_episodes_end():
     env = mb.lockbox.Text(mb.make(boxes(CHAIN)), trial=2)
     rules, info = env.reset()
     assert "the blue slider, the orange lever, the purple bolt, the cyan slider" in rules
-    assert "2 episodes with 4 tries" in rules
+    assert "2 episodes. An episode has 4 tries" in rules
     assert rules.endswith("Episode 1 of 2. Thrown: nothing. 4 tries left.")
     assert info == {"task_id": boxes(CHAIN)[0].id, "solved": (), "invalid": False}
     steps = [env.step(word) for word in ["orange", "blue", "blue", "lid", *SOLUTION]]
