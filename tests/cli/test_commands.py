@@ -44,6 +44,7 @@ def test_show_describes_a_family_a_benchmark_and_a_manifest(run):
     )
 
 
+@pytest.mark.filterwarnings("ignore:an expert steers")
 def test_collect_and_bench_hold_actions(run, tmp_path):
     (tmp_path / "run.yaml").write_text("benchmark: ML1:bandit\nsampler: {action_repeat: 10}")
     small = "--meta-batch-size 2 --envs-per-task 1 --json"
