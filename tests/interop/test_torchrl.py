@@ -88,7 +88,7 @@ def test_collectors_in_other_processes():
 def test_the_example_learns_and_is_verified():
     example = runpy.run_path(str(ROOT / "examples" / "ppo_torchrl.py"))
     tasks = mb.MT1("reach", horizon=example["HORIZON"]).train_tasks
-    mean_action, report = example["train"](tasks, 20)
+    mean_action, report = example["train"](tasks, 40)
     assert (report.ok, report.unique_tasks, report.rules["membership"]) == (True, 50, "passed")
     assert example["evaluate"](mean_action, tasks).success > 0.5
 
