@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from metabench._util.arrays import Array, Floats, Ints
+from metabench._util.arrays import Array, Floats, Ints, Rows
 from metabench._util.kernels import inlined, kernel
 from metabench.sim.physics import (
     ParameterGauge,
@@ -23,6 +23,7 @@ from metabench.sim.tabletop.mjcf import compile_scene, lamp_materials
 from metabench.sim.tabletop.poses import pose_terms
 from metabench.sim.tabletop.scene import Fixture, Hinge, Loose
 from metabench.sim.tabletop.state import EXTENT, POINT, POSE, Arrays
+from metabench.sim.tabletop.tunnelling import TunnellingGuard, long_objects
 from metabench.tasks.distributions import Uniform
 from metabench.tasks.family import Params
 from metabench.tasks.keyed import Draws
@@ -54,15 +55,9 @@ class SceneBatch:
         stop_profiler()
         self.physics = Physics(functools.partial(compile_scene, family.scene), size, threads)
         self._qpos, self._ctrl, self._mocap = map(self.physics.bind, ("qpos", "ctrl", "mocap_pos"))
-        model = self.physics.model
-        spins = model.body_dofadr[model.body_dofnum == 6].astype(np.intp) + 3
-        self._driven = (
-            _workspace(family),
-            self._qpos,
-            self._ctrl,
-            self.physics.bind("qvel"),
-            spins,
-        )
+        qvel, caps = self.physics.bind("qvel"), _velocity_caps(self.physics.model)
+        self._driven = (_workspace(family), self._qpos, self._ctrl, qvel, *caps)
+        self._guard = TunnellingGuard(self.physics)
         self.effects = Effects(self.physics, family.scene, family.layout.objects)
         written = {name: state[name][first : first + size] for name in _READ}
         self._goal = written["goal"]
@@ -77,9 +72,14 @@ class SceneBatch:
             *written.values(),
         )
 
-    def drive(self, rows: Ints, actions: Floats, positions: Ints) -> None:
-        """Move the servos' targets of `rows` by the `actions` at `positions`, and cap spins."""
+    def step(self, rows: Ints, ids: Rows, actions: Floats, positions: Ints) -> None:
+        """Advance `rows`, which MuJoCo knows as `ids`, by the `actions` at `positions`."""
         robot.prepare_step(rows, actions, positions, *self._driven)
+        if guarded := self._guard.needed:
+            self._guard.remember()
+        self.physics.step(ids)
+        if guarded:
+            self._guard.undo_crossings(rows)
 
     def read(self, rows: Ints) -> None:
         """Bring the named state of `rows` up to date with the physics."""
@@ -203,6 +203,14 @@ class SceneBatch:
             kinds[place] = (kind, self._address(number) if joints else 0, len(joints), mount)
             terms[place] = np.vstack(pose_terms(part))
         return kinds, terms
+
+
+def _velocity_caps(model: Any) -> tuple[Ints, Floats]:
+    """Where each capped velocity begins in `qvel`, and its cap."""
+    speeds = model.body_dofadr[model.body_dofnum == 6]
+    spins = model.body_dofadr[long_objects(model)] + 3
+    caps = np.repeat([robot.MAX_SPEED, robot.MAX_SPIN], [len(speeds), len(spins)])
+    return np.concatenate([speeds, spins], dtype=np.intp), caps
 
 
 def _workspace(family: Tabletop) -> Floats:

@@ -18,7 +18,8 @@ GRIP_STRIDE = 0.004  # m that an action of 1 closes each finger's target
 FINGER_TRAVEL = 0.045  # m from closed to open, for each finger
 FINGER_SQUEEZE = 0.01  # m that a finger's target may go past closed
 
-MAX_SPIN = 100.0  # rad/s of a loose object
+MAX_SPEED = 10.0  # m/s of a loose object
+MAX_SPIN = 100.0  # rad/s of one that is no cube or ball
 """A thin object that turns by more than a radian in a step gains spin, and soon diverges."""
 
 HAND_MASS = 1.0  # kg
@@ -43,7 +44,10 @@ WORKSPACE_LOW = (-0.5, 0.35, FINGERTIP + 0.002)
 WORKSPACE_HIGH = (0.5, 1.1, 0.5)
 
 
-@kernel("void(intp[::1], f4[:, :], intp[::1], f8[:, ::1], f8[:, :], f8[:, :], f8[:, :], intp[::1])")
+@kernel(
+    "void(intp[::1], f4[:, :], intp[::1], f8[:, ::1], f8[:, :], f8[:, :], f8[:, :], "
+    "intp[::1], f8[::1])"
+)
 def prepare_step(
     rows: Ints,
     actions: Floats,
@@ -52,12 +56,13 @@ def prepare_step(
     qpos: Floats,
     ctrl: Floats,
     qvel: Floats,
-    spins: Ints,
+    capped: Ints,
+    caps: Floats,
 ) -> None:
     """Move the targets `ctrl[rows]` by `actions[positions]`, within the lead and the `bounds`.
 
-    Also cap the angular velocities that begin at the columns `spins` of `qvel`. A kernel of its own
-    would cost a single environment more than the work does.
+    Also keep the vectors that begin at the columns `capped` of `qvel` within their `caps`. A kernel
+    of its own would cost a single environment more than the work does.
     """
     for i in range(len(rows)):
         row, position = rows[i], positions[i]
@@ -68,8 +73,8 @@ def prepare_step(
         for finger in range(3, JOINTS):
             target = ctrl[row, finger] - actions[position, 3] * GRIP_STRIDE
             ctrl[row, finger] = max(min(target, FINGER_TRAVEL), -FINGER_SQUEEZE)
-        for at in spins:
+        for number, at in enumerate(capped):
             squared = qvel[row, at] ** 2 + qvel[row, at + 1] ** 2 + qvel[row, at + 2] ** 2
-            if squared > MAX_SPIN**2:
+            if squared > caps[number] ** 2:
                 for axis in range(3):
-                    qvel[row, at + axis] *= MAX_SPIN / math.sqrt(squared)
+                    qvel[row, at + axis] *= caps[number] / math.sqrt(squared)

@@ -388,8 +388,7 @@ def _simulate(jobs: Iterable[_Job], actions: Floats, failed: list[int]) -> None:
     A slot that diverges keeps its named state, and its position is added to `failed`.
     """
     for batch, rows, positions, ids in jobs:
-        batch.drive(rows, actions, positions)
-        batch.physics.step(ids)
+        batch.step(rows, ids, actions, positions)
         if batch.physics.diverged:
             diverged = np.isin(rows, list(batch.physics.diverged))
             failed += positions[diverged].tolist()

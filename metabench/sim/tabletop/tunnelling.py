@@ -1,0 +1,186 @@
+"""Keeps long objects from passing through walls.
+
+When the hand pries at a long object, one step can turn it more than half way into a wall, and MuJoCo
+then pushes it out on the other side. Such a step is undone for that object, which stops where it was.
+So is a step that shoots it out of a pinch, as happens when there is next to no friction.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from metabench._util.arrays import Bools, Floats, Ints
+from metabench._util.kernels import inlined, kernel
+from metabench.sim.physics import Physics, load_mujoco
+
+MAX_DEPTH = 0.02  # m
+MAX_SHARE = 0.7
+"""Of the depth at which the middles of two boxes meet. Thin ones reach it before `MAX_DEPTH`."""
+_SPACING = 0.004  # m that a point moves between two tested poses
+_MAX_POSES = 200
+_LEAP = 0.15  # m in one step, which no object within its cap on speed can cover
+
+# A box is five rows: its centre, its half sizes, and its three axes.
+_CENTRE, _HALF, _AXES = 0, 1, 2
+
+
+def long_objects(model: Any) -> Bools:
+    """Which bodies are loose, and unlike a cube or a ball have an axis about which they turn easily."""
+    inertia = model.body_inertia
+    return np.asarray((model.body_dofnum == 6) & (inertia.max(axis=1) > 1.01 * inertia.min(axis=1)))
+
+
+class TunnellingGuard:
+    """Watches each pair of a long object's box and a fixed box.
+
+    Attributes:
+        needed: whether the scene has any such pair.
+    """
+
+    def __init__(self, physics: Physics) -> None:
+        self._physics, model = physics, physics.model
+        is_box, bodies = model.geom_type == load_mujoco().mjtGeom.mjGEOM_BOX, model.geom_bodyid
+        loose = np.flatnonzero(is_box & long_objects(model)[bodies])
+        fixed = np.flatnonzero(is_box & (model.body_mocapid[bodies] >= 0))
+        self._qpos = physics.bind("qpos")
+        self._before = np.zeros(self._qpos.shape)
+        sizes = model.geom_size
+        self._nominal_sizes = as_strided(sizes, (physics.size, *sizes.shape), (0, *sizes.strides))
+        joints = model.body_jntadr[bodies[loose]]
+        places = np.column_stack([loose, model.jnt_qposadr[joints], model.jnt_dofadr[joints]])
+        self.needed = bool(len(loose) and len(fixed))
+        self._arrays = (
+            *(self._before, self._qpos, physics.bind("qvel"), physics.bind("mocap_pos")),
+            *(_boxes(model, loose), np.ascontiguousarray(places, np.intp)),
+            *(_boxes(model, fixed), model.body_mocapid[bodies[fixed]].astype(np.intp)),
+        )
+
+    def remember(self) -> None:
+        """Note where everything is, before a step."""
+        self._before[:] = self._qpos
+
+    def undo_crossings(self, rows: Ints) -> None:
+        """After the step, put back each object that went too far into a wall."""
+        _undo(rows, self._physics.scaled.get("geom_size", self._nominal_sizes), *self._arrays)
+
+
+def _boxes(model: Any, geoms: Ints) -> Floats:
+    """`(geoms, 5, 3)`, relative to their bodies' origins, and turned as the bodies start."""
+    mujoco, boxes = load_mujoco(), np.zeros((len(geoms), 5, 3))
+    for box, geom in zip(boxes, geoms, strict=True):
+        body, own = np.zeros((2, 3, 3))
+        mujoco.mju_quat2Mat(body.reshape(9), model.body_quat[model.geom_bodyid[geom]])
+        mujoco.mju_quat2Mat(own.reshape(9), model.geom_quat[geom])
+        box[:] = body @ model.geom_pos[geom], model.geom_size[geom], *(body @ own).T
+    return boxes
+
+
+@inlined
+def _dot(a: Any, b: Any) -> Any:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inlined
+def _length(a: Any) -> float:
+    return math.sqrt(_dot(a, a))
+
+
+@inlined
+def _cross(a: Any, b: Any) -> Any:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inlined
+def _row(box: Floats, row: int) -> Any:
+    return box[row, 0], box[row, 1], box[row, 2]
+
+
+@inlined
+def _place(box: Floats, scale: float, before: Floats, after: Floats, t: float, out: Floats) -> None:
+    """Put `box` into `out`, with its body a share `t` of the way between two poses."""
+    u = 1.0 - t
+    w, x, y, z = (
+        u * before[3] + t * after[3],
+        u * before[4] + t * after[4],
+        u * before[5] + t * after[5],
+        u * before[6] + t * after[6],
+    )
+    factor = 2.0 / (w * w + x * x + y * y + z * z)
+    for row in range(5):
+        once = _cross((x, y, z), _row(box, row))
+        twice = _cross((x, y, z), once)
+        for i in range(3):
+            out[row, i] = box[row, i] + factor * (w * once[i] + twice[i])
+    for i in range(3):
+        out[_CENTRE, i] = scale * out[_CENTRE, i] + u * before[i] + t * after[i]
+        out[_HALF, i] = scale * box[_HALF, i]
+
+
+@inlined
+def _too_deep(box: Floats, wall: Floats, mount: Floats) -> bool:
+    """Whether no separating axis shows the overlap to be shallow. `wall` is relative to `mount`."""
+    thinnest = min(_row(box, _HALF)) + min(_row(wall, _HALF))
+    allowed = min(MAX_SHARE * thinnest, MAX_DEPTH)
+    for number in range(15):
+        if number < 6:
+            axis = _row(wall if number < 3 else box, _AXES + number % 3)
+        else:
+            axis = _cross(_row(wall, _AXES + number // 3 - 2), _row(box, _AXES + number % 3))
+        overlap = -abs(_dot(axis, box[_CENTRE]) - _dot(axis, wall[_CENTRE]) - _dot(axis, mount))
+        for i in range(3):
+            overlap += box[_HALF, i] * abs(_dot(axis, _row(box, _AXES + i)))
+            overlap += wall[_HALF, i] * abs(_dot(axis, _row(wall, _AXES + i)))
+        length = _length(axis)
+        if length > 1e-6 and overlap < allowed * length:  # Parallel edges give no axis.
+            return False
+    return True
+
+
+@kernel(
+    "void(intp[::1], f8[:, :, :], f8[:, ::1], f8[:, :], f8[:, :], f8[:, :, :], "
+    "f8[:, :, ::1], intp[:, ::1], f8[:, :, ::1], intp[::1])"
+)
+def _undo(
+    rows: Ints,
+    sizes: Floats,
+    before: Floats,
+    qpos: Floats,
+    qvel: Floats,
+    mocap: Floats,
+    boxes: Floats,
+    places: Ints,
+    walls: Floats,
+    mounts: Ints,
+) -> None:
+    """`places` has each of `boxes`' geom, and where its body is in `qpos` and in `qvel`."""
+    placed = np.empty((5, 3))
+    for row in rows:
+        for number in range(len(boxes)):
+            box, (geom, at, dof) = boxes[number], places[number]
+            old, new = before[row, at : at + 7], qpos[row, at : at + 7]
+            moved = turned = 0.0
+            for i in range(3):
+                moved += (new[i] - old[i]) ** 2
+            for i in range(3, 7):
+                turned += (new[i] - old[i]) ** 2
+            if not moved + turned > 1e-18:  # It is at rest, or has diverged.
+                continue
+            scale = sizes[row, geom, 0] / box[_HALF, 0]
+            radius = _length(box[_CENTRE]) + _length(box[_HALF])
+            way = math.sqrt(moved) + math.pi * math.sqrt(turned) * radius * scale
+            poses, crossed = int(min(way / _SPACING, _MAX_POSES)) + 1, moved > _LEAP**2
+            for pose in range(1, poses + 1):
+                _place(box, scale, old, new, pose / poses, placed)
+                for wall in range(len(walls)):
+                    if _too_deep(placed, walls[wall], mocap[row, mounts[wall]]):
+                        # An enlarged object may start inside a wall, and must be let out.
+                        _place(box, scale, old, new, 0.0, placed)
+                        crossed |= not _too_deep(placed, walls[wall], mocap[row, mounts[wall]])
+                        _place(box, scale, old, new, pose / poses, placed)
+            if crossed:
+                new[:] = old
+                qvel[row, dof : dof + 6] = 0.0
