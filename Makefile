@@ -53,7 +53,6 @@ test-install: dist
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/breakdown.py
 	$(BIN)/python benchmarks/pixels.py
 

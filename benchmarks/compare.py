@@ -1,7 +1,7 @@
-"""Measures this checkout beside an earlier commit, and prints a table for docs/performance.md.
+"""Measures this checkout beside another commit, to show whether a change has made it slower.
 
-    python benchmarks/compare.py            # beside the last release; about five minutes
-    python benchmarks/compare.py HEAD~1     # beside any commit
+    python benchmarks/compare.py HEAD~1         # every row; about five minutes
+    python benchmarks/compare.py HEAD~1 ML45    # the rows whose names hold this text
 
 Run it with nothing else running. Each version runs in a process of its own, and they take turns.
 A ratio is the median over those turns.
@@ -23,8 +23,6 @@ import workloads
 from mujoco.batch import Batch
 
 import metabench as mb
-
-RELEASE = "3f239c8"
 
 
 @contextlib.contextmanager
@@ -59,7 +57,7 @@ def new_worker(tasks):
 
 @contextlib.contextmanager
 def learning(kind, options):
-    """One iteration of a learner on push, with the settings that the release shipped for it."""
+    """One iteration of a learner on push."""
     from metabench import learners
 
     tasks = (mb.ML1 if kind == "RL2" else mb.MT1)("push").train_tasks
@@ -97,45 +95,39 @@ def duration(per_second):
 
 
 ROWS = {
-    # The workload, its turns, how its result is shown, and the target.
-    "pick-place, training wrappers": (lambda: workloads.training(pick_place()), 41, rate, "1.25×"),
+    # The workload, its turns, and how its result is shown.
+    "pick-place, training wrappers": (lambda: workloads.training(pick_place()), 41, rate),
     "the time outside physics in one such step of 200 environments": (
         lambda: outside_physics(pick_place()),
         41,
         per_step,
-        "2×",
     ),
-    "ML45, training wrappers": (mixed, 25, rate, "1.4×"),
+    "ML45, training wrappers": (mixed, 25, rate),
     "a single `gymnasium.Env`": (
         lambda: workloads.stepping(mb.make(pick_place()), 200),
         101,
         rate,
-        "2×",
     ),
-    "pick-place, no wrappers": (lambda: workloads.sampler(pick_place()), 41, rate, "1×"),
+    "pick-place, no wrappers": (lambda: workloads.sampler(pick_place()), 41, rate),
     "`make_vec` of 200": (
         lambda: workloads.stepping(mb.make_vec(pick_place(), 200), 200),
         41,
         rate,
-        "1.15×",
     ),
     "training PPO on push": (
         lambda: learning("PPO", {"epochs": 8, "discount": 0.95}),
         41,
         rate,
-        "1.5×",
     ),
     "training RL² on push": (
         lambda: learning("RL2", {"epochs": 3, "discount": 0.97, "unroll": 25}),
         25,
         rate,
-        "1.5×",
     ),
     "a new worker, up to its first step": (
         lambda: new_worker(pick_place()),
         9,
         duration,
-        "1.5 s more at most",
     ),
 }
 
@@ -165,22 +157,24 @@ def version(folder, name):
         yield run
 
 
-def main(commit=RELEASE, only=""):
+def main(commit, only=""):
     archive = subprocess.check_output(["git", "archive", commit, "metabench"], cwd=workloads.ROOT)
-    print(f"| workload | now | {commit} | speed-up | target |\n|---|--:|--:|--:|--:|")
+    print(f"| workload | this checkout | {commit} | speed-up |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
-        for name, (_, turns, shown, target) in ROWS.items():
+        for name, (_, turns, shown) in ROWS.items():
             if only in name:
                 with version(workloads.ROOT, name) as ours, version(folder, name) as theirs:
                     rates = [(ours(), theirs()) for _ in range(turns)]
                 now, then = (shown(statistics.median(side)) for side in zip(*rates, strict=True))
                 ratio = statistics.median(a / b for a, b in rates)
-                print(f"| {name} | {now} | {then} | **{ratio:,.2f}×** | {target} |", flush=True)
+                print(f"| {name} | {now} | {then} | **{ratio:,.2f}×** |", flush=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--serve"]:
         serve(sys.argv[2])
-    else:
+    elif sys.argv[1:]:
         main(*sys.argv[1:])
+    else:
+        sys.exit(__doc__)

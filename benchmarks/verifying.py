@@ -1,12 +1,11 @@
-"""Times `metabench verify` beside an earlier revision, and prints rows of docs/performance.md.
+"""Times `metabench verify` on large logs, each time in a new process.
 
-    python benchmarks/verifying.py [REVISION [ROUNDS]]    # the first release, 3 rounds; 10 minutes
+    python benchmarks/verifying.py [ROUNDS]    # 3 rounds by default; about two minutes
 
-Run it in a git checkout, with nothing else running. The two sides take turns, each in a new process.
+Run it with nothing else running.
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -18,7 +17,6 @@ import pandas as pd
 
 import metabench as mb
 
-ROOT = Path(__file__).parents[1]
 TIMED = """
 import json, re, sys, time
 import metabench as mb, scipy.spatial
@@ -49,35 +47,26 @@ def write_goals(path, count):
     np.savetxt(path, goals, "%.2f", ",", header="goal_x,goal_y,goal_z", comments="")
 
 
-def timed(source, path, reference):
-    environment = os.environ | {"PYTHONPATH": str(source)}
+def timed(path, reference):
     command = [sys.executable, "-c", TIMED, path, reference]
-    seconds, megabytes, ok = json.loads(
-        subprocess.check_output(command, env=environment, cwd=source)
-    )
-    assert ok, f"{source} did not pass {path}"
+    seconds, megabytes, ok = json.loads(subprocess.check_output(command))
+    assert ok, f"{path} did not pass"
     return seconds, megabytes
 
 
-def main(revision="3f239c8", rounds=3):
+def main(rounds=3):
     cases = [
         ("5,000,000 steps", write_steps, 5_000_000, "tasks"),
         ("2,000 goals with two decimals", write_goals, 2_000, "none"),
         ("16,000 goals with two decimals", write_goals, 16_000, "none"),
     ]
-    print(f"| CSV log | now | `{revision}` | ratio | peak memory now |\n|---|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as peer:
-        archive = subprocess.check_output(["git", "archive", revision, "metabench"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", peer], input=archive, check=True)
+    print("| CSV log | time | peak memory |\n|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
         for title, write, size, reference in cases:
-            write(path := Path(peer, f"{size}.csv"), size)
-            runs = [
-                [timed(side, path, reference) for side in (ROOT, peer)] for _ in range(int(rounds))
-            ]
-            now, then = (statistics.median(run[side][0] for run in runs) for side in (0, 1))
-            memory = max(run[0][1] for run in runs)
-            row = f"{now:.2f} s | {then:.2f} s | **{then / now:.1f}×** | {memory:.0f} MB"
-            print(f"| {title} | {row} |", flush=True)
+            write(path := Path(folder, f"{size}.csv"), size)
+            runs = [timed(path, reference) for _ in range(int(rounds))]
+            seconds, memory = statistics.median(run[0] for run in runs), max(run[1] for run in runs)
+            print(f"| {title} | {seconds:.2f} s | {memory:.0f} MB |", flush=True)
 
 
 if __name__ == "__main__":
