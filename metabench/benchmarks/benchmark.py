@@ -32,11 +32,13 @@ class Benchmark(Frozen, HasCard):
     """Fixed train and test tasks. Make one with a suite, `mb.load`, `from_families` or `from_tasks`.
 
     Attributes:
-        name: such as "ML1:pick-place". It says so if the benchmark is not the standard one.
+        name: its name, such as "ML1:pick-place", which also says how it differs from the standard
+            one.
         seed: the seed that picked the tasks; None if they were given.
-        train_tasks, test_tasks: the two task sets. An MT benchmark's test set is empty.
+        train_tasks: the set of training tasks.
+        test_tasks: the set of test tasks. It is empty in an MT benchmark.
         shift: how test tasks were drawn apart from training tasks, or None.
-        versions: those of the other packages that the tasks depend on.
+        versions: the versions of other packages on which the tasks depend, such as Meta-World.
     """
 
     def __init__(
@@ -191,12 +193,12 @@ class Benchmark(Frozen, HasCard):
 
     @property
     def train_classes(self) -> dict[str, Callable[..., Env]]:
-        """As in Meta-World: for each family, what makes an environment for its training tasks."""
+        """As in Meta-World: for each family, a function that makes an environment of its tasks."""
         return _Factories(self.train_tasks)
 
     @property
     def test_classes(self) -> dict[str, Callable[..., Env]]:
-        """Likewise for the test tasks."""
+        """As in Meta-World: for each family, a function that makes an environment of test tasks."""
         return _Factories(self.test_tasks)
 
     def save(self, path: files.PathLike) -> None:

@@ -77,7 +77,7 @@ class _Standard(Benchmark):
 
     @classmethod
     def get_test_tasks(cls, *args: Any, **kwargs: Any) -> Env:
-        """Likewise for the test tasks."""
+        """Meta-World's older interface: an environment for the test tasks of `cls(...)`."""
         return make(cls(*args, **kwargs).test_tasks)
 
 

@@ -51,7 +51,8 @@ class Experiment:
     A pickle or a copy holds the settings and the seed, but no running environment or Sampler.
 
     Attributes:
-        rank, world_size: which share of the job this is; see `for_rank`.
+        rank: the number of this process among those that share the job; see `for_rank`.
+        world_size: how many processes share the job.
     """
 
     def __init__(self, resolved: Resolved, rank: int = 0, world_size: int = 1) -> None:
@@ -141,7 +142,7 @@ class Experiment:
         return self._observation_spec([], field)
 
     def observation_spec(self, field: str | None = None) -> Space[Any]:
-        """Likewise, after the wrappers."""
+        """The space of one observation after the wrappers, or of a field such as "goal"."""
         return self._observation_spec(self._settings["wrappers"], field)
 
     def action_spec(self) -> Space[Any]:

@@ -60,7 +60,12 @@ def make(
 
 
 class Env(BoundToTasks, gymnasium.Env[Any, Any]):
-    """What `mb.make` returns. It can be pickled or deep-copied at any step."""
+    """What `mb.make` returns. It can be pickled or deep-copied at any step.
+
+    Attributes:
+        observation_space: the space of one observation, after the wrappers.
+        action_space: the space of one action.
+    """
 
     _spec: EnvSpec | None = None
     _is_success: bool | None = None

@@ -69,7 +69,17 @@ def make_vec(
 
 
 class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
-    """What `mb.make_vec` returns. Every array that it takes or gives has a row for each slot."""
+    """What `mb.make_vec` returns. Every array that it takes or gives has a row for each slot.
+
+    Attributes:
+        num_envs: the number of sub-environments.
+        autoreset_mode: Gymnasium's `AutoresetMode`, which says when an episode that has ended is
+            reset.
+        single_observation_space: the space of one slot's observation, after the wrappers.
+        single_action_space: the space of one slot's action.
+        observation_space: the space of the batched observations.
+        action_space: the space of the batched actions.
+    """
 
     def __init__(self, autoreset_mode: AutoresetMode, **options: Any) -> None:
         BoundToTasks.__init__(self, **options)

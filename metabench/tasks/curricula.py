@@ -25,6 +25,12 @@ class CompletionCriteria(PickledByKind):
     "reward" is the mean return, and "success" the success rate, of the lesson's last
     `min_lesson_length` episodes or of the last collect, whichever has more. "progress" is the share
     of the step budget that has been used, and is never smoothed.
+
+    Attributes:
+        measure: what is measured: "reward", "success" or "progress".
+        threshold: the value that the measure must exceed.
+        min_lesson_length: the least number of episodes in the lesson.
+        signal_smoothing: whether each measurement is mixed with a quarter of the previous value.
     """
 
     measure: str = "reward"
@@ -46,7 +52,14 @@ class CompletionCriteria(PickledByKind):
 
 @dataclass(frozen=True)
 class Lesson(PickledByKind):
-    """A named distribution, and when to leave it. `seed` selects another stream of its draws."""
+    """A named distribution, and when to leave it. `seed` selects another stream of its draws.
+
+    Attributes:
+        name: the name under which it is reported.
+        value: the distribution of the parameter during this lesson.
+        completion_criteria: when to move on. The last lesson needs none.
+        seed: selects another stream of draws, which still depends on the run's seed.
+    """
 
     name: str
     value: Distribution
@@ -69,7 +82,11 @@ class Lesson(PickledByKind):
 
 @dataclass(frozen=True)
 class Curriculum(PickledByKind):
-    """One parameter's lessons, in order. All but the last need completion criteria."""
+    """One parameter's lessons, in order. All but the last need completion criteria.
+
+    Attributes:
+        lessons: the `Lesson`s, in the order in which they are taken.
+    """
 
     lessons: Sequence[Lesson]
 

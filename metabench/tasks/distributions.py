@@ -81,7 +81,11 @@ class Distribution(PickledByKind, ABC):
 
 @dataclass(frozen=True)
 class Constant(Distribution):
-    """Always `value`, a number or a vector."""
+    """Always `value`, a number or a vector.
+
+    Attributes:
+        value: the number or vector that every draw gives.
+    """
 
     value: Numbers = 0.0
 
@@ -104,7 +108,12 @@ class Constant(Distribution):
 
 @dataclass(frozen=True)
 class Uniform(Distribution):
-    """Uniform between two numbers, or in the box between two vectors."""
+    """Uniform between two numbers, or in the box between two vectors.
+
+    Attributes:
+        min_value: the lower bound, which is a number or a vector.
+        max_value: the upper bound, of the same shape.
+    """
 
     min_value: Numbers = 0.0
     max_value: Numbers = 1.0
@@ -149,7 +158,12 @@ class LogUniform(Uniform):
 
 @dataclass(frozen=True)
 class Gaussian(Distribution):
-    """Normal, with independent components if `mean` is a vector."""
+    """Normal, with independent components if `mean` is a vector.
+
+    Attributes:
+        mean: the mean, which is a number or a vector.
+        st_dev: the standard deviation.
+    """
 
     mean: Numbers = 1.0
     st_dev: Numbers = 1.0
@@ -178,6 +192,9 @@ class MultiRangeUniform(Distribution):
     """Uniform over several `[min, max]` intervals, each chosen in proportion to its width.
 
     If all have zero width, they are equally likely.
+
+    Attributes:
+        intervals: the pairs `(min, max)` to draw from.
     """
 
     intervals: Sequence[Sequence[float]] = ((0.0, 1.0),)
@@ -212,7 +229,11 @@ class MultiRangeUniform(Distribution):
 
 @dataclass(frozen=True)
 class Choice(Distribution):
-    """One of `values`, which are numbers or vectors, each equally likely."""
+    """One of `values`, which are numbers or vectors, each equally likely.
+
+    Attributes:
+        values: the numbers or vectors to choose from.
+    """
 
     values: Sequence[Any]
 

@@ -49,7 +49,13 @@ class TaskSet(Frozen, HasCard, Sequence[Task]):
         shared_families: the families whose tasks that benchmark has on both sides.
 
     Attributes:
-        goal_visible, random_init, horizon, split, notes, benchmark_fingerprint: as given.
+        goal_visible: whether the observations show the goal.
+        random_init: whether each episode draws a new start state.
+        horizon: the number of steps in an episode.
+        split: "train", "test" or "validation", or None for a set that belongs to no split.
+        notes: what reports should say about the set, such as that its horizon is not the standard
+            one.
+        benchmark_fingerprint: the fingerprint of the benchmark that the tasks come from, or None.
         other_ids: as given, in an array.
         given_notes: `notes` without those that the set adds.
         shared_families: those of the given ones that the set holds.
@@ -116,6 +122,12 @@ class TaskSet(Frozen, HasCard, Sequence[Task]):
     def has_success(self) -> bool:
         """Whether every family of the set has a notion of success."""
         return all(family.has_success for family in self.definitions)
+
+    @property
+    def trial_episodes(self) -> int | None:
+        """The most episodes that the explorer needs to solve a task; None unless all are puzzles."""
+        lengths = [getattr(family, "trial_episodes", 0) for family in self.definitions]
+        return max(lengths) if lengths and all(lengths) else None
 
     @property
     def same_as_train(self) -> bool:

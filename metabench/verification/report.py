@@ -17,7 +17,12 @@ PASSED, BROKEN, NOT_CHECKED = "passed", "broken", "not checked"
 
 @dataclasses.dataclass(frozen=True)
 class Violation:
-    """A broken rule. The message names the first place in the data that broke it."""
+    """A broken rule. The message names the first place in the data that broke it.
+
+    Attributes:
+        rule: the name of the rule, such as "budget".
+        message: what broke the rule, and where in the data.
+    """
 
     rule: str
     message: str
@@ -32,10 +37,11 @@ class Report(HasCard):
 
     Attributes:
         unique_tasks: how many distinct tasks the data shows.
-        lower_bound: whether there may be more, because tasks were told apart by their goals.
-        max_tasks: how many are allowed, or None if nothing says so.
-        rules: "passed", "broken" or "not checked", by rule.
-        details: by rule, what held, what broke, or what the data lacks.
+        lower_bound: whether there may be more than `unique_tasks`, because only goals told the
+            tasks apart.
+        max_tasks: how many distinct tasks are allowed, or None if no limit is known.
+        rules: the state of each rule, which is "passed", "broken" or "not checked".
+        details: for each rule, a sentence that says what held, what broke, or what the data lacks.
         task_set: a phrase that names the set that the data was checked against.
         randomized: the names of the randomized parameters.
         notes: anything else that a reader of the results should know.
