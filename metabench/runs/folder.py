@@ -44,30 +44,6 @@ _NOT_CONFIGURATION: tuple[str, ...] = (
     "validation.interval",
     "validation.max_tasks",
 )
-_IMPLIED: dict[str, dict[str, Any]] = {
-    "ppo": {"min_std": 0.0, "max_std": None, "mean_penalty": 0.0},
-    "rl2": {
-        "min_std": 0.0,
-        "max_std": None,
-        "mean_penalty": 0.0,
-        "memory": "gru",
-        "layers": 2,
-        "heads": 4,
-        "hidden": None,
-        "skip_connection": False,
-        "deterministic_evaluation": False,
-    },
-    "maml": {
-        "min_std": None,
-        "max_std": None,
-        "state_dependent_std": False,
-        "squash_mean": False,
-        "standardize_advantages": True,
-        "backtrack_ratio": 0.7,
-        "max_backtracks": 12,
-    },
-}
-"""The options that release 0.1.0 did not write, with the values that it trained with."""
 
 
 class _Row(pydantic.BaseModel):
@@ -190,12 +166,11 @@ def load_run(path: Path, label: str | None = None) -> Run:
         settings = {"seed": own["seed"], "learner": own["options"] | {"name": own["learner"]}}
     else:
         settings = folder.read_settings()
-        learner = settings["learner"]
-        settings["learner"] = _IMPLIED.get(f"{learner.get('name')}", {}) | learner
     head = manifest.read_plain(folder.manifest)
     result = Result.load(folder.result) if folder.result.exists() else None
+    metrics = folder.read_metrics() if result is not None or folder.metrics.exists() else []
     rules, gaps = {}, []
-    if (benchmark := _load_benchmark(folder, head)) is None:
+    if (benchmark := _load_benchmark(folder, head, settings.get("benchmark"))) is None:
         gaps.append("its manifest needs a family that is not available here (see --import)")
     if result is not None:
         _check_result(folder, result, head, benchmark)
@@ -212,13 +187,12 @@ def load_run(path: Path, label: str | None = None) -> Run:
             header = check_checkpoint(folder, None)
             gaps.append("its config needs a wrapper that is not available here (see --import)")
         if result is not None:
-            _check_finished(folder, header, result)
+            _check_finished(folder, settings, metrics, header, result)
         # A kill can leave the report behind the checkpoint, so a violation in either counts.
         if benchmark is not None:
             verifier = Verifier(benchmark.train_tasks)
             verifier.load_state_dict(header.sampler.get("verifier", {}))
             rules |= {violation.rule: report.BROKEN for violation in verifier.report().violations}
-    metrics = folder.read_metrics() if result is not None or folder.metrics.exists() else []
     flat, seed = dict(flatten(settings, _NOT_CONFIGURATION)), settings.get("seed")
     notes = [f"{path} could be checked only in part: {gap}." for gap in gaps]
     name, fingerprint = head["name"], head["fingerprint"]
@@ -289,16 +263,17 @@ def check_checkpoint(folder: RunFolder, benchmark: Benchmark | None) -> Header:
     return header
 
 
-def _load_benchmark(folder: RunFolder, head: manifest.Manifest) -> Benchmark | None:
-    """The manifest's benchmark, or None if a family is not registered or lacks its package."""
+def _load_benchmark(folder: RunFolder, head: manifest.Manifest, named: Any) -> Benchmark | None:
+    """The manifest's benchmark, or None if a family is not registered or lacks its package.
+
+    It must be the one that the config has `named`.
+    """
     try:
         for entry in {each["family"]: each for each in head["train"] + head["test"]}.values():
             find_family(entry["family"], entry.get("options"))
     except (ConfigError, DependencyError):
         return None
-    if folder.is_own:
-        return load(folder.manifest)
-    benchmark, named = load(folder.manifest), folder.read_settings().get("benchmark", {})
+    benchmark = load(folder.manifest)
     # A suite draws the same tasks for good, whereas a file or another package may have changed.
     kind = f"{named.get('name')}".partition(":")[0] if isinstance(named, dict) else None
     if kind in suites.ONE_FAMILY | suites.MANY_FAMILIES and not benchmark.versions:
@@ -328,7 +303,6 @@ def _check_result(
     tasks, own = head["test"] or head["train"], head["fingerprint"]
     pairs = {
         "benchmark": (result.benchmark_fingerprint or own, own),
-        "task_count": (len(result.task_ids), len(tasks)),
         "task_ids": (list(result.task_ids), [task["id"] for task in tasks]),
         "families": (list(result.families), [task["family"] for task in tasks]),
         "rules": ({rule: result.protocol.get(rule) for rule in head["rules"]}, head["rules"]),
@@ -339,9 +313,10 @@ def _check_result(
     _expect(folder.result, folder.manifest, **pairs)
 
 
-def _check_finished(folder: RunFolder, header: Header, result: Result) -> None:
-    settings = folder.read_settings()
-    last = max(folder.read_metrics(), key=lambda row: row["steps"], default={"steps": 0})
+def _check_finished(
+    folder: RunFolder, settings: dict[str, Any], rows: list[Any], header: Header, result: Result
+) -> None:
+    last = max(rows, key=lambda row: row["steps"], default={"steps": 0})
     steps, stop_at = last["steps"], settings["validation"].get("stop_at")
     # Stored runs may have stopped on success at any step, which is never below the final success.
     stopped = stop_at is not None and last.get(f"{VALIDATION}success", 0) >= stop_at

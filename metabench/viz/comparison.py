@@ -6,7 +6,7 @@ import functools
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from metabench._util.text import counted
@@ -42,12 +42,9 @@ class Group:
     runs: list[Run]
     task_set: str
 
-    @functools.cached_property
+    @property
     def results(self) -> list[Result]:
-        """They count as scored with hidden tasks only if all of them were."""
-        results = [run.result for run in self.runs if run.result is not None]
-        hidden = all(result.protocol.get("hide_tasks") for result in results)
-        return [replace(each, protocol=each.protocol | {"hide_tasks": hidden}) for each in results]
+        return [run.result for run in self.runs if run.result is not None]
 
     @property
     def ok(self) -> bool:
@@ -92,10 +89,7 @@ def grouped(runs: Iterable[Run]) -> list[Group]:
         if run.label is None and run.settings is None:
             identity.append(f"{run.path.resolve()}")
         if run.result is not None:
-            # A folder's settings fix its protocol, but for what older releases did not record.
-            newer = ("hide_tasks", "restore_memory") if run.settings else ()
-            protocol = {name: v for name, v in run.result.protocol.items() if name not in newer}
-            identity += [run.result.fingerprint, protocol]
+            identity += [run.result.fingerprint, run.result.protocol]
         seeds = by_key.setdefault(json.dumps(identity, sort_keys=True, default=str), [])
         _check_new(run, seeds)
         seeds.append(run)
@@ -152,19 +146,26 @@ def _label(run: Run, others: list[Run]) -> str:
     else:
         learner = run.settings.get("learner.name", "run")
         peers = [
-            other.settings
+            other
             for other in others
             if other.settings is not None
             and other.benchmark_fingerprint == run.benchmark_fingerprint
             and other.settings.get("learner.name", "run") == learner
         ]
-        varied = [
-            f"{name.removeprefix('learner.')}={value}"
-            for name, value in run.settings.items()
-            if any(name not in peer or peer[name] != value for peer in peers)
-        ]
+        varied = _differences(run.settings, [peer.settings or {} for peer in peers])
+        if run.result is not None:  # Releases differ in how they score under the same settings.
+            alike = [p.result.protocol for p in peers if p.result and p.settings == run.settings]
+            varied += _differences(run.result.protocol, alike)
         label = " ".join([f"{learner}", *varied])
     return label if run.result is not None else f"{label} (unfinished)"
+
+
+def _differences(own: Mapping[str, Any], others: list[dict[str, Any]]) -> list[str]:
+    return [
+        f"{name.removeprefix('learner.')}={value}"
+        for name, value in own.items()
+        if any(name not in other or other[name] != value for other in others)
+    ]
 
 
 def _check_labels(groups: list[Group]) -> None:

@@ -130,17 +130,15 @@ def test_what_cannot_be_checked_is_said_and_the_rest_is_checked(run):
     assert_refused(run, "result.json")
 
 
-@pytest.mark.parametrize("learner", ["maml", "ppo", "rl2"])
-def test_a_released_run_is_a_seed_beside_a_new_one(run, learner):
-    shutil.copytree(SAMPLES / f"run-1-1-{learner}", "old")
-    assert run("train old/config.yaml seed=1 --out new")[0] == 0
-    status, out, err = run("report new old --json")
-    if learner == "rl2":  # Its scored episodes shared their memory, so it must be scored again.
-        assert (status, "their restore_memory is" in err) == (2, True)
-        (Path("old") / "result.json").unlink()
-        assert run("train old/config.yaml --out old --resume")[0] == 0
-        status, out, _ = run("report new old --json")
-    assert (status, [row["seeds"] for row in json.loads(out)["rows"]]) == (0, [2])
+@pytest.mark.parametrize(
+    ("sample", "seeds"),
+    [("run-2-1-pearl", [2]), ("run-2-1-varibad", [1, 1]), ("run-1-1-maml", [1, 1])],
+)
+def test_a_stored_run_is_a_seed_of_a_new_one_only_if_trained_and_scored_alike(run, sample, seeds):
+    shutil.copytree(SAMPLES / sample, "runs/old")
+    assert run("train runs/old/config.yaml seed=1 --out runs/new")[0] == 0
+    status, out, _ = run("report runs --json")
+    assert (status, [row["seeds"] for row in json.loads(out)["rows"]]) == (0, seeds)
 
 
 def test_a_run_with_physics_is_checked_against_its_distribution(run):

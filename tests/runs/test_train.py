@@ -179,7 +179,7 @@ def test_a_broken_rule_fails_the_run_and_stays_in_its_report(run, verify):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("learner.epoch=2", "run.yaml: PPO has no option 'epoch'. Did you mean 'epochs'"),
+        ("learner.epoch=2", "PPO has no option 'epoch'. Did you mean 'epochs'"),
         ("learner.name=dqn", "learner.name must be one of 'maml', 'pearl', 'ppo', 'rl2'"),
         ("learner={name:\\ sac} benchmark=ML1:bandit", "SAC needs continuous actions"),
         ("evaluation.wrappers=[rl2]", "give the evaluation the same wrappers"),
