@@ -13,6 +13,7 @@ import lazy_loader as _lazy_loader
 
 from metabench._util import __version__ as __version__
 from metabench._util.migration import install as _install_migration
+from metabench._util.notebook import HasCard as _HasCard
 from metabench._util.pickling import restore as _restore  # noqa: F401  Pickles name it.
 from metabench.benchmarks.catalog import register_ids as _register_ids
 from metabench.families import register_built_ins as _register_built_ins
@@ -22,5 +23,6 @@ from metabench.tasks import listeners as _listeners
 __getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 
 _listeners.ON_LOOK_UP.append(_register_built_ins)
+_HasCard._make_card = lambda shown: __getattr__("viz").cards.to_html(shown)
 _register_ids()
 _install_migration()

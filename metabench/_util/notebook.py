@@ -1,11 +1,13 @@
 """The hook by which a notebook finds an object's HTML."""
 
-import importlib
+from collections.abc import Callable
+from typing import ClassVar
 
 
 class HasCard:
-    """Displays as the card that `metabench.viz.cards` registers for its class."""
+    """Displays as a card. The package sets the function that makes one when it is imported."""
+
+    _make_card: ClassVar[Callable[[object], str]]
 
     def _repr_html_(self) -> str:
-        # By name, since the cards import the classes that they show.
-        return str(importlib.import_module("metabench.viz.cards").to_html(self))
+        return HasCard._make_card(self)

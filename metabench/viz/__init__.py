@@ -3,6 +3,7 @@
 Every plot draws on `ax`, or on new Matplotlib axes if that is None, and returns them.
 """
 
+from metabench.viz import cards as cards
 from metabench.viz.filming import video
 from metabench.viz.references import plot_references
 from metabench.viz.scores import plot_adaptation, plot_families, plot_learning

@@ -54,11 +54,11 @@ def to_html(shown: object) -> str:
 @to_html.register
 def _show_task_set(tasks: TaskSet) -> str:
     if len(tasks.families) == 1:
-        kind, first = tasks.families[0], itertools.islice(tasks, _MOST_TASKS)
+        kind, first = tasks.families[0], tasks[:_MOST_TASKS]
         rows = [(position, task.id, _vector(task.goal)) for position, task in enumerate(first)]
         table = _table(("position", "id", "goal"), rows, len(tasks))
     else:
-        kind, counts = f"{len(tasks.families)} families", Counter(task.family for task in tasks)
+        kind, counts = f"{len(tasks.families)} families", _family_counts(tasks)
         table = _table(("family", "tasks"), counts.items(), len(counts))
     title = f"TaskSet of {counted(len(tasks), 'task')} from {kind}"
     facts = {"split": tasks.split, **tasks.rules, "fingerprint": tasks.fingerprint}
@@ -67,8 +67,7 @@ def _show_task_set(tasks: TaskSet) -> str:
 
 @to_html.register
 def _show_benchmark(benchmark: Benchmark) -> str:
-    sides = (benchmark.train_tasks, benchmark.test_tasks)
-    train, test = (Counter(task.family for task in side) for side in sides)
+    train, test = _family_counts(benchmark.train_tasks), _family_counts(benchmark.test_tasks)
     alike = itertools.groupby(train | test, lambda name: (train[name], test[name]))
     rows = [(", ".join(names), *counts) for counts, names in alike]
     table = _table(("families", "train tasks each", "test tasks each"), rows, len(rows))
@@ -107,10 +106,11 @@ def _show_hidden_rollouts(rollouts: HiddenRollouts) -> str:
 def _show_report(report: Report) -> str:
     states = report.rules
     rows = [(r, _Badge(states[r], _COLOURS[states[r]]), report.details[r]) for r in RULES]
+    colour = BAD if report.violations else GOOD if report.ok else NEUTRAL
     table = _table(("rule", "status", "details"), rows)
     facts = {"checked against": report.task_set, "randomized": ", ".join(report.randomized) or None}
     notes = [*map(describe_log, report.logs), *report.notes]
-    return _card(report._headline(), facts, table, notes=notes, colour=_verdict_colour(states))
+    return _card(report._headline(), facts, table, notes=notes, colour=colour)
 
 
 @to_html.register
@@ -174,9 +174,11 @@ def _show_video(video: Video) -> str:
     return f"{player}<div>{_escape(video.caption)}</div>"
 
 
-def _verdict_colour(rules: Mapping[str, str]) -> str:
-    states = rules.values()
-    return BAD if BROKEN in states else GOOD if PASSED in states else NEUTRAL
+def _family_counts(tasks: TaskSet) -> Counter[str]:
+    counts = Counter[str]()
+    for family, positions in zip(tasks.definitions, tasks.members, strict=True):
+        counts[family.name] += len(positions)
+    return counts
 
 
 def _card(
