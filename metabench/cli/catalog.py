@@ -21,6 +21,7 @@ from metabench.evaluation.checks import POLICIES, STRESS_STEPS, FamilyCheck, Sco
 from metabench.tasks.family import BaseFamily
 from metabench.tasks.kind import kind_of
 from metabench.tasks.registry import family_names, find_family, is_native, summary
+from metabench.tasks.splits import TASKS_PER_FAMILY
 
 _LEGEND = f"""\
 Each cell: % success at any step / % success at the last step (mean return).
@@ -43,9 +44,10 @@ _NOT_AUDITED = "not audited"
 
 def list_(as_json: JsonFlag = False) -> None:
     """List the benchmarks and the families."""
+    count = TASKS_PER_FAMILY
     benchmarks = {
-        "ML1:FAMILY": "50 train and 50 test tasks of one family, goals hidden",
-        "MT1:FAMILY": "50 tasks of one family, goals shown",
+        "ML1:FAMILY": f"{count} train and {count} test tasks of one family, goals hidden",
+        "MT1:FAMILY": f"{count} tasks of one family, goals shown",
     }
     for name, (train, test) in sorted(SUITES.items()):
         if test == train:
@@ -104,7 +106,7 @@ def check(
     ] = None,
     tasks: Annotated[
         int, common.checked(arguments.integer, help="Tasks to run of each family.")
-    ] = 200,
+    ] = common.default_of(check_family, "tasks"),
     threads: common.Threads = None,
     option: Options = None,
     as_json: JsonFlag = False,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -28,6 +29,11 @@ def checked(check: Callable[..., Any], *limits: Any, help: str) -> Any:
         return None if value is None else check(option.opts[0], value, *limits)
 
     return typer.Option(help=help, callback=callback)
+
+
+def default_of(function: Callable[..., Any], name: str) -> Any:
+    """The default that the library declares for a parameter, for the option that sets it."""
+    return inspect.signature(function).parameters[name].default
 
 
 Subject = Annotated[str, typer.Argument(help="A family, a benchmark or a manifest.")]

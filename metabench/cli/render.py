@@ -19,8 +19,11 @@ from metabench.tasks.family import View
 from metabench.tasks.task_set import TaskSet
 from metabench.viz.filming import Trial, check_encoder
 
+_ACTION_REPEAT = common.default_of(make, "action_repeat")
+_RENDERER = common.default_of(make, "renderer")
 
-class _Subject(NamedTuple):
+
+class _Shoot(NamedTuple):
     """What to film: a set of one task, its policy, the trial's episodes, and options of `make`."""
 
     tasks: TaskSet
@@ -42,13 +45,20 @@ def render(
     camera: Annotated[
         str | None, typer.Option(help="A camera's name, or several: top,wrist.")
     ] = None,
-    renderer: Annotated[str, typer.Option(help="opengl, or raycast, which needs none.")] = "opengl",
+    renderer: Annotated[
+        str, typer.Option(help="opengl, or raycast, which needs none.")
+    ] = _RENDERER,
     width: Annotated[int, typer.Option(help="A frame's width in pixels.")] = View.width,
     height: Annotated[int, typer.Option(help="A frame's height in pixels.")] = View.height,
     show_goal: Annotated[bool, typer.Option("--show-goal/--hide-goal", help="The marker.")] = True,
     seed: common.Seed = None,
-    action_repeat: ActionRepeat = 1,
-    episodes: Annotated[int, common.checked(arguments.integer, help="Episodes in the trial.")] = 1,
+    action_repeat: ActionRepeat = _ACTION_REPEAT,
+    episodes: Annotated[
+        int | None,
+        common.checked(
+            arguments.integer, help="Episodes in the trial.  [default: 1, or the run's]"
+        ),
+    ] = None,
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -62,16 +72,16 @@ def render(
     given = common.given_flags(context)
     if RunFolder(name).exists:
         common.check_flags_of_run(given)
-        subject = _trained(Path(name), split if "split" in given else None, task)
+        shoot = _trained(Path(name), split if "split" in given else None, task)
     else:
         benchmark = name if common.is_benchmark(name) else f"ML1:{name}"
         tasks = _only(common.load_tasks(benchmark, split, seed, option), task)
-        subject = _built_in(tasks, policy, action_repeat)
-    tasks, actor, length, stepping = subject
+        shoot = _built_in(tasks, policy, action_repeat)
+    tasks, actor, length, stepping = shoot
     view: dict[str, Any] = {"renderer": renderer, "width": width, "height": height}
     view["camera"] = None if camera is None else camera.split(",")
     with make(tasks, "rgb_array", show_goal=show_goal, **stepping, **view) as env:
-        trial = Trial(env, actor, episodes if "episodes" in given else length)
+        trial = Trial(env, actor, episodes or length)
         content, text = trial.encode(kind), f"Wrote {out}: {trial.describe()}"
     with files.atomic_write(out) as file:
         file.write(content)
@@ -103,18 +113,18 @@ def _only(tasks: TaskSet, position: int) -> TaskSet:
     return tasks[position : position + 1]
 
 
-def _built_in(tasks: TaskSet, name: str, action_repeat: int) -> _Subject:
+def _built_in(tasks: TaskSet, name: str, action_repeat: int) -> _Shoot:
     if name == "expert" and not tasks[0].definition.has_expert:
         raise ConfigError(f"{tasks[0].family} has no expert: pass --policy random or --policy zero")
     policy = expert(tasks[0]) if name == "expert" else TOLD_NO_TASK[name](tasks)
-    return _Subject(tasks, policy, 1, {"action_repeat": action_repeat})
+    return _Shoot(tasks, policy, 1, {"action_repeat": action_repeat})
 
 
-def _trained(run: Path, split: str | None, position: int) -> _Subject:
+def _trained(run: Path, split: str | None, position: int) -> _Shoot:
     from metabench.learners import loading
 
     experiment, learner = loading.open_run(run)
     with experiment:
         tasks = _only(loading.scored_tasks(experiment, split), position)
         policy, stepping = loading.policy_for_one_task(experiment, learner, tasks)
-    return _Subject(tasks, policy, learner.trial_episodes or 1, stepping)
+    return _Shoot(tasks, policy, learner.trial_episodes or 1, stepping)

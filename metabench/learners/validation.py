@@ -37,13 +37,17 @@ class Validation:
             raise ConfigError(f"validation.max_tasks is 0, so validation.{wanted[0]} has no effect")
         if settings.stop_at and not experiment.benchmark.train_tasks.has_success:
             raise ConfigError("validation.stop_at is a success rate, and these tasks have none")
-        if settings.max_tasks:
-            try:
-                self.tasks = _spread(experiment.benchmark.validation_tasks, settings.max_tasks)
-            except ConfigError as error:
-                if wanted:
-                    raise ConfigError(f"validation.{wanted[0]} is set, but {error}") from None
-                self.note = f"{error}".partition(". Hold out")[0]
+        if not settings.max_tasks:
+            return
+        try:
+            tasks = experiment.benchmark.validation_tasks
+        except ConfigError as error:
+            if wanted:
+                raise ConfigError(f"validation.{wanted[0]} is set, but {error}") from None
+            self.note = f"{error}"
+        else:  # The first tasks of each family.
+            first = np.argsort(tasks.family_ranks, kind="stable")[: settings.max_tasks]
+            self.tasks = tasks[np.sort(first)]
 
     def is_solved(self, row: Mapping[str, Any]) -> bool:
         """Whether a row of metrics reaches `stop_at`. A sweep can achieve success at any step."""
@@ -70,12 +74,3 @@ class Validation:
         if result.floor is not None:
             metrics["floor"] = result.floor
         return {VALIDATION + name: value for name, value in metrics.items()}
-
-
-def _spread(tasks: TaskSet, count: int) -> TaskSet:
-    """The first tasks of each family, up to `count` in all."""
-    families = tasks.family_indices
-    ranks = np.empty(len(tasks), int)
-    for family in np.unique(families):
-        ranks[families == family] = np.arange(np.count_nonzero(families == family))
-    return tasks[np.sort(np.argsort(ranks, kind="stable")[:count])]

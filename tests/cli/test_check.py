@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import metabench as mb
 from metabench.cli import app, catalog as command
+from metabench.evaluation.checks import Score
 from metabench.tasks.registry import family_names
 
 OWN_FAMILY = """
@@ -76,16 +77,17 @@ def test_a_manifest_passes_on_its_options_and_horizon(tmp_path):
     assert family["expert"]["mean_return"] == pytest.approx(7 * 3 / 4, abs=0.4)
 
 
-def test_a_suite_means_both_its_sides_and_no_name_means_every_family():
+def test_a_suite_means_both_its_sides_and_no_name_means_every_family(monkeypatch):
+    checked, one = [], command.check_family("bandit", tasks=2)
+    monkeypatch.setattr(command, "check_family", lambda name, **_: checked.append(name) or one)
     suite = mb.ML10()
-    both = [*suite.train_tasks.families, *suite.test_tasks.families]
-    assert [name for name, _ in command._subjects("ML10", None, suite)] == both
-    assert [name for name, _ in command._subjects(None, None, None)] == family_names()
+    run("ML10"), run("")
+    assert checked == [*suite.train_tasks.families, *suite.test_tasks.families, *family_names()]
 
 
 @pytest.mark.parametrize(("share", "text"), [(0, "0"), (1e-4, "0.1"), (0.9999, "99.9"), (1, "100")])
 def test_rounding_never_hides_a_single_episode(share, text):
-    assert command._percent(share) == text
+    assert command.cell(Score(share, share, 0.0)) == f"{text} / {text} (0.0)"
 
 
 @pytest.mark.parametrize(
