@@ -16,7 +16,7 @@ from metabench.config.experiment import parse_config
 from metabench.errors import ConfigError
 from metabench.runs.folder import Run, find_runs, load_run
 from metabench.viz import comparison
-from metabench.viz.report import write
+from metabench.viz.report_files import write
 
 config = typer.Typer(
     help="Show an experiment file, or upgrade an ML-Agents file.",

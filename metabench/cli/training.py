@@ -308,7 +308,7 @@ def _format_result(result: Result) -> str:
     notes = limits.notes([result])
     if result.floor is not None:
         rows.append(("floor", f"{result.floor:.1%}"))
-        notes.append(limits.FLOOR)
+        notes.append(limits.FLOOR_NOTE)
     for family, scores in result.by_family.items() if len(result.by_family) > 1 else ():
         floor = result.floors.get(family)
         rows.append((family, scores if floor is None else f"{scores}, floor {floor:.1%}"))

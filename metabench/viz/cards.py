@@ -158,7 +158,7 @@ def _score_card(
     tables: Sequence[str],
     notes: Sequence[str],
 ) -> str:
-    notes = notes if scored.floor is None else [*notes, limits.FLOOR]
+    notes = notes if scored.floor is None else [*notes, limits.FLOOR_NOTE]
     title, colour = (title, GOOD) if scored.ok else (f"NOT OK: {title}", BAD)
     return _card(title, facts, *tables, notes=notes, colour=colour)
 

@@ -264,7 +264,7 @@ def notes(groups: Sequence[Group]) -> list[str]:
             "Before and control are the final success or, where there is none, the return."
         )
     if any(limits.floor(group.results) is not None for group in finished):
-        lines.append(f"{limits.FLOOR.capitalize()}.")
+        lines.append(f"{limits.FLOOR_NOTE.capitalize()}.")
     lines += limits.by_label(
         (f"{g.label} on {g.task_set}" if len(sets) > 1 else g.label, _own_notes(g))
         for g in finished

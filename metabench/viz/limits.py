@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from metabench.evaluation.result import Result, caveats
 
-FLOOR = (
+FLOOR_NOTE = (
     "the floor is the highest success that a policy without memory can reach, and the rl2 wrapper "
     "counts as memory"
 )

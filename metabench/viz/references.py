@@ -6,14 +6,12 @@ import functools
 import math
 from typing import TYPE_CHECKING, Any
 
-from metabench._util import arguments
-from metabench.errors import ConfigError
 from metabench.evaluation.evaluating import evaluate
 from metabench.evaluation.floors import floor_of
-from metabench.evaluation.result import MEASURES, Scores
+from metabench.evaluation.result import Scores
 from metabench.runtime.policies import RandomPolicy, expert
 from metabench.tasks.task_set import TaskSet, runnable
-from metabench.viz import drawing
+from metabench.viz import plotting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,15 +31,12 @@ def plot_references(tasks: TaskSet, measure: str | None = None, *, ax: Axes | No
     Args:
         measure: "success", "final_success" or "mean_return", with the default of `plot_adaptation`.
     """
-    if measure is None:
-        measure = "final_success" if runnable(tasks).has_success else "mean_return"
-    if arguments.one_of("measure", measure, MEASURES) != "mean_return" and not tasks.has_success:
-        raise ConfigError(f"{measure} is not defined for these families: plot 'mean_return'")
-    ax = drawing.axes(ax)
-    draw_policies(ax, runnable(tasks), measure)
+    measure = plotting.chosen_measure(measure, runnable(tasks).has_success)
+    ax = plotting.axes(ax)
+    draw_policies(ax, tasks, measure)
     if measure != "mean_return" and (floor := floor_of(tasks, None)) is not None:
-        drawing.floor_lines(ax, {floor: None})
-    drawing.legend(ax)
+        plotting.floor_lines(ax, {floor: None})
+    plotting.legend(ax)
     return ax
 
 
@@ -57,6 +52,6 @@ def _scores(tasks: TaskSet) -> dict[str, Scores]:
     tasks = tasks[:: math.ceil(len(tasks) / MAX_TASKS)]
     policies: dict[str, Any] = {"random": RandomPolicy(tasks)}
     if all(family.has_expert for family in tasks.definitions):
-        policies["expert, told the task"] = expert(list(tasks))
+        policies["expert, told the task"] = expert(tasks)
     once: dict[str, Any] = {"adaptation_steps": 0, "episodes": 1}
     return {label: evaluate(policy, tasks, **once).curve[-1] for label, policy in policies.items()}

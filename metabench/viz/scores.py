@@ -25,7 +25,7 @@ from metabench.evaluation.result import (
     summarize_control,
 )
 from metabench.runs.folder import VALIDATION, RunFolder
-from metabench.viz import drawing, limits
+from metabench.viz import limits, plotting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,30 +63,28 @@ def plot_learning(
     """
     held_out = arguments.one_of("split", split, ("train", "validation")) == "validation"
     prefix = VALIDATION if held_out or f"{measure}".startswith(VALIDATION) else ""
-    groups = [(label, _seeds(given)) for label, given in drawing.labelled(runs, "runs")]
+    groups = [(label, _seeds(given)) for label, given in plotting.labelled(runs, "runs")]
     if measure is None:
-        everywhere = all(
-            has(run.rows, f"{prefix}final_success") for _, seeds in groups for run in seeds
-        )
-        measure = "final_success" if everywhere else "mean_return"
+        logged = [has(run.rows, f"{prefix}final_success") for _, seeds in groups for run in seeds]
+        measure = plotting.chosen_measure(None, all(logged))
     measure = measure.removeprefix(prefix)
     aligned = [(label, *_aligned(seeds, x, prefix + measure)) for label, seeds in groups]
-    ax = drawing.axes(ax)
+    ax = plotting.axes(ax)
     for label, grid, curves in aligned:
-        many = len(curves) >= drawing.FEW_SEEDS.stop
+        many = len(curves) >= plotting.FEW_SEEDS.stop
         band = t_interval(curves, measure.endswith("success")) if many else None
-        drawing.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
-        if len(curves) in drawing.FEW_SEEDS:
-            drawing.seed_curves(ax, grid, curves)
+        plotting.curve(ax, grid, curves.mean(axis=0), band, label, dots=len(grid) == 1)
+        if len(curves) in plotting.FEW_SEEDS:
+            plotting.seed_curves(ax, grid, curves)
     if measure.endswith("success"):
-        logged = ((label, row) for label, seeds in groups for run in seeds for row in run.rows)
+        rows = ((label, row) for label, seeds in groups for run in seeds for row in run.rows)
         key = f"{prefix}floor"
-        drawing.floor_lines(ax, {row[key]: label for label, row in logged if has([row], key)})
-    drawing.label_axis(ax, "x", x)
-    drawing.label_axis(ax, "y", measure)
+        plotting.floor_lines(ax, {row[key]: label for label, row in rows if has([row], key)})
+    plotting.label_axis(ax, "x", x)
+    plotting.label_axis(ax, "y", measure)
     if measure.rpartition("/")[2] in MEASURES:
         ax.set_ylabel(f"{ax.get_ylabel()}\non {'validation' if prefix else 'training'} tasks")
-    drawing.legend(ax)
+    plotting.legend(ax)
     return ax
 
 
@@ -177,14 +175,14 @@ def plot_adaptation(
     """
     groups, measure = _checked(results, measure)
     is_new = ax is None
-    ax, controls = drawing.axes(ax), []
+    ax, controls = plotting.axes(ax), []
     for label, runs in groups:
         steps = np.arange(len(runs[0].measured.mean_return))
         points = np.array([estimates(summarize(runs, step))[measure] for step in steps.tolist()]).T
-        drawing.curve(ax, steps, points[0], points[1:], label, dots=True)
-        if len(runs) in drawing.FEW_SEEDS:
+        plotting.curve(ax, steps, points[0], points[1:], label, dots=True)
+        if len(runs) in plotting.FEW_SEEDS:
             each = np.array([getattr(run.measured, measure).mean(axis=1) for run in runs])
-            drawing.seed_curves(ax, steps, each)
+            plotting.seed_curves(ax, steps, each)
         if control := summarize_control(runs):
             place, colour = (steps[-1], getattr(control, measure)), ax.lines[-1].get_color()
             ax.scatter(*place, marker="s", facecolors="none", edgecolors=colour, zorder=3)
@@ -195,9 +193,9 @@ def plot_adaptation(
     if measure != "mean_return":
         _draw_references(ax, groups)
     ax.set_xlabel("adaptation steps")
-    drawing.use_integer_ticks(ax.xaxis)
-    drawing.label_axis(ax, "y", measure)
-    drawing.legend(ax)
+    plotting.use_integer_ticks(ax.xaxis)
+    plotting.label_axis(ax, "y", measure)
+    plotting.legend(ax)
     _write_limits(ax, results, groups, is_new)
     return ax
 
@@ -215,7 +213,7 @@ def _draw_references(ax: Axes, groups: _Groups) -> None:
     for curve, label in explorers.items():
         name = "explorer" if len(explorers) == 1 else f"explorer, {label}"
         ax.plot(curve, "x--", color=ink, linewidth=1, markersize=4, label=name)
-    drawing.floor_lines(ax, floors)
+    plotting.floor_lines(ax, floors)
 
 
 def plot_families(
@@ -229,7 +227,7 @@ def plot_families(
     groups, measure = _checked(results, measure)
     families = list(dict.fromkeys(name for _, runs in groups for name in runs[0].families))
     is_new = ax is None
-    ax = drawing.axes(ax, (drawing.SIZE[0], families_height(len(families), len(groups))))
+    ax = plotting.axes(ax, (plotting.SIZE[0], families_height(len(families), len(groups))))
     ink, thickness = ax.xaxis.label.get_color(), 0.8 / len(groups)
     marks: list[tuple[float, float]] = []
     for number, (label, runs) in enumerate(groups):
@@ -240,20 +238,22 @@ def plot_families(
         places = np.array([families.index(name) for name in own]) - 0.4 + thickness * (number + 0.5)
         ax.barh(places, values, thickness, label=label)
         ax.hlines(places, low, high, color=ink, linewidth=1)
-        for run in runs if len(runs) in drawing.FEW_SEEDS else ():
+        for run in runs if len(runs) in plotting.FEW_SEEDS else ():
             each = [getattr(run.by_family[name], measure) for name in own]
             ax.scatter(each, places, s=5, color=ink, zorder=3)
         floors = [limits.floor(runs, name) if measure != "mean_return" else None for name in own]
         marks += [(f, place) for f, place in zip(floors, places, strict=True) if f is not None]
     if marks:
         x, y = np.transpose(marks)
-        ax.vlines(x, y - thickness / 2, y + thickness / 2, "C3", linewidth=2, label=drawing.FLOOR)
-    ax.set_yticks(range(len(families)), map(drawing.plain, families))
+        ax.vlines(
+            x, y - thickness / 2, y + thickness / 2, "C3", linewidth=2, label=plotting.FLOOR_LABEL
+        )
+    ax.set_yticks(range(len(families)), map(plotting.as_label, families))
     ax.set_ylim(len(families) - 0.5, -0.5)
     ax.grid(axis="x", alpha=0.25)
     ax.set_axisbelow(True)
-    drawing.label_axis(ax, "x", measure)
-    drawing.legend(ax, columns_above=2)
+    plotting.label_axis(ax, "x", measure)
+    plotting.legend(ax, columns_above=2)
     _write_limits(ax, results, groups, is_new)
     return ax
 
@@ -263,7 +263,7 @@ def _write_limits(ax: Axes, given: object, groups: _Groups, is_new: bool) -> Non
     notes = [
         ["NOT OK"] * (not all(run.ok for run in runs)) + limits.notes(runs) for _, runs in groups
     ]
-    drawing.small_print(ax, limits.by_label(zip(labels, notes, strict=True)), grow=is_new)
+    plotting.small_print(ax, limits.by_label(zip(labels, notes, strict=True)), grow=is_new)
 
 
 def families_height(families: int, groups: int) -> float:
@@ -274,11 +274,7 @@ def families_height(families: int, groups: int) -> float:
 def _checked(results: Seeds | Mapping[str, Seeds], measure: str | None) -> tuple[_Groups, str]:
     groups = [
         (label, comparable([seeds] if isinstance(seeds, Result | str | os.PathLike) else seeds))
-        for label, seeds in drawing.labelled(results, "results")
+        for label, seeds in plotting.labelled(results, "results")
     ]
     has_success = all(runs[0].measured.final_success is not None for _, runs in groups)
-    if measure is None:
-        measure = "final_success" if has_success else "mean_return"
-    if arguments.one_of("measure", measure, MEASURES) != "mean_return" and not has_success:
-        raise ConfigError(f"{measure} is not defined for these families: plot 'mean_return'")
-    return groups, measure
+    return groups, plotting.chosen_measure(measure, has_success)

@@ -24,7 +24,7 @@ from metabench.tasks.kind import TaskKind
 from metabench.tasks.registry import find_family
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
-from metabench.viz import drawing
+from metabench.viz import plotting
 from metabench.viz.cards import BAD
 from metabench.wrappers.names import WrapperLike, as_wrappers
 from metabench.wrappers.normalizers import NormalizeObservation
@@ -70,19 +70,19 @@ def plot_goals(
     names, values = _goal_numbers(sides, coordinates)
     labels = [f"{side.split or 'goals'} ({len(side):,})" for side in sides]
     if len(names) > 2:
-        return _heat_map(drawing.axes(ax), names, values, labels)
+        return _heat_map(plotting.axes(ax), names, values, labels)
 
-    ax = drawing.axes(ax, _SQUARE if len(names) == 2 else (5.0, 1.8))
+    ax = plotting.axes(ax, _SQUARE if len(names) == 2 else (5.0, 1.8))
     for side, goals, label in zip(sides, values, labels, strict=True):
         y = goals[:, 1] if len(names) == 2 else [label] * len(side)
         marker = _MARKERS.get(side.split or "", "o")
         ax.plot(goals[:, 0], y, linestyle="", marker=marker, markersize=5, alpha=0.8, label=label)
     if len(names) == 1:
-        ax.set_xlabel(drawing.plain(names[0]))
+        ax.set_xlabel(plotting.as_label(names[0]))
         ax.margins(y=0.5)
     else:
         _label_axes(ax, names)
-        drawing.legend(ax, columns_above=2)
+        plotting.legend(ax, columns_above=2)
     return ax
 
 
@@ -144,7 +144,7 @@ def _heat_map(ax: Axes, names: list[str], values: list[Floats], labels: list[str
     ax.figure.colorbar(image, ax=ax).set_ticks([0, 1], labels=["lowest", "highest"])
     rows = range(0, len(names), math.ceil(len(names) / _MOST_ROW_LABELS))
     ranges = [f"{names[row]}: {low[row]:.3g} to {high[row]:.3g}" for row in rows]
-    ax.set_yticks(rows, map(drawing.plain, ranges))
+    ax.set_yticks(rows, map(plotting.as_label, ranges))
     edges = np.cumsum([0, *map(len, values)]) - 0.5
     ax.set_xticks((edges[:-1] + edges[1:]) / 2, labels)
     for edge in edges[1:-1]:
@@ -176,7 +176,7 @@ def plot_paths(
     """
     normalizers = [w for w in as_wrappers(wrappers) if isinstance(w, NormalizeObservation)]
     groups = []
-    for label, given in drawing.labelled(rollouts, "rollouts"):
+    for label, given in plotting.labelled(rollouts, "rollouts"):
         definition = _family_of(given)
         name = _chosen_part(definition, part)
         paths = _paths(given, definition, name, normalizers)
@@ -184,10 +184,10 @@ def plot_paths(
     if len({paths.shape[2] for _, paths, _, _ in groups}) > 1:
         raise ConfigError("these rollouts are of families whose paths differ in their dimensions")
 
-    ax = drawing.axes(ax, _SQUARE)
+    ax = plotting.axes(ax, _SQUARE)
     tasks = list(dict.fromkeys(task for *_, given in groups for task in given.tasks))
     ink = ax.xaxis.label.get_color()
-    colours = dict(zip(tasks, drawing.colours(len(tasks)), strict=True)) if tasks[1:] else {}
+    colours = dict(zip(tasks, plotting.colours(len(tasks)), strict=True)) if tasks[1:] else {}
     goals = {}
     for (label, paths, columns, given), dashes in zip(
         groups, itertools.cycle(_DASHES), strict=False
@@ -217,11 +217,11 @@ def plot_paths(
             line.set_label(label)
     _mark_goals(ax, goals)
     if size == 1:
-        ax.set(xlabel="step", ylabel=drawing.plain(name))
+        ax.set(xlabel="step", ylabel=plotting.as_label(name))
     else:
         is_place = name.endswith("position") and size <= len(_XYZ)
         _label_axes(ax, [_XYZ[n] if is_place else f"{name}[{n}]" for n in columns])
-    drawing.legend(ax, columns_above=3)
+    plotting.legend(ax, columns_above=3)
     return ax
 
 
@@ -313,7 +313,7 @@ def _columns(coordinates: Sequence[int], size: int) -> list[int]:
 
 
 def _label_axes(ax: Axes, names: list[str]) -> None:
-    ax.set(xlabel=drawing.plain(names[0]), ylabel=drawing.plain(names[1]))
+    ax.set(xlabel=plotting.as_label(names[0]), ylabel=plotting.as_label(names[1]))
     if set(names) <= set(_XYZ):
         ax.set_aspect("equal", adjustable="datalim")
 
@@ -333,7 +333,7 @@ def plot_task_counts(sampled: Any, tasks: TaskSet | None = None, *, ax: Axes | N
         )
     if not (counts := Counter(_ids(sampled))):
         raise ConfigError("there is nothing to plot: no task was sampled")
-    ax = drawing.axes(ax, (6.0, 2.8))
+    ax = plotting.axes(ax, (6.0, 2.8))
     inside = [] if tasks is None else [counts.pop(each, 0) for each in tasks.ids.tolist()]
     others = sorted(counts.values(), reverse=True)
     if tasks is None:
@@ -342,9 +342,9 @@ def plot_task_counts(sampled: Any, tasks: TaskSet | None = None, *, ax: Axes | N
         _bars(ax, 0, inside, "C0", f"{np.count_nonzero(inside):,} of the set's {len(tasks):,}")
         _bars(ax, len(inside), others, BAD, f"{len(others):,} outside the set")
     ax.set(xlabel="task", ylabel="times sampled")
-    drawing.use_integer_ticks(ax.xaxis)
-    drawing.use_integer_ticks(ax.yaxis)
-    drawing.legend(ax, columns_above=2)
+    plotting.use_integer_ticks(ax.xaxis)
+    plotting.use_integer_ticks(ax.yaxis)
+    plotting.legend(ax, columns_above=2)
     return ax
 
 

@@ -11,7 +11,7 @@ import pytest
 import metabench as mb
 from metabench.runs.folder import RunFolder
 from metabench.runtime.policies import RandomPolicy
-from metabench.viz.drawing import FLOOR
+from metabench.viz.plotting import FLOOR_LABEL
 from tests.viz.test_cards import Page
 from tests.viz.test_latex import compiled
 
@@ -63,12 +63,12 @@ def test_cards(result, leaking):
 @pytest.mark.parametrize("plot", [mb.viz.plot_adaptation, mb.viz.plot_families])
 def test_plots(result, leaking, plot):
     ax = plot({"fair": result, "cheat": leaking})
-    assert FLOOR in ax.get_legend_handles_labels()[1]
+    assert FLOOR_LABEL in ax.get_legend_handles_labels()[1]
     assert all(part in small_print(ax) for part in (SAME, "Mine", "cheat: NOT OK"))
 
 
 def test_each_familys_bar_has_its_own_floor(result):
-    (marks,) = [c for c in mb.viz.plot_families(result).collections if c.get_label() == FLOOR]
+    (marks,) = [c for c in mb.viz.plot_families(result).collections if c.get_label() == FLOOR_LABEL]
     assert [mark[0, 0] for mark in marks.get_segments()] == pytest.approx(list(FLOORS.values()))
 
 
@@ -91,7 +91,7 @@ def test_a_reports_tables_and_figures(run, result, leaking):
     assert len(figures) == 2
     for figure in figures:
         text = " ".join(subprocess.check_output(["pdftotext", figure, "-"], text=True).split())
-        assert [part for part in (FLOOR, SAME, "Mine", "NOT OK") if part not in text] == []
+        assert [part for part in (FLOOR_LABEL, SAME, "Mine", "NOT OK") if part not in text] == []
 
 
 def test_train_and_evaluate(run):
@@ -105,7 +105,7 @@ def test_train_and_evaluate(run):
     ax = mb.viz.plot_references(
         mb.ML1("which-button").train_tasks, ax=mb.viz.plot_learning("runs/seed-0")
     )
-    assert [line.get_ydata()[0] for line in ax.lines if line.get_label() == FLOOR] == [0.25]
+    assert [line.get_ydata()[0] for line in ax.lines if line.get_label() == FLOOR_LABEL] == [0.25]
 
 
 def test_a_leak_fails_train_and_evaluate(run, leaking, monkeypatch):

@@ -10,7 +10,7 @@ from scipy import stats
 
 import metabench as mb
 from metabench.runtime.policies import RandomPolicy
-from metabench.viz.drawing import FLOOR
+from metabench.viz.plotting import FLOOR_LABEL
 from tests.viz import made_up
 
 POINT = mb.ML1("point-nav", tasks_per_family=6, horizon=30)
@@ -209,8 +209,8 @@ def test_an_adaptation_curve_of_a_puzzle_lies_between_its_floor_and_its_explorer
     result = mb.evaluate(mb.explorer(tasks), tasks, **protocol)
     ax = mb.viz.plot_adaptation({"one": result, "other": result})
     lines = {line.get_label(): list(line.get_ydata()) for line in ax.lines}
-    assert list(lines) == ["one", "other", "explorer", FLOOR]
-    assert lines[FLOOR] == pytest.approx([1 / 3] * 2)
+    assert list(lines) == ["one", "other", "explorer", FLOOR_LABEL]
+    assert lines[FLOOR_LABEL] == pytest.approx([1 / 3] * 2)
     assert lines["explorer"] == pytest.approx([1 / 3, 2 / 3, 1])
     assert len(mb.viz.plot_adaptation(result, "mean_return").lines) == 1
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import metabench as mb
 from metabench.cli import app
 from metabench.cli.common import table
-from metabench.viz.report import markdown
+from metabench.viz.report_files import markdown
 from tests.viz import made_up
 
 HOSTILE = [

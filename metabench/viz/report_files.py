@@ -24,7 +24,7 @@ from metabench.errors import ConfigError
 from metabench.evaluation.result import MEASURES
 from metabench.runs.folder import VALIDATION
 from metabench.tasks.task_set import TaskSet
-from metabench.viz import comparison, drawing, limits
+from metabench.viz import comparison, limits, plotting
 from metabench.viz.comparison import Group, Row, numbered
 from metabench.viz.latex import latex
 from metabench.viz.references import draw_policies
@@ -47,11 +47,7 @@ _METADATA: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}
 
 
 def write(
-    out: Path,
-    groups: Sequence[Group],
-    rows: Sequence[Row],
-    force: bool,
-    references: bool = True,
+    out: Path, groups: Sequence[Group], rows: Sequence[Row], force: bool, references: bool
 ) -> list[Path]:
     """Write the tables and figures into the folder `out`, but only once all have been drawn."""
     family_rows = [
@@ -131,7 +127,7 @@ def _spreadsheet_cell(value: object) -> object:
 
 
 @dataclass(frozen=True)
-class Figure:
+class _FigurePlan:
     """A panel for each measure, with the groups of one task set or benchmark.
 
     Attributes:
@@ -160,7 +156,7 @@ class Figure:
         return None
 
 
-def _figures(groups: Sequence[Group]) -> list[Figure]:
+def _figures(groups: Sequence[Group]) -> list[_FigurePlan]:
     """The figures that these groups give data for, under names that are safe for files."""
     figures = [*_figures_of_results(groups), *_figures_of_training(groups)]
     words = (re.findall(r"[A-Za-z0-9]+", figure.name) for figure in figures)
@@ -168,20 +164,22 @@ def _figures(groups: Sequence[Group]) -> list[Figure]:
     return [replace(figure, name=names[number]) for number, figure in enumerate(figures)]
 
 
-def _figures_of_results(groups: Sequence[Group]) -> Iterator[Figure]:
+def _figures_of_results(groups: Sequence[Group]) -> Iterator[_FigurePlan]:
     for key, own in comparison.task_sets(groups).items():
         first, title = own[0].results[0], own[0].task_set
         measures = [name for name in MEASURES if getattr(first.measured, name) is not None]
         data = [(group, group.results) for group in own]
-        yield Figure(f"adaptation {title}", title, key, plot_adaptation, data, measures, "test")
+        yield _FigurePlan(
+            f"adaptation {title}", title, key, plot_adaptation, data, measures, "test"
+        )
         if (families := len(set(first.families))) > 1:
             height = families_height(families, len(own))
-            yield Figure(
+            yield _FigurePlan(
                 f"families {title}", title, key, plot_families, data, measures, None, height
             )
 
 
-def _figures_of_training(groups: Sequence[Group]) -> Iterator[Figure]:
+def _figures_of_training(groups: Sequence[Group]) -> Iterator[_FigurePlan]:
     runs = [group.runs[0] for group in groups if group.runs[0].benchmark]
     titles = numbered({run.benchmark_fingerprint: f"{run.benchmark}" for run in runs})
     for prefix, name, split in (
@@ -202,17 +200,17 @@ def _figures_of_training(groups: Sequence[Group]) -> Iterator[Figure]:
                     f"metrics, so they have no {name} figure in common: report them apart"
                 )
             title = titles[key]
-            yield Figure(f"{name} {title}", title, key, plot_learning, curves, measures, split)
+            yield _FigurePlan(f"{name} {title}", title, key, plot_learning, curves, measures, split)
 
 
-def _draw(figure: Figure, groups: Sequence[Group], references: bool) -> dict[str, bytes]:
+def _draw(figure: _FigurePlan, groups: Sequence[Group], references: bool) -> dict[str, bytes]:
     """The content of each of the figure's files. A label has one colour in all figures."""
     tasks = figure.reference_tasks if references else None
     finished = [group for group, _ in figure.data if group.results]
     labels = list(dict.fromkeys(group.label for group in groups))
     numbers = [labels.index(group.label) for group, _ in figure.data]
     names = [
-        drawing.plain(f"{g.label}: {counted(len(seeds), 'seed')}, verifier {g.verdict}")
+        plotting.as_label(f"{g.label}: {counted(len(seeds), 'seed')}, verifier {g.verdict}")
         for g, seeds in figure.data
     ]
     entry_width = _LETTER * max(map(len, names)) + 0.8
@@ -238,18 +236,18 @@ def _draw(figure: Figure, groups: Sequence[Group], references: bool) -> dict[str
             for small_print in list(ax.texts):  # The figure has it once, for all its panels.
                 small_print.remove()
         drawn = {each.get_label(): each for each in panels[0].get_legend_handles_labels()[0]}
-        handles = [drawn.pop(drawing.plain(group.label)) for group, _ in figure.data]
+        handles = [drawn.pop(plotting.as_label(group.label)) for group, _ in figure.data]
         handles, names = [*handles, *drawn.values()], [*names, *drawn]  # The floor and its like.
         notes = limits.by_label((g.label, limits.notes(g.results)) for g in finished)
-        small_print = drawing.wrapped(notes, width - 0.5)
+        small_print = plotting.wrapped(notes, width - 0.5)
         rows = 1 + math.ceil(len(names) / across) + len(small_print)
         page.set_figheight(figure.height + _LINE * rows)
         legend = page.legend(
             handles, names, loc="outside lower center", ncols=across, frameon=False
         )
-        legend.set_title("\n".join(small_print), {"size": drawing.SMALL_PRINT})
+        legend.set_title("\n".join(small_print), {"size": plotting.SMALL_PRINT})
         lines = textwrap.wrap(figure.title, int(width / _LETTER))
-        page.suptitle("\n".join(map(drawing.plain, lines)), fontsize="medium")
+        page.suptitle("\n".join(map(plotting.as_label, lines)), fontsize="medium")
         contents = {}
         for kind, metadata in _METADATA.items():
             page.savefig(content := io.BytesIO(), format=kind, dpi=200, metadata=metadata)

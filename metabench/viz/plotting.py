@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from metabench._util import arguments
 from metabench._util.arrays import Array
 from metabench._util.resources import require
 from metabench._util.text import printable
 from metabench.errors import ConfigError
+from metabench.evaluation.result import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SIZE = (5.0, 3.6)  # inches
 SMALL_PRINT = 7  # points
-FLOOR = "floor (no memory, no rl2 wrapper)"
+FLOOR_LABEL = "floor (no memory, no rl2 wrapper)"
 """The legend's name for a floor."""
 _SMALL_LETTER, _SMALL_LINE = 0.052, 0.12  # inches
 FEW_SEEDS = range(2, 5)
@@ -44,7 +46,7 @@ def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
     return ax
 
 
-def plain(text: object) -> str:
+def as_label(text: object) -> str:
     """A label that Matplotlib neither reads as mathematics nor leaves out of a legend."""
     label = printable(text).replace("$", r"\$")
     return f"\N{ZERO WIDTH SPACE}{label}" if label.startswith("_") else label
@@ -56,7 +58,7 @@ def labelled(data: Any, what: str) -> list[tuple[str | None, Any]]:
         return [(None, data)]
     if not data:
         raise ConfigError(f"there is nothing to plot: the mapping of labels to {what} is empty")
-    return [(plain(label), value) for label, value in data.items()]
+    return [(as_label(label), value) for label, value in data.items()]
 
 
 def legend(ax: Axes, columns_above: int = 0) -> None:
@@ -72,7 +74,7 @@ def legend(ax: Axes, columns_above: int = 0) -> None:
 def wrapped(sentences: Sequence[str], width: float) -> list[str]:
     """Sentences as lines of small print that are `width` inches long."""
     text = " ".join(map(printable, sentences))
-    return [plain(line) for line in textwrap.wrap(text, max(int(width / _SMALL_LETTER), 20))]
+    return [as_label(line) for line in textwrap.wrap(text, max(int(width / _SMALL_LETTER), 20))]
 
 
 def small_print(ax: Axes, sentences: Sequence[str], grow: bool) -> None:
@@ -91,21 +93,30 @@ def small_print(ax: Axes, sentences: Sequence[str], grow: bool) -> None:
 
 def floor_lines(ax: Axes, floors: Mapping[float, str | None]) -> None:
     """Each floor that the axes lack, named after its curve's label if there are several."""
-    drawn = [line.get_ydata()[0] for line in ax.lines if line.get_gid() == FLOOR]  # type: ignore[index]
+    drawn = [line.get_ydata()[0] for line in ax.lines if line.get_gid() == FLOOR_LABEL]  # type: ignore[index]
     for floor, label in floors.items():
         if floor not in drawn:
             name, ink = (
-                FLOOR if len(floors) == 1 else f"{FLOOR}, {label}",
+                FLOOR_LABEL if len(floors) == 1 else f"{FLOOR_LABEL}, {label}",
                 ax.xaxis.label.get_color(),
             )
-            ax.axhline(floor, color=ink, linestyle=":", linewidth=1, label=name, gid=FLOOR)
+            ax.axhline(floor, color=ink, linestyle=":", linewidth=1, label=name, gid=FLOOR_LABEL)
+
+
+def chosen_measure(measure: str | None, has_success: bool) -> str:
+    """`measure` if it is defined. By default the final success or, without one, the mean return."""
+    if measure is None:
+        return "final_success" if has_success else "mean_return"
+    if arguments.one_of("measure", measure, MEASURES) != "mean_return" and not has_success:
+        raise ConfigError(f"{measure} is not defined for these families: plot 'mean_return'")
+    return measure
 
 
 def label_axis(ax: Axes, which: str, measure: str) -> None:
     """Label the axis "x" or "y", and show success from 0 to 100%."""
     ticker = require("matplotlib.ticker", "viz")
     axis = ax.xaxis if which == "x" else ax.yaxis
-    axis.set_label_text(_NAMES.get(measure, plain(measure)))
+    axis.set_label_text(_NAMES.get(measure, as_label(measure)))
     if measure.rpartition("/")[2] in ("success", "final_success"):
         ax.set(**{f"{which}lim": (-0.03, 1.03)})
         axis.set_major_formatter(ticker.PercentFormatter(1))
