@@ -97,6 +97,16 @@ BEHAVIOUR = {
     "task": lambda task: [task.id, task.goal],
     "tasks": lambda tasks: [tasks.fingerprint, tasks.split, tasks.ids, tasks.goals],
     "benchmark": lambda each: [each.fingerprint, each.seed, each.test_tasks.ids],
+    "shared": lambda each: [
+        each.notes,
+        each.train_tasks.replace(each.test_tasks).notes,
+        [str(task.split) for task in each.test_tasks],
+    ],
+    "tuning": lambda each: [
+        each.validation_tasks.fingerprint,
+        [str(task.split) for task in each.test_tasks[::7]],
+        each.notes,
+    ],
     "rollouts": lambda each: [each.obs, each.returns, each.env_info["goal"], each.tasks[0].id],
     "report": merged,
     "verifier": verified,
@@ -240,7 +250,20 @@ def other_environments():
         mix = mb.Benchmark.from_families([heavy, "door-open"], [], **small).train_tasks
         yield "env-vector-physics", in_mid_episode(mb.make_vec(mix, 3, threads=1, resample=True))
 
+        narrow = {**heavy, "task_space": {"goal": mb.Uniform((0, 0.8, 0.015), (0.05, 0.85, 0.015))}}
+        yield "tuning-physics", mb.Benchmark.from_families([narrow], ["reach"], **small)
+        yield "expert-physics", mb.expert(mix[0])
+        noisy = {"family": "point-nav", "physics": {"action_noise": 0.1}}
+        for name, both in (("pushes", [heavy, "push"]), ("points", [noisy, "point-nav"])):
+            mix = mb.Benchmark.from_families(both, [], **small).train_tasks
+            yield (
+                f"env-vector-{name}",
+                in_mid_episode(mb.make_vec(mix, 4, threads=1, resample=True)),
+            )
+
     if hasattr(mb, "Puzzles"):
+        yield "tuning-one-start", mb.ML1("push", vary="goal", **small)
+        yield "shared", mb.ML1("cheetah-dir", horizon=5)
         puzzles = mb.Puzzles(tasks_per_family=1).train_tasks
         yield "env-vector-puzzles", in_mid_episode(mb.make_vec(puzzles, 8, threads=1))
 
@@ -249,6 +272,8 @@ def other_environments():
         pixels, looks = mb.wrappers.Pixels(8, cameras, frames=2), {"color_noise": 0.5}
         env = mb.make(mb.ML1("push", **small).train_tasks, wrappers=[pixels], randomize=looks)
         yield "env-pixels", in_mid_episode(env)
+        envs = mb.make_vec(env.tasks, 2, 2, wrappers=[pixels, "rl2"])
+        yield "env-vector-workers-pixels", in_mid_episode(envs)
 
     if "info" in inspect.signature(mb.make).parameters:
         envs = mb.make_vec(POINTS, 2, info="numeric", resample="within_family")

@@ -294,6 +294,14 @@ class Expert(LoopAware):
             for kind, rows in positions.items()
         ]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Release 0.2.0 stored a family with added physics as what now opens as a kind.
+        self._groups = [
+            (each.family if isinstance(each, TaskKind) else each, rows, params)
+            for each, rows, params in state["_groups"]
+        ]
+
     @property
     def stacked(self) -> bool:
         return self._stacked
