@@ -7,7 +7,7 @@ import runpy
 from pathlib import Path
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "public_interface.py"))
-ARRAY = re.compile(r"\b(Array|Floats|Ints|Bools|Params|State|ndarray)\b")
+ARRAY = re.compile(r"\b(Array|Floats|Ints|Bools|Params|FamilyArrays|State|ndarray)\b")
 SHAPE = re.compile(r"`\([^`]*\)`")
 
 

@@ -34,7 +34,7 @@ def as_array(values: Any) -> Array:
 
 def any_true(mask: Bools) -> bool:
     """`mask.any()`, several times quicker on the few slots of a step."""
-    return 1 in mask.tobytes()
+    return 1 in mask.tobytes()  # NumPy stores True as the byte 1.
 
 
 def all_true(mask: Bools) -> bool:

@@ -31,7 +31,7 @@ class LessonProgress(TypedDict):
     smoothed: FiniteFloat | None
 
 
-class State(TypedDict):
+class SamplerState(TypedDict):
     tasks: str
     settings: dict[str, Any]
     seed: NonNegativeInt

@@ -22,7 +22,7 @@ FORMAT = 1
 YAML_SUFFIXES = (".yaml", ".yml")
 
 
-class Entry(TypedDict):
+class TaskEntry(TypedDict):
     id: int
     family: str
     options: NotRequired[dict[str, Any]]
@@ -30,7 +30,7 @@ class Entry(TypedDict):
     split: NotRequired[Literal["train", "test", "validation"]]
 
 
-class Rules(TypedDict):
+class RulesEntry(TypedDict):
     __pydantic_config__ = {"extra": "forbid"}  # type: ignore[misc]
     goal_visible: bool
     random_init: bool
@@ -41,12 +41,12 @@ class Manifest(TypedDict):
     name: str
     seed: int | None
     fingerprint: str
-    rules: Rules
+    rules: RulesEntry
     shift: str | None
     versions: dict[str, Any]
     notes: list[str]
-    train: list[Entry]
-    test: list[Entry]
+    train: list[TaskEntry]
+    test: list[TaskEntry]
 
 
 def write(path: files.PathLike, head: Mapping[str, Any], train: TaskSet, test: TaskSet) -> None:
@@ -100,7 +100,7 @@ def _is_shared(kind: TaskKind, train: TaskTable, test: TaskTable) -> bool:
     return bool(both.any() if kind.family.name.startswith(METAWORLD_PREFIX) else both.all())
 
 
-def _read_side(path: files.PathLike, entries: list[Entry], split: str) -> TaskTable:
+def _read_side(path: files.PathLike, entries: list[TaskEntry], split: str) -> TaskTable:
     check_size(len(entries))
     alike = itertools.groupby(
         entries, lambda e: (e["family"], e.get("options"), e["params"].keys())
@@ -127,7 +127,7 @@ def _read_side(path: files.PathLike, entries: list[Entry], split: str) -> TaskTa
     return table.with_splits(np.array([SPLIT_CODES.index(e.get("split")) for e in entries]))
 
 
-def _read_run(entries: list[Entry]) -> TaskTable:
+def _read_run(entries: list[TaskEntry]) -> TaskTable:
     """Tasks of one kind."""
     first = entries[0]
     kind = kind_with(find_family(first["family"], first.get("options")), first["params"])

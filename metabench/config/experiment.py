@@ -25,7 +25,7 @@ from metabench.evaluation.evaluating import evaluation_wrappers
 from metabench.runtime.wrapping import Wrapper, WrapperStack
 from metabench.runtime.wrapping.interface import is_built_in
 from metabench.runtime.wrapping.state import saved_state
-from metabench.samplers.options import Options as SamplerOptions
+from metabench.samplers.options import SamplerOptions
 from metabench.samplers.sampler import Sampler
 from metabench.wrappers import NormalizeReward, SparseReward
 from metabench.wrappers.names import as_wrappers

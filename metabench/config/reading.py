@@ -22,7 +22,7 @@ from metabench.evaluation.options import SAMPLER_OPTIONS, Options as EvaluationO
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.slots import count_decisions
 from metabench.runtime.wrapping import WrapperStack
-from metabench.samplers.options import Options as SamplerOptions
+from metabench.samplers.options import SamplerOptions
 from metabench.tasks.curricula import Curriculum, Lesson
 from metabench.tasks.task_set import MAX_TASKS, TaskSet
 from metabench.wrappers.names import as_wrappers

@@ -12,7 +12,7 @@ from metabench._util import arguments
 from metabench._util.nodes import Node, as_count
 from metabench.errors import ConfigError
 from metabench.evaluation.options import Options as EvaluationOptions
-from metabench.samplers.options import Options as SamplerOptions
+from metabench.samplers.options import SamplerOptions
 
 FORMAT = 1
 _LISTED_ERRORS = 10

@@ -108,7 +108,7 @@ class BoundToTasks(PickledByKind):
         self.render_mode, self.metadata = self._display.mode, dict(self._display.metadata)
         names = np.array([family.name for family in self.tasks.definitions], object)
         self._family_names = names[self.tasks.family_indices]
-        self._reported = {name: self._live_loop.frame.facts[name] for name in info_names(slots)}
+        self._reported = {name: self._live_loop.frame.records[name] for name in info_names(slots)}
 
     @property
     def tasks(self) -> TaskSet:

@@ -82,7 +82,7 @@ class EpisodeLoop:
         self.stack = WrapperStack(wrappers, self.tasks, size, online)
         self.frame = slots.frame
         if wrappers:
-            self.frame = Frame(size, self.stack.obs_dtype, slots.frame.facts.dtype)
+            self.frame = Frame(size, self.stack.obs_dtype, slots.frame.records.dtype)
         if slots.pictures and not self.stack.shows_pictures:
             slots.pictures.stacked = self.frame.obs
         families = self.tasks.definitions

@@ -33,7 +33,7 @@ from metabench.runtime.wrapping.state import Packed
 from metabench.tasks.family import dtype_of, for_user
 from metabench.tasks.task import Task
 
-_CONSTANT_FACTS = ("task_id", "task_index", "start_id", "parameters", "goal")
+_CONSTANT_FIELDS = ("task_id", "task_index", "start_id", "parameters", "goal")
 """Those that stay the same through an episode."""
 
 
@@ -89,8 +89,8 @@ class Recording(NamedTuple):
     obs: Any
     """For a Dict space a dict. Stacked pictures are kept as in `_FrameHistory`."""
     actions: Array
-    facts: dict[str, Array]
-    """The fields of `Frame.facts`."""
+    records: dict[str, Array]
+    """The fields of `Frame.records`."""
     extras: Extras
     last_obs: Array
     """`(slots, episodes, ...)`."""
@@ -109,7 +109,7 @@ class RolloutBuffer:
         self._live_obs = loop.frame.obs[:size]
         # The actor's own array, unless the actions are discrete: it holds those as floats.
         self._action = actor.actions.astype(loop.actions.dtype, copy=False)
-        self._actions, self._facts = (
+        self._actions, self._records = (
             _History(live, length) for live in (self._action, loop.frame.packed[:size])
         )
         self._obs: dict[str, _History | _FrameHistory] = {}
@@ -156,7 +156,7 @@ class RolloutBuffer:
         if self._action is not self._actor.actions:  # Only now are they known to be whole numbers.
             self._action[rows] = self._actor.actions[rows]
         self._actions.store(rows, columns)
-        self._facts.store(rows, columns)
+        self._records.store(rows, columns)
         if self._loop.slots.has_own_info:
             self._store_own_info(row_numbers(rows, self._size), columns)
         self._columns = columns + 1
@@ -179,8 +179,8 @@ class RolloutBuffer:
 
     def recording(self) -> Recording:
         """All that has been stored, and the wrappers' memories."""
-        stored = self._facts.kept.view(self._loop.frame.facts.dtype)[..., 0]
-        facts = {name: stored[name].copy() for name in stored.dtype.names or ()}
+        stored = self._records.kept.view(self._loop.frame.records.dtype)[..., 0]
+        records = {name: stored[name].copy() for name in stored.dtype.names or ()}
         memories = [
             {name: values[: self._size] for name, values in memory.items()}
             for memory in self._loop.stack.memories
@@ -188,7 +188,7 @@ class RolloutBuffer:
         fields = {name: history.kept for name, history in self._obs.items()}
         obs, actions = fields if self._live_obs.dtype.names else fields[""], self._actions.kept
         return Recording(
-            obs, actions, facts, self._extras, self._last_obs, memories, self._own_info
+            obs, actions, records, self._extras, self._last_obs, memories, self._own_info
         )
 
 
@@ -259,7 +259,7 @@ def check_room(slots: Slots, stack: WrapperStack, size: int, episodes: int) -> N
     shared = 0
     if pixels and (count := stack.stacked_frames) > 1:
         shared = sum(obs[name].itemsize for name in pixels.names) // count * (count - 1)
-    step_bytes = obs.itemsize - shared + action.itemsize + 2 * slots.frame.facts.itemsize
+    step_bytes = obs.itemsize - shared + action.itemsize + 2 * slots.frame.records.itemsize
     remedy = ", raise action_repeat, or reduce the size or cameras of Pixels" if pixels else ""
     check_fits(
         size * episodes * (slots.horizon * step_bytes + 2 * obs.itemsize + shared),
@@ -291,31 +291,31 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
         frames = stored.reshape(*shape[:2], *stored.shape[2:])
         return as_stacks(frames, frames.shape[2] - slots.horizon + 1)
 
-    facts = {name: shaped(values) for name, values in recording.facts.items()}
-    valid = facts["step"] > 0
+    records = {name: shaped(values) for name, values in recording.records.items()}
+    valid = records["step"] > 0
     last = (*np.indices(shape[:2]), np.count_nonzero(valid, axis=2) - 1)
     if not valid.all():
         # Repeated through the padding, so that `np.unique` finds no task or goal that never ran.
-        for name in _CONSTANT_FACTS:
-            values = facts[name]
+        for name in _CONSTANT_FIELDS:
+            values = records[name]
             values[~valid] = np.broadcast_to(values[last][:, :, None], values.shape)[~valid]
-    env_info = {name: facts[name] for name in info_names(slots)}
+    env_info = {name: records[name] for name in info_names(slots)}
     env_info |= {name: shaped(recording.own_info[name]) for name in sorted(recording.own_info)}
     for number, name in enumerate(slots.parameters):
-        env_info[f"parameters/{name}"] = facts["parameters"][..., number].copy()
+        env_info[f"parameters/{name}"] = records["parameters"][..., number].copy()
     names = np.array([family.name for family in tasks.definitions])
-    families = tasks.family_indices[facts["task_index"][..., :1]]
+    families = tasks.family_indices[records["task_index"][..., :1]]
     env_info["family"] = np.broadcast_to(names[families], shape)
     return Rollouts(
         tasks=list(sent),
         obs=map_tree(observed, recording.obs, recording.last_obs),
         actions=shaped(recording.actions),
-        rewards=facts["reward"],
-        terminated=facts["terminated"],
-        truncated=facts["truncated"],
+        rewards=records["reward"],
+        terminated=records["terminated"],
+        truncated=records["truncated"],
         valid=valid,
         last_obs=for_user(recording.last_obs.reshape(*shape[:2], *recording.last_obs.shape[2:])),
-        returns=facts["earned"][last],
+        returns=records["earned"][last],
         env_info=env_info,
         agent_info={name: shaped(values) for name, values in recording.extras.items()},
         rules=tasks.rules,

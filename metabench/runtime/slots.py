@@ -35,7 +35,7 @@ from metabench.tasks.task_set import TaskSet
 _ONE = np.array(1, np.int32)  # NumPy would convert a Python number at every step.
 
 
-def _facts_dtype(
+def _record_dtype(
     tasks: TaskSet, parameters: Sequence[str], action_repeat: int
 ) -> np.dtype[np.void]:
     """Everything but the observation that a slot reports after a reset or a step."""
@@ -61,39 +61,40 @@ def _facts_dtype(
 
 
 class Frame:
-    """The latest observation and facts of each slot, overwritten in place.
+    """The latest observation of each slot, overwritten in place.
 
     Attributes:
         obs: `(size, ...)`.
-        packed: the facts as bytes `(size, bytes)`, so that storing or sending them is one copy.
+        records: all else that each slot reports, `(size,)`. Each field is an attribute too.
+        packed: `records` as bytes `(size, bytes)`, so that storing or sending them is one copy.
         repeat_success: whether any step of the last held action succeeded, and not just its last.
         diverged: whether the simulation failed in this step. The episode is then truncated and
             unsolved, and keeps the observation of the step before.
     """
 
-    def __init__(self, size: int, obs: np.dtype[Any], facts: np.dtype[np.void]) -> None:
+    def __init__(self, size: int, obs: np.dtype[Any], records: np.dtype[np.void]) -> None:
         self.obs: Array = np.zeros(size, obs)
-        self.packed: Array = np.zeros((size, facts.itemsize), np.uint8)
-        self.facts: Array = self.packed.view(facts)[:, 0]
-        self.reward = self.facts["reward"]
-        self.earned = self.facts["earned"]
-        self.task_id = self.facts["task_id"]
-        self.start_id = self.facts["start_id"]
-        self.goal = self.facts["goal"]
-        self.parameters = self.facts["parameters"]
-        self.task_index = self.facts["task_index"]
-        self.step = self.facts["step"]
-        self.terminated = self.facts["terminated"]
-        self.truncated = self.facts["truncated"]
-        self.success = self.facts["success"]
-        self.diverged = self.facts["diverged"]
-        held = "repeat_success" in (facts.names or ())
-        self.repeat_success = self.facts["repeat_success"] if held else self.success
+        self.packed: Array = np.zeros((size, records.itemsize), np.uint8)
+        self.records: Array = self.packed.view(records)[:, 0]
+        self.reward = self.records["reward"]
+        self.earned = self.records["earned"]
+        self.task_id = self.records["task_id"]
+        self.start_id = self.records["start_id"]
+        self.goal = self.records["goal"]
+        self.parameters = self.records["parameters"]
+        self.task_index = self.records["task_index"]
+        self.step = self.records["step"]
+        self.terminated = self.records["terminated"]
+        self.truncated = self.records["truncated"]
+        self.success = self.records["success"]
+        self.diverged = self.records["diverged"]
+        held = "repeat_success" in (records.names or ())
+        self.repeat_success = self.records["repeat_success"] if held else self.success
 
     def state_dict(self) -> dict[str, Array]:
-        """A copy of the observations, and of each fact by its name."""
-        facts = {name: self.facts[name].copy() for name in self.facts.dtype.names or ()}
-        return {"obs": self.obs.copy(), **facts}
+        """A copy of the observations, and of each field of the records by its name."""
+        records = {name: self.records[name].copy() for name in self.records.dtype.names or ()}
+        return {"obs": self.obs.copy(), **records}
 
     def load_state_dict(self, saved: Mapping[str, Array]) -> None:
         for name, values in saved.items():
@@ -101,7 +102,7 @@ class Frame:
 
 
 def info_names(slots: Slots) -> list[str]:
-    """The facts that are entries of `info` as they are."""
+    """The fields of a record that are entries of `info` as they are."""
     success = ["success"] if slots.tasks.has_success else []
     if success and slots.stepping.action_repeat > 1:
         success.append("repeat_success")
@@ -157,7 +158,7 @@ class Slots(ABC):
         self.parameters = parameters = (*stepping.randomized, *physics_names(tasks))
         self.first = first
         obs = dtype_of(tasks.definitions[0].observation_space)
-        self.frame = Frame(size, obs, _facts_dtype(tasks, parameters, stepping.action_repeat))
+        self.frame = Frame(size, obs, _record_dtype(tasks, parameters, stepping.action_repeat))
         self.pictures = PictureBuffer(stepping.pictures, size) if stepping.pictures else None
         self.has_own_info = any(family.has_own_info for family in tasks.definitions)
         self.interrupted = False

@@ -10,7 +10,7 @@ from metabench.runtime.workers.supervisor import Limits
 
 
 @dataclass(frozen=True)
-class Options:
+class SamplerOptions:
     """`mb.Sampler` describes these. They are also the keys of an experiment file's `sampler`."""
 
     meta_batch_size: int = 20

@@ -141,9 +141,9 @@ class Progress:
         files.check_format(state, source, KIND, FORMAT)
         if "stream" not in state:  # A manifest, say.
             raise FormatError(f"{source} is not a {KIND}, as `Sampler.save` writes it")
-        from metabench._util.schemas import State
+        from metabench._util.schemas import SamplerState
 
-        saved = files.validated(State, state, source)
+        saved = files.validated(SamplerState, state, source)
         try:
             self._check_same_run(state, source)
             stream, verifier = self._open_stream(saved["seed"]), Verifier(self.tasks)

@@ -23,7 +23,7 @@ from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import Limits
 from metabench.runtime.wrapping import WrapperStack
 from metabench.samplers.calls import CallQueue
-from metabench.samplers.options import Options
+from metabench.samplers.options import SamplerOptions
 from metabench.samplers.progress import FORMAT, KIND, Progress
 from metabench.tasks.curricula import Lesson
 from metabench.tasks.keyed import derive, key_of
@@ -66,28 +66,28 @@ class Sampler:
     def __init__(
         self,
         tasks: TaskSet,
-        meta_batch_size: int = Options.meta_batch_size,
-        envs_per_task: int = Options.envs_per_task,
-        workers: int = Options.workers,
+        meta_batch_size: int = SamplerOptions.meta_batch_size,
+        envs_per_task: int = SamplerOptions.envs_per_task,
+        workers: int = SamplerOptions.workers,
         seed: int | None = 0,
-        backend: str = Options.backend,
+        backend: str = SamplerOptions.backend,
         *,
-        threads: int | None = Options.threads,
-        verify: bool = Options.verify,
+        threads: int | None = SamplerOptions.threads,
+        verify: bool = SamplerOptions.verify,
         wrappers: Sequence[WrapperLike] | None = None,
         randomize: Randomize | None = None,
-        action_repeat: int = Options.action_repeat,
-        total_steps: int | None = Options.total_steps,
-        timeout: float | None = Options.timeout,
-        max_restarts: int = Options.max_restarts,
-        address: str | None = Options.address,
+        action_repeat: int = SamplerOptions.action_repeat,
+        total_steps: int | None = SamplerOptions.total_steps,
+        timeout: float | None = SamplerOptions.timeout,
+        max_restarts: int = SamplerOptions.max_restarts,
+        address: str | None = SamplerOptions.address,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
         self.tasks = runnable(tasks)
         placement = workers, threads, backend, address
         stepping = verify, action_repeat, total_steps
-        Options(meta_batch_size, envs_per_task, *placement, *stepping, timeout, max_restarts)
+        SamplerOptions(meta_batch_size, envs_per_task, *placement, *stepping, timeout, max_restarts)
         self.meta_batch_size, self.envs_per_task = int(meta_batch_size), int(envs_per_task)
         self._rank = arguments.integer("rank", rank, minimum=0)
         self._world_size = arguments.integer("world_size", world_size)

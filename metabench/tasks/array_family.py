@@ -21,7 +21,7 @@ from metabench.tasks.family import (
 )
 from metabench.tasks.keyed import Draws
 
-State: TypeAlias = dict[str, Array]
+FamilyArrays: TypeAlias = dict[str, Array]
 """A batch's arrays, each `(n, ...)`: the task's parameters, the family's own randomizable
 parameters, and whatever `start` returned."""
 
@@ -35,18 +35,18 @@ class Family(BaseFamily):
     """
 
     @abstractmethod
-    def start(self, task: Params, draws: Draws | None) -> State:
+    def start(self, task: Params, draws: Draws | None) -> FamilyArrays:
         """The arrays `(n, ...)` that episodes begin with. `draws` is None unless `random_init`."""
 
     @abstractmethod
-    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+    def step(self, state: FamilyArrays, actions: Array, draws: Draws) -> Outcome:
         """Apply `actions` `(n, ...)` by changing or replacing the arrays of `state`."""
 
     @abstractmethod
-    def observe(self, state: State) -> Array:
+    def observe(self, state: FamilyArrays) -> Array:
         """The observations `(n, ...)` of `state`."""
 
-    def render(self, state: State, view: View) -> Array:
+    def render(self, state: FamilyArrays, view: View) -> Array:
         """A picture `(height, width, 3)` of one slot, whose `state` has no slot axis."""
         raise NotImplementedError
 
@@ -60,7 +60,7 @@ class ArraySimulator(Simulator):
     def __init__(self, family: Family, settings: Settings) -> None:
         self.family = family
         self.settings = settings
-        self.state: State = {}
+        self.state: FamilyArrays = {}
 
     def start(
         self, family: BaseFamily, slots: Ints, task: Params, draws: Draws, parameters: Params
@@ -119,5 +119,5 @@ class ArraySimulator(Simulator):
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         self.state = {name: values.copy() for name, values in saved.items()}
 
-    def _rows(self, slots: Rows) -> State:
+    def _rows(self, slots: Rows) -> FamilyArrays:
         return {name: values[slots] for name, values in self.state.items()}

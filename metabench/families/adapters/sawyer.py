@@ -132,7 +132,7 @@ class Episode:
         vars(env).update(snapshot.attributes)
 
 
-class Layout(NamedTuple):
+class PlacementRanges(NamedTuple):
     """Where a family's `rand_vec` lies, and how its goal follows from it."""
 
     low: Floats
@@ -145,7 +145,7 @@ class Layout(NamedTuple):
 
 
 @functools.cache
-def layout(name: str) -> Layout:
+def layout(name: str) -> PlacementRanges:
     """Measured on two episodes, because a reset for each task would take MT50 half a minute."""
     scene, rng = Scene(name), np.random.RandomState(0)
     vectors = [draw(name, rng.uniform) for _ in range(2)]
@@ -163,7 +163,9 @@ def layout(name: str) -> Layout:
             )
     env = episodes[0].env
     box, offset = env._random_reset_space, episodes[0].goal - vectors[0] @ weights
-    return Layout(box.low, box.high, weights, offset, (env.goal_space.low, env.goal_space.high))
+    return PlacementRanges(
+        box.low, box.high, weights, offset, (env.goal_space.low, env.goal_space.high)
+    )
 
 
 def draw(name: str, uniform: Callable[[Floats, Floats], Floats]) -> Floats:

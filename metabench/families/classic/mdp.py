@@ -12,7 +12,7 @@ from gymnasium import spaces
 from metabench._util import arguments
 from metabench._util.arrays import Array, Bools, Floats, Ints, Rows
 from metabench.families.classic import canvas
-from metabench.tasks.array_family import ArraySimulator, Family, State
+from metabench.tasks.array_family import ArraySimulator, Family, FamilyArrays
 from metabench.tasks.distributions import ROUNDING, Choice, Distribution, Gaussian, Uniform
 from metabench.tasks.family import BaseFamily, Outcome, Params, Settings, Simulator, View
 from metabench.tasks.keyed import Draws
@@ -35,23 +35,23 @@ class Bandit(Family):
         self.observation_space = spaces.Box(0.0, 1.0, (arms,))
         self.observation_parts = {"goal": slice(0, arms)}
 
-    def start(self, task: Params, draws: Draws | None) -> State:
+    def start(self, task: Params, draws: Draws | None) -> FamilyArrays:
         count = len(task["odds"])  # The last pull is kept only for pictures.
         return {"pulled": np.full(count, -1), "paid": np.zeros(count, bool)}
 
-    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+    def step(self, state: FamilyArrays, actions: Array, draws: Draws) -> Outcome:
         odds = state["odds"][np.arange(len(actions)), actions]
         paid = draws.uniform("payout") < odds
         state["pulled"], state["paid"] = actions, paid
         return Outcome(paid.astype(float), success=odds == state["odds"].max(axis=1))
 
-    def observe(self, state: State) -> Array:
+    def observe(self, state: FamilyArrays) -> Array:
         return state["odds"]
 
     def expert(self, obs: Array, task: Params) -> Array:
         return np.asarray(task["odds"].argmax(axis=1))
 
-    def render(self, state: State, view: View) -> Array:
+    def render(self, state: FamilyArrays, view: View) -> Array:
         """A bar for each arm's odds, and a mark under the arm last pulled: blue if it paid."""
         width = 1 / len(state["odds"])
         picture = canvas.Canvas(view, (-0.05, -0.17), (1.05, 1.05))
@@ -130,11 +130,11 @@ class TabularMdp(Family):
         """The optimal action values at an episode's start: 50 numbers that depend on all 550."""
         return action_values(task)[:, -1].reshape(-1, STATES * ACTIONS)
 
-    def start(self, task: Params, draws: Draws | None) -> State:
+    def start(self, task: Params, draws: Draws | None) -> FamilyArrays:
         first = np.zeros(len(task["rewards"]), np.int64)
         return {"state": first if draws is None else draws.integers("state", STATES)}
 
-    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+    def step(self, state: FamilyArrays, actions: Array, draws: Draws) -> Outcome:
         chosen = (np.arange(len(actions)), state["state"], actions)
         reward = state["rewards"][chosen] + draws.normal("reward")
         ends = state["transitions"][chosen].cumsum(axis=1)
@@ -142,7 +142,7 @@ class TabularMdp(Family):
         state["steps_left"] = state["steps_left"] - 1
         return Outcome(reward)
 
-    def observe(self, state: State) -> Array:
+    def observe(self, state: FamilyArrays) -> Array:
         time_left = np.minimum(state["steps_left"], STEPS)[:, None] / STEPS
         goal = state["goal"].clip(-VALUE_BOUND, VALUE_BOUND)
         return np.concatenate([_ONE_HOT[state["state"]], time_left, goal], axis=1)
@@ -152,7 +152,7 @@ class TabularMdp(Family):
         here = (np.arange(len(obs)), steps_left - 1, obs[:, :STATES].argmax(axis=1))
         return np.asarray(action_values(task)[here].argmax(axis=1))
 
-    def render(self, state: State, view: View) -> Array:
+    def render(self, state: FamilyArrays, view: View) -> Array:
         """A row of mean rewards for each state, from the top down, with a dot at the current one."""
         picture = canvas.Canvas(view, (-1.7, 0.3 - STATES), (ACTIONS - 0.3, 0.7))
         richness = ((state["rewards"] + 1) / 4).clip(0, 1) * view.show_goal  # ±2 std.
@@ -206,16 +206,16 @@ class Gridworld(Family):
     render_modes = ("rgb_array",)
     render_fps = 4
 
-    def start(self, task: Params, draws: Draws | None) -> State:
+    def start(self, task: Params, draws: Draws | None) -> FamilyArrays:
         corner = np.zeros(task["goal"].shape, np.int64)
         return {"cell": corner if draws is None else draws.integers("cell", HOME, (2,))}
 
-    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+    def step(self, state: FamilyArrays, actions: Array, draws: Draws) -> Outcome:
         state["cell"] = (state["cell"] + MOVES[actions]).clip(0, SIDE - 1)
         found = (state["cell"] == state["goal"].round()).all(axis=1)
         return Outcome(np.where(found, 1.0, -0.1), success=found)
 
-    def observe(self, state: State) -> Array:
+    def observe(self, state: FamilyArrays) -> Array:
         x, y = state["cell"].T
         return np.concatenate([_ONE_HOT_CELLS[y * SIDE + x], state["goal"].round()], axis=1)
 
@@ -224,7 +224,7 @@ class Gridworld(Family):
         distances = np.abs(cell[:, None] + MOVES - task["goal"][:, None]).sum(axis=2)
         return np.asarray(distances.argmin(axis=1))
 
-    def render(self, state: State, view: View) -> Array:
+    def render(self, state: FamilyArrays, view: View) -> Array:
         picture = canvas.Canvas(view, (-0.6, -0.6), (SIDE - 0.4, SIDE - 0.4))
         for cell in np.array(_CELLS):
             picture.box(cell - 0.47, cell + 0.47, canvas.GROUND)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from metabench._util.arrays import Array, Bools, Floats
 from metabench.families.classic import canvas
-from metabench.tasks.array_family import Family, State
+from metabench.tasks.array_family import Family, FamilyArrays
 from metabench.tasks.distributions import ROUNDING, Distribution, Uniform
 from metabench.tasks.family import Outcome, Params, View
 from metabench.tasks.keyed import Draws
@@ -48,23 +48,23 @@ class _Point(Family):
     reach: float
     """Goals lie within this distance of the origin on each axis."""
 
-    def start(self, task: Params, draws: Draws | None) -> State:
+    def start(self, task: Params, draws: Draws | None) -> FamilyArrays:
         origin = np.zeros_like(task["goal"])
         return {"position": origin if draws is None else START.sample(draws, "position")}
 
-    def _move(self, state: State, actions: Array) -> Floats:
+    def _move(self, state: FamilyArrays, actions: Array) -> Floats:
         """Move the points, and return their distances from the goal on each axis, `(2, n)`."""
         moved = state["position"] + STRIDE * actions.astype(float)
         state["position"] = moved.clip(-ARENA, ARENA)
         return np.asarray(np.abs(state["position"] - state["goal"]).T)
 
-    def observe(self, state: State) -> Array:
+    def observe(self, state: FamilyArrays) -> Array:
         return np.concatenate([state["position"], state["goal"]], axis=1)
 
     def expert(self, obs: Array, task: Params) -> Array:
         return np.asarray(((task["goal"] - obs[:, :2]) / STRIDE).clip(-1.0, 1.0))
 
-    def render(self, state: State, view: View) -> Array:
+    def render(self, state: FamilyArrays, view: View) -> Array:
         # The view widens when the point strays, so that it is always in the picture.
         edge = max(1.3 * self.reach, 1.1 * np.abs(state["position"]).max())
         picture = canvas.Canvas(view, (-edge, -edge), (edge, edge))
@@ -88,7 +88,7 @@ class PointNav(_Point):
     task_space = {"goal": Uniform((-reach, -reach), (reach, reach))}
     tolerance = 0.01
 
-    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+    def step(self, state: FamilyArrays, actions: Array, draws: Draws) -> Outcome:
         x, y = self._move(state, actions)
         arrived = np.maximum(x, y) < self.tolerance
         return Outcome(-np.sqrt(x * x + y * y), success=arrived, terminated=arrived)
@@ -103,7 +103,7 @@ class PointSparse(_Point):
     task_space = {"goal": HalfCircle()}
     tolerance = 0.2
 
-    def step(self, state: State, actions: Array, draws: Draws) -> Outcome:
+    def step(self, state: FamilyArrays, actions: Array, draws: Draws) -> Outcome:
         x, y = self._move(state, actions)
         distance = np.sqrt(x * x + y * y)
         near = distance <= self.tolerance

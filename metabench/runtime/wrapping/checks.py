@@ -98,13 +98,13 @@ class CheckedWrapper:
 
     def _run(self, given: Transition, memory: Memory, rows: Rows) -> _Result:
         """What the wrapper makes of `rows`."""
-        facts = {name: getattr(given, name) for name in _READ_ONLY}
-        facts = {name: values[rows] for name, values in facts.items() if values is not None}
+        read_only = {name: getattr(given, name) for name in _READ_ONLY}
+        read_only = {name: values[rows] for name, values in read_only.items() if values is not None}
         obs, reward, terminated = given.obs[rows], given.reward[rows], given.terminated[rows]
         draws = given.draws[rows].branch(self._stream)
         fixed: dict[str, Any] = {"tasks": given.tasks, "online": False, "draws": draws}
         fixed |= {"learning": ALL, "pictures": {}, "beside": {}}
-        fixed |= {"actions": None} | {name: values.copy() for name, values in facts.items()}
+        fixed |= {"actions": None} | {name: values.copy() for name, values in read_only.items()}
         own = Transition(
             obs=for_user(obs.copy()), reward=reward.copy(), terminated=terminated.copy(), **fixed
         )
@@ -114,7 +114,7 @@ class CheckedWrapper:
 
         if returned is not None and returned is not own:
             raise self._error("returned a value. Assign it instead, as in transition.obs = ...")
-        self._check_fields(own, fixed, facts)
+        self._check_fields(own, fixed, read_only)
         wrapped = self._checked_obs(own.obs, obs)
         if given.actions is not None:
             reward = self._checked_reward(own.reward, len(obs))
@@ -122,7 +122,7 @@ class CheckedWrapper:
         return _Result(wrapped, reward, terminated, self._checked_memory(remembered, len(obs)))
 
     def _check_fields(
-        self, own: Transition, fixed: dict[str, Any], facts: dict[str, Array]
+        self, own: Transition, fixed: dict[str, Any], read_only: dict[str, Array]
     ) -> None:
         for name, value in vars(own).items():
             if name in _WRITABLE:
@@ -133,7 +133,7 @@ class CheckedWrapper:
                     f"and terminated.{arguments.did_you_mean(name, _WRITABLE)}"
                 )
             if value is not fixed[name] or (
-                name in facts and value.tobytes() != facts[name].tobytes()
+                name in read_only and value.tobytes() != read_only[name].tobytes()
             ):
                 raise self._error(
                     f"changed transition.{name}, which reports what really happened. A wrapper may "

@@ -14,10 +14,10 @@ import numpy as np
 from metabench.errors import FormatError
 from metabench.tasks.registry import family_names, versioned
 from metabench.verification.goals import Reference, is_id
-from metabench.verification.logs.columns import ENVIRONMENT, CellError, Layout, Source, flags
+from metabench.verification.logs.columns import ENVIRONMENT, CellError, ColumnRoles, Source, flags
 from metabench.verification.steps import Name, as_name
 
-Vector = tuple[float, ...]
+GoalValues = tuple[float, ...]
 EMPTY = frozenset(["", "nan", "<na>", "#n/a", "[]", "\\n"])
 MISSING = EMPTY | {"none", "null", "na", "n/a", "-"}
 """The added words could also be labels."""
@@ -28,7 +28,7 @@ _SCALAR_OR_QUOTE = re.compile(r"""\(\s*([^\s,;()\[\]]+)[\s,]*\)|['"]""")  # As i
 _INNERMOST = re.compile(r"[\[({]([^\[\](){}]*)[\])}]")
 
 
-def goals_in_columns(texts: list[str], source: Source) -> list[Vector]:
+def goals_in_columns(texts: list[str], source: Source) -> list[GoalValues]:
     """Each slot's goal, from a cell for each coordinate."""
     coordinates = [sum(read_vectors(text), ()) or (math.nan,) for text in texts]
     if len(set(map(len, coordinates))) > 1 or source.reading.goal_size not in (None, len(texts)):
@@ -38,7 +38,7 @@ def goals_in_columns(texts: list[str], source: Source) -> list[Vector]:
 
 def goals_in_cell(
     text: str, tasks: int, several: bool, source: Source, reference: Reference | None
-) -> list[Vector]:
+) -> list[GoalValues]:
     """Each slot's goal, from a cell beside `tasks` labels. Its column's name may suggest `several`."""
     vectors, size = read_vectors(text), source.reading.goal_size
     flat = tuple(itertools.chain(*vectors))
@@ -66,7 +66,7 @@ def goals_in_cell(
     return readings[0]
 
 
-def read_vectors(cell: str, decimal_comma: bool = True) -> list[Vector]:
+def read_vectors(cell: str, decimal_comma: bool = True) -> list[GoalValues]:
     """The numbers of each innermost list of a cell, with NaN for one that is missing."""
     if NUMBER.fullmatch(cell):
         return [(_number(cell, cell),)]
@@ -175,7 +175,7 @@ class Labels:
         return as_name(text.strip() if exact else tidy)
 
     def prefix(
-        self, label: Name, text: str, row: Mapping[int, str], layout: Layout, source: Source
+        self, label: Name, text: str, row: Mapping[int, str], layout: ColumnRoles, source: Source
     ) -> str:
         """What goes before a label to name its task, such as its family."""
         roles, task, text = layout.roles, layout.named("task")[0], text.strip()

@@ -139,7 +139,7 @@ _INFO = re.compile(r"^(env_)?infos?_")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Layout:
+class ColumnRoles:
     """The positions of a log's columns by role. A role is empty if the log has no such column.
 
     Attributes:
@@ -201,7 +201,7 @@ class Layout:
         )
 
 
-def find_layout(names: Sequence[str], source: Source) -> Layout:
+def find_roles(names: Sequence[str], source: Source) -> ColumnRoles:
     """The roles of the columns called `names`."""
     path, reading = source.path, source.reading
     if len(names) > MAX_COLUMNS:
@@ -224,7 +224,7 @@ def find_layout(names: Sequence[str], source: Source) -> Layout:
     unchosen = not (any(reading[:3]) or header.missing)
     roles["nested task"] = header.nested(sum(roles.values(), ())) if unchosen else ()
     vague = bool(task) and not chosen and header.short[task[0]] in VAGUE_TASK
-    return Layout(names, header.short, roles, vague, header.missing)
+    return ColumnRoles(names, header.short, roles, vague, header.missing)
 
 
 @functools.lru_cache(maxsize=4096)

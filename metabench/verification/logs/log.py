@@ -14,8 +14,15 @@ from metabench.errors import FormatError
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import LEAST_DECIMALS, Goal, Reference, decimals
 from metabench.verification.logs import cells
-from metabench.verification.logs.cells import MISSING, NUMBER, Labels, Vector
-from metabench.verification.logs.columns import TIME, TIME_LIMITS, CellError, Layout, Source, flags
+from metabench.verification.logs.cells import MISSING, NUMBER, GoalValues, Labels
+from metabench.verification.logs.columns import (
+    TIME,
+    TIME_LIMITS,
+    CellError,
+    ColumnRoles,
+    Source,
+    flags,
+)
 from metabench.verification.logs.readers import Chunk
 from metabench.verification.steps import (
     IN_HALVES,
@@ -55,7 +62,7 @@ class Log:
         self.hidden = False
         self.label_kinds: dict[str, set[str]] = {}
         self._labels, self._reference, self._precision = labels, reference, precision
-        self._known: dict[Layout, dict[tuple[str, ...], Record | list[Record | str]]] = {}
+        self._known: dict[ColumnRoles, dict[tuple[str, ...], Record | list[Record | str]]] = {}
         self._splits: set[str] = set()
         self._valid: set[tuple[object, ...]] = set()
         self._shown, self._names_families = 0, False
@@ -175,7 +182,7 @@ class Log:
                 texts += map(_by_slot(chunk.cells[column][row], len(parts)).__getitem__, kept)
         return records, columns, places, slots
 
-    def _decode(self, layout: Layout, row: Mapping[int, str]) -> Record | list[Record | str]:
+    def _decode(self, layout: ColumnRoles, row: Mapping[int, str]) -> Record | list[Record | str]:
         """A row's record; or for each of its slots a record, or the reason to leave it out."""
         source, task, goal = self.source, layout.roles["task"], layout.roles["goal"]
         if task and layout.short[task[0]] == "task_id" and not source.reading.task_column:
@@ -190,7 +197,7 @@ class Log:
                 f"{row[task[0]][:60]!r} seems to be a goal: use {', or else '.join(ways)}"
             )
         labels: list[str] = []
-        goals: list[Vector] = []
+        goals: list[GoalValues] = []
         if task:
             labels = self._labels.listed(row[task[0]], layout.is_plural(task[0]), source)
         if len(goal) > 1:
@@ -213,7 +220,7 @@ class Log:
         return records[0] if count == 1 and isinstance(records[0], Record) else records
 
     def _record(
-        self, layout: Layout, row: Mapping[int, str], text: str, values: Vector
+        self, layout: ColumnRoles, row: Mapping[int, str], text: str, values: GoalValues
     ) -> Record | str:
         source, roles = self.source, layout.roles
         for column, condition in zip(roles["where"], source.reading.where, strict=True):
@@ -254,7 +261,7 @@ class Log:
         claim = _SPLIT.fullmatch(split.lower())
         return Record(label, goal, start, sent, claim and claim[1])
 
-    def _goal(self, values: Vector) -> Goal | None:
+    def _goal(self, values: GoalValues) -> Goal | None:
         if all(map(math.isnan, values)) or self._precision is None:
             return None
         if any(map(math.isnan, values)):

@@ -23,7 +23,7 @@ from metabench._util.files import Npz
 from metabench.errors import FormatError
 from metabench.verification.logs import columns
 from metabench.verification.logs.cells import SUMMARIES
-from metabench.verification.logs.columns import SETTINGS, Layout, Source, find_layout
+from metabench.verification.logs.columns import SETTINGS, ColumnRoles, Source, find_roles
 from metabench.verification.steps import IN_HALVES, NO_TASK, may_be_halves
 
 MAX_CHARACTERS = 100_000_000
@@ -43,7 +43,7 @@ class Chunk(NamedTuple):
         open_end: whether the file ends, without a line end, in the last row's task id or goal.
     """
 
-    layout: Layout
+    layout: ColumnRoles
     cells: dict[int, Sequence[str]]
     places: Sequence[int]
     unit: str = "line"
@@ -93,7 +93,7 @@ def _check_length(characters: int, path: str) -> None:
         )
 
 
-def _chunk(layout: Layout, rows: list[Any], places: Sequence[int], cut: int | None) -> Chunk:
+def _chunk(layout: ColumnRoles, rows: list[Any], places: Sequence[int], cut: int | None) -> Chunk:
     open_end = cut in places[-1:] and len(layout.names) - 1 in layout.essential
     return Chunk(layout, dict(enumerate(zip(*rows, strict=True))), places, "line", open_end)
 
@@ -134,7 +134,7 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
                 comment = text.startswith("#" if len(cells) < len(layout.names) else "# ")
                 if set(layout.names) - {""} <= set(names):  # Logs were joined, in any column order.
                     yield _chunk(layout, kept, places, None)
-                    layout, kept, places = find_layout(names, source), [], []
+                    layout, kept, places = find_roles(names, source), [], []
                     source.left_out["a repeated header"] += 1
                 elif summary or comment:
                     source.left_out["a remark or a summary"] += 1
@@ -148,7 +148,7 @@ def _csv_chunks(blocks: Iterable[str], source: Source) -> Iterator[Chunk]:
         raise FormatError(f"{where}: the log is cut off or has a stray quote ({error})") from None
 
 
-def _are_plain(rows: list[list[str]], layout: Layout) -> bool:
+def _are_plain(rows: list[list[str]], layout: ColumnRoles) -> bool:
     """Whether all have the header's width, and none can be blank, a header, a comment or a summary."""
     if {*map(len, rows)} != {len(layout.names)}:
         return False
@@ -157,7 +157,7 @@ def _are_plain(rows: list[list[str]], layout: Layout) -> bool:
     return not unusual and not any(first[0] == "#" for first in firsts)
 
 
-def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
+def _find_header(top: list[str], source: Source) -> tuple[int, str, ColumnRoles]:
     """The line's number, delimiter and layout that give a meaning to the most columns."""
     path, reading = source.path, source.reading
     chosen = ",".join(reading.task_column + reading.goal_column).lower()
@@ -171,7 +171,7 @@ def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
         for delimiter in [delimiter for delimiter in ",;\t" if delimiter in text] or ["\x1f"]:
             with contextlib.suppress(csv.Error):
                 cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-                layout = find_layout([cell.strip() for cell in cells], source)
+                layout = find_roles([cell.strip() for cell in cells], source)
                 words = sum(any(map(str.isalpha, name)) for name in layout.names)
                 merit = layout.usable, len(layout.used), words, -number
                 found.append((merit, number, delimiter, layout))
@@ -183,7 +183,9 @@ def _find_header(top: list[str], source: Source) -> tuple[int, str, Layout]:
     return number, delimiter, layout
 
 
-def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: bool) -> list[str]:
+def _fitted(
+    cells: list[str], layout: ColumnRoles, delimiter: str, where: str, cut: bool
+) -> list[str]:
     """A row with as many cells as the header. Only empty or unused ones may be extra or missing."""
     width = len(layout.names)
     if "".join(cells[width:]).strip():
@@ -199,11 +201,11 @@ def _fitted(cells: list[str], layout: Layout, delimiter: str, where: str, cut: b
 
 def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
     """A row for each object that shows a task, wherever lists of objects nest."""
-    layout_of = functools.lru_cache(256)(functools.partial(find_layout, source=source))
-    unusable: Layout | None = None
+    layout_of = functools.lru_cache(256)(functools.partial(find_roles, source=source))
+    unusable: ColumnRoles | None = None
     source.typed = True
 
-    def rows_of(line: int, fields: dict[str, Any]) -> Iterator[tuple[Layout, int, list[str]]]:
+    def rows_of(line: int, fields: dict[str, Any]) -> Iterator[tuple[ColumnRoles, int, list[str]]]:
         nonlocal unusable
         layout = layout_of(tuple(fields))
         if children := [each for each in _children(fields) if takes_over(each, layout)]:
@@ -218,7 +220,7 @@ def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
             source.left_out[NO_TASK] += 1
             unusable = max(unusable or layout, layout, key=lambda each: len(each.names))
 
-    def takes_over(child: dict[str, Any], parent: Layout) -> bool:
+    def takes_over(child: dict[str, Any], parent: ColumnRoles) -> bool:
         own, has_id = layout_of(tuple(child)), not set(parent.short).isdisjoint(columns.TASK_IDS)
         deeper = any(takes_over(each, parent) for each in _children(child))
         return deeper or bool(own.roles["task"] or (own.roles["goal"] and not has_id))
@@ -307,7 +309,7 @@ def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
     path = source.path
     if not npz.names:
         raise FormatError(f"{path} is a workbook or zip file without arrays. Save the log as CSV.")
-    if not (layout := find_layout(npz.names, source)).usable:
+    if not (layout := find_roles(npz.names, source)).usable:
         raise layout.make_error(path)
     task, goal = layout.roles["task"], layout.roles["goal"]
     arrays = {column: npz.mapped(npz.names[column]) for column in layout.used}
@@ -335,7 +337,7 @@ def npz_chunks(npz: Npz, source: Source) -> Generator[Chunk]:
         raise FormatError(f"the arrays of {path} do not have the same rows: {listed}")
     if unfit := [npz.names[column] for column in layout.used if column not in fitting]:
         names = ["" if name in unfit else name for name in npz.names]
-        layout = find_layout(names, source)
+        layout = find_roles(names, source)
     widest = max(arrays[column].nbytes // max(math.prod(shapes[column]), 1) for column in fitting)
     size, total = max(1, 4 * _BLOCK // max(widest, 32)), math.prod(lead)
     del arrays
