@@ -58,8 +58,7 @@ INTERNAL = {
     "Scores": "cells",
     "Task": "definition from_row kind",
     "TaskSet": "definitions describe family_indices other_ids params_at same_as_train "
-    "family_ranks given_notes kinds members positions shared_families table whole_families "
-    "whole_space",
+    "family_ranks given_notes kinds members positions shared_families table whole_families",
     "VectorEnv": "close_extras",
     "Transition": "beside pictures online",
     "Wrapper": "added_parts",

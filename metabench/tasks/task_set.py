@@ -149,11 +149,6 @@ class TaskSet(Frozen, HasCard, Sequence[Task]):
             ranks[positions] = np.arange(len(positions))
         return ranks
 
-    @property
-    def whole_space(self) -> bool:
-        """Whether the set holds every task of each of its families."""
-        return bool(self and self.whole_families.all())
-
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the rules and of the tasks in their order."""

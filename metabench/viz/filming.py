@@ -138,7 +138,7 @@ class Trial:
         buffer = RolloutBuffer(loop, Actor([policy], [seed], (1,), loop.actions), count)
         env._play(buffer, count, seed)
         recording = buffer.recording()
-        facts = {name: values[0] for name, values in recording.facts.items()}
+        facts = {name: values[0] for name, values in recording.records.items()}
         ever = facts.get("repeat_success", facts["success"]) & env.tasks.has_success
         self.episodes: list[Episode] = []
         for columns in np.arange(len(ever)).reshape(count, -1):

@@ -80,8 +80,8 @@ def test_a_count_that_would_make_train_and_test_the_same_is_an_error():
 @pytest.mark.parametrize("count", [14, 50, 1000])
 def test_a_space_that_is_used_whole_by_default_stays_so(count):
     tasks = mb.ML1("sorting", tasks_per_family=count).test_tasks
-    assert (len(tasks), tasks.same_as_train, tasks.whole_space) == (27, True, True)
-    assert (tasks[1:].same_as_train, tasks[1:].whole_space) == (True, False)
+    assert (len(tasks), tasks.same_as_train, *tasks.whole_families) == (27, True, True)
+    assert (tasks[1:].same_as_train, *tasks[1:].whole_families) == (True, False)
 
 
 def test_a_suite_tells_which_of_its_families_are_shared():
@@ -95,7 +95,7 @@ def test_a_suite_tells_which_of_its_families_are_shared():
     assert tasks.whole_families.tolist() == [
         name in tasks.shared_families for name in tasks.families
     ]
-    assert (tasks.same_as_train, tasks.whole_space) == (False, False)
+    assert not tasks.same_as_train
 
 
 def test_only_a_finite_space_repeats_tasks_across_seeds():
