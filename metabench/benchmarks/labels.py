@@ -42,7 +42,8 @@ NOTE_START = "This benchmark measures no adaptation: "
 def label_of(kind: TaskKind) -> str | None:
     """The label of a built-in family; None with other options or added physics, or for a user's."""
     name = kind.family.name
-    audited = name in LABELS and kind.identity == find_family(name).identity
+    options = kind.family.options if name.startswith("lockbox-") else {}  # Any size.
+    audited = name in LABELS and kind.identity == find_family(name, options).identity
     return LABELS[name] if audited else None
 
 

@@ -20,7 +20,32 @@ def test_the_default_is_the_medium_game():
     assert [len(tasks) for tasks in sets(benchmark)] == [65_536, 1000, 1000]
     assert (benchmark.name, benchmark.notes) == ("Lockbox:medium", ())
     assert benchmark == mb.load("Lockbox") == mb.load("Lockbox:medium")
+    assert benchmark.fingerprint == "090e2dfd80330d7b"
     assert mb.ML1("lockbox").test_tasks == benchmark.test_tasks[:50]
+
+
+@pytest.mark.parametrize(
+    ("size", "shift", "fingerprint", "validation"),
+    [
+        ("small", None, "c5b4b1c89c5f3cc4", "550ca8ee21d4ec56"),
+        ("small", "structure", "316cdce831e78ad8", "66257e8bc047ce3c"),
+        ("small", "depth", "0db9ecc83c8622d3", "7944875a16e085f2"),
+        ("medium", None, "b7b3701f81fc6c0c", "945b1c791b69e03f"),
+        ("medium", "structure", "c2b9c34cf08c207e", "dc1f808883836191"),
+        ("medium", "blockers", "3a8d8498de70e892", "9faeff85d59b010e"),
+        ("medium", "depth", "360fe235a2f78887", "668b854e9a1261b8"),
+        ("large", None, "fef769d52e856a1a", "8232eca78bc3f9d8"),
+        ("large", "structure", "654dc8820e7269da", "7eedc171dbdabf29"),
+        ("large", "blockers", "7d9de52edf605084", "f9e17306930b4777"),
+        ("large", "depth", "a3b9e37b921f426f", "bee1dbf956987013"),
+    ],
+)
+def test_its_tasks_are_those_of_every_release(size, shift, fingerprint, validation):
+    benchmark = mb.Lockbox(size, shift=shift, train_size=200)
+    assert (benchmark.fingerprint, benchmark.validation_tasks.fingerprint) == (
+        fingerprint,
+        validation,
+    )
 
 
 @pytest.mark.parametrize(
@@ -100,6 +125,8 @@ def test_the_command_lists_shows_and_checks_it(run):
     (checked,) = json.loads(output)["families"]
     assert (status, checked["remarks"], checked["expert"]["final_success"]) == (0, [], 1)
     floor = mb.lockbox.optimal_return(mb.Lockbox("small").test_tasks[:200], 1)
+    shown = json.loads(run("show Lockbox:small --json")[1])["family"]
+    assert shown["label"] == checked["audit"]["label"] == "needs memory across episodes"
     assert (checked["audit"]["floor"], len(checked["audit"]["explorer"])) == (floor, 5)
 
 

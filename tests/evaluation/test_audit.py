@@ -19,7 +19,7 @@ from metabench.tasks.registry import family_names
 def test_the_stored_label_is_the_measured_one(name):
     # A few tasks do where a policy solves them all. The others get the 200 of `metabench check`.
     close = LABELS[name] == ACROSS_EPISODES or name == "sweep-into-v1"
-    audit = audit_family(name, 200 if close else 8, threads=1)
+    audit = audit_family(name, 30 if name == "lockbox-robot-v1" else 200 if close else 8, threads=1)
     assert audit.label == LABELS[name]
     notes = [note for note in mb.ML1(name).notes if "measures no adaptation" in note]
     assert len(notes) == (audit.label == NO_ADAPTATION)

@@ -96,6 +96,18 @@ def test_each_reference_appears_only_where_it_is_true(small):
     assert carried(mb.Lockbox("small", physics={"action_noise": mb.Uniform()}).test_tasks) == 0
 
 
+def test_the_robot_level_has_the_games_references_and_its_explorer_earns_them(small):
+    game, robot = small.test_tasks[:12], mb.Lockbox("small", level="robot").test_tasks[:12]
+    expected = mb.evaluate(mb.explorer(game), game, trial=3)
+    result = mb.evaluate(mb.explorer(robot), robot, trial=3)
+    assert shares(result) == shares(expected) == pytest.approx(result.explorer)
+    for name in ("floor", "naive_explorer", "optimum"):
+        assert getattr(result, name) == getattr(expected, name)
+    slow = mb.evaluate(RandomPolicy(robot), robot, trial=3, action_repeat=20)
+    assert (slow.floor, slow.optimum) == (result.floor, None)
+    assert sum(slow.explorer) < sum(result.explorer)
+
+
 def test_a_policy_that_is_told_the_wirings_is_a_proven_leak(small):
     tasks = small.test_tasks
 
