@@ -324,9 +324,8 @@ def _check_finished(
     if steps < settings["learner"].get("total_steps", 0) and not stopped:
         raise FormatError(f"{folder.result} is from another run: this one has not finished")
     used = result.protocol | {"seed": result.seed}
-    given = {"action_repeat": settings["sampler"]["action_repeat"]} | without_trial(
-        settings["evaluation"]
-    )
+    given = {"action_repeat": settings["sampler"]["action_repeat"]} | settings["evaluation"]
+    given |= without_trial({"trial": given.get("trial")})
     for name in ("seed", "adaptation_steps", "episodes", "action_repeat"):
         _expect(folder.result, folder.config, **{name: (used[name], given[name])})
 
