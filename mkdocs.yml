@@ -3,6 +3,7 @@ site_description: Fixed task sets, fast simulators and a verifier for meta-reinf
 strict: true
 use_directory_urls: false
 hooks: [scripts/site/pages.py]
+extra_css: [style.css]
 
 theme:
   name: material
@@ -10,7 +11,8 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
 plugins:
-  - search
+  - search:
+      separator: '[\s\-.,:=()\[\]]+'
   - mkdocstrings:
       handlers:
         python:

@@ -37,7 +37,7 @@ def load(name: files.PathLike, seed: int | None = None, **options: Any) -> Bench
 
     Args:
         seed: picks the tasks; by default the YAML file's seed, or else 0.
-        options: those of `mb.ML1`. A manifest fixes everything, so it takes none.
+        options: the other arguments of `mb.ML1`. A manifest fixes everything, so it takes none.
     """
     if not isinstance(name, str | os.PathLike):
         raise ConfigError(f"expected a benchmark's name or a file's path, got {name!r}")

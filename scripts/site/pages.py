@@ -32,6 +32,7 @@ def on_files(files, config):
     def add(path, text, **options):
         files.append(File.generated(config, path, content=text, **options))
 
+    add("style.css", Path(__file__).with_name("style.css").read_text("utf-8"))
     for title, text in REFERENCE.items():
         add(_reference_path(title), text)
     pending = [*TOP_PAGES, *(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
