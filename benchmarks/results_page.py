@@ -149,12 +149,12 @@ def text():
     return page
 
 
-def panels(rows):
+def panels(rows, height=2.6):
     """A figure, and for each benchmark its titled axes and its rows."""
     titles = list(dict.fromkeys(row.tasks for row in rows))
     across = min(len(titles), 4)
     down = math.ceil(len(titles) / across)
-    size = (3.1 * across, 2.6 * down + 0.4)
+    size = (3.1 * across, height * down + 0.4)
     figure, axes = plt.subplots(down, across, figsize=size, layout="constrained", squeeze=False)
     for ax in axes.flat[len(titles) :]:
         ax.remove()
@@ -180,7 +180,7 @@ def save(figure, name):
 
 
 def draw_puzzles():
-    figure, found = panels(complete("puzzles"))
+    figure, found = panels(complete("puzzles"), height=3.2)  # With room for the caveats.
     for ax, rows in found:
         mb.viz.plot_adaptation({row.learner: row.results() for row in rows}, ax=ax)
         ax.set_xlabel("earlier episodes")
