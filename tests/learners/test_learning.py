@@ -24,9 +24,10 @@ def staying_put(tasks):
 
 
 def test_maml_learns_to_adapt_in_one_step():
-    benchmark = mb.ML1("point-nav", horizon=15, tasks_per_family=100)
+    benchmark = mb.ML1("point-nav", horizon=15, tasks_per_family=1000)
     sampling = {"meta_batch_size": 20, "envs_per_task": 20}
     options = {"hidden": (16,), "inner_lr": 0.3, "max_kl": 0.05, "total_steps": 400_000}
+    options["min_std"] = 1.0  # Without noise, the unadapted policy would tie with staying put.
     learner, _ = trained(MAML, benchmark, sampling, **options)
     before, after = learner.evaluate(benchmark.test_tasks, adaptation_episodes=20).curve
     assert before.mean_return < staying_put(benchmark.test_tasks)
@@ -82,8 +83,9 @@ def test_a_transformer_beats_thompson_sampling_on_a_bandit():
     benchmark = mb.ML1("bandit", pulls=10, tasks_per_family=1000)
     sampling = {"meta_batch_size": 500, "envs_per_task": 1, "wrappers": ["rl2"]}
     options = {"memory": "transformer", "memory_size": 16, "layers": 1, "heads": 2, "unroll": 10}
-    options |= {"episodes": 1, "learning_rate": 1e-2, "minibatch_size": 500, "gae_lambda": 0.3}
-    learner, _ = trained(RL2, benchmark, sampling, total_steps=300_000, **options)
+    options |= {"episodes": 1, "learning_rate": 7e-3, "minibatch_size": 500, "gae_lambda": 0.3}
+    options["entropy_weight"] = 0.03
+    learner, _ = trained(RL2, benchmark, sampling, total_steps=400_000, **options)
     result = learner.evaluate(benchmark.test_tasks, adaptation_steps=0, episodes=1)
     assert result.mean_return > 5.9
 
