@@ -39,6 +39,7 @@ class Options(pydantic.BaseModel):
     total_steps: Positive = 10_000_000
     """Training ends with the iteration that reaches this many environment steps."""
     discount: Share = 0.99
+    """The discount factor of future rewards."""
 
     continuous_only: ClassVar[tuple[str, ...]] = ()
     """The options that mean nothing for discrete actions."""
@@ -85,6 +86,7 @@ class Learner(ABC, Generic[OwnOptions]):
         options: the checked settings, with their defaults.
         state: all that has been learned, as nested arrays, which are replaced and never changed.
         iteration: how many iterations have finished.
+        sampler: the Sampler that it collects from.
     """
 
     options_class: type[OwnOptions]
@@ -136,7 +138,7 @@ class Learner(ABC, Generic[OwnOptions]):
             yield self.iterate()
 
     def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
-        """`mb.evaluate`, by default with a `control`, and stepping as in training."""
+        """Call `mb.evaluate` with the training's wrappers and action repeat, and with a control."""
         can_swap = self._adapt is None or len(runnable(tasks)) > 1
         defaults: dict[str, Any] = {
             "wrappers": evaluation_wrappers(self.sampler.wrappers),

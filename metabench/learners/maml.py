@@ -40,30 +40,41 @@ class Head(NamedTuple):
 
 class MAMLOptions(Options):
     hidden: Widths = (64, 64)
+    """The sizes of the policy's hidden layers."""
     activation: Literal["tanh", "relu"] = "tanh"
+    """The activation function of those layers: "tanh" or "relu"."""
     initial_std: Rate = 1.0
-    """Of continuous actions."""
+    """The initial standard deviation of continuous actions."""
     min_std: Rate | None = None
+    """A lower bound on the standard deviation of continuous actions."""
     max_std: Rate | None = None
+    """An upper bound on the standard deviation of continuous actions."""
     state_dependent_std: bool = False
+    """Whether the standard deviation depends on the observation."""
     squash_mean: bool = False
     """Whether the mean action passes through a tanh."""
     standardize_advantages: bool = True
-    """Within each task. Otherwise a task whose returns hardly differ takes a small inner step."""
+    """Whether advantages are standardised within each task. Raw ones need a smaller `inner_lr`."""
     inner_lr: Rate = 0.1
+    """The size of the first inner step."""
     later_inner_lr: Rate | None = None
-    """From the second inner step on; by default `inner_lr`."""
+    """The size of the later inner steps; by default `inner_lr`."""
     inner_steps: Positive = 1
-    """In training. An evaluation takes its own `adaptation_steps`."""
+    """The inner steps in training. An evaluation takes its own `adaptation_steps`."""
     first_order: bool = False
     """Whether to treat the inner gradients as constants."""
     gae_lambda: Share = 1.0
+    """The λ of generalised advantage estimation."""
     max_kl: Rate = 0.01
+    """The size of the trust region, as a KL divergence between the adapted policies."""
     cg_iterations: Positive = 10
+    """The iterations of the conjugate gradient method."""
     cg_damping: Rate = 0.01
+    """The damping of the Fisher matrix in the conjugate gradient method."""
     backtrack_ratio: Annotated[float, pydantic.Field(gt=0, lt=1)] = 0.7
+    """The factor by which the line search shrinks a step."""
     max_backtracks: Positive = 12
-    """The step sizes that the line search tries."""
+    """How many step sizes the line search tries."""
 
     continuous_only = ("min_std", "max_std", "state_dependent_std", "squash_mean")
     architecture = ("activation", "min_std", "max_std", "squash_mean")
@@ -105,7 +116,7 @@ class Policy:
 class MAML(Learner[MAMLOptions]):
     """MAML with TRPO. An iteration collects one meta-batch before and after each inner step.
 
-    The options are those of `MAMLOptions`. Its scores in training are those after adaptation.
+    Its scores in training are those after adaptation.
     """
 
     options_class = MAMLOptions

@@ -48,31 +48,41 @@ LOG_PRECISION_RANGE = (-10.0, 10.0)
 class PEARLOptions(Options):
     total_steps: Positive = 1_000_000
     latent_size: Positive = 5
+    """The size of the task variable z."""
     hidden: Widths = (128, 128)
     """The ReLU layers of the actor, and likewise of each critic."""
     encoder: Widths = (64, 64)
+    """The layers of the encoder that infers z."""
     next_obs_in_context: bool = False
-    """Tasks that differ in their dynamics need it."""
+    """Whether the context has each next observation. Tasks that differ in their dynamics need it."""
     context_size: Positive = 100
     """The transitions from which an update infers each task."""
     kl_weight: Weight = 0.1
+    """The weight of the information bottleneck on z."""
     reward_scale: Rate = 5.0
-    """The temperature is 1, so this sets the weight of rewards against entropy."""
+    """The weight of the rewards relative to the entropy, whose temperature is 1."""
     dense_reward: bool = False
     """Train the critics on the negative distance to the goal, as the paper does for its sparse point."""
     prior_episodes: Positive = 2
+    """The episodes that each environment runs in an iteration with z from the prior."""
     posterior_episodes: Natural = 0
+    """The episodes that it then runs with z from the posterior."""
     extra_episodes: Natural = 3
-    """Also from the posterior, but never used as context."""
+    """Further episodes with z from the posterior, which are never used as context."""
     initial_steps: Natural = 20_000
     """Until this many steps are done, z comes from the prior and nothing is trained."""
     updates_per_step: Rate = 0.1
+    """The gradient steps for each environment step."""
     tasks_per_update: Positive = 16
+    """The tasks in each update."""
     minibatch_size: Positive = 512
-    """Over all tasks of an update."""
+    """The transitions in each update, over all its tasks."""
     learning_rate: Rate = 3e-4
+    """Adam's step size."""
     target_rate: Share = 0.005
+    """How far each update moves the target critics."""
     replay_size: Positive = 500_000
+    """The transitions that the replay buffer holds."""
 
     @pydantic.model_validator(mode="after")
     def _check_minibatch(self) -> Self:
@@ -140,7 +150,7 @@ class Policy:
 class PEARL(Learner[PEARLOptions]):
     """PEARL. An iteration visits a meta-batch, first with the prior and then the posterior.
 
-    Evaluation takes the mean action, and samples z. The options are those of `PEARLOptions`.
+    Evaluation takes the mean action, and samples z.
     """
 
     options_class = PEARLOptions

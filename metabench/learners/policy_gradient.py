@@ -28,19 +28,25 @@ class ClippedOptions(Options):
     learning_rate: Rate = 1e-3
     """Adam's step size at the start. It falls linearly to zero, as does `entropy_weight`."""
     epochs: Positive = 4
+    """The passes over the steps of one iteration."""
     minibatch_size: Positive = 2000
-    """In environment steps."""
+    """The environment steps in each update."""
     gae_lambda: Share = 0.95
+    """The λ of generalised advantage estimation."""
     clip: Rate = 0.2
+    """How far the probability ratio may move from 1 before it is clipped."""
     entropy_weight: Weight = 0.0
+    """The weight of the entropy bonus at the start."""
     value_weight: Weight = 0.5
+    """The weight of the value loss."""
     max_grad_norm: Rate = 0.5
+    """The norm to which gradients are clipped."""
     initial_std: Rate = 1.0
-    """Of continuous actions."""
+    """The initial standard deviation of continuous actions."""
     min_std: Weight = 0.0
-    """A floor on that standard deviation, which keeps the policy exploring."""
+    """A lower bound on the actions' standard deviation, which keeps the policy exploring."""
     max_std: Rate | None = None
-    """A ceiling. Actions are clipped, so an entropy bonus can raise the deviation for nothing."""
+    """An upper bound on it. Actions are clipped, so an entropy bonus can raise it for nothing."""
     mean_penalty: Weight = 0.0
     """The weight of the squared mean action in the loss.
 

@@ -39,7 +39,7 @@ class Policy:
 class PPO(Learner[PPOOptions]):
     """Multi-task PPO. An iteration is one episode in each of the Sampler's environments.
 
-    Evaluation is deterministic. The options are those of `PPOOptions`.
+    Evaluation is deterministic.
     """
 
     options_class = PPOOptions

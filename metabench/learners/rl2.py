@@ -24,18 +24,21 @@ from metabench.learners.trials import TrialLearner, TrialOptions, to_trials, wit
 
 class RL2Options(TrialOptions):
     memory: Literal["gru", "transformer"] = "gru"
+    """The kind of memory: "gru" or "transformer"."""
     memory_size: Positive = 64
     """The width of the memory, and of the layer before it."""
     unroll: Positive = 50
     """The steps that a GRU's gradient flows back through, or that a transformer's layer attends to."""
     layers: Positive = 2
+    """The number of the transformer's layers."""
     heads: Positive = 4
-    """The transformer's, as are `layers`."""
+    """The number of the transformer's attention heads."""
     hidden: Widths | None = None
     """The tanh layers of the actor and of the critic, after the memory; by default one as wide."""
     skip_connection: bool = False
-    """Whether those see the observation as well as the memory."""
+    """Whether the actor and the critic see the observation as well as the memory."""
     deterministic_evaluation: bool = False
+    """Whether an evaluation takes the mean or the likeliest action instead of sampling."""
 
     @pydantic.model_validator(mode="after")
     def _check_memory(self) -> Self:
@@ -70,7 +73,7 @@ class Policy:
 class RL2(TrialLearner[RL2Options]):
     """RL², for discrete or continuous actions. An iteration is one trial in each environment.
 
-    The options are those of `RL2Options`. Its scores in training are those of a trial's last episode.
+    Its scores in training are those of a trial's last episode.
     """
 
     options_class = RL2Options

@@ -27,26 +27,31 @@ from metabench.learners.sac_losses import BURST, MIN_OBS_STD
 class SACOptions(Options):
     total_steps: Positive = 500_000
     max_repeat: Positive = 5
+    """The most steps for which an action may be held. With 1, this is plain SAC."""
     hidden: Widths = (64, 64)
     """The ReLU layers of the actor, and likewise of each critic."""
     encoder: Widths = ()
     """The layers of an encoder that is trained with the critics; by default there is none."""
     learning_rate: Rate = 1e-3
+    """Adam's step size."""
     minibatch_size: Positive = 256
+    """The decisions in each update."""
     updates_per_step: Rate = 0.1
     """Gradient steps for each environment step."""
     initial_steps: Natural = 10_000
     """Decisions are uniformly random, and nothing is trained, until this many steps are done."""
     replay_size: Positive = 200_000
-    """In decisions."""
+    """The decisions that the replay buffer holds."""
     target_rate: Share = 0.01
     """How far each update moves the target critics."""
     initial_temperature: Rate = 0.1
+    """The initial weight of the entropy, for the action and for the count."""
     repeat_entropy: Share = 0.5
     """The counts' target entropy, as a share of the most. The action's is −1 for each dimension."""
     normalize_rewards: bool = False
+    """Whether rewards are standardised with a learned mean and standard deviation."""
     reward_clip: Rate = 10.0
-    """The normaliser's limit for one step."""
+    """The limit on a standardised reward, for each step of a decision."""
 
 
 class Decisions(NamedTuple):
@@ -109,7 +114,7 @@ class Policy:
 class SAC(Learner[SACOptions]):
     """SAC with dynamic action repeat. An iteration is one episode in each environment, then updates.
 
-    Evaluation is deterministic. The options are those of `SACOptions`.
+    Evaluation is deterministic.
     """
 
     options_class = SACOptions

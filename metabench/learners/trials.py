@@ -15,7 +15,7 @@ from metabench.learners.policy_gradient import ClippedOptions, discounted_sums, 
 
 class TrialOptions(ClippedOptions):
     episodes: Positive = 2
-    """In each trial."""
+    """The episodes in each training trial."""
 
 
 OwnOptions = TypeVar("OwnOptions", bound=TrialOptions)

@@ -39,26 +39,32 @@ class VariBADOptions(TrialOptions):
     hidden: Widths = (128, 128)
     """The tanh layers of the actor, and likewise of the critic."""
     latent_size: Positive = 5
+    """The size of the latent task variable."""
     memory_size: Positive = 64
     """The width of the encoder's GRU, and of the layer before it."""
     decoder: Widths = (64, 32)
+    """The layers of the reward decoder."""
     decoder_sees_next_state: bool = True
     """Whether a reward is predicted from the state after its step, or else from the one before it.
 
     Where that state shows the reward, as a puzzle's lamps do, the decoder would need no belief.
     """
     kl_weight: Weight = 0.1
+    """The weight of the KL divergence between consecutive beliefs."""
     vae_learning_rate: Rate = 1e-3
+    """Adam's step size for the VAE."""
     vae_updates: Positive = 3
-    """In each iteration."""
+    """The updates of the VAE in each iteration."""
     vae_trials: Positive = 15
-    """In each of those updates."""
+    """The trials in each update of the VAE."""
     decoded_beliefs: Positive = 32
+    """How many beliefs the loss takes from each trial."""
     decoded_steps: Positive = 32
-    """In each of those trials, the rewards that each of those beliefs must predict."""
+    """How many of a trial's rewards each of those beliefs must predict."""
     replay_size: Positive = 1000
-    """In trials."""
+    """The trials that the VAE's buffer holds."""
     deterministic_evaluation: bool = True
+    """Whether an evaluation takes the mean or the likeliest action instead of sampling."""
 
 
 class ObsColumns(NamedTuple):
@@ -109,8 +115,8 @@ class Policy:
 class VariBAD(TrialLearner[VariBADOptions]):
     """VariBAD, for discrete or continuous actions. An iteration is one trial in each environment.
 
-    The options are those of `VariBADOptions`. Its scores in training are those of a trial's last
-    episode. Its extra `belief` is the posterior's mean and then its log standard deviation.
+    Its scores in training are those of a trial's last episode. Its policy's extra `belief` is the
+    posterior's mean and then its log standard deviation.
     """
 
     options_class = VariBADOptions

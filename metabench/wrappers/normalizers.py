@@ -114,7 +114,9 @@ class NormalizeObservation(_Normalizer):
         min_std: the least standard deviation to divide by, so that what hardly varies is not blown up.
 
     Attributes:
-        mean, variance: `(obs_dim,)`, once anything has been seen.
+        mean: the mean of each component, `(obs_dim,)`, once anything has been seen.
+        variance: the variance of each component, `(obs_dim,)`, once anything has been seen.
+        count: how many observations the statistics have seen.
     """
 
     def __init__(self, clip: float = 10.0, frozen: bool = False, min_std: float = 1e-4) -> None:
@@ -167,6 +169,11 @@ class NormalizeReward(_Normalizer):
         gamma: the discount; 0 gives the standard deviation of single rewards.
         clip: the bound on the results.
         frozen: whether the statistics stay as they are. This is an attribute too.
+
+    Attributes:
+        count: how many discounted returns the statistics have seen.
+        mean: the mean of the discounted return. It is not subtracted from the rewards.
+        variance: the variance of the discounted return.
     """
 
     def __init__(self, gamma: float = 0.99, clip: float = 10.0, frozen: bool = False) -> None:

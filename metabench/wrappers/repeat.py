@@ -27,6 +27,11 @@ class ActionRepeat(PickledByKind, gymnasium.Wrapper[Any, Any, Any, Any]):
     It returns the last step's observation and `info`, and the discounted sum of the rewards. `info`
     also has `repeat_steps`, the n steps that were taken, and `bootstrap`, γ^n or 0 on termination.
     Where there is a `success`, `repeat_success` says whether any of those steps had it.
+
+    Attributes:
+        action_space: the space of the pairs `(action, count)`.
+        max_repeat: the largest count.
+        gamma: the discount for each held step.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], max_repeat: int = 5, gamma: float = 0.99):
@@ -56,6 +61,12 @@ class VectorActionRepeat(PickledByKind, VectorWrapper):
     Only the slots in `due` take the new decision; the others hold theirs. Where a decision has just
     finished, the reward is its discounted sum, and `info["repeat_steps"]` and `info["bootstrap"]`
     are as in `ActionRepeat`. Elsewhere all three are 0. Each is `(num_envs,)`.
+
+    Attributes:
+        action_space: the space of the pairs `(actions, counts)` for all slots.
+        single_action_space: the space of one slot's pair `(action, count)`.
+        max_repeat: the largest count.
+        gamma: the discount for each held step.
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], max_repeat: int = 5, gamma: float = 0.99):

@@ -39,12 +39,15 @@ class Transition:
 
     Attributes:
         tasks: the whole task set.
-        task_index: each slot's position in it, `(n,)`.
+        task_index: the position of each slot's task in `tasks`, `(n,)`.
         actions: as the simulator took them, `(n, ...)`. None after a reset, of which only `obs` is used.
-        obs: `(n, ...)`, or for a Dict space a dict of those.
-        reward, terminated, truncated, success: `(n,)`.
+        obs: the observations `(n, ...)`, or for a Dict space a dict of those.
+        reward: the rewards, `(n,)`.
+        terminated: whether each episode has reached a terminal state, `(n,)`.
+        truncated: whether each episode was cut off, `(n,)`.
+        success: whether each task is solved, `(n,)`.
         step: the steps of the episode so far, `(n,)`.
-        goal: `(n, goal_size)`, even where the observation hides it.
+        goal: the goals `(n, goal_size)`, even where the observation hides them.
         draws: random numbers for this step, with a stream for each slot.
     """
 
@@ -59,7 +62,7 @@ class Transition:
     online: bool
     """Whether statistics follow every step. In a collect they stay frozen until its end."""
     learning: Rows = field(default_factory=lambda: ALL)
-    """The rows that statistics follow then: those on neither a test nor a validation task."""
+    """The rows that statistics may learn from: those on neither a test nor a validation task."""
     pictures: dict[str, Array] = field(default_factory=dict)
     """What the slots drew, if a wrapper will want it."""
     beside: dict[str, Array] = field(default_factory=dict)
@@ -77,7 +80,7 @@ class Wrapper(PickledByKind, ABC):
     name, from which results and saved states name it.
 
     Attributes:
-        ends_episodes: whether `apply` may set `terminated`. Evaluation leaves such a wrapper out.
+        ends_episodes: whether `apply` may set `terminated`. `evaluate` refuses such a wrapper.
         frozen: whether `learn` is skipped, as it is in an evaluation.
     """
 
