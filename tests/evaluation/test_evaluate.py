@@ -153,7 +153,7 @@ def test_normalisers_and_lessons_are_frozen(policy):
     criteria = mb.CompletionCriteria("progress", 0.0)
     curriculum = mb.Curriculum([mb.Lesson("a", 0.0, criteria), mb.Lesson("b", 0.1)])
     normalizer = mb.wrappers.NormalizeObservation()
-    mb.make_vec(TASKS, 3, wrappers=[normalizer]).reset()
+    mb.make_vec(BENCHMARK.train_tasks, 3, wrappers=[normalizer]).reset()
     result = mb.evaluate(
         policy, TASKS, wrappers=[normalizer], randomize={"action_noise": curriculum}
     )
@@ -288,7 +288,7 @@ def test_an_agent_learns_from_normalised_rewards_and_is_scored_on_true_ones():
             self.total += timestep.reward.sum()
 
     normalizer, plain, scaled = mb.wrappers.NormalizeReward(), Summing(), Summing()
-    with mb.Sampler(TASKS, wrappers=[normalizer]) as sampler:
+    with mb.Sampler(BENCHMARK.train_tasks, wrappers=[normalizer]) as sampler:
         sampler.collect(still)
     result = mb.evaluate(scaled, TASKS, wrappers=[normalizer])
     assert result.mean_return == mb.evaluate(plain, TASKS).mean_return
