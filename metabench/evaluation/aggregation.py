@@ -32,11 +32,13 @@ class Aggregate(HasCard):
 
     Attributes:
         runs: how many results were combined.
-        fingerprint: that of the task set which they share; those of pooled sets, joined by commas.
-        mean, interquartile_mean: each has `success`, `final_success` and `mean_return`, and their
-            intervals `(low, high)` as `success_interval` and so on.
+        fingerprint: the fingerprint of the runs' task set. Those of pooled sets are joined by
+            commas.
+        mean: the mean over runs and tasks, as `Scores` with their intervals.
+        interquartile_mean: the mean of the middle half of the runs' task scores, as `Scores`.
         caveats: what a reader of the scores must know, such as that `adapt` could see the tasks.
-        before, control: the means before adaptation and of the controls, if the runs have those.
+        before: the mean `Scores` before adaptation, if the runs have those.
+        control: the mean `Scores` of the runs' controls, if they have those.
         floor: the mean of the runs' floors, if each has one.
         ok: whether every run is OK.
     """

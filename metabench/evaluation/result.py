@@ -73,9 +73,10 @@ class Scores:
 
     Attributes:
         success: the share of episodes that were solved at any step; None if that is not defined.
-        final_success: the share that were solved at their last step.
+        final_success: the share of episodes that were solved at their last step.
         mean_return: the mean of the episodes' returns, never normalised.
-        success_interval, final_success_interval, mean_return_interval: each `(low, high)`.
+        success_interval, final_success_interval, mean_return_interval: the 95% confidence interval
+            `(low, high)` of that score.
     """
 
     success: float | None
@@ -219,16 +220,21 @@ class Result(HasCard):
     """The scores after the last adaptation step, with their parts and their provenance.
 
     Attributes:
-        success, final_success, mean_return: as in `Scores`, with `success_interval` and so on. An
-            open-loop sweep can achieve `success`, so claims of adaptation rest on `final_success`.
-        task_ids, families: each evaluated task's id and family, `(tasks,)`.
-        measured: `success`, `final_success` and `mean_return`, each `(adaptation_steps + 1, tasks)`.
-        fingerprint: the evaluated task set's.
-        benchmark_fingerprint: that of the benchmark which the set came from, if it did.
+        success: the share of the scored episodes that were solved at any step; None if the family
+            has no notion of success.
+        final_success: the share of the scored episodes that were solved at their last step. A blind
+            sweep can achieve `success`, so base claims of adaptation on this.
+        mean_return: the mean return of the scored episodes, never normalised.
+        task_ids: the id of each evaluated task, `(tasks,)`.
+        families: the family of each evaluated task, `(tasks,)`.
+        measured: each task's `success`, `final_success` and `mean_return`, before adaptation and
+            after each step of it, `(adaptation_steps + 1, tasks)`.
+        fingerprint: the fingerprint of the evaluated task set.
+        benchmark_fingerprint: the fingerprint of the benchmark that the set came from, or None.
         protocol: the settings on which the scores depend.
-        seed: the evaluation's, which picked its start states and noise.
-        versions: those of Python and of the packages that ran it.
-        report: the verifier's, as `Report.to_dict` gives it.
+        seed: the seed of the evaluation, which picked its start states and noise.
+        versions: the versions of Python and of the packages that ran the evaluation.
+        report: the verifier's report on the evaluation, as `Report.to_dict` gives it.
         floor: for puzzles under their standard physics, the success that no policy without memory can
             exceed; otherwise None. The `rl2` wrapper counts as memory.
         explorer: beside a floor, the scripted explorer's final success at each point of `curve`,
@@ -236,11 +242,14 @@ class Result(HasCard):
         control_measured: like `measured`, each `(1, tasks)`, if a control was scored.
         trials: each trial's scores, if the tasks of a whole space had several.
         floors: each family's own floor, by its name; empty without a floor.
-        split: the evaluated task set's.
-        shared_families: those whose tasks are both training and test tasks.
+        split: the split of the evaluated task set, such as "test".
+        shared_families: the families in which train and test are the same tasks.
         own_wrappers: the class names of the wrappers that are not metabench's.
         diverged: how many episodes diverged, in adaptation, scoring and the control together.
-        leaks: for each score that proves one, its `family`, `score`, `rate` and `floor`.
+        leaks: the scores that prove that the task leaked to the policy, each with its `family`,
+            `score`, `rate` and `floor`.
+        success_interval, final_success_interval, mean_return_interval: the 95% confidence interval
+            `(low, high)` of that score.
     """
 
     task_ids: tuple[int, ...]

@@ -45,7 +45,7 @@ class Puzzle(Tabletop):
     outcome, and "solved" on success.
 
     Attributes:
-        trial_episodes: the episodes in which the explorer finds any task out.
+        trial_episodes: the most episodes that the explorer needs to solve a task.
         horizon: enough for any attempt. A benchmark may choose a longer one, but no shorter.
     """
 
