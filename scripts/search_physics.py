@@ -65,6 +65,8 @@ class Walls:
     Above 1 it has come out on the other side. The hand's grip on loose objects is left out.
     """
 
+    watches_hand = True
+
     def __init__(self, physics: Physics, family: BaseFamily) -> None:
         model = physics.model
         self._places, self._axes = physics.bind("geom_xpos"), physics.bind("geom_xmat")
@@ -74,7 +76,7 @@ class Walls:
         for geom, wall in itertools.permutations(range(1, model.ngeom), 2):
             if model.geom_type[wall] != mujoco.mjtGeom.mjGEOM_BOX or on_hand[wall]:
                 continue
-            if fixed[geom] == fixed[wall]:
+            if fixed[geom] == fixed[wall] or (on_hand[geom] and not self.watches_hand):
                 continue
             for axis in np.flatnonzero(2 * model.geom_size[wall] < THICKEST_WALL):
                 for probe in _core(model, geom):
@@ -82,12 +84,18 @@ class Walls:
                     probes.append((*probe, *model.geom_size[wall]))
         self.pairs = np.array(pairs, np.intp).reshape(-1, 3)
         self._probes = np.array(probes).reshape(-1, 7)
-        self.memory = {"sides": np.zeros((COPIES, len(pairs)))}
+        self.memory = {"sides": np.zeros((COPIES, len(pairs), 3))}
 
     def __call__(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         return _progress(
             self._places[:count], self._axes, self.pairs, self._probes, self.memory["sides"]
         )
+
+
+class ObjectWalls(Walls):
+    """Leaves the hand out, so that a finger in a wall does not distract the search."""
+
+    watches_hand = False
 
 
 def _core(model: Any, geom: int) -> list[tuple[float, ...]]:
@@ -101,7 +109,7 @@ def _core(model: Any, geom: int) -> list[tuple[float, ...]]:
 
 @numba.njit
 def _progress(places, axes, pairs, probes, sides):
-    """`sides` remembers on which side of its wall each probe was, while it is in line with it."""
+    """`sides` keeps the normal of the face that each probe came from, while it is in line with it."""
     nearest, through = np.full(len(places), -np.inf), np.zeros(len(places))
     offset, local = np.empty(3), np.empty(3)
     for slot in range(len(places)):
@@ -119,13 +127,19 @@ def _progress(places, axes, pairs, probes, sides):
                 if i != axis:
                     aside += max(abs(local[i]) - probes[pair, 4 + i] + EDGE, 0.0)
             half, depth = probes[pair, 4 + axis], -abs(local[axis])
+            facing = 0.0
+            for i in range(3):
+                facing += sides[slot, pair, i] * axes[slot, wall, 3 * i + axis]
             if aside > 0:
-                sides[slot, pair] = 0.0
-            elif sides[slot, pair] != 0:
-                depth = -sides[slot, pair] * local[axis]
+                side = 0.0
+            elif abs(facing) > 0.7:  # A wall that has spun round has other faces.
+                side = np.sign(facing)
+                depth = -side * local[axis]
                 through[slot] = max(through[slot], (half + depth) / (2 * half))
-            elif abs(local[axis]) > half:
-                sides[slot, pair] = np.sign(local[axis])
+            else:
+                side = np.sign(local[axis]) * (abs(local[axis]) > half)
+            for i in range(3):
+                sides[slot, pair, i] = side * axes[slot, wall, 3 * i + axis]
             nearest[slot] = max(nearest[slot], min(probes[pair, 3] + half + depth, 1.0) - 3 * aside)
     return nearest, through
 
@@ -155,7 +169,7 @@ def begin(
 def search(
     name: str, aim: Callable, seed: int, parameters: Mapping[str, float] | None = None
 ) -> Found:
-    """Make one episode of a family as extreme as possible, by `Speed`, `Spin` or `Walls`."""
+    """Make one episode of a family as extreme as possible, by one of the measures above."""
     family, rng, parameters = find_family(name), np.random.default_rng(seed), parameters or {}
     draws, substeps = Draws(np.array([seed], np.uint64)), getattr(family, "substeps", 1)
     task = {key: values.sample(draws, key) for key, values in family.task_space.items()}
@@ -245,18 +259,21 @@ def survey(name: str, seconds: float) -> str:
     tabletop, seeds = isinstance(family, Tabletop), itertools.count()
     aims = [Spin, Speed] if tabletop and family.scene.loose else [Speed]
     extreme = [search(name, aim, next(seeds), each) for each in limits(family) for aim in aims]
-    usual, walls, end = [], [], time.process_time() + seconds
+    usual, walls, objects, end = [], [], [], time.process_time() + seconds
     while not usual or time.process_time() < end:
         usual += [search(name, aim, next(seeds)) for aim in aims]
         if tabletop and family.scene.fixtures:
-            walls += [search(name, Walls, next(seeds)) for _ in range(2)]
+            walls.append(search(name, Walls, next(seeds)))
+            if family.scene.loose:
+                objects.append(search(name, ObjectWalls, next(seeds)))
     line = f"{name:29} {_summary(usual)}; at the limits {_summary(extreme)}"
     if tabletop:
-        depth = max(deepest_contact(name, each) for each in usual + walls if each.value < np.inf)
-        line += f"; contacts {100 * depth:.1f} cm deep"
-    if walls:
-        shares = np.array([each.value for each in walls])
-        line += f"; {(shares > 1).sum()} of {len(walls)} through a wall, at most {shares.max():.0%}"
+        sound = [each for each in usual + walls + objects if each.value < np.inf]
+        line += f"; contacts {100 * max(deepest_contact(name, e) for e in sound):.1f} cm deep"
+    for what, episodes in (("anything", walls), ("an object", objects)):
+        if episodes:
+            crossed = sum(each.value > 1 for each in episodes)
+            line += f"; {what} through a wall in {crossed} of {len(episodes)}"
     return line
 
 

@@ -33,11 +33,16 @@ def test_the_cap_on_spin_keeps_a_pried_peg_from_diverging(name, monkeypatch):
     assert np.inf in found(name, "Spin", 100)
 
 
-@pytest.mark.parametrize("name", ["assembly", "disassemble", "box-close", "peg-insert-side"])
+SLOWER = ["disassemble", "box-close", "peg-insert-side", "push-wall", "stick-pull"]
+
+
+@pytest.mark.parametrize(
+    "name", ["assembly", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOWER)]
+)
 def test_no_long_object_passes_through_a_wall(name, request):
-    assert max(found(name, "Walls", 3)) < 1
+    assert max(found(name, "ObjectWalls", 3)) < 1
     request.getfixturevalue("no_tunnelling_guard")
-    assert any(share > 1 for share in found(name, "Walls", 50))
+    assert any(share > 1 for share in found(name, "ObjectWalls", 200))
 
 
 def test_a_flung_object_is_slowed_to_its_cap():

@@ -74,7 +74,7 @@ def goal_size(family: Tabletop) -> int:
             f"{family.name}: `goal` must return one number or more for each slot, shaped (n, any), "
             f"but for {_SLOTS} slots it gave the shape {shape}"
         )
-    return shape[1]
+    return int(shape[1])
 
 
 def _middle_task(family: Tabletop) -> _ReadLog:

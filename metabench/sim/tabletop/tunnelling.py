@@ -35,7 +35,7 @@ def long_objects(model: Any) -> Bools:
 
 
 class TunnellingGuard:
-    """Watches each pair of a long object's box and a fixed box.
+    """Watches each pair of a long object's shape and a fixture's box that is fixed or slides.
 
     Attributes:
         needed: whether the scene has any such pair.
@@ -43,20 +43,25 @@ class TunnellingGuard:
 
     def __init__(self, physics: Physics) -> None:
         self._physics, model = physics, physics.model
-        is_box, bodies = model.geom_type == load_mujoco().mjtGeom.mjGEOM_BOX, model.geom_bodyid
-        loose = np.flatnonzero(is_box & long_objects(model)[bodies])
-        fixed = np.flatnonzero(is_box & (model.body_mocapid[bodies] >= 0))
+        shapes, bodies = load_mujoco().mjtGeom, model.geom_bodyid
+        is_box, is_cylinder = (
+            model.geom_type == shape for shape in (shapes.mjGEOM_BOX, shapes.mjGEOM_CYLINDER)
+        )
+        loose = np.flatnonzero((is_box | is_cylinder) & long_objects(model)[bodies])
+        mounts = model.body_mocapid[model.body_rootid[bodies]]
+        hinged = model.jnt_bodyid[model.jnt_type == load_mujoco().mjtJoint.mjJNT_HINGE]
+        walls = np.flatnonzero(is_box & (mounts >= 0) & ~np.isin(bodies, hinged))
         self._qpos = physics.bind("qpos")
         self._before = np.zeros(self._qpos.shape)
         sizes = model.geom_size
         self._nominal_sizes = as_strided(sizes, (physics.size, *sizes.shape), (0, *sizes.strides))
         joints = model.body_jntadr[bodies[loose]]
         places = np.column_stack([loose, model.jnt_qposadr[joints], model.jnt_dofadr[joints]])
-        self.needed = bool(len(loose) and len(fixed))
+        self.needed = bool(len(loose) and len(walls))
         self._arrays = (
             *(self._before, self._qpos, physics.bind("qvel"), physics.bind("mocap_pos")),
-            *(_boxes(model, loose), np.ascontiguousarray(places, np.intp)),
-            *(_boxes(model, fixed), model.body_mocapid[bodies[fixed]].astype(np.intp)),
+            *(_boxes(model, loose), sizes[loose, 0], np.ascontiguousarray(places, np.intp)),
+            *(_boxes(model, walls), mounts[walls].astype(np.intp), *_slides(model, walls)),
         )
 
     def remember(self) -> None:
@@ -68,15 +73,36 @@ class TunnellingGuard:
         _undo(rows, self._physics.scaled.get("geom_size", self._nominal_sizes), *self._arrays)
 
 
+def _turn(quaternion: Floats) -> Floats:
+    matrix = np.zeros(9)
+    load_mujoco().mju_quat2Mat(matrix, quaternion)
+    return matrix.reshape(3, 3)
+
+
 def _boxes(model: Any, geoms: Ints) -> Floats:
-    """`(geoms, 5, 3)`, relative to their bodies' origins, and turned as the bodies start."""
-    mujoco, boxes = load_mujoco(), np.zeros((len(geoms), 5, 3))
+    """`(geoms, 5, 3)` as they start, from their objects' origins. A cylinder gives the box inside it."""
+    boxes = np.zeros((len(geoms), 5, 3))
     for box, geom in zip(boxes, geoms, strict=True):
-        body, own = np.zeros((2, 3, 3))
-        mujoco.mju_quat2Mat(body.reshape(9), model.body_quat[model.geom_bodyid[geom]])
-        mujoco.mju_quat2Mat(own.reshape(9), model.geom_quat[geom])
-        box[:] = body @ model.geom_pos[geom], model.geom_size[geom], *(body @ own).T
+        body = model.geom_bodyid[geom]
+        root = model.body_rootid[body]
+        turn, at = _turn(model.body_quat[root]), model.geom_pos[geom]
+        at = at if body == root else at + model.body_pos[body]
+        box[:] = turn @ at, model.geom_size[geom], *(turn @ _turn(model.geom_quat[geom])).T
+        if model.geom_type[geom] == load_mujoco().mjtGeom.mjGEOM_CYLINDER:
+            radius, half_length, _ = model.geom_size[geom]
+            box[_HALF] = radius / math.sqrt(2), radius / math.sqrt(2), half_length
     return boxes
+
+
+def _slides(model: Any, walls: Ints) -> tuple[Ints, Floats]:
+    """For each wall, where its joints begin in `qpos` and `qvel` and their number; and their axes."""
+    places, axes = np.zeros((len(walls), 3), np.intp), np.zeros((len(walls), 3, 3))
+    for number, body in enumerate(model.geom_bodyid[walls]):
+        if count := model.body_jntnum[body]:
+            first, turn = model.body_jntadr[body], _turn(model.body_quat[model.body_rootid[body]])
+            places[number] = model.jnt_qposadr[first], model.jnt_dofadr[first], count
+            axes[number, :count] = model.jnt_axis[first : first + count] @ turn.T
+    return places, axes
 
 
 @inlined
@@ -142,7 +168,8 @@ def _too_deep(box: Floats, wall: Floats, mount: Floats) -> bool:
 
 @kernel(
     "void(intp[::1], f8[:, :, :], f8[:, ::1], f8[:, :], f8[:, :], f8[:, :, :], "
-    "f8[:, :, ::1], intp[:, ::1], f8[:, :, ::1], intp[::1])"
+    "f8[:, :, ::1], f8[::1], intp[:, ::1], f8[:, :, ::1], intp[::1], intp[:, ::1], "
+    "f8[:, :, ::1])"
 )
 def _undo(
     rows: Ints,
@@ -152,12 +179,25 @@ def _undo(
     qvel: Floats,
     mocap: Floats,
     boxes: Floats,
+    nominal_sizes: Floats,
     places: Ints,
     walls: Floats,
     mounts: Ints,
+    slides: Ints,
+    slide_axes: Floats,
 ) -> None:
     """`places` has each of `boxes`' geom, and where its body is in `qpos` and in `qvel`."""
-    placed = np.empty((5, 3))
+    placed, mount = np.empty((5, 3)), np.empty(3)
+
+    def too_deep(row: int, wall: int, t: float) -> bool:
+        first, _, count = slides[wall]
+        for i in range(3):
+            mount[i] = mocap[row, mounts[wall], i]
+            for joint in range(count):
+                value = (1 - t) * before[row, first + joint] + t * qpos[row, first + joint]
+                mount[i] += value * slide_axes[wall, joint, i]
+        return _too_deep(placed, walls[wall], mount)
+
     for row in rows:
         for number in range(len(boxes)):
             box, (geom, at, dof) = boxes[number], places[number]
@@ -169,18 +209,21 @@ def _undo(
                 turned += (new[i] - old[i]) ** 2
             if not moved + turned > 1e-18:  # It is at rest, or has diverged.
                 continue
-            scale = sizes[row, geom, 0] / box[_HALF, 0]
+            scale = sizes[row, geom, 0] / nominal_sizes[number]
             radius = _length(box[_CENTRE]) + _length(box[_HALF])
             way = math.sqrt(moved) + math.pi * math.sqrt(turned) * radius * scale
-            poses, crossed = int(min(way / _SPACING, _MAX_POSES)) + 1, moved > _LEAP**2
+            poses, undo = int(min(way / _SPACING, _MAX_POSES)) + 1, moved > _LEAP**2
             for pose in range(1, poses + 1):
                 _place(box, scale, old, new, pose / poses, placed)
                 for wall in range(len(walls)):
-                    if _too_deep(placed, walls[wall], mocap[row, mounts[wall]]):
-                        # An enlarged object may start inside a wall, and must be let out.
-                        _place(box, scale, old, new, 0.0, placed)
-                        crossed |= not _too_deep(placed, walls[wall], mocap[row, mounts[wall]])
-                        _place(box, scale, old, new, pose / poses, placed)
-            if crossed:
+                    if not too_deep(row, wall, pose / poses):
+                        continue
+                    _place(box, scale, old, new, 0.0, placed)
+                    if not too_deep(row, wall, 0.0):  # An enlarged object may start in a wall.
+                        undo, (first, first_dof, count) = True, slides[wall]
+                        qpos[row, first : first + count] = before[row, first : first + count]
+                        qvel[row, first_dof : first_dof + count] = 0.0
+                    _place(box, scale, old, new, pose / poses, placed)
+            if undo:
                 new[:] = old
                 qvel[row, dof : dof + 6] = 0.0
