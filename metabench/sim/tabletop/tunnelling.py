@@ -189,29 +189,50 @@ def _undo(
     """`places` has each of `boxes`' geom, and where its body is in `qpos` and in `qvel`."""
     placed, mount = np.empty((5, 3)), np.empty(3)
 
-    def too_deep(row: int, wall: int, t: float) -> bool:
-        first, _, count = slides[wall]
+    def locate(row: int, wall: int, t: float) -> None:
         for i in range(3):
             mount[i] = mocap[row, mounts[wall], i]
-            for joint in range(count):
-                value = (1 - t) * before[row, first + joint] + t * qpos[row, first + joint]
+            for joint in range(slides[wall, 2]):
+                at = slides[wall, 0] + joint
+                value = (1 - t) * before[row, at] + t * qpos[row, at]
                 mount[i] += value * slide_axes[wall, joint, i]
+
+    def too_deep(row: int, wall: int, t: float) -> bool:
+        locate(row, wall, t)
         return _too_deep(placed, walls[wall], mount)
 
-    for row in rows:
-        for number in range(len(boxes)):
-            box, (geom, at, dof) = boxes[number], places[number]
-            old, new = before[row, at : at + 7], qpos[row, at : at + 7]
+    def is_near(row: int, at: int, reach: float) -> bool:
+        """Whether any wall is within `reach` of the object at `qpos[row, at]`, along every axis."""
+        for wall in range(len(walls)):
+            locate(row, wall, 1.0)
+            gap = 0.0
+            for axis in range(3):
+                along = 0.0
+                for i in range(3):
+                    offset = qpos[row, at + i] - mount[i] - walls[wall, _CENTRE, i]
+                    along += offset * walls[wall, _AXES + axis, i]
+                gap = max(gap, abs(along) - walls[wall, _HALF, axis])
+            if gap < reach:
+                return True
+        return False
+
+    for number in range(len(boxes)):
+        box, (geom, at, dof) = boxes[number], places[number]
+        nominal_radius = _length(box[_CENTRE]) + _length(box[_HALF])
+        for row in rows:
             moved = turned = 0.0
-            for i in range(3):
-                moved += (new[i] - old[i]) ** 2
+            for i in range(at, at + 3):
+                moved += (qpos[row, i] - before[row, i]) ** 2
+            scale = sizes[row, geom, 0] / nominal_sizes[number]
+            radius = nominal_radius * scale
+            if moved <= _LEAP**2 and not is_near(row, at, radius + math.sqrt(moved)):
+                continue
+            old, new = before[row, at : at + 7], qpos[row, at : at + 7]
             for i in range(3, 7):
                 turned += (new[i] - old[i]) ** 2
             if not moved + turned > 1e-18:  # It is at rest, or has diverged.
                 continue
-            scale = sizes[row, geom, 0] / nominal_sizes[number]
-            radius = _length(box[_CENTRE]) + _length(box[_HALF])
-            way = math.sqrt(moved) + math.pi * math.sqrt(turned) * radius * scale
+            way = math.sqrt(moved) + math.pi * math.sqrt(turned) * radius
             poses, undo = int(min(way / _SPACING, _MAX_POSES)) + 1, moved > _LEAP**2
             for pose in range(1, poses + 1):
                 _place(box, scale, old, new, pose / poses, placed)
