@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -131,7 +131,7 @@ class Progress:
             "steps": self.steps,
             "stream": self.scheduler.state_dict(),
             "wrappers": [saved_state(wrapper) for wrapper in self.wrappers],
-            "lessons": {name: each.state_dict() for name, each in progress.items()},
+            "lessons": {name: asdict(each) for name, each in progress.items()},
             "verifier": self.verifier.state_dict(),
         }
 

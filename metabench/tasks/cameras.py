@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from metabench._util import arguments
-from metabench._util.pickling import reduced
+from metabench._util.pickling import PickledByKind
 from metabench.errors import ConfigError
 
 _REACH = 100.0  # m from the origin, beyond which float32 rays would lose the scene
@@ -19,7 +19,7 @@ _CLOSEST = 1e-3  # m
 
 
 @dataclass(frozen=True)
-class Camera:
+class Camera(PickledByKind):
     """A pinhole camera over a tabletop scene. It is level: the world's z axis points up in it.
 
     Args:
@@ -46,9 +46,6 @@ class Camera:
         )
         if math.dist(self.position, self.target) < _CLOSEST:
             raise ConfigError(f"a camera cannot look at its own position, {self.position}")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return *reduced("Camera"), asdict(self)
 
 
 CameraLike: TypeAlias = str | Camera | Mapping[str, Any]

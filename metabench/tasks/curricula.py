@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 from metabench._util import arguments
 from metabench._util.pickling import PickledByKind
@@ -139,6 +138,3 @@ class LessonProgress:
         if measure > criteria.threshold:
             return LessonProgress(self.lesson + 1)
         return LessonProgress(self.lesson, episodes, recent, measure)
-
-    def state_dict(self) -> dict[str, Any]:
-        return asdict(self)

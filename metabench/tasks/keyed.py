@@ -15,9 +15,9 @@ import numpy as np
 from metabench._util.arrays import Bools, Floats, Ints, Keys, Rows
 
 ID_BITS = 48
+"""Ids of this size survive JSON, CSV and float64."""
 HALF_BITS = ID_BITS // 2
 """An id's high or low half is exact in an int32, and in a float32 too."""
-"""Ids of this size survive JSON, CSV and float64."""
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014).
 GAMMA = np.uint64(0x9E3779B97F4A7C15)

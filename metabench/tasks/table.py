@@ -122,6 +122,14 @@ class TaskTable:
             for at, kind, split, task_id in zip(starts, *columns, strict=False)
         ]
 
+    def goals(self, positions: Ints) -> Floats:
+        """The goals `(n, goal_size)` of the tasks at `positions`, padded to the widest kind's."""
+        goals = np.zeros((len(positions), max((kind.goal_size for kind in self.kinds), default=0)))
+        for number, within in group_by(self.kind_indices[positions]):
+            kind = self.kinds[number]
+            goals[within, : kind.goal_size] = kind.goals(self.rows[positions[within]])
+        return goals
+
     def find(self, ids: Ints) -> Ints:
         """The position of each of `ids`, or -1 for one that no task has."""
         if not len(self):

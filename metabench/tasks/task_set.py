@@ -162,9 +162,7 @@ class TaskSet(Frozen, HasCard, Sequence[Task]):
     @functools.cached_property
     def goals(self) -> Floats:
         """The tasks' goals `(len(self), goal_size)`. Shorter goals are padded with zeros."""
-        goals = np.zeros((len(self), max((kind.goal_size for kind in self.kinds), default=0)))
-        for kind, positions in zip(self.kinds, self.members, strict=True):
-            goals[positions, : kind.goal_size] = kind.goals(self.table.rows[positions])
+        goals = self.table.goals(np.arange(len(self)))
         goals.flags.writeable = False
         return goals
 

@@ -17,7 +17,6 @@ from metabench.errors import ConfigError
 from metabench.tasks.keyed import ID_BITS
 from metabench.tasks.table import among
 from metabench.tasks.task_set import TaskSet
-from metabench.verification.members import goals_at
 
 LEAST_DECIMALS = 2
 """A goal such as `0.1 0.8` is taken as `0.10 0.80`, unless its whole log is that coarse."""
@@ -216,7 +215,7 @@ def vectors_of(tasks: TaskSet, positions: Ints, size: int) -> Floats:
 
     That is a goal, or the parameters in the order of their names or in the declared one.
     """
-    goals = goals_at(tasks, positions)
+    goals = tasks.table.goals(positions)
     goals = goals[~goals[:, size:].any(axis=1), :size]
     vectors = [np.pad(goals, ((0, 0), (0, size - goals.shape[1])))]
     for number, kind in enumerate(tasks.kinds):

@@ -41,16 +41,6 @@ def start_key(start: int | str | None) -> int:
     return (start if isinstance(start, int) else zlib.crc32(start.encode())) % START_MODULUS
 
 
-def goals_at(tasks: TaskSet, positions: Ints) -> Floats:
-    """`tasks.goals[positions]`, without making the goals of the whole set."""
-    goals = np.zeros((len(positions), max((kind.goal_size for kind in tasks.kinds), default=0)))
-    numbers = tasks.family_indices[positions]
-    for number in np.unique(numbers):
-        kind, chosen = tasks.kinds[number], numbers == number
-        goals[chosen, : kind.goal_size] = kind.goals(tasks.table.rows[positions[chosen]])
-    return goals
-
-
 class Members:
     """Which tasks of a set were shown, with a goal or not, and with which start state.
 

@@ -12,7 +12,7 @@ from metabench._util.arrays import Bools, Ints
 from metabench.errors import ConfigError
 from metabench.verification.episodes import Episodes
 from metabench.verification.goals import Goal, Reference, are_equal, distinct, is_id, vectors_of
-from metabench.verification.members import NO_START, Members, TaskRows, goals_at, start_key
+from metabench.verification.members import NO_START, Members, TaskRows, start_key
 from metabench.verification.report import BROKEN, NOT_CHECKED, PASSED, RULES
 from metabench.verification.steps import IDS, NO_TASK, Name, Record, Steps, label_kind
 
@@ -105,7 +105,7 @@ class Rules:
     def check_tasks(self, rows: TaskRows, where: Callable[[int], str]) -> None:
         """`check_record` for each row. Tasks of the set with their own goals are tested at once."""
         if self.reference and (positions := self.reference.tasks.table.find(rows.ids)).min() >= 0:
-            own = goals_at(self.reference.tasks, positions[rows.has_goal])
+            own = self.reference.tasks.table.goals(positions[rows.has_goal])
             if are_equal(rows.goals[rows.has_goal], own).all():
                 self.add_members(positions, rows.has_goal, rows.starts, where)
                 return

@@ -21,7 +21,7 @@ from metabench.verification.episodes import Episodes
 from metabench.verification.goals import Reference, as_reference
 from metabench.verification.logs import readers
 from metabench.verification.logs.log import Log
-from metabench.verification.members import NO_START, Members, TaskRows, goals_at, read_journal
+from metabench.verification.members import NO_START, Members, TaskRows, read_journal
 from metabench.verification.report import NOT_CHECKED, PASSED, RULES, Report
 from metabench.verification.rules import NO_START_IDS, Rules
 from metabench.verification.steps import (
@@ -312,7 +312,7 @@ class _MemberRows:
     def __iter__(self) -> Iterator[Array]:
         tasks = self.members.tasks
         positions, has_goal, starts = read_journal(self.members.journal[: self.count])
-        return iter(TaskRows(tasks.ids[positions], goals_at(tasks, positions), has_goal, starts))
+        return iter(TaskRows(tasks.ids[positions], tasks.table.goals(positions), has_goal, starts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
