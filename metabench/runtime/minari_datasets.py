@@ -21,7 +21,7 @@ from metabench._util import __version__, arguments, files
 from metabench._util.arrays import Array
 from metabench._util.resources import require
 from metabench.errors import ConfigError, DependencyError, FormatError
-from metabench.tasks.task import Task
+from metabench.tasks.task import Task, UnregisteredTask
 
 if TYPE_CHECKING:
     from metabench.runtime.rollouts import Rollouts
@@ -207,16 +207,6 @@ def find(name: str) -> Path | None:
     return next((at for at in (folder / "data", folder) if (at / "metadata.json").is_file()), None)
 
 
-class StoredTask(NamedTuple):
-    """What a dataset says of a task, whose family need not be registered."""
-
-    id: int
-    family: str
-    options: dict[str, Any]
-    params: dict[str, Any]
-    reads_task: bool
-
-
 class Origin(NamedTuple):
     """How an episode was made.
 
@@ -226,7 +216,7 @@ class Origin(NamedTuple):
         decisions: the most actions that it could have had; None in format 1.
     """
 
-    task: StoredTask
+    task: UnregisteredTask
     rules: dict[str, Any]
     decisions: int | None = None
 
@@ -262,13 +252,15 @@ class Stored:
     def _origin(self, label: Mapping[str, Any]) -> Origin | None:
         if text := (label.get("options") or {}).get("metabench"):
             files.check_format(own := json.loads(text), self.name, "Minari dataset", FORMAT)
-            task = StoredTask(**own["task"] | {"id": int(label.get("task_id", own["task"]["id"]))})
-            return Origin(task, dict(own["rules"]), own["decisions"])
+            record = own["task"] | {"id": int(label.get("task_id", own["task"]["id"]))}
+            return Origin(UnregisteredTask(**record), dict(own["rules"]), own["decisions"])
         if not (self._header and "task_id" in label):
             return None
         record = self._records[label["task_id"]]  # Format 1 says this once, for all episodes.
         reads_task = record["family"] not in self._header["without_get_task"]
-        return Origin(StoredTask(**record, reads_task=reads_task), dict(self._header["rules"]))
+        return Origin(
+            UnregisteredTask(**record, reads_task=reads_task), dict(self._header["rules"])
+        )
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:

@@ -23,7 +23,7 @@ from metabench._util.trees import map_tree
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime import minari_datasets, stacked
 from metabench.runtime.transitions import Transitions
-from metabench.tasks.task import Task
+from metabench.tasks.task import Task, UnregisteredTask
 
 FORMAT = 2
 """The second adds stacked frames. A file without any is written in the first."""
@@ -248,20 +248,6 @@ def _shift_obs(valid: Bools, obs: Array, last_obs: Array) -> Array:
     next_obs[continues] = obs[has_predecessor]
     next_obs[valid & ~continues] = last_obs[valid.any(axis=-1)]
     return next_obs
-
-
-@dataclasses.dataclass(frozen=True)
-class UnregisteredTask:
-    """What a file says about a task whose family this process cannot build.
-
-    It describes the task and cannot run it. Register the family, then load the file again.
-    """
-
-    id: int
-    family: str
-    params: Mapping[str, Any] = dataclasses.field(hash=False)
-    options: Mapping[str, Any] = dataclasses.field(hash=False)
-    reads_task: bool = dataclasses.field(default=True, repr=False)
 
 
 def unread_families(tasks: Iterable[Any]) -> list[str]:

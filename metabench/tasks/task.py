@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -140,6 +141,20 @@ class Task:
         )
         options = f", options={dict(self.options)}" if self.options else ""
         return f"Task({self.family!r}, params={{{shown}}}{options})"
+
+
+@dataclasses.dataclass(frozen=True)
+class UnregisteredTask:
+    """What a file says about a task whose family this process cannot build.
+
+    It describes the task and cannot run it. Register the family, then load the file again.
+    """
+
+    id: int
+    family: str
+    params: Mapping[str, Any] = dataclasses.field(hash=False)
+    options: Mapping[str, Any] = dataclasses.field(hash=False)
+    reads_task: bool = dataclasses.field(default=True, repr=False)
 
 
 def tasks_from_rows(kind: TaskKind, rows: Floats) -> list[Task]:

@@ -220,7 +220,7 @@ def check_placement(
         )
     if arguments.one_of("backend", backend, BACKENDS) == "ray" and not workers:
         raise ConfigError("backend='ray' needs workers=1 or more")
-    if not isinstance(address, str | None):
+    if not isinstance(address, str | None) or address == "":
         raise ConfigError(f"address must be text, such as 'auto', got {address!r}")
     if address is not None and backend != "ray":
         raise ConfigError("address= names a Ray cluster, so it needs backend='ray'")

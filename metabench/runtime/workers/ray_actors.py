@@ -319,10 +319,6 @@ _session: Session | None = None
 def _join(address: str | None) -> Session:
     """The Ray instance that is initialised, or else the one at `address`, or else a private one."""
     global _session
-    if address is not None and not (isinstance(address, str) and address):
-        raise ConfigError(
-            f"address must be a string such as 'head:6379' or 'auto', got {address!r}"
-        )
     if _session is not None and _session.inherited:
         raise WorkerError('Ray cannot be used after fork(): start this process with "spawn"')
     with _lock:

@@ -134,13 +134,14 @@ def cameras_for(pixels: Pixels, tasks: TaskSet) -> tuple[str | Camera, ...]:
                 f"{tasks.definitions[0].name} and {family.name} keep different state beside their "
                 "pictures, so Pixels cannot observe both"
             )
+        names = arguments.quoted(family.cameras)
         for camera in cameras:
             if isinstance(camera, Camera) and not support.ray_cast:
-                raise ConfigError(f"{family.name} takes only the cameras {_names(family)}")
+                raise ConfigError(f"{family.name} takes only the cameras {names}")
             if isinstance(camera, str) and camera not in family.cameras:
                 raise ConfigError(
                     f"{family.name} has no camera {camera!r}."
-                    f"{arguments.did_you_mean(camera, family.cameras)} It has {_names(family)}."
+                    f"{arguments.did_you_mean(camera, family.cameras)} It has {names}."
                 )
     return cameras
 
@@ -166,7 +167,3 @@ def _support(pixels: Pixels, family: BaseFamily) -> PixelSupport:
     if pixels.segmentation and not support.ray_cast:
         raise ConfigError(f"{family.name} has no segmentation: only tabletop families do")
     return support
-
-
-def _names(family: BaseFamily) -> str:
-    return arguments.quoted(family.cameras)
