@@ -136,13 +136,10 @@ class NormalizeObservation(_Normalizer):
         shape = flat_box(space, self).shape
         return {"count": (), "sum": shape, "squares": shape}
 
-    def _std(self) -> Floats:
-        return np.maximum(np.sqrt(self.variance), self.min_std)
-
     def _restored(self, obs: Floats) -> Floats:
         """Observations as they were, unless clipped, and without what later wrappers appended."""
         own = obs[..., : self.mean.size] if self.mean.ndim else obs
-        return np.asarray(own * self._std() + self.mean)
+        return np.asarray(own * np.maximum(np.sqrt(self.variance), self.min_std) + self.mean)
 
     def apply(self, transition: Transition, memory: Memory) -> None:
         obs = transition.obs

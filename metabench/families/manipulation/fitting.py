@@ -56,11 +56,11 @@ def deliver(s: Seen, fit: Fit, width: float = 0.04, aim: float = 0.005) -> Float
     return first((holding(s, width), guide(s, fit, s.goal, aim)), otherwise=pick_up(s))
 
 
-def set_down(s: Seen, fit: Fit, width: float = 0.04, aim: float = 0.005) -> Floats:
+def set_down(s: Seen, fit: Fit, width: float = 0.04) -> Floats:
     """Deliver the object, let go of it, and back out."""
     there = inside(tip(s, fit.tip), s.goal, 0.8 * np.array(fit.slack))
     away = s.object + np.array(fit.approach) * (s.opening[:, None] > 0.8)
-    return first((there, move_to(s, away, OPEN)), otherwise=deliver(s, fit, width, aim))
+    return first((there, move_to(s, away, OPEN)), otherwise=deliver(s, fit, width))
 
 
 class Delivery(Tabletop):

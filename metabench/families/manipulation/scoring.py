@@ -32,13 +32,9 @@ def _each_tip(origin: Floats, quaternion: Floats, along: float, out: Floats) -> 
     out[2] = origin[2] + 2 * (y * z + w * x) * along
 
 
-def astray(offset: Floats, approach: Floats) -> Floats:
-    """How far a point at `offset` from its target is from the way in."""
-    return _each_astray(offset, approach)
-
-
 @ufunc("(k),(k)->()")
-def _each_astray(offset: Floats, approach: Floats, out: Floats) -> None:
+def astray(offset: Floats, approach: Floats, out: Floats) -> None:
+    """How far a point at `offset` from its target is from the way in."""
     out[0] = _astray(offset, approach)
 
 
@@ -51,13 +47,9 @@ def _astray(offset: Any, approach: Floats) -> float:
     return math.sqrt(total)
 
 
-def inside(point: Floats, centre: Floats, half: Floats) -> Bools:
-    """Whether each point is in the box that reaches `half` from `centre` along each axis."""
-    return _each_inside(point, centre, half)
-
-
 @ufunc("(k),(k),(k)->()", returns="b1")
-def _each_inside(point: Floats, centre: Floats, half: Floats, out: Bools) -> None:
+def inside(point: Floats, centre: Floats, half: Floats, out: Bools) -> None:
+    """Whether each point is in the box that reaches `half` from `centre` along each axis."""
     out[0] = True
     for axis in range(3):
         out[0] &= abs(point[axis] - centre[axis]) < half[axis]
