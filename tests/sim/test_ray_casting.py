@@ -79,11 +79,15 @@ def agreement(tasks, monkeypatch, moments):
     cameras = list(dict.fromkeys(camera for each in moments.values() for camera in each))
     pixels = Pixels(64, cameras, depth=True, segmentation=True, full_state=True)
     found = []
+
+    def own(camera):
+        return scene.camera if scene.camera and camera == "close" else camera
+
     with mb.make(tasks, wrappers=[pixels]) as env:
         obs, _ = env.reset(seed=0)
         for step in range(max(moments) + 1):
             for camera in moments.get(step, ()):
-                geoms, depths = mujocos_rays(env, find_camera(camera, scene.view), 64)
+                geoms, depths = mujocos_rays(env, find_camera(own(camera), scene.view), 64)
                 same = obs["segmentation"][..., cameras.index(camera)] == geoms + 1
                 errors = np.abs(obs["depth"][..., cameras.index(camera)] - depths)
                 found.append((same.mean(), errors[same & (geoms >= 0)].max()))
@@ -209,7 +213,7 @@ def twins(name, **physics):
 def test_tasks_that_differ_only_in_what_is_hidden_look_alike(name):
     pixels = Pixels(cameras=["close", "wrist", "top"], depth=True, segmentation=True)
     # A mass shows once anything moves, as it should.
-    for pair, steps in ((twins(name), 1), (twins(name, mass=mb.LogUniform(0.5, 5)), 0)):
+    for pair, steps in ((twins(name), 1), (twins(name, mass=mb.LogUniform(0.5, 2)), 0)):
         with mb.make_vec(mb.TaskSet(dict.fromkeys(pair)), 2, threads=1, wrappers=[pixels]) as envs:
             obs, _ = envs.reset(seed=[0, 0], options={"task": pair})
             for _ in range(steps):

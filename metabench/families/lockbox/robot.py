@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+from gymnasium import spaces
 
 from metabench._util.arrays import Array, Bools, Floats
 from metabench.families.lockbox import hand, rules, scene
@@ -58,6 +59,12 @@ class Robot(Wired, Tabletop):
         narrowed = {name: replace(usual[name], low=a, high=b) for name, (a, b) in _LIMITS.items()}
         return {**usual, **narrowed}
 
+    @property
+    def observation_space(self) -> spaces.Box:  # type: ignore[override]
+        """As any scene's, but the goal has bounds: those of a wiring."""
+        usual = super().observation_space
+        return spaces.Box(np.nan_to_num(usual.low, neginf=-1), np.nan_to_num(usual.high, posinf=1))
+
     def start(self, task: Params, draws: Draws | None) -> Mapping[str, Array]:
         count = len(task["wiring"])
         flags = {"ready": np.ones(count, bool), "tried_at": np.ones(count)}
@@ -85,18 +92,18 @@ class Robot(Wired, Tabletop):
         return opened
 
     def reward(self, s: State) -> Floats:  # type: ignore[override]
-        """It pays for tries and for thrown parts, and for taking the last try to the key.
+        """It pays for tries and for thrown parts. A little for being ready draws the hand back.
 
-        A little for being ready draws the hand back after a push. Without the key's share, learners
-        settle for throwing parts.
+        Once every try but the last has thrown a part, it pays for taking that one to the key. Without
+        this, learners settle for throwing parts; paid any sooner, they waste tries to get there.
         """
         left, on_parts = rules.tries_left(self.size, s.board), self.size.tries - 1
-        made = np.minimum(self.size.tries - left, on_parts) / on_parts
+        made = 1 - left / self.size.tries
         thrown = np.minimum(s.thrown.sum(axis=1), on_parts) / on_parts
         ready = (s.ready & (s.hand[:, 1] < scene.REST)) | (left == 0)
-        abreast = 1 - np.abs(s.hand[:, 0]) / self._wide
-        on_key = np.where(left == 0, s.last_try[:, -1], (left == 1) * 0.7 * abreast.clip(0.0))
-        shaping: Floats = 0.03 * made + 0.02 * ready + thrown * (0.3 + 0.2 * on_key)
+        abreast = (1 - np.abs(s.hand[:, 0]) / self._wide).clip(0.0)
+        on_key = (thrown == 1) * np.where(left == 0, s.last_try[:, -1], 0.7 * abreast)
+        shaping: Floats = 0.04 * made + 0.02 * ready + 0.3 * thrown + 0.2 * on_key
         return shaping
 
     def solve(self, s: Seen) -> Floats:
