@@ -42,7 +42,7 @@ def check_table(name):
     with at_both_ends(tasks, 3) as envs:
         obs, info = envs.reset(seed=0)
         scene = envs._loop.slots.simulators[0].batch_of[0]
-        physics, states = scene.physics, []
+        physics, states, stops = scene.physics, [], [scene.physics.model.jnt_range[None]]
         for step in range(120):
             actions = expert(obs)
             actions[::3] = 0
@@ -52,6 +52,7 @@ def check_table(name):
                 actions[2::3] = flail
             obs = envs.step(actions)[0]
             states.append((physics.bind("qpos").copy(), physics.bind("qvel").copy()))
+            stops.append(physics.scaled.get("jnt_range", stops[0]).copy())  # Centers move them.
     (qpos, qvel), model = map(np.array, zip(*states, strict=True)), physics.model
     for joint in np.flatnonzero(model.jnt_type == 0):
         height = qpos[..., model.jnt_qposadr[joint] + 2] + tasks.definitions[0].scene.pit_depth
@@ -61,7 +62,8 @@ def check_table(name):
         speed = np.linalg.norm(qvel[..., model.jnt_dofadr[joint] + np.arange(3)], axis=-1)
         assert speed[:, ::3].max() < 2, "an untouched object was flung"
         assert speed.max() < 10, "an object was flung"
-    low, high = model.jnt_range[model.jnt_limited].T
+    stops = np.concatenate(stops)[:, model.jnt_limited]
+    low, high = stops.min(axis=(0, 2)), stops.max(axis=(0, 2))
     travel = (qpos[..., model.jnt_qposadr[model.jnt_limited]] - low) / (high - low)
     assert np.abs(travel - 0.5).max() < 1.5, "a joint broke through its stop"
 

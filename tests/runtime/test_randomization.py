@@ -75,7 +75,7 @@ def test_every_mujoco_family_responds_to_its_parameters(name):
     family, own = find_family(name), physical(name)
     scaled = isinstance(family, Tabletop) and family.scene.loose and not family.has_explorer
     assert set(own) == {"mass", "friction", "damping", "gravity", *(["scale"] if scaled else [])}
-    changes = [{key: 0.5 * parameter.default} for key, parameter in own.items()]
+    changes = [{key: max(0.5 * each.default, each.low)} for key, each in own.items()]
     plain, twin, *changed = run(name, [{}, {}, *changes], steps_for(name))
     np.testing.assert_array_equal(plain, twin)
     unmoved = {

@@ -26,7 +26,7 @@ from metabench.tasks.registry import register
 
 TRY, SETTLED = 0.003 / scene.TRAVEL, 0.0015 / scene.TRAVEL
 """Shares of a knob's travel: a push of this much is a try, and within this much it is at its end."""
-_LIMITS = {"mass": (0.5, 2.0), "friction": (0.2, 3.0), "damping": (0.7, 2.0)}
+_LIMITS = {"mass": (0.5, 2.0), "friction": (0.2, 3.0), "damping": (0.75, 2.0)}
 _ELEVATION = 33.0  # degrees; from higher up, the palm would hide the knobs beside the fingers
 
 

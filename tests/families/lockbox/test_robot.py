@@ -99,7 +99,7 @@ def test_the_expert_opens_every_box_by_a_shortest_way(size, random_init):
 
 
 @pytest.mark.parametrize(
-    "physics", [{"mass": 2.0, "damping": 0.7, "friction": 3.0}, {"mass": 0.5, "damping": 2.0}]
+    "physics", [{"mass": 2.0, "damping": 0.75, "friction": 3.0}, {"mass": 0.5, "damping": 2.0}]
 )
 def test_no_knob_makes_a_try_by_itself_at_the_limits_of_the_physics(physics):
     tasks = boxes(30, "medium", horizon=160)
