@@ -134,6 +134,15 @@ def load_tasks(
     return tasks
 
 
+def only_task(tasks: TaskSet, position: int) -> TaskSet:
+    """The set of the one task that `--task` names."""
+    if not 0 <= position < len(tasks):
+        raise ConfigError(
+            f"--task {position} is not a position in {tasks.describe()}; 0 is the first"
+        )
+    return tasks[position : position + 1]
+
+
 def is_benchmark(name: str) -> bool:
     """Whether `name` is meant as a benchmark or a manifest. It need not exist."""
     if versioned(name) in family_names():

@@ -75,7 +75,7 @@ def render(
         shoot = _trained(Path(name), split if "split" in given else None, task)
     else:
         benchmark = name if common.is_benchmark(name) else f"ML1:{name}"
-        tasks = _only(common.load_tasks(benchmark, split, seed, option), task)
+        tasks = common.only_task(common.load_tasks(benchmark, split, seed, option), task)
         shoot = _built_in(tasks, policy, action_repeat)
     tasks, actor, length, stepping = shoot
     view: dict[str, Any] = {"renderer": renderer, "width": width, "height": height}
@@ -105,14 +105,6 @@ def render(
     emit(data, text, as_json)
 
 
-def _only(tasks: TaskSet, position: int) -> TaskSet:
-    if not 0 <= position < len(tasks):
-        raise ConfigError(
-            f"--task {position} is not a position in {tasks.describe()}; 0 is the first"
-        )
-    return tasks[position : position + 1]
-
-
 def _built_in(tasks: TaskSet, name: str, action_repeat: int) -> _Shoot:
     if name == "expert" and not tasks[0].definition.has_expert:
         raise ConfigError(f"{tasks[0].family} has no expert: pass --policy random or --policy zero")
@@ -125,6 +117,6 @@ def _trained(run: Path, split: str | None, position: int) -> _Shoot:
 
     experiment, learner = loading.open_run(run)
     with experiment:
-        tasks = _only(loading.scored_tasks(experiment, split), position)
+        tasks = common.only_task(loading.scored_tasks(experiment, split), position)
         policy, stepping = loading.policy_for_one_task(experiment, learner, tasks)
     return _Shoot(tasks, policy, learner.trial_episodes or 1, stepping)

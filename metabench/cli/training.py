@@ -21,6 +21,7 @@ from metabench.cli import common
 from metabench.cli.common import JsonFlag, emit, table
 from metabench.errors import ConfigError, MetabenchError, SimulationError
 from metabench.evaluation.aggregation import aggregate
+from metabench.evaluation.references import References
 from metabench.evaluation.result import Result, control_name, plain
 from metabench.runs.folder import DIVERGED, VALIDATION, RunFolder
 from metabench.tasks.task_set import SPLITS
@@ -150,6 +151,7 @@ def _print_seeds(
         "format": 1,
         "mean": total and plain(total.mean),
         "floor": total and total.floor,
+        **(References.of([total]).plain() if total else {}),
         "caveats": total.caveats if total else (),
         "ok": ok,
         "runs": {f"{seed}": run.result.to_dict() for seed, run in runs.items()},
@@ -299,16 +301,18 @@ def _format_divergences(folder: RunFolder) -> list[str]:
 
 def _format_result(result: Result) -> str:
     steps = result.protocol["adaptation_steps"]
+    form = f"after {{}} of {steps} steps" if steps else "all tasks"
+    if first := limits.curve_axis([result])[1]:
+        form = f"episode {{}} of {result.trial}"
     rows: list[tuple[str, object]] = [
-        (f"after {step} of {steps} steps" if steps else "all tasks", scores)
-        for step, scores in enumerate(result.curve)
+        (form.format(step), scores) for step, scores in enumerate(result.curve, first)
     ]
     if result.control:
         rows.append((control_name(result.protocol), result.control))
-    notes = limits.notes([result])
+    notes = limits.notes([result]) + limits.reference_notes([result])
     if result.floor is not None:
         rows.append(("floor", f"{result.floor:.1%}"))
-        notes.append(limits.FLOOR_NOTE)
+    rows += References.of([result]).shown().items()
     for family, scores in result.by_family.items() if len(result.by_family) > 1 else ():
         floor = result.floors.get(family)
         rows.append((family, scores if floor is None else f"{scores}, floor {floor:.1%}"))

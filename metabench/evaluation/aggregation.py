@@ -13,6 +13,7 @@ from metabench._util.notebook import HasCard
 from metabench.errors import ConfigError
 from metabench.evaluation.caveats import caveats, repeats
 from metabench.evaluation.intervals import interquartile_mean
+from metabench.evaluation.references import References
 from metabench.evaluation.result import (
     Result,
     Scores,
@@ -40,6 +41,8 @@ class Aggregate(HasCard):
         control: the mean `Scores` of the runs' controls, if they have those.
         floor: the mean of the runs' floors, if each has one.
         ok: whether every run is OK.
+        solved_episodes, naive_explorer, explorer, optimum, trial: the means of the runs' own, if each
+            has one.
     """
 
     runs: int
@@ -51,6 +54,11 @@ class Aggregate(HasCard):
     control: Scores | None = None
     floor: float | None = None
     ok: bool = True
+    solved_episodes: float | None = None
+    naive_explorer: tuple[float, ...] | None = None
+    explorer: tuple[float, ...] | None = None
+    optimum: float | None = None
+    trial: int | None = None
 
     def to_frame(self) -> frames.DataFrame:
         """A pandas row for each `statistic` and defined `measure`, with `value`, `low` and `high`."""
@@ -62,6 +70,7 @@ class Aggregate(HasCard):
         return frames.frame(rows)
 
     def __str__(self) -> str:
+        references = References.of([self]).shown().items()
         return (
             f"{self.runs} runs on the task set {self.fingerprint}{'' if self.ok else ': NOT OK'}\n"
             f"  mean:               {self.mean}\n"
@@ -69,6 +78,7 @@ class Aggregate(HasCard):
             + (f"\n  before adaptation:  {self.before}" if self.before else "")
             + (f"\n  control:            {self.control}" if self.control else "")
             + (f"\n  floor:              {self.floor:.1%}" if self.floor is not None else "")
+            + "".join(f"\n  {f'{name}:':<20}{cell}" for name, cell in references)
             + "".join(f"\nNote: {caveat}" for caveat in self.caveats)
         )
 
@@ -93,8 +103,18 @@ def aggregate(
     floors = [run.floor for run in runs if run.floor is not None]
     floor = sum(floors) / len(floors) if len(floors) == len(runs) else None
     ok = all(run.ok for run in runs)
+    references = References.of(runs)._asdict()
     return Aggregate(
-        len(runs), fingerprint, mean, middle, caveats(runs), before, control, floor, ok
+        len(runs),
+        fingerprint,
+        mean,
+        middle,
+        caveats(runs),
+        before,
+        control,
+        floor,
+        ok,
+        **references,
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metabench._util import arguments
-from metabench._util.arrays import Floats
+from metabench._util.arrays import Array, Floats
 from metabench._util.text import counted
 from metabench.errors import ActionError, ConfigError
 from metabench.families.lockbox import rules, scene
@@ -187,7 +187,7 @@ class Dialogue:
         return [f"You are shown this box's locks.\n{describe(wiring)}"] if wiring.any() else []
 
 
-def describe(wiring: Floats) -> str:
+def describe(wiring: Array) -> str:
     """A wiring `(parts + 1, parts)` as one sentence for each row."""
     names = [*scene.NAMES[: wiring.shape[1]], "lid"]
     lines = []

@@ -53,6 +53,7 @@ class Text(gymnasium.Wrapper[str, str, Any, Any], gymnasium.utils.RecordConstruc
             )
         gymnasium.utils.RecordConstructorArgs.__init__(self, trial=trial, max_invalid=max_invalid)
         super().__init__(env)
+        self._game = env
         self._inner, self._blank = inner, Dialogue.about(inner.tasks, trial, max_invalid)
         self._dialogue: Dialogue | None = None
         self.observation_space = gymnasium.spaces.Text(_LONGEST_TEXT, charset=string.printable)
@@ -62,7 +63,7 @@ class Text(gymnasium.Wrapper[str, str, Any, Any], gymnasium.utils.RecordConstruc
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         """Begin a trial, on the box that the environment's own `reset` picks. Returns the rules."""
-        obs, _ = self.env.reset(seed=seed, options=options)
+        obs, _ = self._game.reset(seed=seed, options=options)
         self._dialogue = dialogue = replace(self._blank)
         return dialogue.begin(obs), self._info(dialogue, invalid=False)
 
@@ -73,7 +74,7 @@ class Text(gymnasium.Wrapper[str, str, Any, Any], gymnasium.utils.RecordConstruc
         ended = len(dialogue.solved)
         row, text = dialogue.read(action)
         if row is not None:
-            text = dialogue.outcome(self.env.step(row)[0])
+            text = dialogue.outcome(self._game.step(row)[0])
         elif dialogue.forfeited:
             text += f" {dialogue.end(solved=False)}"
         reward = float(sum(dialogue.solved[ended:]))
@@ -81,14 +82,14 @@ class Text(gymnasium.Wrapper[str, str, Any, Any], gymnasium.utils.RecordConstruc
             self._finish_episode()
             if not dialogue.finished:
                 with self._inner._live_loop.keeping_tasks():
-                    text += f"\n\n{dialogue.begin(self.env.reset()[0])}"
+                    text += f"\n\n{dialogue.begin(self._game.reset()[0])}"
         return text, reward, dialogue.finished, False, self._info(dialogue, invalid=row is None)
 
     def _finish_episode(self) -> None:
         """Take the game's closing step, after any tries that were forfeited."""
         terminated = truncated = False
         while not (terminated or truncated):
-            _, _, terminated, truncated, _ = self.env.step(FILLER)
+            _, _, terminated, truncated, _ = self._game.step(FILLER)
 
     def _info(self, dialogue: Dialogue, invalid: bool) -> dict[str, Any]:
         return {"task_id": self._inner.task.id, "solved": dialogue.solved, "invalid": invalid}

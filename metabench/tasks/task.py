@@ -10,6 +10,7 @@ import numpy as np
 
 from metabench._util import arguments
 from metabench._util.arrays import Floats
+from metabench._util.notebook import HasCard
 from metabench._util.pickling import reduced
 from metabench.errors import ConfigError
 from metabench.tasks.distributions import as_tuples
@@ -32,7 +33,7 @@ class _FrozenDict(dict[str, Any]):
         return _FrozenDict, (dict(self),)
 
 
-class Task:
+class Task(HasCard):
     """One task of a family. It is frozen and hashable.
 
     Args:

@@ -20,8 +20,11 @@ from metabench._util.text import counted, printable
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.evaluation.aggregation import Aggregate
 from metabench.evaluation.hiding import HiddenRollouts
+from metabench.evaluation.references import References
 from metabench.evaluation.result import HEADINGS, Result, control_name, summarize
+from metabench.families.lockbox.generator import Wired
 from metabench.runtime.rollouts import Rollouts
+from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet
 from metabench.verification.report import (
     BROKEN,
@@ -34,6 +37,7 @@ from metabench.verification.report import (
 )
 from metabench.viz import limits
 from metabench.viz.filming import Video
+from metabench.viz.wiring import diagram
 
 GOOD, BAD, NEUTRAL = "#2da44e", "#e5484d", "#8888"
 
@@ -49,6 +53,15 @@ _NO_MATH = "tex2jax_ignore mathjax_ignore"
 def to_html(shown: object) -> str:
     """The card of an object whose class derives from `HasCard`."""
     raise TypeError(f"no card is registered for {type(shown).__name__}")
+
+
+@to_html.register
+def _show_task(task: Task) -> str:
+    params = {name: np.asarray(values) for name, values in task.params.items()}
+    picture = diagram(params.pop("wiring")) if isinstance(task.definition, Wired) else ""
+    rows = [(name, _vector(values)) for name, values in params.items()]
+    facts = {**task.options, "split": task.split, "id": task.id}
+    return _card(f"Task of {task.family}", facts, picture, _table(("parameter", "value"), rows))
 
 
 @to_html.register
@@ -115,10 +128,11 @@ def _show_report(report: Report) -> str:
 
 @to_html.register
 def _show_result(result: Result) -> str:
-    steps = [(f"{step}", *scores.cells()) for step, scores in enumerate(result.curve)]
-    few = steps if len(steps) <= _MOST_ROWS else [steps[0], steps[-1]]
+    heading, first = limits.curve_axis([result])
+    steps = [(f"{step}", *scores.cells()) for step, scores in enumerate(result.curve, first)]
+    few = steps if len(steps) < _MOST_ROWS else [steps[0], steps[-1]]
     few += [(control_name(result.protocol), *result.control.cells())] if result.control else []
-    tables = [_table(("adaptation steps", *HEADINGS), few)]
+    tables = [_table((heading, *HEADINGS), few)]
     if len(names := dict.fromkeys(result.families)) > 1:
         floors = {name: [_percent(floor)] for name, floor in result.floors.items()}
         rows = ((n, *summarize([result], family=n).cells(), *floors.get(n, ())) for n in names)
@@ -127,6 +141,7 @@ def _show_result(result: Result) -> str:
         )
     facts = {
         "floor": _percent(result.floor),
+        **References.of([result]).shown(),
         "verifier": verdict(result.report["rules"]),
         "scored episodes per task": result.protocol["episodes"],
         "intervals": "95%",
@@ -146,7 +161,12 @@ def _show_aggregate(total: Aggregate) -> str:
     }
     rows = [(name, *scores.cells()) for name, scores in named.items() if scores]
     table = _table(("statistic", *HEADINGS), rows)
-    facts = {"floor": _percent(total.floor), "intervals": "95%", "fingerprint": total.fingerprint}
+    facts = {
+        "floor": _percent(total.floor),
+        **References.of([total]).shown(),
+        "intervals": "95%",
+        "fingerprint": total.fingerprint,
+    }
     title = f"Aggregate of {counted(total.runs, 'run')}"
     return _score_card(total, title, facts, [table], total.caveats)
 
@@ -158,7 +178,7 @@ def _score_card(
     tables: Sequence[str],
     notes: Sequence[str],
 ) -> str:
-    notes = notes if scored.floor is None else [*notes, limits.FLOOR_NOTE]
+    notes = [*notes, *limits.reference_notes([scored])]
     title, colour = (title, GOOD) if scored.ok else (f"NOT OK: {title}", BAD)
     return _card(title, facts, *tables, notes=notes, colour=colour)
 

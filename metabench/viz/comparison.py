@@ -13,6 +13,7 @@ from metabench._util.text import counted
 from metabench.errors import ConfigError
 from metabench.evaluation.aggregation import comparable, protocol_differences
 from metabench.evaluation.intervals import interquartile_mean, mean
+from metabench.evaluation.references import References
 from metabench.evaluation.result import (
     HEADINGS,
     MEASURES,
@@ -195,6 +196,12 @@ class Row:
         before = summarize(results, 0, self.family) if adapts else None
         return {"before": before, "control": summarize_control(results, self.family)}
 
+    @property
+    def _references(self) -> References:
+        """They are known for all tasks together, and not by family."""
+        references = References.of(self.group.results)
+        return References._make(None for _ in references) if self.family else references
+
     def cells(self) -> dict[str, str]:
         """The row for a reader."""
         group, first = self.group, self.group.results[0]
@@ -209,6 +216,7 @@ class Row:
             ),
             "floor": "" if floor is None else f"{floor:.1%}",
             **{name: _headline(scores) for name, scores in self._comparisons.items()},
+            **self._references.cells(),
             "sees tasks": "no" if first.protocol["hide_tasks"] else "yes",
             "fingerprint": first.fingerprint,
             "verifier": group.verdict,
@@ -238,7 +246,7 @@ class Row:
             }
         record |= {"floor": limits.floor(group.results, self.family), "ok": group.ok}
         record["caveats"] = "; ".join(limits.notes(group.results))
-        return record
+        return record | ({} if self.family else self._references.plain())
 
 
 def cells(rows: Sequence[Row], without: Sequence[str] = ()) -> list[list[str]]:
@@ -263,8 +271,8 @@ def notes(groups: Sequence[Group]) -> list[str]:
         lines.append(
             "Before and control are the final success or, where there is none, the return."
         )
-    if any(limits.floor(group.results) is not None for group in finished):
-        lines.append(f"{limits.FLOOR_NOTE.capitalize()}.")
+    meanings = (note for group in finished for note in limits.reference_notes(group.results))
+    lines += [f"{note.capitalize()}." for note in dict.fromkeys(meanings)]
     lines += limits.by_label(
         (f"{g.label} on {g.task_set}" if len(sets) > 1 else g.label, _own_notes(g))
         for g in finished

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from metabench.evaluation.caveats import caveats
+from metabench.evaluation.references import References
 from metabench.evaluation.result import Result
 
 FLOOR_NOTE = (
@@ -14,11 +16,33 @@ FLOOR_NOTE = (
 )
 
 
+def reference_notes(runs: Sequence[Any]) -> list[str]:
+    """What the floor and the other references of results, or of an aggregate, mean."""
+    shown = References.of(runs).shown()
+    applies = {
+        FLOOR_NOTE: all(run.floor is not None for run in runs),
+        "an explorer's score is its final success, and then its solved episodes in the whole trial": (
+            "solved episodes" in shown
+        ),
+        "the optimum is the most episodes that any policy solves, on average over all small lockboxes": (
+            "optimum" in shown
+        ),
+    }
+    return [note for note in applies if applies[note]]
+
+
 def floor(runs: Sequence[Result], family: str | None = None) -> float | None:
     """The floor of comparable runs, on all their tasks or on one family's."""
     each = [run.floor if family is None else run.floors.get(family) for run in runs]
     known = [value for value in each if value is not None]
     return statistics.mean(known) if len(known) == len(runs) else None
+
+
+def curve_axis(runs: Sequence[Result]) -> tuple[str, int]:
+    """What the points of the runs' curves count, and the number of the first."""
+    if all(run.trial and run.protocol["adaptation"] in ("trial", "agent") for run in runs):
+        return "episode", 1
+    return "adaptation steps", 0
 
 
 def notes(runs: Sequence[Result]) -> list[str]:

@@ -25,13 +25,13 @@ from metabench.evaluation.result import (
     summarize_control,
 )
 from metabench.runs.folder import VALIDATION, RunFolder
-from metabench.viz import limits, plotting
+from metabench.viz import limits, plotting, trial_marks
+from metabench.viz.trial_marks import Groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Seeds: TypeAlias = Result | files.PathLike | Iterable[Result | files.PathLike]
-_Groups: TypeAlias = list[tuple[str | None, list[Result]]]
 
 
 class _History(NamedTuple):
@@ -163,9 +163,10 @@ def plot_adaptation(
 ) -> Axes:
     """Draw the score after 0, 1, ... adaptation steps, with its 95% interval.
 
-    Two to four seeds are also drawn as thin lines. The success on puzzles is drawn between their
-    floor and their explorer. A hollow square at the last step is the control, if there is one.
-    What limits the scores is written under the axes.
+    A trial's points are its episodes 1, 2, ... Two to four seeds are also drawn as thin lines. A
+    hollow square at the last point is the control, if there is one. The success on puzzles and
+    lockboxes is drawn with their floor and explorers. A lockbox's trial also gets the mean over its
+    episodes, beside the optimum if that is known. What limits the scores is written under the axes.
 
     Args:
         results: a `Result` or its file; a list of those for several seeds on one task set; or a
@@ -175,45 +176,34 @@ def plot_adaptation(
     """
     groups, measure = _checked(results, measure)
     is_new = ax is None
-    ax, controls = plotting.axes(ax), []
+    ax, controls, colours = plotting.axes(ax), [], []
+    heading, first = limits.curve_axis([runs[0] for _, runs in groups])
     for label, runs in groups:
-        steps = np.arange(len(runs[0].measured.mean_return))
-        points = np.array([estimates(summarize(runs, step))[measure] for step in steps.tolist()]).T
-        plotting.curve(ax, steps, points[0], points[1:], label, dots=True)
+        count = len(runs[0].measured.mean_return)
+        points = np.array([estimates(summarize(runs, step))[measure] for step in range(count)]).T
+        plotting.curve(
+            ax, steps := first + np.arange(count), points[0], points[1:], label, dots=True
+        )
+        colours.append(ax.lines[-1].get_color())
         if len(runs) in plotting.FEW_SEEDS:
             each = np.array([getattr(run.measured, measure).mean(axis=1) for run in runs])
             plotting.seed_curves(ax, steps, each)
         if control := summarize_control(runs):
-            place, colour = (steps[-1], getattr(control, measure)), ax.lines[-1].get_color()
-            ax.scatter(*place, marker="s", facecolors="none", edgecolors=colour, zorder=3)
+            place = steps[-1], getattr(control, measure)
+            ax.scatter(*place, marker="s", facecolors="none", edgecolors=colours[-1], zorder=3)
             controls.append(control_name(runs[0].protocol))
     if controls:
         name, ink = f"control: {', or '.join(dict.fromkeys(controls))}", ax.xaxis.label.get_color()
         ax.scatter([], [], marker="s", facecolors="none", edgecolors=ink, label=name)
-    if measure != "mean_return":
-        _draw_references(ax, groups)
-    ax.set_xlabel("adaptation steps")
+    ax.set_xlabel(heading)
     plotting.use_integer_ticks(ax.xaxis)
+    if measure != "mean_return":
+        trial_marks.draw_references(ax, groups, first)
+        trial_marks.draw_trial_means(ax, groups, colours, measure, first)
     plotting.label_axis(ax, "y", measure)
     plotting.legend(ax)
     _write_limits(ax, results, groups, is_new)
     return ax
-
-
-def _draw_references(ax: Axes, groups: _Groups) -> None:
-    """Each distinct floor and explorer, named after its first curve if there are several."""
-    floors: dict[Any, str | None] = {}
-    explorers: dict[Any, str | None] = {}
-    for label, (run, *_) in groups:
-        if run.floor is not None:
-            floors.setdefault(run.floor, label)
-        if run.explorer is not None:
-            explorers.setdefault(run.explorer, label)
-    ink = ax.xaxis.label.get_color()
-    for curve, label in explorers.items():
-        name = "explorer" if len(explorers) == 1 else f"explorer, {label}"
-        ax.plot(curve, "x--", color=ink, linewidth=1, markersize=4, label=name)
-    plotting.floor_lines(ax, floors)
 
 
 def plot_families(
@@ -258,7 +248,7 @@ def plot_families(
     return ax
 
 
-def _write_limits(ax: Axes, given: object, groups: _Groups, is_new: bool) -> None:
+def _write_limits(ax: Axes, given: object, groups: Groups, is_new: bool) -> None:
     labels = list(given) if isinstance(given, Mapping) else [None]
     notes = [
         ["NOT OK"] * (not all(run.ok for run in runs)) + limits.notes(runs) for _, runs in groups
@@ -271,7 +261,7 @@ def families_height(families: int, groups: int) -> float:
     return 1.2 + families * (0.12 + 0.12 * groups)
 
 
-def _checked(results: Seeds | Mapping[str, Seeds], measure: str | None) -> tuple[_Groups, str]:
+def _checked(results: Seeds | Mapping[str, Seeds], measure: str | None) -> tuple[Groups, str]:
     groups = [
         (label, comparable([seeds] if isinstance(seeds, Result | str | os.PathLike) else seeds))
         for label, seeds in plotting.labelled(results, "results")

@@ -219,7 +219,7 @@ def test_an_adaptation_curve_has_the_intervals_of_aggregate():
     seeds = [made_up.result(0.4), made_up.result(0.8)]
     ax = mb.viz.plot_adaptation(seeds)
     assert ax.lines[0].get_ydata() == pytest.approx([0, 0.3, 0.6])
-    assert band_at(ax, 2) == mb.aggregate(seeds).mean.final_success_interval
+    assert band_at(ax, 3) == mb.aggregate(seeds).mean.final_success_interval
 
 
 def test_bars_stand_beside_their_family():
