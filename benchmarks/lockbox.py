@@ -176,7 +176,7 @@ def speed():
     row("building medium, against Meta-World's ML1 twice", (built, theirs / 2), "1×", unit="ms")
     if venv := os.environ.get("XLAND_VENV"):
         with workloads.peer("xland", SLOTS, venv=Path(venv)) as (theirs, _):
-            row("the game in `make_vec`, against XLand-MiniGrid", medians(3, game, theirs), "–×")
+            row("the game in `make_vec`, against XLand-MiniGrid", medians(3, game, theirs), "none")
 
 
 SECTIONS = {"counts": counts, "references": references, "speed": speed}

@@ -66,7 +66,7 @@ def row(measure, rates, target, unit="steps/s"):
     shown = [f"{r:,.0f} steps/s" if unit == "steps/s" else f"{1000 / r:,.2f} ms" for r in rates]
     ratio = (
         f"{ours / theirs:.0%}"
-        if not target.endswith("×")
+        if not target.endswith(("×", "none"))
         else f"{ours / theirs:,.{2 if ours < 3 * theirs else 1}f}×"
     )
     print(f"| {measure} | {shown[0]} | {shown[1]} | **{ratio}** | {target} |", flush=True)
