@@ -140,13 +140,15 @@ class Learner(ABC, Generic[OwnOptions]):
 
     def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
         """Call `mb.evaluate` with the training's wrappers and action repeat, and with a control."""
-        can_swap = self._adapt is None or len(runnable(tasks)) > 1
+        # A trial runs on memory alone, so a learner that does not adapt needs no stand-in for that.
+        adapt = self._adapt if options.get("trial") is None else getattr(self, "adapt", None)
+        can_swap = adapt is None or len(runnable(tasks)) > 1
         defaults: dict[str, Any] = {
             "wrappers": evaluation_wrappers(self.sampler.wrappers),
             "action_repeat": self.sampler.action_repeat,
             "control": can_swap and without_trial(options).get("adaptation_steps") != 0,
         }
-        return mb.evaluate(self.policy, tasks, self._adapt, **defaults | options)
+        return mb.evaluate(self.policy, tasks, adapt, **defaults | options)
 
     def save(self, path: files.PathLike) -> None:
         """Write the learner's and the Sampler's state as an .npz file, atomically and without pickle."""

@@ -119,6 +119,8 @@ def test_a_run_is_scored_on_a_trial_of_any_length_unless_its_learner_adapts_othe
     assert run("evaluate a evaluation.trial=3 --out longer.json")[0] == 0
     assert mb.Result.load("longer.json").trial == 3
     assert "cannot go with episodes" in run("evaluate a evaluation.episodes=2")[2]
+    assert run(f"{train} learner.name=ppo wrappers=[rl2] --out feed-forward")[0] == 0
+    assert mb.Result.load("feed-forward/result.json").trial == 2
     status, _, errors = run(f"{train} learner.name=maml --out b")
     assert (status, "cannot go with adapt" in errors, Path("b").exists()) == (2, True, False)
 
