@@ -43,18 +43,19 @@ class Rollouts(HasCard):
     Attributes:
         tasks: the task that each row was sent. `env_info["task_id"]` is what it reported.
         obs: what the policy saw, `(tasks, episodes, horizon, ...)`; a dict for a `Dict` space.
-        actions: `(tasks, episodes, horizon, ...)`.
-        rewards: `(tasks, episodes, horizon)`, as the wrappers gave them.
-        terminated: `(tasks, episodes, horizon)`.
-        truncated: `(tasks, episodes, horizon)`.
-        valid: `(tasks, episodes, horizon)`, false in the padding after an early end.
+        actions: the policy's actions before clipping, `(tasks, episodes, horizon, ...)`.
+        rewards: the rewards as the wrappers gave them, `(tasks, episodes, horizon)`.
+        terminated: whether a step reached a terminal state, `(tasks, episodes, horizon)`.
+        truncated: whether a step reached the time limit or diverged, `(tasks, episodes, horizon)`.
+        valid: which steps really happened, `(tasks, episodes, horizon)`. It is false in the padding
+            after an early end.
         last_obs: the observation after each episode's last step, `(tasks, episodes, ...)`.
         returns: each episode's sum of rewards, `(tasks, episodes)`, never normalised.
         env_info: the environments' `info`, each entry `(tasks, episodes, horizon, ...)`.
         agent_info: the policy's extras, each entry `(tasks, episodes, horizon, ...)`.
         rules: the task set's `goal_visible`, `random_init` and `horizon`.
-        trial_episodes: how many consecutive episodes ran in one environment; None if a file from
-            release 0.1.0 does not say.
+        trial_episodes: how many consecutive episodes ran in one environment; None if the file that
+            they were loaded from does not say.
     """
 
     tasks: list[Task]

@@ -15,11 +15,12 @@ class Transitions:
 
     Attributes:
         obs: what the policy saw, `(n, ...)`; a dict for a `Dict` space.
-        actions: `(n, ...)`, before clipping.
-        rewards: `(n,)`, as the wrappers gave them.
+        actions: the policy's actions before clipping, `(n, ...)`.
+        rewards: the rewards as the wrappers gave them, `(n,)`.
         next_obs: what the action led to, like `obs`. It is never the next episode's start.
-        terminated: `(n,)`, true where the episode reached a terminal state. Do not bootstrap there.
-        truncated: `(n,)`, true at the time limit. Bootstrap there, unless it also terminated.
+        terminated: whether the episode reached a terminal state, `(n,)`. Do not bootstrap there.
+        truncated: whether the episode was cut off, `(n,)`. Bootstrap there, unless it also
+            terminated.
         task_row: the position of each step's task in `rollouts.tasks`, `(n,)`.
         episode: each step's position on the rollouts' episode axis, `(n,)`.
         env_info: the environments' `info`, each entry `(n, ...)`.

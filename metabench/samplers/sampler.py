@@ -59,8 +59,10 @@ class Sampler:
             each meta-batch of `world_size × meta_batch_size` tasks.
 
     Attributes:
-        observation_space, action_space: those of one environment, after the wrappers.
+        observation_space: the space of one environment's observation, after the wrappers.
+        action_space: the space of one environment's action.
         observation_parts: where the named parts of a flat observation lie.
+        tasks: the task set that the meta-batches are drawn from.
     """
 
     def __init__(

@@ -71,6 +71,11 @@ class Outcome(NamedTuple):
     """What one step gave each slot. Every field is shaped `(n,)`, or is one value for all.
 
     A reward of NaN says that the slot's simulation has diverged, which ends that episode alone.
+
+    Attributes:
+        reward: the reward of this step.
+        success: whether the task is solved after this step.
+        terminated: whether the episode has reached a terminal state.
     """
 
     reward: Floats | float
@@ -85,6 +90,12 @@ class Parameter:
     """Something that `randomize=` may vary for each episode, or `physics=` for each task.
 
     Randomized values are clipped to `[low, high]`, and a task's must lie within it.
+
+    Attributes:
+        description: what the parameter does, in a few words, for `metabench show`.
+        default: the value that it has unless it is varied.
+        low: the smallest value that is allowed.
+        high: the largest value that is allowed.
     """
 
     description: str
@@ -125,7 +136,15 @@ class Settings:
 
 @dataclass(frozen=True)
 class View:
-    """How to draw a slot."""
+    """How to draw a slot.
+
+    Attributes:
+        depth: whether to draw depths instead of colours.
+        camera: the camera or its name, or None for the family's default.
+        width, height: the size of the picture, in pixels.
+        show_goal: whether the goal may be drawn.
+        ray_cast: whether to draw with the ray caster instead of OpenGL.
+    """
 
     depth: bool = False
     camera: str | Camera | None = None
@@ -227,6 +246,18 @@ class BaseFamily(ABC):
     """A family's declaration. It holds options but no episode state, and is cheap to make.
 
     The keyword arguments of a subclass's `__init__` are the family's options.
+
+    Attributes:
+        horizon: the number of steps in an episode, unless the benchmark chooses another.
+        task_space: the distribution of each task parameter, by its name.
+        observation_space: the Gymnasium space of one observation.
+        action_space: the Gymnasium space of one action.
+        parameters: what `randomize=` and `physics=` may vary, as a `Parameter` for each name.
+        has_success: whether the family has a notion of success, which `info` then reports.
+        render_modes: the modes that it can render in, such as "rgb_array".
+        render_fps: the frames in a second of video.
+        cameras: the names of the cameras that it can render from.
+        pixel_support: how the wrapper `Pixels` can observe it, or None if it cannot.
     """
 
     name: str
@@ -293,7 +324,7 @@ class BaseFamily(ABC):
         return {}
 
     def list_tasks(self, split: str, shift: str | None) -> Params | None:
-        """All the tasks that `draw_tasks` can give a split, if they are few enough to list.
+        """All the tasks `(n, ...)` that `draw_tasks` can give a split, if they are few enough.
 
         A benchmark then picks among these, and takes all of them if it asks for more.
         """

@@ -32,7 +32,11 @@ _STEPS = 12
 
 
 class ContractError(MetabenchError, AssertionError):
-    """A family broke rules of the contract. `broken` maps each of them to its cause."""
+    """A family broke rules of the contract.
+
+    Attributes:
+        broken: the cause of each broken rule, by the rule's name.
+    """
 
     def __init__(self, message: str, broken: dict[str, str] | None = None) -> None:
         super().__init__(message)

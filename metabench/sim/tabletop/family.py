@@ -117,6 +117,7 @@ class Tabletop(BaseFamily):
 
     @property
     def has_own_success(self) -> bool:
+        """Whether the family defines `success` itself."""
         return type(self).success is not Tabletop.success
 
     @property
@@ -145,7 +146,7 @@ class Tabletop(BaseFamily):
 
     @property
     def observation_parts(self) -> Mapping[str, slice]:  # type: ignore[override]
-        """Where each of those lies."""
+        """The slice of the observation in which each named part lies, such as "hand.position"."""
         return self.layout.parts
 
     @property

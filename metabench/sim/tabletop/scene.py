@@ -181,12 +181,25 @@ class Slide(Joint):
     It begins at `start` or, under `random_init`, anywhere in the range `random_start`. `damping` is
     in N s/m, and `friction`, the force that it takes to move it at all, in N. A `spring`, in N/m,
     pulls it back to 0.
+
+    Attributes:
+        axis: the direction in which it moves, in the frame of its fixture.
+        limits: the lowest and the highest position.
+        start: the position at the start of an episode.
+        damping: the viscous friction, in N s/m.
     """
 
 
 @dataclass(frozen=True)
 class Hinge(Joint):
-    """A joint that turns about `axis`. It is like a `Slide`, in radians and N m."""
+    """A joint that turns about `axis`. It is like a `Slide`, in radians and N m.
+
+    Attributes:
+        axis: the axis about which it turns, in the frame of its fixture.
+        limits: the lowest and the highest angle, in radians.
+        start: the angle at the start of an episode.
+        damping: the viscous friction, in N m s/rad.
+    """
 
     damping: float = 0.05
 
@@ -198,6 +211,13 @@ class Moving:
     `pivot` is its origin in the fixture's frame. `geoms` and `handle`, the point that is observed,
     are relative to the pivot. It is counterweighted, so it stays where it is left. It touches the
     hand and loose objects, and passes through the table and other fixtures.
+
+    Attributes:
+        joints: one `Hinge`, or up to three `Slide`s.
+        geoms: its shapes, relative to the pivot.
+        pivot: its origin, in the frame of its fixture.
+        handle: the point that is observed, relative to the pivot.
+        mass: its mass, in kg.
     """
 
     joints: Sequence[Joint]
@@ -248,6 +268,10 @@ class Scene:
             length.
         view: a `region` that the cameras close in on, for a scene that is small.
         camera: takes the place of the camera "close", and is the default of `render` too.
+
+    Attributes:
+        parts: the `Loose` objects and the `Fixture`s, in the order in which they were given.
+        unobserved: the fixtures whose moving parts are left out of the observation.
     """
 
     def __init__(

@@ -70,11 +70,13 @@ class Seen:
 
     Attributes:
         hand: the point between the finger pads, `(n, 3)`.
-        opening: from 0, closed, to 1, fully open, `(n,)`.
+        opening: how far the fingers are open, from 0 to 1, `(n,)`.
         objects: where the scene's objects are, `(n, objects, 3)`.
-        quaternions: how they are turned, `(n, objects, 4)`, with w first.
-        object, object_quaternion, second: the first object's two entries, and the second's place.
-        goal: `(n, 3)` or, if it is no place, `(n, any)`; even where the observation hides it.
+        quaternions: the orientations of the objects, `(n, objects, 4)`, with w first.
+        object: the position of the first object, `(n, 3)`.
+        object_quaternion: the orientation of the first object, `(n, 4)`, with w first.
+        second: the position of the second object, `(n, 3)`.
+        goal: the goal `(n, 3)` or, if it is no place, `(n, any)`; even where the observation hides it.
         previous: the hand and the objects before the last action.
         task: the task's parameters by name, each `(n, ...)`. Only an expert has it.
     """
@@ -128,17 +130,18 @@ class Seen:
 
 
 class State(Seen):
-    """What a reward, a success test or `update` may read: `Seen`, the family's own state, and:
+    """What a reward, a success test or `update` may read. It adds to `Seen` the family's own state.
 
     Attributes:
-        reach: from the hand to the first object, `(n,)`.
-        way_left: from the first object to the goal, `(n,)`, if that has three numbers.
+        reach: the distance from the hand to the first object, `(n,)`.
+        way_left: the distance from the first object to the goal, `(n,)`, if the goal has three
+            numbers.
         whole_way: `way_left` when the episode began.
         start: the hand and the objects when the episode began.
         closing: how hard the fingers are told to close, from 0, fully open, to 1, `(n,)`.
         joints: each object's first slide or hinge, in metres or radians, or 0, and then those of
             the unobserved moving parts; `(n, objects + unobserved)`.
-        tolerance: that of each slot's family, `(n,)`.
+        tolerance: how near to the goal counts as success in each slot's family, `(n,)`.
     """
 
     reach: Floats
