@@ -125,7 +125,7 @@ class TaskSet(Frozen, HasCard, Sequence[Task]):
 
     @property
     def trial_episodes(self) -> int | None:
-        """The most episodes that the explorer needs to solve a task; None unless all are puzzles."""
+        """The episodes in the longest trial of its puzzles or lockboxes; None for other families."""
         lengths = [getattr(family, "trial_episodes", 0) for family in self.definitions]
         return max(lengths) if lengths and all(lengths) else None
 
