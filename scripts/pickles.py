@@ -267,6 +267,12 @@ def other_environments():
         puzzles = mb.Puzzles(tasks_per_family=1).train_tasks
         yield "env-vector-puzzles", in_mid_episode(mb.make_vec(puzzles, 8, threads=1))
 
+    if hasattr(mb, "Lockbox"):
+        yield "tuning-cut", mb.ML1("keypad", horizon=40).with_train_size(3)
+        for level in ("game", "robot"):
+            boxes = mb.Lockbox("small", level=level, train_size=4, test_size=2).train_tasks
+            yield f"env-vector-lockbox-{level}", in_mid_episode(mb.make_vec(boxes, 2, threads=1))
+
     if hasattr(mb.wrappers, "Pixels"):
         cameras = ["wrist", mb.Camera((0.5, 0.3, 0.5), (0, 0.8, 0))]
         pixels, looks = mb.wrappers.Pixels(8, cameras, frames=2), {"color_noise": 0.5}

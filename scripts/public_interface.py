@@ -43,9 +43,9 @@ HANDED_OUT = [
 FOR_ANNOTATIONS = [mb.tabletop.Geom, mb.tabletop.Seen, mb.tabletop.State, mb.wrappers.Transition]
 """Users import these, but do not construct them."""
 INTERNAL = {
-    "BaseFamily": "check clips_actions decimals drawn_as draws_own_tasks identity "
-    "physics_in_task_space "
-    "reads_task simulator simulator_key task_physics",
+    "BaseFamily": "can_repeat_actions check clips_actions decimals drawn_as draws_own_tasks "
+    "has_fixed_start has_own_info identity physics_in_task_space reads_task simulator "
+    "simulator_key task_physics validation_size",
     "Curriculum": "measures",
     "Draws": "branch keys noise",
     "Family": "simulator",
@@ -53,14 +53,14 @@ INTERNAL = {
     "Scene": "fixtures loose observed pit_depth",
     "Seen": "substeps",
     "State": "approach may_let_go may_tilt slack tip_length",
-    "Tabletop": "fit has_update layout",
+    "Tabletop": "fit has_own_success has_update layout",
     "Learner": "options_class",
     "Scores": "cells",
     "Task": "definition from_row kind",
     "TaskSet": "definitions describe family_indices other_ids params_at same_as_train "
     "family_ranks given_notes kinds members positions shared_families table whole_families",
     "VectorEnv": "close_extras",
-    "Transition": "beside pictures online",
+    "Transition": "beside learning online pictures",
     "Wrapper": "added_parts",
 }
 """Members that metabench's packages use on each other. They are no part of the promise."""

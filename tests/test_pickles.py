@@ -129,7 +129,7 @@ def test_a_pickle_of_a_later_release_is_refused_before_its_state_is_read(monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(pickling, "FORMAT", pickling.FORMAT + 1)
         later = pickle.dumps(mb.make(POINTS))
-    with pytest.raises(mb.FormatError, match=r"Env is of format 2, newer .* Upgrade metabench"):
+    with pytest.raises(mb.FormatError, match=r"Env is of format 3, newer .* Upgrade metabench"):
         pickle.loads(later)
     unknown = pickle.dumps(mb.make(POINTS, wrappers=["rl2"])).replace(b"RL2Obs", b"RL3Obs")
     with pytest.raises(mb.FormatError, match=r"RL3Observation.*does not have\. Upgrade metabench"):

@@ -12,7 +12,7 @@ from typing import Any, SupportsIndex
 
 from metabench.errors import FormatError
 
-FORMAT = 1
+FORMAT = 2
 
 _MAKERS = {
     "Env": "envs.single:Env",

@@ -51,6 +51,7 @@ class Benchmark(Frozen, HasCard):
         versions: Mapping[str, str] | None = None,
         *,
         _origin: Sequence[Member] | Benchmark = (),
+        _cut_from: Mapping[str, int] | None = None,
     ) -> None:
         _check_sides(train_tasks, test_tasks)
         self.name, self.seed, self.shift, self.versions = name, seed, shift, dict(versions or {})
@@ -59,6 +60,8 @@ class Benchmark(Frozen, HasCard):
         self.test_tasks = test_tasks.replace(split="test", benchmark_fingerprint=fingerprint)
         # What validation tasks come from: the training members, or the benchmark that this cuts.
         self._origin = _origin
+        # Each family's training tasks before `with_train_size`. A manifest keeps only this of it.
+        self._cut_from = dict(_cut_from or {})
 
     @staticmethod
     def from_families(
@@ -128,8 +131,9 @@ class Benchmark(Frozen, HasCard):
         The test and validation tasks stay, and a smaller training set is part of every larger one.
         """
         size, train = arguments.integer("train_size", size), self.train_tasks
-        for family in train.families:
-            if size > (held := len(train[family])):
+        sizes = {family: len(train[family]) for family in train.families}
+        for family, held in sizes.items():
+            if size > held:
                 raise ConfigError(
                     f"train_size is {size:,}, but {self.name} has only "
                     f"{counted(held, 'training task')} of {family}"
@@ -148,7 +152,10 @@ class Benchmark(Frozen, HasCard):
         )
         sets = train.replace(notes=notes), test.replace(notes=notes, other_ids=train.ids)
         name = f"{self.name} (train_size={size})"
-        return Benchmark(name, self.seed, *sets, self.shift, self.versions, _origin=self)
+        sizes = self._cut_from or sizes
+        return Benchmark(
+            name, self.seed, *sets, self.shift, self.versions, _origin=self, _cut_from=sizes
+        )
 
     @functools.cached_property
     def validation_tasks(self) -> TaskSet:
@@ -168,7 +175,9 @@ class Benchmark(Frozen, HasCard):
             if metaworld.has_standard_tasks(train):
                 drawn = metaworld.draw_validation(train, test, self.seed)
             else:
-                drawn = splitting.draw_validation(train, test, self.seed, self.shift, self._origin)
+                drawn = splitting.draw_validation(
+                    train, test, self.seed, self.shift, self._origin, self._cut_from
+                )
         except ConfigError as error:
             raise ConfigError(
                 f"{self.name} has no validation tasks: {error}. Hold out a slice of train_tasks."
@@ -211,6 +220,7 @@ class Benchmark(Frozen, HasCard):
             "shift": self.shift,
             "versions": dict(self.versions),
             "notes": list(self.notes),
+            **({"cut_from": self._cut_from} if self._cut_from else {}),
         }
         manifest.write(path, head, self.train_tasks, self.test_tasks)
 
@@ -229,7 +239,7 @@ class Benchmark(Frozen, HasCard):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state.setdefault("_origin", state.pop("_members", ()))  # Its name up to release 0.2.0.
-        vars(self).update(state)
+        vars(self).update({"_cut_from": {}, **state})
 
     def __repr__(self) -> str:
         notes = "".join(f". {note.rstrip('.')}" for note in self.notes)
@@ -248,7 +258,14 @@ def read_manifest(path: files.PathLike) -> Benchmark:
             f"the manifest {path} has been edited: its tasks and rules have the fingerprint "
             f"{fingerprint}, but it records {head['fingerprint']}. Export it again."
         )
-    return Benchmark(head["name"], head["seed"], *sets, head["shift"], head["versions"])
+    return Benchmark(
+        head["name"],
+        head["seed"],
+        *sets,
+        head["shift"],
+        head["versions"],
+        _cut_from=head.get("cut_from"),
+    )
 
 
 def _fingerprint(train: TaskSet, test: TaskSet) -> str:

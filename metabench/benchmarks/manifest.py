@@ -18,7 +18,8 @@ from metabench.tasks.registry import METAWORLD_PREFIX, find_family
 from metabench.tasks.table import SPLIT_CODES, TaskTable, among
 from metabench.tasks.task_set import TaskSet, check_size
 
-FORMAT = 1
+FORMAT = 2
+"""It adds `cut_from`. A manifest without that is written as format 1, which every release opens."""
 YAML_SUFFIXES = (".yaml", ".yml")
 
 
@@ -45,6 +46,7 @@ class Manifest(TypedDict):
     shift: str | None
     versions: dict[str, Any]
     notes: list[str]
+    cut_from: NotRequired[dict[str, int]]
     train: list[TaskEntry]
     test: list[TaskEntry]
 
@@ -55,7 +57,8 @@ def write(path: files.PathLike, head: Mapping[str, Any], train: TaskSet, test: T
         raise ConfigError(
             f"a manifest is JSON, and {path} would be opened as YAML: end it in .json"
         )
-    fields = {key: json.dumps(value) for key, value in {"format": FORMAT, **head}.items()}
+    head = {"format": FORMAT if "cut_from" in head else 1, **head}
+    fields = {key: json.dumps(value) for key, value in head.items()}
     for split, tasks in (("train", train), ("test", test)):
         lines = ",\n".join(f"    {json.dumps(entry)}" for entry in _entries(tasks))
         fields[split] = f"[\n{lines}\n  ]" if lines else "[]"

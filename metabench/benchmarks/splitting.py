@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,11 +91,24 @@ def draw_benchmark(
 
 
 def draw_validation(
-    train: TaskSet, test: TaskSet, seed: int, shift: str | None, members: Sequence[Member]
+    train: TaskSet,
+    test: TaskSet,
+    seed: int,
+    shift: str | None,
+    members: Sequence[Member],
+    cut_from: Mapping[str, int],
 ) -> TaskTable:
-    """Tasks in neither set, from the spaces of `members`, or else from the families' whole spaces."""
+    """Tasks in neither set, from the spaces of `members`, or else from the families' whole spaces.
+
+    Args:
+        cut_from: without `members`, how many training tasks a family had before `with_train_size`.
+    """
     tables = [train.table, test.table]
-    for member in members or _recover_members(train, seed, shift):
+    if not members:
+        recovered = [_recover_member(kind, train, seed, shift, cut_from) for kind in train.kinds]
+        members = [member for member, _ in recovered]
+        tables[0] = TaskTable.join(drawn for _, drawn in recovered)
+    for member in members:
         taken = np.unique(np.concatenate([table.ids[table.of(member.kind)] for table in tables]))
         count = member.family.validation_size or member.count
         drawn = draw_split(member.kind, member.space, seed, "validation", count, shift, taken)
@@ -105,24 +118,23 @@ def draw_validation(
     return validation
 
 
-def _recover_members(train: TaskSet, seed: int, shift: str | None) -> list[Member]:
+def _recover_member(
+    kind: TaskKind, train: TaskSet, seed: int, shift: str | None, cut_from: Mapping[str, int]
+) -> tuple[Member, TaskTable]:
     """A manifest records no task spaces, so drawing its tasks again shows what they were."""
-    if any(kind.added_physics for kind in train.kinds):
+    if kind.added_physics:
         raise ConfigError(
             "a manifest or a list of tasks does not record the distributions of physics=: "
             "make the benchmark again from its name or its YAML file"
         )
-    return [_recover_member(kind, train, seed, shift) for kind in train.kinds]
-
-
-def _recover_member(kind: TaskKind, train: TaskSet, seed: int, shift: str | None) -> Member:
     ids = train.ids[train.table.of(kind)]
+    count = max(cut_from.get(kind.family.name, 0), len(ids))
     for vary in ("all", "goal"):
         with contextlib.suppress(ConfigError):  # Not every family can vary its goal alone.
-            member = Member(kind, count=len(ids)).varying(vary)
-            drawn = draw_splits(kind, member.space, seed, member.count, 0, shift).train
-            if among(drawn.ids, ids).all():
-                return member
+            member = Member(kind, count=count).varying(vary)
+            drawn = draw_splits(kind, member.space, seed, count, 0, shift).train
+            if among(drawn.ids[: len(ids)], ids).all():
+                return member, drawn
     raise ConfigError(
         f"its {kind.family.name} tasks were given one by one, or come from a narrowed space that "
         "only its YAML file or its call of from_families records"

@@ -198,7 +198,7 @@ class ByMemory(Adaptation):
         before, adapting = sampler.state_dict(), _Resumable(_copy(self._batch.policy))
         rollouts = self._collect("trial", adapting, self.options.adapting_episodes)
         copies = []
-        if np.ptp(rollouts.valid.sum(axis=(1, 2))) == 0:
+        if np.ptp(rollouts.valid.sum(axis=(1, 2))) == 0 and adapting.copies_hold_memory():
             with contextlib.suppress(
                 ConfigError
             ):  # It has taken up something that does not pickle.
@@ -224,6 +224,18 @@ class _Resumable(LoopAware):
 
     def resumed(self) -> _Resumable:
         return _Resumable(_copy(self._policy), copy.deepcopy(self._memories))
+
+    def copies_hold_memory(self) -> bool:
+        """False if the policy has a `reset`, and yet a copy is the same before and after it."""
+        if not callable(getattr(self._policy, "reset", None)):
+            return True
+        try:
+            probe = _copy(self._policy)
+            adapted = pack(probe, "the policy", travels=False).data
+            probe.reset()
+            return pack(probe, "the policy", travels=False).data != adapted
+        except ConfigError:
+            return False
 
     def attach(self, loop: EpisodeLoop, slots: Ints) -> None:
         if self._is_resumed:

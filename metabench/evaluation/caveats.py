@@ -33,6 +33,7 @@ def caveats(runs: Sequence[Result]) -> tuple[str, ...]:
         "the verifier objected": any(broke_rules(run) for run in runs),
         f"{seer} could see the tasks": not all(run.protocol["hide_tasks"] for run in runs),
         f"train and test are the same tasks{where}": shared,
+        f"the training tasks include {first.trained_on} of the scored ones": first.trained_on,
         "the scored tasks are training tasks": first.split == "train" and (where or not shared),
         f"the user's own wrappers ran: {', '.join(first.own_wrappers)}": first.own_wrappers,
         f"{counted(diverged, 'episode')} diverged and scored as unsolved": diverged,

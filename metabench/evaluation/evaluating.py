@@ -181,13 +181,17 @@ def _family_names(tasks: TaskSet) -> Array:
 
 
 def _about_tasks(tasks: TaskSet) -> dict[str, Any]:
+    shared = tasks.families if tasks.same_as_train else tasks.shared_families
+    tested = {family: tasks[family] for family in shared if tasks.split == "test"}
+    partly = {family: own for family, own in tested.items() if not own.same_as_train}
     return {
         "task_ids": tuple(tasks.ids.tolist()),
         "families": tuple(_family_names(tasks)[tasks.family_indices].tolist()),
         "fingerprint": tasks.fingerprint,
         "benchmark_fingerprint": tasks.benchmark_fingerprint,
         "split": tasks.split,
-        "shared_families": tasks.families if tasks.same_as_train else tasks.shared_families,
+        "shared_families": tuple(family for family in shared if family not in partly),
+        "trained_on": sum(int(np.isin(own.ids, own.other_ids).sum()) for own in partly.values()),
         "structures": lockboxes.structures(tasks),
     }
 

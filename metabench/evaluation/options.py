@@ -167,13 +167,21 @@ def _check_demonstrations(options: Options, tasks: TaskSet, adapt: Any) -> None:
 def _hides_tasks(options: Options, policy: Any, tasks: TaskSet) -> bool:
     if options.hide_tasks is False:
         return False
-    matched = is_per_task(policy) or any(each.is_for(tasks) for each in _experts_in(policy))
+    matched = is_per_task(policy) or _holds_experts_of(policy, tasks)
     if matched and options.hide_tasks:
         raise ConfigError(
             "a list with a policy for each task, or the tasks' expert, tells the tasks apart, so "
             "hide_tasks=True cannot hide them: leave it out, or start from one policy"
         )
     return not matched
+
+
+def _holds_experts_of(policy: Any, tasks: TaskSet) -> bool:
+    experts = _experts_in(policy)
+    single = [each for each in experts if not each.stacked]
+    if len(single) == len(tasks) > 1 and all(e.is_for(tasks[[i]]) for i, e in enumerate(single)):
+        return True
+    return any(each.stacked and each.is_for(tasks) for each in experts)
 
 
 def _experts_in(policy: Any) -> list[Expert]:
@@ -184,7 +192,7 @@ def _experts_in(policy: Any) -> list[Expert]:
 
     class Search(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: object) -> None:
-            if isinstance(value, Expert) and value.stacked:
+            if isinstance(value, Expert) and not any(value is each for each in found):
                 found.append(value)
 
     with contextlib.suppress(Exception):  # An agent need not be picklable.

@@ -203,6 +203,7 @@ class Result(HasCard):
         floors: each family's own floor, by its name; empty without a floor.
         split: the split of the evaluated task set, such as "test".
         shared_families: the families in which train and test are the same tasks.
+        trained_on: how many test tasks of the other families are training tasks too.
         own_wrappers: the class names of the wrappers that are not metabench's.
         diverged: how many episodes diverged, in adaptation, scoring and the control together.
         leaks: the scores that prove that the task leaked to the policy, each with its `family`,
@@ -234,6 +235,7 @@ class Result(HasCard):
     shared_families: tuple[str, ...] = ()
     own_wrappers: tuple[str, ...] = ()
     diverged: int = 0
+    trained_on: int = 0
     leaks: tuple[dict[str, Any], ...] = ()
     naive_explorer: tuple[float, ...] | None = None
     optimum: float | None = None

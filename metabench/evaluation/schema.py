@@ -78,6 +78,7 @@ class StoredResult(BaseModel):
     shared_families: list[str] = []
     own_wrappers: list[str] = []
     diverged: NonNegativeInt = 0
+    trained_on: NonNegativeInt = 0
     leaks: list[_Leak] = []
     naive_explorer: list[Rate] | None = None
     optimum: Annotated[FiniteFloat, Field(ge=0)] | None = None

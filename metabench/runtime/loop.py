@@ -144,6 +144,8 @@ class EpisodeLoop:
         if not all_true(self.running[slots]):
             raise self._reset_needed(slots)
         prepared = self.actions.prepare(actions, slots, self.name)
+        if self.stack.online:
+            self.stack.before_step(self.slots.horizon)
         try:
             self.slots.step(slots, prepared)
             self._wrap(slots, prepared)
@@ -184,6 +186,7 @@ class EpisodeLoop:
         return {
             **{name: values.copy() for name, values in self._per_slot().items()},
             "frame": self.frame.state_dict() if self.stack.wrappers else None,
+            "statistics": (self.stack.steps, copy.deepcopy(self.stack.earlier)),
             "recent": dataclasses.asdict(self._recent),
             "memories": copy.deepcopy(self.stack.memories),
             "pixels": {name: values.copy() for name, values in self._unobserved_frames().items()},
@@ -194,6 +197,7 @@ class EpisodeLoop:
             values[:] = saved[name]
         if "recent" in saved:  # Pickles of format 1 have none.
             self._recent = divergence.RecentEpisodes(**saved["recent"])
+            self.stack.steps, self.stack.earlier = saved["statistics"]
         else:
             self._recent.begun = self.size
         if self.stack.wrappers:
@@ -243,6 +247,7 @@ class EpisodeLoop:
 
     def _count_diverged(self, slots: Ints) -> None:
         frame, recent, slot = self.frame, self._recent, slots[0]
+        self.stack.unlearn(frame.task_index[slots])
         if divergence.too_often(recent.add(frame.task_index[slots].tolist()), recent.window):
             self._abandon()
             names = self.slots.stepping.randomized

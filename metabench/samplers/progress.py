@@ -89,9 +89,10 @@ class Progress:
         if self._held_out.all():
             check_trained(self.wrappers)
         learning = ~self._held_out[self.tasks.positions(rollouts.tasks)]
-        if not learning.any():
-            return
         slots = np.repeat(learning, self.layout["envs_per_task"])
+        slots &= ~rollouts.diverged.reshape(len(slots), -1).any(axis=1)
+        if not slots.any():
+            return
         memories = [{name: rows[slots] for name, rows in each.items()} for each in memories]
         if self._deferred is None:
             for wrapper, memory in zip(self.wrappers, memories, strict=True):

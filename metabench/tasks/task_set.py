@@ -137,7 +137,14 @@ class TaskSet(Frozen, HasCard, Sequence[Task]):
     @property
     def whole_families(self) -> Bools:
         """For each of `definitions`, whether the set holds every task of its finite space."""
-        sizes = [count_tasks(kind, kind.space) for kind in self.kinds]
+        sizes = []
+        for kind, rows in zip(self.kinds, self.members, strict=True):
+            size = count_tasks(kind, kind.space)
+            if kind.added_physics and kind.family.name in self.shared_families:  # Listed physics.
+                params = self.params_at(rows)
+                physics = np.column_stack([params[name] for name in kind.added_physics])
+                size = count_tasks(kind, kind.family.task_space) * len(np.unique(physics, axis=0))
+            sizes.append(size)
         return np.bincount(self.family_indices) >= np.array(sizes)
 
     @property

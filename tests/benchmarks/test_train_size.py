@@ -24,7 +24,9 @@ def test_it_keeps_each_familys_first_tasks_and_the_other_sets(name, tmp_path):
     small.save(tmp_path / "small.json")
     loaded, unpickled = mb.load(tmp_path / "small.json"), pickle.loads(pickle.dumps(small))
     assert (loaded, loaded.notes, unpickled) == (small, small.notes, small)
-    assert unpickled.validation_tasks == whole.validation_tasks
+    loaded.with_train_size(2).save(tmp_path / "smaller.json")
+    for copy in (unpickled, loaded, mb.load(tmp_path / "smaller.json")):
+        assert copy.validation_tasks == whole.validation_tasks
 
 
 def test_cutting_twice_is_cutting_once_and_the_whole_size_changes_nothing():
@@ -61,3 +63,10 @@ def test_a_shared_space_says_what_is_still_shared(tmp_path):
 def test_more_than_the_set_holds_is_an_error(name, size, cause):
     with pytest.raises(mb.ConfigError, match=cause):
         mb.load(name).with_train_size(size)
+
+
+def test_a_result_says_how_many_of_its_test_tasks_are_still_training_tasks():
+    tasks = mb.ML1("gridworld").with_train_size(5).test_tasks
+    result = mb.evaluate(lambda obs, rng: 0 * obs[..., 0].astype(int), tasks, adaptation_steps=0)
+    assert result.caveats[0] == "the training tasks include 5 of the scored ones"
+    assert not result.shared_families

@@ -117,3 +117,29 @@ def test_a_control_that_cannot_be_run_is_refused():
         mb.evaluate(still, TASKS, adaptation_steps=0, control=True)
     with pytest.raises(mb.ConfigError, match="there is one task"):
         mb.evaluate(still, TASKS[:1], peek, control=True)
+
+
+EPISODES = {"since reset": 0}
+
+
+class CountsOutside:
+    """Moves by the number of its episode, which it keeps where no copy takes it along."""
+
+    def reset(self):
+        EPISODES["since reset"] = 0
+
+    def on_episode_start(self, mask):
+        EPISODES["since reset"] += 1
+
+    def __call__(self, obs, rng):
+        SEEN.append(EPISODES["since reset"])
+        return np.zeros((*obs.shape[:-1], 2))
+
+
+SEEN = []
+
+
+def test_memory_that_a_copy_would_lose_is_restored_by_adapting_again():
+    tasks = mb.ML1("point-nav", horizon=1).test_tasks[:3]
+    mb.evaluate(CountsOutside(), tasks, adaptation_episodes=2, episodes=3)
+    assert SEEN[-9:] == [1, 2, 3] * 3

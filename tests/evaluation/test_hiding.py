@@ -116,3 +116,13 @@ def test_an_expert_inside_a_policy_stays_matched_too(tasks):
 def test_one_tasks_expert_is_a_blind_guess_on_the_others():
     result = mb.evaluate(mb.expert(TASKS[0]), TASKS, adaptation_steps=0)
     assert (result.protocol["hide_tasks"], result.by_task[TASKS[0].id]["success"]) == (True, 1)
+
+
+def test_a_policy_that_holds_an_expert_for_each_task_stays_matched():
+    experts = [mb.expert(task) for task in TASKS]
+
+    def policy(obs, rng):
+        return np.stack([expert(own) for expert, own in zip(experts, obs, strict=True)])
+
+    result = mb.evaluate(policy, TASKS, adaptation_steps=0, episodes=1)
+    assert (result.final_success, result.caveats[0]) == (1, "the policy could see the tasks")

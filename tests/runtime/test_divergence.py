@@ -257,3 +257,51 @@ assert env.step([0] * 6)[3]
     output = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == files
     assert ("own handler" in output) == handled
+
+
+def runaway():
+    """Tasks whose observations and costs grow a thousandfold at each step, from a large action on."""
+
+    @mb.register("runaway-v1")
+    class Runaway(mb.Family):
+        horizon = 12
+        task_space = {"goal": mb.Uniform(0, 1)}
+        action_space = spaces.Box(-1.0, 1.0, (1,))
+        observation_space = spaces.Box(-np.inf, np.inf, (1,))
+
+        def start(self, task, draws):
+            return {"size": np.ones(len(task["goal"])), "x": np.zeros(len(task["goal"]))}
+
+        def step(self, state, actions, draws):
+            grows = (actions[:, 0] > BREAK) | (state["size"] > 1)
+            state["size"] = np.where(grows, state["size"] * 1e3, 1.0)
+            state["x"] = state["size"] * draws.normal("x")
+            return mb.Outcome(-np.abs(state["x"]))
+
+        def observe(self, state):
+            return state["x"][:, None]
+
+    return mb.ML1("runaway").train_tasks
+
+
+def test_a_runaway_episode_stays_out_of_a_samplers_statistics():
+    with mb.Sampler(runaway(), 4, 2, wrappers=["normalize_observation"]) as sampler:
+        assert sampler.collect(breaking([0], 1)).diverged.sum() == 1
+        assert 0.5 < sampler.collect(breaking([], 1)).obs.std() < 2
+
+
+@pytest.mark.parametrize("steps_before", [0, 91, 247])
+def test_a_runaway_episode_leaves_an_environments_statistics_and_its_copys_alike(steps_before):
+    def run(envs, steps):
+        return [envs.step(np.zeros((8, 1))) for _ in range(steps)]
+
+    envs = mb.make_vec(runaway(), 8, wrappers=["normalize_observation"])
+    envs.reset(seed=0)
+    run(envs, steps_before)
+    envs.step(np.eye(8, 1))
+    run(envs, 2)
+    twin = pickle.loads(pickle.dumps(envs))
+    steps = run(envs, 40)
+    assert sum(step[4]["diverged"].sum() for step in steps) == 1
+    assert 0.5 < np.std([step[0] for step in steps[20:]]) < 2
+    np.testing.assert_equal(run(twin, 40), steps)

@@ -104,3 +104,9 @@ def test_only_a_finite_space_repeats_tasks_across_seeds():
 
     assert repeated("keypad")
     assert not repeated("dial-guess")
+
+
+@pytest.mark.parametrize("mass", [2.0, mb.Choice([1.0, 2.0])])
+def test_a_shared_space_is_still_whole_with_listed_physics(mass):
+    tasks = mb.ML1("which-button", physics={"mass": mass}).test_tasks
+    assert (*tasks.whole_families, *tasks[1:].whole_families) == (True, False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,11 +19,16 @@ from metabench.tasks.family import dtype_of
 from metabench.tasks.keyed import Draws
 from metabench.tasks.task_set import TaskSet
 
+_LEAST_STEPS_KEPT = 100
+"""The fewest steps between two copies of the statistics, so that copying costs next to nothing."""
+
 
 class WrapperStack:
     """Wrappers, innermost first, with their memory of `size` slots.
 
     Attributes:
+        steps, earlier: for wrappers that learn at every step, the steps so far and the two latest
+            copies of their statistics.
         pixels: the `Pixels` among them, if any.
         shows_pictures: whether a user's wrapper comes after that. If none does, the pictures
             bypass the wrappers, since built-in ones act on the state alone.
@@ -36,6 +42,8 @@ class WrapperStack:
         self.online = online and any(type(each).learn is not Wrapper.learn for each in wrappers)
         self._held_out = held_out(tasks) if self.online else np.zeros(0, bool)
         self._has_held_out = bool(self._held_out.any())
+        self.steps = 0
+        self.earlier: list[list[dict[str, Any]]] = []
         self._has_users_own = not all(map(is_built_in, self.wrappers))
         self.pixels, self.shows_pictures = find_pixels(wrappers), False
         self._applied: list[Wrapper | CheckedWrapper] = []
@@ -74,6 +82,21 @@ class WrapperStack:
     def stacked_frames(self) -> int:
         """How many frames the wrapped observations are known to stack."""
         return self.pixels.frames if self.pixels and not self.shows_pictures else 1
+
+    def before_step(self, horizon: int) -> None:
+        """Keep the statistics now and then, so that `unlearn` has some from before any episode."""
+        if self.steps % max(horizon, _LEAST_STEPS_KEPT) == 0:
+            now = [copy.deepcopy(wrapper.state_dict()) for wrapper in self.wrappers]
+            self.earlier = [*self.earlier[-1:], now]
+        self.steps += 1
+
+    def unlearn(self, task_indices: Ints) -> None:
+        """Episodes of these tasks have diverged: take their runaway numbers out of the statistics."""
+        if self.earlier and not self._held_out[task_indices].all():
+            del self.earlier[1:]
+            for wrapper, state in zip(self.wrappers, self.earlier[0], strict=True):
+                if not wrapper.frozen:
+                    wrapper.load_state_dict(copy.deepcopy(state))
 
     def forget(self, slots: Rows) -> None:
         for memory in self.memories:
