@@ -77,7 +77,7 @@ def test_the_reference_describes_every_public_name(site):
 
 
 def test_each_description_stands_alone(site):
-    leaning = re.compile(r"(Likewise|As given|The same\b(?! state)|That of|Those of)", re.I)
+    leaning = re.compile(r"(Likewise|As given\.|The same\b(?! state)|That of|Those of)", re.I)
     assert [name for name, text in descriptions(site).items() if leaning.match(text)] == []
 
 

@@ -271,7 +271,8 @@ class Scene:
 
     Attributes:
         parts: the `Loose` objects and the `Fixture`s, in the order in which they were given.
-        unobserved: the fixtures whose moving parts are left out of the observation.
+        unobserved: the positions in `parts` of the mechanisms that the observation leaves out.
+        shuffled: the positions in `parts` of the fixtures that trade places under `random_init`.
     """
 
     def __init__(
