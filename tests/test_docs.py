@@ -39,10 +39,8 @@ CANNOT_RUN = {
     r"metabench check( ML\d+.*)?$": "checks many families, for minutes",
     r"tensorboard ": "serves a page until it is stopped",
 }
-ONE_SMALL_ITERATION = (
-    " learner.total_steps=1 sampler.meta_batch_size=2 sampler.envs_per_task=2"
-    " evaluation.adaptation_episodes=1 evaluation.episodes=1"
-)
+ONE_SMALL_ITERATION = " learner.total_steps=1 sampler.meta_batch_size=2 sampler.envs_per_task=2"
+FEW_EPISODES = " evaluation.adaptation_episodes=1 evaluation.episodes=1"
 
 
 def commands(page):
@@ -86,8 +84,10 @@ def test_a_pages_python_and_then_its_commands_run(page, folder):
         require_opengl()
     (folder / "page.py").write_text("\n".join(blocks("python", [page])), "utf-8")
     for command, status in [("python page.py", 0), *runnable(page)]:
-        command += ONE_SMALL_ITERATION * command.startswith("metabench train ")
-        done = subprocess.run(command, shell=True, capture_output=True, text=True)
+        if command.startswith("metabench train "):
+            has_trial = "lockbox" in command  # A trial has as few episodes, and takes no others.
+            command += ONE_SMALL_ITERATION + ("" if has_trial else FEW_EPISODES)
+        done = subprocess.run(command, shell=True, input="", capture_output=True, text=True)
         assert done.returncode == status, f"{command}\n{done.stdout}{done.stderr}"
 
 

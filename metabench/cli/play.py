@@ -63,6 +63,9 @@ def _ask() -> str | None:
     except EOFError:
         print()
         return None
+    except KeyboardInterrupt:
+        print()
+        raise
     if not sys.stdin.isatty():  # A terminal has shown it already.
         print(printable(reply))
     return None if reply.strip().lower() in ("quit", "exit", "q") else reply
