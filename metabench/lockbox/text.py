@@ -38,6 +38,10 @@ class Text(gymnasium.Wrapper[str, str, Any, Any], gymnasium.utils.RecordConstruc
             between trials.
         trial: the episodes of a trial; by default the size's own, which is 5, 8 or 16.
         max_invalid: this many invalid replies in a row forfeit the episode. None sets no limit.
+
+    Attributes:
+        observation_space: the space of the texts that `reset` and `step` return.
+        action_space: the space of the replies that `step` takes.
     """
 
     def __init__(
