@@ -167,7 +167,7 @@ class TextAgent:
         self._adapted: dict[int, _Player] = {}
 
     def adapt_action(self, obs: Floats) -> tuple[Ints, dict[str, Any]]:
-        """Each slot's next try, in an episode before the last."""
+        """Each slot's next try `(slots,)`, in an episode before the last."""
         return self.eval_action(obs), {}
 
     def step(self, timestep: Any) -> None:
@@ -178,7 +178,7 @@ class TextAgent:
         self._adapted = {slot: player.copy() for slot, player in self._players.items()}
 
     def reset(self, env_mask: Bools) -> None:
-        """Take these slots back to where `adapt` left them."""
+        """Take the slots of the mask `(slots,)` back to where `adapt` left them."""
         for slot in np.flatnonzero(env_mask).tolist():
             self._players[slot] = self._adapted.get(slot, _Player(self._blank)).copy()
 

@@ -203,7 +203,8 @@ class _History:
         self._kept = as_items(self.kept.reshape(len(live), length, -1))
 
     def store(self, rows: Rows, columns: Ints | int) -> None:
-        self._kept[rows, columns] = self._live[rows]
+        is_whole = isinstance(rows, slice) or len(rows) == len(self._live)
+        self._kept[rows, columns] = self._live if is_whole else self._live[rows]
 
 
 class _FrameHistory:
@@ -298,9 +299,9 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
     last = (*np.indices(shape[:2]), np.count_nonzero(valid, axis=2) - 1)
     if not valid.all():
         # Repeated through the padding, so that `np.unique` finds no task or goal that never ran.
+        padding = rows, episodes, _ = np.nonzero(~valid)
         for name in _CONSTANT_FIELDS:
-            values = records[name]
-            values[~valid] = np.broadcast_to(values[last][:, :, None], values.shape)[~valid]
+            records[name][padding] = records[name][rows, episodes, last[2][rows, episodes]]
     env_info = {name: records[name] for name in info_names(slots)}
     env_info |= {name: shaped(recording.own_info[name]) for name in sorted(recording.own_info)}
     for number, name in enumerate(slots.parameters):

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given
+from hypothesis import given, strategies as st
 
 import metabench as mb
 from metabench import testing
@@ -14,7 +14,6 @@ from metabench import testing
 SPLITS = ("train", "test", "validation")
 
 
-@mb.register("errands")
 class Errands(mb.Family):
     """Visit five places in a hidden order. The first one tells the split."""
 
@@ -56,6 +55,11 @@ class Errands(mb.Family):
 
     def observe(self, state):
         return np.column_stack([state["done"], state["goal"]])
+
+
+@pytest.fixture(autouse=True)
+def _errands():
+    mb.register("errands")(Errands)
 
 
 def first_places(tasks):
@@ -131,7 +135,8 @@ def test_a_faulty_draw_is_explained(drawn, cause):
         mb.ML1("faulty-errands")
 
 
-@given(testing.task_sets(Errands, goal_visible=True, random_init=False))
-def test_hypothesis_gives_only_valid_tasks(tasks):
+@given(st.data())
+def test_hypothesis_gives_only_valid_tasks(data):
+    tasks = data.draw(testing.task_sets(Errands, goal_visible=True, random_init=False))
     obs, info = mb.make(tasks).reset()
     assert sorted(info["goal"]) == sorted(obs[1:]) == [0, 1, 2, 3, 4]

@@ -78,7 +78,7 @@ class SceneBatch(Poses):
         """Advance `rows`, which MuJoCo knows as `ids`, by the `actions` at `positions`."""
         robot.prepare_step(rows, actions, positions, *self._driven)
         if guarded := self._guard.needed:
-            self._guard.remember()
+            self._guard.remember(rows)
         self.physics.step(ids)
         if guarded:
             self._guard.undo_crossings(rows)

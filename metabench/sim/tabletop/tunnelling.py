@@ -64,13 +64,21 @@ class TunnellingGuard:
             *(_boxes(model, walls), mounts[walls].astype(np.intp), *_slides(model, walls)),
         )
 
-    def remember(self) -> None:
+    def remember(self, rows: Ints) -> None:
         """Note where everything is, before a step."""
-        self._before[:] = self._qpos
+        _copy_rows(rows, self._qpos, self._before)
 
     def undo_crossings(self, rows: Ints) -> None:
         """After the step, put back each object that went too far into a wall."""
         _undo(rows, self._physics.scaled.get("geom_size", self._nominal_sizes), *self._arrays)
+
+
+@kernel("void(intp[::1], f8[:, :], f8[:, ::1])")
+def _copy_rows(rows: Ints, source: Floats, target: Floats) -> None:
+    """NumPy would release the GIL for this, and then wait for another thread to give it back."""
+    for row in rows:
+        for column in range(source.shape[1]):
+            target[row, column] = source[row, column]
 
 
 def _turn(quaternion: Floats) -> Floats:
