@@ -183,7 +183,6 @@ def draw_puzzles():
     figure, found = panels(complete("puzzles"), height=3.2)  # With room for the caveats.
     for ax, rows in found:
         mb.viz.plot_adaptation({row.learner: row.results() for row in rows}, ax=ax)
-        ax.set_xlabel("earlier episodes")
     save(figure, "results-puzzles.png")
 
 

@@ -212,7 +212,7 @@ def test_frequent_divergence_is_judged_over_all_workers(open_sampler, form):
         state["position"][state["time"] == 4] = np.nan
 
     tasks = walk(on_step=diverge)
-    sampler = open_sampler(tasks, workers=4)
+    sampler = open_sampler(tasks)
     with pytest.raises(mb.SimulationError, match=f"8 of 8 episodes.* step 4 .* {tasks[2].id}"):
         sampler.collect(in_form(form), tasks[2:6])
     assert sampler.steps == 0
