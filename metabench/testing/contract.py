@@ -16,6 +16,7 @@ from gymnasium.vector.utils import iterate
 from metabench._util import arguments
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.benchmarks.members import Member
+from metabench.benchmarks.suites import ML1
 from metabench.envs.single import Env, make
 from metabench.envs.vector import make_vec
 from metabench.errors import MetabenchError
@@ -23,6 +24,7 @@ from metabench.runtime import divergence
 from metabench.runtime.policies import RandomPolicy, expert
 from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
+from metabench.tasks.registry import METAWORLD_PREFIX
 from metabench.tasks.task_set import TaskSet
 from metabench.testing import effects
 from metabench.testing.strategies import FamilyLike, member_of
@@ -90,6 +92,8 @@ def check_contract(
 
 def _benchmark(member: Member) -> Benchmark:
     family = member.family
+    if family.name.startswith(METAWORLD_PREFIX):  # Only Meta-World can draw its tasks.
+        return ML1(family.name, physics=member.physics, **family.options)
     entry = {"family": family.name, "options": family.options, "physics": member.physics}
     return Benchmark.from_families([entry], [entry])
 

@@ -134,6 +134,7 @@ def screen():
 @linux
 @pytest.mark.parametrize("variables", [{}, {"MUJOCO_GL": "osmesa"}], ids=["default", "osmesa"])
 def test_the_window_shows_each_step_until_it_is_closed(screen, variables):
+    pytest.importorskip("PIL", reason="taking a screenshot needs the extra viz")
     code = """
     import glfw
     from PIL import ImageGrab

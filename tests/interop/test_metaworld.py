@@ -105,10 +105,12 @@ def test_the_other_suites_draw_the_same_families_from_the_same_seeds(kind, monke
     monkeypatch.setattr(
         metaworld, "_make_tasks", lambda _, names, __, seed: theirs.append((list(names), seed))
     )
-    monkeypatch.setattr(
-        "metabench.benchmarks.metaworld.draw_families",
-        lambda families, seed: ours.append(([each.env_name for each in families], seed)) or [],
-    )
+
+    def draw_nothing(families, seed):
+        ours.append(([each.env_name for each in families], seed))
+        return mb.TaskSet([]).table
+
+    monkeypatch.setattr("metabench.benchmarks.metaworld.draw_families", draw_nothing)
     getattr(metaworld, kind)(seed=5)
     getattr(mb, kind)(seed=5, source="metaworld")
     assert [side for side in ours if side[0]] == theirs
