@@ -34,7 +34,7 @@ PARTS = {
     "calling it, and storing the step": [(RolloutBuffer, "act"), (RolloutBuffer, "observe")],
     "checking actions, and moving the servos' targets": [
         (ActionRules, "prepare"),
-        (SceneBatch, "drive"),
+        (SceneBatch, "step"),
     ],
     "reading the state, and observations": [(SceneBatch, "read"), (LocalSlots, "_report")],
     "rewards and success": [(TabletopSimulator, "step")],
