@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -278,12 +278,16 @@ class LocalSlots(Slots):
         if len(self.simulators) == 1:
             self._step(0, slots, actions)
         else:
-            numbers = row_numbers(slots, self.size)
-            for which, within in group_by(self._simulator_of_slot[slots]):
-                own = ALL if len(within) == self.size else numbers[within]
+            for which, own, within in self._by_simulator(slots):
                 self._step(which, own, actions[within])
         if self.pictures:
             self._draw(self.pictures, slots)
+
+    def _by_simulator(self, slots: Rows) -> Iterator[tuple[int, Rows, Ints]]:
+        """Each simulator's number, those of `slots` that it runs, and their positions in `slots`."""
+        numbers = row_numbers(slots, self.size)
+        for which, within in group_by(self._simulator_of_slot[slots]):
+            yield which, ALL if len(within) == self.size else numbers[within], within
 
     def _step(self, which: int, slots: Rows, actions: Array) -> None:
         frame, held = self.frame, self.stepping.action_repeat > 1
@@ -413,9 +417,8 @@ class LocalSlots(Slots):
         return self.simulators[int(self._simulator_of_slot[slot])].render(slot, view)
 
     def _draw(self, pictures: PictureBuffer, slots: Rows) -> None:
-        numbers, show_goal = row_numbers(slots, self.size), self.tasks.goal_visible
-        for which, within in group_by(self._simulator_of_slot[slots]):
-            own = ALL if len(within) == self.size else numbers[within]
+        show_goal = self.tasks.goal_visible
+        for which, own, _ in self._by_simulator(slots):
             self.simulators[which].draw(own, pictures.cameras, show_goal, pictures.newest)
 
     def state_dict(self) -> dict[str, Any]:
