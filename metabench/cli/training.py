@@ -7,17 +7,16 @@ import os
 import shlex
 import signal
 import sys
-import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from metabench._util import arguments, files
 from metabench._util.text import counted, printable
-from metabench.cli import common
+from metabench.cli import common, progress
 from metabench.cli.common import JsonFlag, emit, table
 from metabench.errors import ConfigError, MetabenchError, SimulationError
 from metabench.evaluation.aggregation import aggregate
@@ -30,8 +29,6 @@ from metabench.viz import limits
 
 if TYPE_CHECKING:
     from metabench.learners.training import Training
-
-_LINE_PERIOD = 10.0  # s between the lines of progress, when no terminal is watching
 
 
 class _Finished(NamedTuple):
@@ -191,7 +188,7 @@ def _train(run: Training) -> Result:
     learner = run.learner
     with _stop_requests() as requests:
         with (
-            _display(learner.sampler.steps, learner.options.total_steps) as show,
+            progress.display(learner.steps, learner.options.total_steps) as show,
             contextlib.closing(run.iterations()) as rows,
         ):
             for row in rows:
@@ -222,40 +219,6 @@ def _stop_requests() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-@contextlib.contextmanager
-def _display(done: int, total: int) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Shows rows of metrics: as a bar on a terminal, and as occasional lines in a log."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
-
-    columns = (TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn())
-    watched, due, held_out = sys.stderr.isatty(), 0.0, ""
-    with Progress(*columns, console=Console(stderr=True), disable=not watched) as bar:
-        task = bar.add_task("compiling", total=total, completed=done)
-
-        def show(row: dict[str, Any]) -> None:
-            nonlocal due, held_out
-            text = f"{row['steps']:,} of {total:,} steps, return {row['mean_return']:.4g}"
-            if "final_success" in row:
-                text += f", final_success {_format_success(row)}"
-            if f"{VALIDATION}final_success" in row:
-                held_out = f"; validation {_format_success(row, VALIDATION)}"
-            elif f"{VALIDATION}mean_return" in row:
-                held_out = f"; validation return {row[f'{VALIDATION}mean_return']:.4g}"
-            text += held_out
-            bar.update(task, completed=row["steps"], description=text)
-            if not watched and (time.monotonic() >= due or row["steps"] >= total):
-                _log(text)
-                due = time.monotonic() + _LINE_PERIOD
-
-        yield show
-
-
-def _format_success(row: dict[str, Any], prefix: str = "") -> str:
-    text, floor = f"{row[f'{prefix}final_success']:.0%}", row.get(f"{prefix}floor")
-    return text if floor is None else f"{text} (floor {floor:.0%})"
 
 
 def _resume_hint(

@@ -107,6 +107,11 @@ class Learner(ABC, Generic[OwnOptions]):
         """A snapshot of the policy that is scored: `policy(obs, rng)` for `(tasks, envs, obs_dim)`."""
 
     @property
+    def steps(self) -> int:
+        """How many of `total_steps` it has trained on."""
+        return self.sampler.steps
+
+    @property
     def trial_episodes(self) -> int | None:
         """The episodes that the policy's memory lasts for in training; None if it has no memory."""
         return None
@@ -131,11 +136,11 @@ class Learner(ABC, Generic[OwnOptions]):
             self.sampler.load_state_dict(before)
             raise
         self.state, self.iteration = state, self.iteration + 1
-        return {"iteration": self.iteration, "steps": self.sampler.steps, **metrics}
+        return {"iteration": self.iteration, "steps": self.steps, **metrics}
 
     def train(self) -> Iterator[Metrics]:
         """Iterate until `total_steps`, yielding each iteration's metrics."""
-        while self.sampler.steps < self.options.total_steps:
+        while self.steps < self.options.total_steps:
             yield self.iterate()
 
     def evaluate(self, tasks: mb.TaskSet, **options: Any) -> mb.Result:
@@ -182,7 +187,7 @@ class Learner(ABC, Generic[OwnOptions]):
         self.state, self.iteration = state, header.iteration
 
     def __repr__(self) -> str:
-        return f"<{self._name} after {self.iteration} iterations and {self.sampler.steps:,} steps>"
+        return f"<{self._name} after {self.iteration} iterations and {self.steps:,} steps>"
 
     @abstractmethod
     def _initial_state(self, obs_size: int, rng: np.random.Generator) -> Learned: ...
@@ -203,7 +208,7 @@ class Learner(ABC, Generic[OwnOptions]):
     @property
     def _budget_left(self) -> float:
         """Falls from 1 to 0 over the training, for annealing."""
-        return max(1 - self.sampler.steps / self.options.total_steps, 0.0)
+        return max(1 - self.steps / self.options.total_steps, 0.0)
 
     def _untrained(self) -> Learned:
         return self._initial_state(spaces.flatdim(self.sampler.observation_space), self._rng(0))

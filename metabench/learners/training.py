@@ -121,7 +121,7 @@ class Training(contextlib.ExitStack):
     @property
     def is_complete(self) -> bool:
         """Whether the step budget is spent, or the validation tasks are solved well enough."""
-        spent = self.learner.sampler.steps >= self.learner.options.total_steps
+        spent = self.learner.steps >= self.learner.options.total_steps
         return spent or self._has_stopped or self._validation.is_solved(self._log.last_row)
 
     def iterations(self) -> Generator[dict[str, Any], None, None]:
@@ -129,7 +129,7 @@ class Training(contextlib.ExitStack):
         saved = begun = time.monotonic()
         try:
             while not self.is_complete:
-                steps, metrics = self.learner.sampler.steps, self._iterate()
+                steps, metrics = self.learner.steps, self._iterate()
                 seconds = time.monotonic() - begun
                 row = self._log.add(metrics | self._validation.measure(steps), seconds)
                 begun = time.monotonic()
@@ -167,7 +167,7 @@ class Training(contextlib.ExitStack):
     def _accept_changes(self) -> None:
         """Keep a resumed run's files true to each other when its budget or evaluation changes."""
         before = read_run(self.folder).settings
-        done, budget = self.learner.sampler.steps, self.learner.options.total_steps
+        done, budget = self.learner.steps, self.learner.options.total_steps
         stored = before["learner"]["total_steps"]
         if budget < min(done, stored):
             raise ConfigError(

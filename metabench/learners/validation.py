@@ -56,7 +56,7 @@ class Validation:
 
     def measure(self, steps_before: int) -> Metrics:
         """The metrics of an iteration that began at `steps_before`, if it is due for any."""
-        steps, budget = self._learner.sampler.steps, self._learner.options.total_steps
+        steps, budget = self._learner.steps, self._learner.options.total_steps
         interval = self.settings.interval or budget / DEFAULT_POINTS
         if self.tasks is None or (steps // interval == steps_before // interval and steps < budget):
             return {}
