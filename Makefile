@@ -77,7 +77,7 @@ results: .venv/installed-dev .venv-interop/installed
 .venv-interop/installed: pyproject.toml constraints-interop.txt | .venv-interop/bin/python
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints-interop.txt \
 		--editable '.[learn,metaworld,minari]' pytest pytest-timeout pytest-xdist torch==2.13.0 torchrl \
-		stable-baselines3 array-api-compat moviepy opencv-python-headless matplotlib
+		stable-baselines3 sb3-contrib array-api-compat moviepy opencv-python-headless matplotlib
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints.txt --upgrade --no-deps \
 		--target .venv-interop/mujoco4 mujoco mujoco-core
 	touch $@
