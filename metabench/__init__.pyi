@@ -22,6 +22,8 @@ from .benchmarks.suites import (
 )
 from .config.experiment import parse_config as parse_config
 from .config.parameters import load_parameters as load_parameters
+from .datasets.dataset import Dataset as Dataset
+from .datasets.writer import DatasetWriter as DatasetWriter
 from .envs.single import make as make
 from .envs.vector import make_vec as make_vec
 from .errors import (

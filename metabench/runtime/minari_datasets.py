@@ -82,7 +82,7 @@ def write(
     with files.writing(folder), _staging(folder) as new:
         storage = minari.dataset.minari_storage.MinariStorage.new(
             new / "data",
-            observation_space=_space(rollouts.obs, rollouts.valid.ndim),
+            observation_space=space_like(rollouts.obs, rollouts.valid.ndim),
             action_space=rollouts.tasks[0].definition.action_space,
             env_spec=ENV_SPEC,
             jpeg_encoding=False,
@@ -180,10 +180,10 @@ def _observations(
         yield path, np.concatenate([obs[steps], last_obs[steps[:-1]][None]])
 
 
-def _space(obs: Any, leading: int) -> Space[Any]:
-    """Rollouts do not keep their wrappers, so the bounds are those of the numbers' type."""
+def space_like(obs: Any, leading: int) -> Space[Any]:
+    """A space for `obs` after its `leading` axes, whose bounds are those of the numbers' type."""
     if isinstance(obs, Mapping):
-        return spaces.Dict({name: _space(obs[name], leading) for name in obs})
+        return spaces.Dict({name: space_like(obs[name], leading) for name in obs})
     low, high = -np.inf, np.inf
     if obs.dtype.kind in "iu":
         low, high = np.iinfo(obs.dtype).min, np.iinfo(obs.dtype).max

@@ -280,7 +280,9 @@ def check_divergence(rollouts: Rollouts, randomized: Sequence[str]) -> None:
         raise divergence.error(diverged.sum(), diverged.size, rollouts.tasks[row], step + 1, drawn)
 
 
-def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollouts:
+def assemble(
+    recording: Recording, slots: Slots, stack: WrapperStack, sent: Sequence[Task]
+) -> Rollouts:
     """Shape a recording as `(tasks, episodes, horizon, ...)`."""
     tasks = slots.tasks
     shape = (len(sent), math.prod(recording.last_obs.shape[:2]) // len(sent), slots.horizon)
@@ -323,4 +325,7 @@ def assemble(recording: Recording, slots: Slots, sent: Sequence[Task]) -> Rollou
         agent_info={name: shaped(values) for name, values in recording.extras.items()},
         rules=tasks.rules,
         trial_episodes=recording.last_obs.shape[1],
+        observation_space=stack.observation_space,
+        wrappers=tuple(map(repr, stack.wrappers)),
+        action_repeat=slots.stepping.action_repeat,
     )

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from metabench._util import frames
 from metabench._util.arrays import Array, Bools, Floats
@@ -56,6 +57,10 @@ class Rollouts(HasCard):
         rules: the task set's `goal_visible`, `random_init` and `horizon`.
         trial_episodes: how many consecutive episodes ran in one environment; None if the file that
             they were loaded from does not say.
+        observation_space: the Sampler's. A file keeps neither this nor the next two, so they are
+            None after `load`.
+        wrappers: the `repr` of each wrapper that the observations came through.
+        action_repeat: the steps for which each action was held.
     """
 
     tasks: list[Task]
@@ -71,6 +76,9 @@ class Rollouts(HasCard):
     agent_info: dict[str, Array]
     rules: dict[str, Any]
     trial_episodes: int | None = None
+    observation_space: Space[Any] | None = None
+    wrappers: tuple[str, ...] | None = None
+    action_repeat: int | None = None
 
     @property
     def diverged(self) -> Bools:

@@ -339,7 +339,7 @@ class Sampler:
         """Run a meta-batch that was given, or claimed from the scheduler."""
         tasks = self._draw(batch) if isinstance(batch, Future) else batch
         recording = self._record(self._request(policy, tasks, episodes))
-        rollouts = assemble(recording, self._slots, tasks)
+        rollouts = assemble(recording, self._slots, self._stack, tasks)
         self._check(rollouts)
         self._progress.collects += 1
         self._diverged_episodes += int(rollouts.diverged.sum())

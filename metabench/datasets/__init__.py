@@ -1,0 +1,1 @@
+"""Data sets: trials on disk, to write, collect and train on."""
