@@ -249,9 +249,9 @@ class Benchmark(Frozen, HasCard):
         )
 
 
-def read_manifest(path: files.PathLike) -> Benchmark:
-    """The benchmark that `save` wrote."""
-    head = manifest.read_plain(path)
+def read_manifest(path: files.PathLike, head: manifest.Manifest | None = None) -> Benchmark:
+    """The benchmark that `save` wrote. `head` is the file's content, if that has been read."""
+    head = head or manifest.read_plain(path)
     sets = manifest.read_sets(path, head)
     if (fingerprint := _fingerprint(*sets)) != head["fingerprint"]:
         raise FormatError(

@@ -56,7 +56,7 @@ def test_a_manifest_may_be_reformatted_by_an_editor(path, encoding):
         (lambda d: d["rules"].update(horizon="long"), "damaged at 'rules.horizon'"),
         (lambda d: d["rules"].update(gravity=0), "damaged at 'rules.gravity'"),
         (lambda d: d.pop("test"), "at 'test': Field required"),
-        (lambda d: d.update(format=3), "format 3, newer .* Upgrade"),
+        (lambda d: d.update(format=4), "format 4, newer .* Upgrade"),
         (lambda d: d.pop("format"), "not a metabench manifest"),
     ],
 )
