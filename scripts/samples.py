@@ -10,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import metabench as mb
 from metabench._util import schemas
 from metabench.benchmarks import described, manifest
 from metabench.config import parameters, schema
 from metabench.evaluation import result
-from metabench.runs.folder import METRICS_FORMAT, OWN_RUN_FORMAT, RunFolder
+from metabench.runs.folder import METRICS_FORMAT, OWN_RUN_FORMAT, STEPLESS_FORMAT, RunFolder
 from metabench.runtime import minari_datasets, rollouts
 from metabench.samplers import progress
 from metabench.wrappers import normalizers
@@ -81,7 +82,7 @@ def write_files(folder):
         exp.sampler.collect(policy).save(folder / "rollouts-1.npz")
         exp.save(folder / f"experiment-{schema.FORMAT}.yaml")
         exp.benchmark.save(folder / "manifest-1.json")
-        exp.benchmark.with_train_size(1).save(folder / f"manifest-{manifest.FORMAT}.json")
+        exp.benchmark.with_train_size(1).save(folder / "manifest-2.json")
         exp.sampler.save(folder / f"sampler-{progress.FORMAT}.json")
         exp.sampler.wrappers[1].save(folder / f"normalizer-{normalizers.FORMAT}.json")
         scores = mb.evaluate(policy, exp.benchmark.test_tasks, **exp.evaluation)
@@ -96,6 +97,19 @@ def write_files(folder):
             metrics=[{"steps": 16, "mean_return": -2.0}, {"steps": 32, "mean_return": -1.5}],
             result=scores,
         )
+        mb.save_run(
+            folder / f"own-run-{OWN_RUN_FORMAT}-{STEPLESS_FORMAT}",
+            exp.benchmark,
+            learner="random",
+            seed=5,
+            report=exp.sampler.report(),
+            metrics=[{"epoch": 1, "loss": 2.0}, {"epoch": 2, "loss": 1.5}],
+            result=scores,
+            train_result=mb.evaluate(policy, exp.benchmark.train_tasks, **exp.evaluation),
+        )
+    with mock.patch.object(manifest, "MAX_LISTED", 0):
+        boxes = mb.Lockbox("medium", train_size=3, test_size=2)
+        boxes.save(folder / f"packed-manifest-{manifest.FORMAT}.json")
     reach, stacking = mb.ML1("reach", horizon=4).train_tasks, mb.wrappers.Pixels(8, frames=2)
     with mb.Sampler(reach, 2, 1, wrappers=[stacking]) as sampler:
         stacked = sampler.collect(lambda obs, rng: rng.uniform(-1, 1, (2, 1, 4)))

@@ -78,6 +78,11 @@ def test_a_manifest(path, tmp_path):
     assert_saves_as(mb.load(path), path, tmp_path)
 
 
+@each("packed-manifest")
+def test_a_packed_manifest(path):
+    assert mb.load(path) == mb.Lockbox("medium", train_size=3, test_size=2)
+
+
 @each("experiment")
 def test_an_experiment(path, tmp_path):
     assert_saves_as(mb.parse_config(path), path, tmp_path)

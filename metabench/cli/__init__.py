@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from metabench._util import __version__
-from metabench.cli import catalog, experiments, play, render, sampling, training, verify
+from metabench.cli import catalog, evaluating, experiments, play, render, sampling, training, verify
 from metabench.errors import ActionError, ConfigError, DependencyError, MetabenchError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -33,7 +33,7 @@ app.command()(render.render)
 app.command()(play.play)
 app.command()(sampling.bench)
 app.command()(training.train)
-app.command()(training.evaluate)
+app.command()(evaluating.evaluate)
 app.command()(experiments.report)
 app.add_typer(experiments.config, name="config")
 

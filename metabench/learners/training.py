@@ -38,13 +38,14 @@ from metabench.runs.folder import (
     flatten,
 )
 from metabench.runs.metrics import MetricsLog
+from metabench.runs.train_result import train_tasks_to_score
 from metabench.runtime.wrapping import WrapperStack
 
 CHECKPOINT_INTERVAL = 30.0  # s
 _LOCK = ".lock"
 
 
-def _read_resumed(path: files.PathLike, overrides: Sequence[str], folder: RunFolder) -> Resolved:
+def read_resumed(path: files.PathLike, overrides: Sequence[str], folder: RunFolder) -> Resolved:
     """An experiment file, if it describes the stored run. Under `seed: null` it takes that seed."""
     stored = read_run(folder)
     if files.location(path).resolve() == folder.config.resolve():
@@ -86,7 +87,7 @@ class Training(contextlib.ExitStack):
         self.folder = folder = RunFolder(out)
         self._has_stopped = False
         if resume:
-            resolved = _read_resumed(path, overrides, folder)
+            resolved = read_resumed(path, overrides, folder)
         else:
             resolved = read_experiment(path, overrides)
             _check_unused(folder, resolved.benchmark.fingerprint)
@@ -110,6 +111,8 @@ class Training(contextlib.ExitStack):
                 check_checkpoint(folder, resolved.benchmark)
                 self.learner.load(folder.checkpoint)
                 self._accept_changes()
+            if not folder.result.exists():
+                folder.train_result.unlink(missing_ok=True)
             for temp_file in files.find_temp_files(folder.path):
                 temp_file.unlink()
             self.experiment.save(folder.config)
@@ -159,7 +162,9 @@ class Training(contextlib.ExitStack):
         files.write_text(self.folder.training_report, json.dumps(report, indent=2) + "\n")
 
     def finish(self) -> Result:
-        """Score the model, and store the result."""
+        """Score the model, and store the result. Under a `train_size`, also on training tasks."""
+        if tasks := train_tasks_to_score(self.experiment.to_dict(), self.experiment.benchmark):
+            evaluate(self.experiment, self.learner, tasks).save(self.folder.train_result)
         result = evaluate(self.experiment, self.learner, scored_tasks(self.experiment))
         result.save(self.folder.result)
         return result

@@ -14,12 +14,13 @@ import pydantic
 from metabench._util import files, yaml_files
 from metabench._util.schemas import ENTRY, Header
 from metabench.benchmarks import manifest, suites
-from metabench.benchmarks.benchmark import Benchmark
-from metabench.benchmarks.loading import load, read_reference
+from metabench.benchmarks.benchmark import Benchmark, read_manifest
+from metabench.benchmarks.loading import read_reference
 from metabench.config import reading, schema
 from metabench.errors import ConfigError, DependencyError, FormatError
 from metabench.evaluation.options import PLACEMENT, without_trial
 from metabench.evaluation.result import Result
+from metabench.runs.train_result import check_train_result
 from metabench.runtime.wrapping import WrapperStack
 from metabench.tasks.registry import find_family
 from metabench.verification import report
@@ -27,6 +28,8 @@ from metabench.verification.verifier import Verifier
 from metabench.wrappers.names import NotImported, as_wrappers
 
 METRICS_FORMAT = 1
+STEPLESS_FORMAT = 2
+"""That of a row of metrics without `steps`, which only a user's own learner writes."""
 OWN_RUN_FORMAT = 1
 VALIDATION = "validation/"
 """Begins the name of each metric on the validation tasks."""
@@ -53,7 +56,10 @@ class _Row(pydantic.BaseModel):
 
 
 class _OwnRow(_Row):
-    seconds: pydantic.FiniteFloat = 0  # A user's learner need not time itself.
+    """A user's learner need not time itself, nor step an environment."""
+
+    steps: pydantic.NonNegativeInt = 0
+    seconds: pydantic.FiniteFloat = 0
 
 
 class _OwnRun(pydantic.BaseModel):
@@ -80,6 +86,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.npz"
         self.training_report = self.path / "training-report.json"
         self.result = self.path / "result.json"
+        self.train_result = self.path / "train-result.json"
 
     @property
     def exists(self) -> bool:
@@ -126,7 +133,7 @@ class RunFolder:
                 if not line.endswith((b"\n", b"\r")):
                     break  # The run is writing this line, or was killed in it.
                 raise FormatError(f"{where} is not JSON") from None
-            files.check_format(row, where, "row of metrics", METRICS_FORMAT)
+            files.check_format(row, where, "row of metrics", STEPLESS_FORMAT)
             files.validated(kind, row, where)
             rows.append(row)
         return rows
@@ -141,6 +148,8 @@ class Run:
         training_rules: the state of each of the verifier's rules on the training.
         notes: on what could not be checked of the folder.
         tasks: the benchmark itself, if its families are available.
+        train_ids: the ids of the training tasks.
+        train_result: the score on training tasks, if a finished run has one.
     """
 
     path: Path
@@ -154,6 +163,8 @@ class Run:
     training_rules: dict[str, str] | None = None
     notes: Sequence[str] = ()
     tasks: Benchmark | None = None
+    train_ids: Sequence[int] = ()
+    train_result: Result | None = None
 
 
 def load_run(path: Path, label: str | None = None) -> Run:
@@ -196,7 +207,9 @@ def load_run(path: Path, label: str | None = None) -> Run:
     flat, seed = dict(flatten(settings, _NOT_CONFIGURATION)), settings.get("seed")
     notes = [f"{path} could be checked only in part: {gap}." for gap in gaps]
     name, fingerprint = head["name"], head["fingerprint"]
-    return Run(path, label, result, name, fingerprint, flat, seed, metrics, rules, notes, benchmark)
+    fields = name, fingerprint, flat, seed, metrics, rules, notes, benchmark
+    train_ids = manifest.ids_of(head["train"])
+    return Run(path, label, result, *fields, train_ids, _read_train_result(folder, result, head))
 
 
 def find_runs(path: Path) -> list[Path]:
@@ -269,11 +282,11 @@ def _load_benchmark(folder: RunFolder, head: manifest.Manifest, named: Any) -> B
     It must be the one that the config has `named`.
     """
     try:
-        for entry in {each["family"]: each for each in head["train"] + head["test"]}.values():
-            find_family(entry["family"], entry.get("options"))
+        for block in head["train"] + head["test"]:
+            find_family(block.family, block.options)
     except (ConfigError, DependencyError):
         return None
-    benchmark = load(folder.manifest)
+    benchmark = read_manifest(folder.manifest, head)
     # A suite draws the same tasks for good, whereas a file or another package may have changed.
     kind = f"{named.get('name')}".partition(":")[0] if isinstance(named, dict) else None
     if kind in suites.STANDARD and not benchmark.versions:
@@ -297,14 +310,29 @@ def _read_training_rules(folder: RunFolder, benchmark: Benchmark | None) -> dict
     return dict(stored.rules)
 
 
+def _read_train_result(
+    folder: RunFolder, result: Result | None, head: manifest.Manifest
+) -> Result | None:
+    if result is None or not folder.train_result.exists():
+        return None
+    trained, ids = Result.load(folder.train_result), manifest.ids_of(head["train"])
+    try:
+        check_train_result(trained, result, head["fingerprint"], ids)
+    except ConfigError as error:
+        raise FormatError(
+            f"{folder.train_result} is from another run or has been edited: {error}"
+        ) from None
+    return trained
+
+
 def _check_result(
     folder: RunFolder, result: Result, head: manifest.Manifest, benchmark: Benchmark | None
 ) -> None:
-    tasks, own = head["test"] or head["train"], head["fingerprint"]
+    blocks, own = head["test"] or head["train"], head["fingerprint"]
     pairs = {
         "benchmark": (result.benchmark_fingerprint or own, own),
-        "task_ids": (list(result.task_ids), [task["id"] for task in tasks]),
-        "families": (list(result.families), [task["family"] for task in tasks]),
+        "task_ids": (list(result.task_ids), manifest.ids_of(blocks)),
+        "families": (list(result.families), [block.family for block in blocks for _ in block.ids]),
         "rules": ({rule: result.protocol.get(rule) for rule in head["rules"]}, head["rules"]),
     }
     if benchmark is not None:

@@ -13,7 +13,8 @@ from metabench.benchmarks import manifest
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.errors import ConfigError
 from metabench.evaluation.result import Result
-from metabench.runs.folder import METRICS_FORMAT, OWN_RUN_FORMAT, RunFolder
+from metabench.runs.folder import METRICS_FORMAT, OWN_RUN_FORMAT, STEPLESS_FORMAT, RunFolder
+from metabench.runs.train_result import check_train_result
 from metabench.verification.report import Report
 
 
@@ -27,6 +28,7 @@ def save_run(
     metrics: Iterable[Mapping[str, Any]],
     result: Result | None = None,
     options: Mapping[str, Any] | None = None,
+    train_result: Result | None = None,
 ) -> None:
     """Write your own learner's run as a folder that `metabench report` and `mb.viz` read.
 
@@ -37,23 +39,22 @@ def save_run(
         learner: its name in tables and legends.
         seed: the training's. Runs that differ only in it are one row of a table.
         report: the verifier's on the training, such as `sampler.report()`.
-        metrics: a dict of numbers for each iteration, with the environment `steps` so far. Curves
-            show `mean_return`, `success` and `final_success`, also with the prefix "validation/".
+        metrics: a dict of numbers for each iteration. A report draws each, against the environment
+            `steps` so far or, if the rows have none, against their `epoch` or `iteration`. Scores on
+            the validation tasks have the prefix "validation/".
         result: from `mb.evaluate` on the test tasks, or on an MT benchmark's training tasks.
         options: the settings that tell this configuration from others, as JSON's types.
+        train_result: from the same call of `mb.evaluate` as `result`, on some or all of the training
+            tasks. A report over several numbers of training tasks draws both.
     """
     if not isinstance(benchmark, Benchmark):
         raise ConfigError(f"expected a benchmark, such as mb.ML1('reach'), got {benchmark!r:.80}")
     if not (isinstance(learner, str) and learner.strip()):
         raise ConfigError(f"learner must be a name, such as 'my-maml', got {learner!r:.80}")
     _check_tasks(benchmark, report, result)
-    if isinstance(metrics, Mapping) or not isinstance(metrics, Iterable):
-        raise ConfigError(
-            f"metrics must be a list with a dict for each iteration, got {metrics!r:.80}"
-        )
-    rows = [_row(number, row) for number, row in enumerate(metrics, 1)]
-    if (steps := [row["steps"] for row in rows]) != sorted(steps):
-        raise ConfigError("the metrics' 'steps' must count all steps so far, but they fall")
+    if train_result is not None:
+        _check_train_result(benchmark, train_result, result)
+    rows = _rows(metrics)
     header = {
         "format": OWN_RUN_FORMAT,
         "learner": learner,
@@ -73,9 +74,12 @@ def save_run(
     # In this order, a kill never leaves a result beside the metrics or the verdict of another call.
     files.write_text(folder.own_run, text + "\n")
     folder.result.unlink(missing_ok=True)
+    folder.train_result.unlink(missing_ok=True)
     benchmark.save(folder.manifest)
     files.write_text(folder.training_report, json.dumps(report.to_dict(), indent=2) + "\n")
     files.write_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))
+    if train_result is not None:
+        train_result.save(folder.train_result)
     if result is not None:
         result.save(folder.result)
 
@@ -99,11 +103,43 @@ def _check_tasks(benchmark: Benchmark, report: object, result: object) -> None:
         )
 
 
+def _check_train_result(benchmark: Benchmark, trained: object, result: Result | None) -> None:
+    if not isinstance(trained, Result):
+        raise ConfigError(f"train_result must be what mb.evaluate returns, got {trained!r:.80}")
+    if result is None or not benchmark.test_tasks:
+        raise ConfigError("train_result is read against a result on test tasks, and there is none")
+    try:
+        check_train_result(
+            trained, result, benchmark.fingerprint, benchmark.train_tasks.ids.tolist()
+        )
+    except ConfigError as error:
+        raise ConfigError(f"train_result does not belong to this run: {error}") from None
+
+
+def _rows(metrics: object) -> list[dict[str, Any]]:
+    if isinstance(metrics, Mapping) or not isinstance(metrics, Iterable):
+        raise ConfigError(
+            f"metrics must be a list with a dict for each iteration, got {metrics!r:.80}"
+        )
+    rows = [_row(number, row) for number, row in enumerate(metrics, 1)]
+    if 0 < sum(counts := ["steps" in row for row in rows]) < len(rows):
+        raise ConfigError(
+            f"row {counts.index(False) + 1} of the metrics lacks the 'steps' so far, which others have"
+        )
+    for name in ("steps", "epoch", "iteration"):
+        if (values := [row[name] for row in rows if name in row]) != sorted(values):
+            raise ConfigError(f"the metrics' {name!r} must count all so far, but the numbers fall")
+        if values:  # The first that there is makes the axis of a figure.
+            break
+    return rows
+
+
 def _row(iteration: int, given: object) -> dict[str, Any]:
     where = f"row {iteration} of the metrics"
-    if not isinstance(given, Mapping) or "steps" not in given:
-        raise ConfigError(f"{where} must be a dict with the 'steps' so far, got {given!r:.80}")
-    row: dict[str, Any] = {"format": METRICS_FORMAT, "iteration": iteration}
+    if not isinstance(given, Mapping):
+        raise ConfigError(f"{where} must be a dict of numbers, got {given!r:.80}")
+    version = METRICS_FORMAT if "steps" in given else STEPLESS_FORMAT
+    row: dict[str, Any] = {"format": version, "iteration": iteration}
     for name, value in given.items():
         number = as_array(value)
         if (
@@ -137,5 +173,5 @@ def _check_unused(folder: RunFolder, header: Mapping[str, Any], benchmark: Bench
             )
         return
     ours = (folder.config, folder.manifest, folder.metrics, folder.training_report, folder.result)
-    for taken in (each for each in ours if each.exists()):
+    for taken in (each for each in (*ours, folder.train_result) if each.exists()):
         raise ConfigError(f"{folder.path} already holds a {taken.name}: choose a new folder")

@@ -8,7 +8,7 @@ from typing import Any
 
 from metabench.evaluation.caveats import caveats
 from metabench.evaluation.references import References
-from metabench.evaluation.result import Result
+from metabench.evaluation.result import Result, Scores
 
 FLOOR_NOTE = (
     "the floor is the highest success that a policy without memory can reach, and the rl2 wrapper "
@@ -36,6 +36,16 @@ def floor(runs: Sequence[Result], family: str | None = None) -> float | None:
     each = [run.floor if family is None else run.floors.get(family) for run in runs]
     known = [value for value in each if value is not None]
     return statistics.mean(known) if len(known) == len(runs) else None
+
+
+def headline(scores: Scores) -> str:
+    """The final success or, without a notion of it, the mean return; with its interval."""
+    return scores.cells()[1 if scores.final_success is not None else 2]
+
+
+def is_trial(runs: Sequence[Result]) -> bool:
+    """Whether the runs' curves have a point for each of a trial's several episodes."""
+    return all((run.trial or 0) > 1 for run in runs)
 
 
 def curve_axis(runs: Sequence[Result]) -> tuple[str, int]:
