@@ -16,7 +16,7 @@ from metabench.verification.goals import Reference
 
 def verify(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="One job's rollouts, or its logs.")
+        list[str], typer.Argument(metavar="FILE...", help="One job's rollouts, data sets or logs.")
     ],
     tasks: Annotated[
         str | None,
@@ -49,7 +49,7 @@ def verify(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check rollouts or logs (CSV, TSV, JSON, NPZ or Minari) against the rules of a task set."""
+    """Check rollouts, data sets or logs (CSV, JSON, Parquet, NPZ) against a task set's rules."""
     reference = None
     if tasks is not None:
         benchmark = load_benchmark(tasks, seed, options)

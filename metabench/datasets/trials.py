@@ -49,7 +49,7 @@ def tabulate(
     space, wrappers = rollouts.observation_space, rollouts.wrappers
     seen = [(name, each.shape) for name, each in columns.items() if name.split("/")[0] == "obs"]
     if space is None or seen != [(name, part.shape) for name, part in flatten("obs", space)]:
-        # They come from a file, or their observations have been replaced.
+        # They come from an old file, or their observations have been replaced.
         space, wrappers = space_like(rollouts.obs, rollouts.valid.ndim), None
     sizes = rollouts.trial_episodes, rollouts.valid.shape[-1]
     layout = Layout(

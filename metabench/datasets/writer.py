@@ -21,6 +21,7 @@ from metabench.runtime.rollouts import Rollouts
 from metabench.tasks.task_set import TaskSet, runnable
 
 _MOST_WAITING = 64 * 2**20  # bytes of appends that the disk may be behind
+_LEAST_COUNTED = 2**20  # bytes for each of those, since its `state` takes memory too
 _LONGEST_UNCOMMITTED = 1.0  # s, while further appends are waiting
 
 
@@ -114,7 +115,8 @@ class DatasetWriter:
         self._layout = layout.plain
         self._submitted += 1
         job = self._disk.submit(self._write, self._submitted, layout, cells, saved)
-        self._waiting.append((job, sum(each.values.nbytes for each in cells.values())))
+        size = sum(each.values.nbytes for each in cells.values())
+        self._waiting.append((job, max(size, _LEAST_COUNTED)))
 
     def flush(self) -> None:
         """Wait until every append is safely on disk."""

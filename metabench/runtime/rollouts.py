@@ -23,6 +23,7 @@ from metabench._util.resources import check_fits
 from metabench._util.trees import map_tree
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime import minari_datasets, stacked
+from metabench.runtime.plain_spaces import plain_space, space_from_plain
 from metabench.runtime.transitions import Transitions
 from metabench.tasks.task import Task, UnregisteredTask
 
@@ -57,8 +58,7 @@ class Rollouts(HasCard):
         rules: the task set's `goal_visible`, `random_init` and `horizon`.
         trial_episodes: how many consecutive episodes ran in one environment; None if the file that
             they were loaded from does not say.
-        observation_space: the Sampler's. A file keeps neither this nor the next two, so they are
-            None after `load`.
+        observation_space: the space of one observation. This and the next two may be None too.
         wrappers: the `repr` of each wrapper that the observations came through.
         action_repeat: the steps for which each action was held.
     """
@@ -157,6 +157,7 @@ class Rollouts(HasCard):
         with open_npz(path) as npz:
             stored = Archive(npz)
             about = {"rules": stored.rules, "trial_episodes": stored.trial_episodes}
+            about |= stored.sampling
             return cls(tasks=stored.tasks(), **about, **map_tree(stored.read, stored.fields))
 
     def to_minari(self, dataset_id: str, **metadata: Any) -> Any:
@@ -297,12 +298,16 @@ def _write(path: PathLike, rollouts: Rollouts) -> None:
         arrays[name] = np.ascontiguousarray(array) if array.flags.f_contiguous else array
         return name
 
+    space = rollouts.observation_space
     header = {
         "format": 1,
         **_describe(rollouts.tasks, rollouts.rules),
         "fields": {name: store(name, getattr(rollouts, name)) for name in FIELDS},
         "shapes": shapes,
         "trial_episodes": rollouts.trial_episodes,
+        "observation_space": None if space is None else plain_space(space),
+        "wrappers": rollouts.wrappers,
+        "action_repeat": rollouts.action_repeat,
     }
     if stacks:
         header |= {"format": FORMAT, "stacks": stacks}
@@ -328,6 +333,7 @@ class Archive:
         records: what the header says about each task.
         fields: the name of each field's array, in nested dicts like the fields themselves.
         shape: that of `valid`.
+        sampling: the rollouts' `observation_space`, `wrappers` and `action_repeat`.
     """
 
     def __init__(self, npz: Npz) -> None:
@@ -357,6 +363,12 @@ class Archive:
             self._stacks = dict(header.get("stacks", {}))
             self.shape = self._shapes[self.fields["valid"]]
             self.trial_episodes = header.get("trial_episodes")
+            space, wrappers = header.get("observation_space"), header.get("wrappers")
+            self.sampling = {
+                "observation_space": None if space is None else space_from_plain(space),
+                "wrappers": None if wrappers is None else tuple(wrappers),
+                "action_repeat": header.get("action_repeat"),
+            }
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise self._damaged(f"its header is incomplete: {error}") from None
         rows = self.shape[0] if len(self.shape) == 3 else 1

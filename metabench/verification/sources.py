@@ -13,9 +13,10 @@ from typing import Any
 from metabench._util import files
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime import minari_datasets
+from metabench.runtime.dataset_format.folder import Folder, is_dataset
 from metabench.runtime.rollouts import HEADER, Archive, Rollouts
 from metabench.verification.goals import LEAST_DECIMALS
-from metabench.verification.logs import readers
+from metabench.verification.logs import parquet, readers
 from metabench.verification.logs.cells import Labels
 from metabench.verification.logs.columns import Ambiguity, LogOptions, Source, flags
 from metabench.verification.logs.log import Log
@@ -46,7 +47,8 @@ def verify(
 
     Args:
         data: `Rollouts`, an info dict, a `Report`, the path of a rollouts file or of a log (CSV,
-            TSV, JSON, JSON Lines or NPZ), a Minari dataset's folder or id, or any number of these.
+            TSV, JSON, JSON Lines, Parquet or NPZ), a `Dataset` or its folder, a Minari dataset's
+            folder or id, or any number of these.
         tasks: the task set that the data should come from. A benchmark means its train set.
         max_tasks: how many distinct tasks are allowed; by default, as many as the set has.
         task_column: a log's column of task ids, after any columns that they are numbered within.
@@ -68,14 +70,23 @@ def verify(
     single = isinstance(data, str | bytes | Mapping | Rollouts) or not isinstance(data, Iterable)
     with contextlib.ExitStack() as stack:
         paths: Files = []
-        for part in [data] if single else data:
-            if not isinstance(part, str | os.PathLike):
+        for part in [data] if single or _folder_of(data) else data:
+            if stored := _folder_of(part):
+                verifier._check_trials(stored)
+            elif not isinstance(part, str | os.PathLike):
                 verifier.update(part)
             elif folder := minari_datasets.find(f"{part}"):
-                verifier._check_dataset(minari_datasets.Stored(folder, f"{part}"))
+                verifier._check_minari(minari_datasets.Stored(folder, f"{part}"))
             else:
                 paths.append((f"{part}", files.make_rereadable(files.location(part), stack)))
         return _read_unambiguously(verifier, paths, reading)
+
+
+def _folder_of(data: Any) -> Folder | None:
+    """That of an `mb.Dataset`, or the data set at a path."""
+    if isinstance(data, str | os.PathLike):
+        return Folder(data) if is_dataset(data) else None
+    return own if isinstance(own := getattr(data, "_folder", None), Folder) else None
 
 
 def _read_unambiguously(before: Verifier, paths: Files, reading: LogOptions) -> Report:
@@ -130,7 +141,8 @@ def _read(
             if npz and HEADER in npz.names:
                 verifier._check_archive(Archive(npz), name)
                 continue
-            chunks = readers.npz_chunks(npz, source) if npz else readers.text_chunks(path, source)
+            read = parquet.parquet_chunks if parquet.is_parquet(path) else readers.text_chunks
+            chunks = readers.npz_chunks(npz, source) if npz else read(path, source)
             logs.append(log := Log(source, labels, reference, precisions.get(name, LEAST_DECIMALS)))
             verifier._check_log(log, stack.enter_context(contextlib.closing(chunks)))
         if log.hidden or (reference and log.decimals not in (None, LEAST_DECIMALS)):

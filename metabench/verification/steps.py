@@ -140,7 +140,7 @@ def array_steps(
 ) -> Steps:
     """The steps of `columns` `(tasks, episodes, horizon, ...)`, whose rows were sent the ids `sent`.
 
-    Steps that only repeat the one before are left out.
+    Steps that only repeat the one before are left out. A row's number follows `source` in messages.
     """
     chosen = np.ones(valid.shape, bool)
     chosen[:, :, 1:] = ~valid[:, :, :-1]
@@ -158,7 +158,7 @@ def array_steps(
 
     def where(at: int) -> str:
         step = f", step {steps[at] + 1}" if steps[at] else ""
-        return f"{source}, row {first_row + rows[at]}, episode {episodes[at]}{step}"
+        return f"{source} {first_row + rows[at]}, episode {episodes[at]}{step}"
 
     slots = zip(episodes, rows, strict=True)
     return Steps(records, slots, itertools.repeat(math.nan), itertools.repeat(False), where)

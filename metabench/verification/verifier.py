@@ -13,6 +13,7 @@ from metabench._util import arguments, files
 from metabench._util.arrays import Array
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime import minari_datasets
+from metabench.runtime.dataset_format.folder import Folder
 from metabench.runtime.rollouts import Archive, Rollouts, unread_families
 from metabench.tasks.registry import family_names, find_family
 from metabench.tasks.task import Task
@@ -36,6 +37,7 @@ from metabench.verification.steps import (
     steady_rows,
     with_whole_ids,
 )
+from metabench.verification.stored_trials import REPORTED, StoredTrials, goal_places
 
 STATE_FORMAT = 2
 _KEYS_OF_FORMAT_1 = {"facts": "records", "breaches": "violations", "excuses": "skip_reasons"}
@@ -194,7 +196,31 @@ class Verifier:
             valid = archive.task_part(archive.fields["valid"], row)
             self._check_arrays([task.id], valid, columns, path, row)
 
-    def _check_dataset(self, dataset: minari_datasets.Stored) -> None:
+    def _check_trials(self, folder: Folder) -> None:
+        """Observations on disk cannot be run again, so a data set must have the set's rules too."""
+        if (layout := folder.layout) is None:
+            raise FormatError(f"the data set {folder.name} has no trials yet")
+        about, rules = folder.header["tasks"], self._rules
+        for name, rule in (("goal_visible", "goal"), ("random_init", "start")):
+            if self._tasks is not None and about["rules"][name] and not self._tasks.rules[name]:
+                wrong = f"{folder.name} was collected with {name}=True, but the set has False"
+                rules.violations.setdefault(rule, wrong)
+        rules.skip_unverifiable(k["family"] for k in about["kinds"] if not k["reads_task"])
+        own = {f"{_PARAMETERS}{name}" for kind in about["kinds"] for name in kind["params"]}
+        listed = [name for name in layout.columns if name.startswith((REPORTED, _PARAMETERS))]
+        info = {name.removeprefix(REPORTED): None for name in listed if name not in own}
+        names = self._wanted_columns(info, about["rules"], ())
+        places = goal_places(self._tasks) if self._tasks and not self._tasks.goal_visible else {}
+        for first, cells in zip(folder.first_trials.tolist(), folder.appends(), strict=False):
+            with folder.reading(f"the trials from {first} on are invalid"):
+                trials = StoredTrials(cells, layout.trial_episodes)
+            self._check_arrays(trials.sent, *trials.reports(names), folder.name, first, "trial")
+            if (shown := trials.first_with_goal(places)) is not None:
+                where = f"{folder.name}, trial {first + shown}"
+                wrong = f"the set hides its goals, but an observation shows one at {where}"
+                rules.violations.setdefault("goal", wrong)
+
+    def _check_minari(self, dataset: minari_datasets.Stored) -> None:
         for number, (origin, infos) in enumerate(dataset.episodes()):
             sent, rules, tasks = (
                 (origin.task.id, origin.rules, [origin.task]) if origin else (None, {}, [])
@@ -210,7 +236,13 @@ class Verifier:
             self._check_arrays([sent], valid, columns, dataset.name, number)
 
     def _check_arrays(
-        self, sent: Sequence[Any], valid: Array, columns: dict[str, Array], source: str, row: int
+        self,
+        sent: Sequence[Any],
+        valid: Array,
+        columns: dict[str, Array],
+        source: str,
+        row: int,
+        unit: str = "row",
     ) -> None:
         rules, valid = self._rules, np.asarray(valid, bool)
         if not valid.size:
@@ -218,12 +250,12 @@ class Verifier:
         if not columns.keys() & {"task_id", "goal"}:
             rules.skip_reasons |= dict.fromkeys(RULES, f"{source} has {NO_TASK}")
         elif rows := steady_rows(sent, valid, columns):
-            rules.check_tasks(rows, lambda at: f"{source}, row {row + at}, episode 0")
+            rules.check_tasks(rows, lambda at: f"{source}, {unit} {row + at}, episode 0")
             rules.checked |= {"assignment", "episode"}
             if "start_id" not in columns:
                 rules.skip_reasons.setdefault("start", NO_START_IDS)
         else:
-            steps = array_steps(sent, valid, columns, source, row)
+            steps = array_steps(sent, valid, columns, f"{source}, {unit}", row)
             rules.check(steps, episodes := Episodes(exact=True))
             rules.finish_source(episodes)
 

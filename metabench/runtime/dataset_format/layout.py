@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from metabench._util.arrays import Array
+from metabench.runtime.plain_spaces import numeric_type, plain_space, space_from_plain
 
 
 class Column(NamedTuple):
@@ -64,15 +65,17 @@ class Layout:
                 name: {**column._asdict(), "shape": list(column.shape)}
                 for name, column in self.columns.items()
             },
-            "observation_space": _plain_space(self.observation_space),
-            "action_space": _plain_space(self.action_space),
+            "observation_space": plain_space(self.observation_space),
+            "action_space": plain_space(self.action_space),
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Layout:
         """The inverse of `plain`."""
         columns = {
-            name: Column(_numeric(each["dtype"]), tuple(each["shape"]), each["per"], each["frames"])
+            name: Column(
+                numeric_type(each["dtype"]), tuple(each["shape"]), each["per"], each["frames"]
+            )
             for name, each in plain["columns"].items()
         }
         return cls(
@@ -80,8 +83,8 @@ class Layout:
             plain["decisions"],
             plain["action_repeat"],
             None if plain["wrappers"] is None else tuple(plain["wrappers"]),
-            _space_from_plain(plain["observation_space"]),
-            _space_from_plain(plain["action_space"]),
+            space_from_plain(plain["observation_space"]),
+            space_from_plain(plain["action_space"]),
             columns,
         )
 
@@ -100,50 +103,3 @@ def unflatten(name: str, space: Space[Any], leaves: Mapping[str, Array]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: unflatten(f"{name}/{key}", part, leaves) for key, part in space.spaces.items()}
     return leaves[name]
-
-
-def _numeric(dtype: str) -> str:
-    if np.dtype(dtype).kind not in "biuf":
-        raise ValueError(f"{dtype!r} is no type of number")
-    return dtype
-
-
-def _plain_space(space: Space[Any]) -> dict[str, Any]:
-    if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": {key: _plain_space(each) for key, each in space.items()}}
-    if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
-    dtype = f"{space.dtype}"
-    if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-    if isinstance(space, spaces.MultiDiscrete):
-        sizes = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
-        return {"type": "MultiDiscrete", **sizes, "dtype": dtype}
-    assert isinstance(space, spaces.Box)
-    bounds = {"low": _plain_bound(space.low), "high": _plain_bound(space.high)}
-    return {"type": "Box", **bounds, "shape": list(space.shape), "dtype": dtype}
-
-
-def _plain_bound(bound: Array) -> Any:
-    """One number if all are equal, and None for infinity, which JSON lacks."""
-    if bound.size and (bound == bound.flat[0]).all():
-        bound = np.asarray(bound.flat[0])
-    return np.where(np.isinf(bound), np.array(None), bound).tolist()
-
-
-def _space_from_plain(plain: Mapping[str, Any]) -> Space[Any]:
-    if plain["type"] == "Dict":
-        return spaces.Dict([(key, _space_from_plain(x)) for key, x in plain["spaces"].items()])
-    if plain["type"] == "MultiBinary":
-        return spaces.MultiBinary(plain["n"])
-    if plain["type"] == "Discrete":
-        return spaces.Discrete(plain["n"], start=plain["start"])
-    dtype: Any = np.dtype(_numeric(plain["dtype"]))
-    if plain["type"] == "MultiDiscrete":
-        return spaces.MultiDiscrete(plain["nvec"], dtype, start=plain["start"])
-    bounds = []
-    for name, infinity in (("low", -np.inf), ("high", np.inf)):
-        given = np.array(plain[name], object)
-        bound = np.where(np.equal(given, np.array(None)), infinity, given).astype(dtype)
-        bounds.append(np.broadcast_to(bound, plain["shape"]))
-    return spaces.Box(bounds[0], bounds[1], dtype=dtype)

@@ -72,7 +72,7 @@ def _blocks(file: files.PathLike, path: str) -> Generator[str]:
                 if "\0" in block or "\0" in (rest := text.readline(MAX_CHARACTERS)):
                     raise FormatError(
                         f"{path} is damaged or is not a log: it holds binary data. Logs are CSV, "
-                        "TSV, JSON, JSON Lines or NPZ files."
+                        "TSV, JSON, JSON Lines, Parquet or NPZ files."
                     )
                 _check_length(len(rest), path)
                 blank = blank + max(map(block.count, "\r\n")) if block.isspace() else 0
@@ -200,7 +200,17 @@ def _fitted(
 
 
 def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
-    """A row for each object that shows a task, wherever lists of objects nest."""
+    return record_chunks(_objects(blocks, source.path), source, "line")
+
+
+def record_chunks(
+    records: Iterable[tuple[int, dict[str, Any]]], source: Source, unit: str
+) -> Iterator[Chunk]:
+    """A row for each record that shows a task, wherever lists of records nest.
+
+    Args:
+        records: each one's place, and its `flat_fields`.
+    """
     layout_of = functools.lru_cache(256)(functools.partial(find_roles, source=source))
     unusable: ColumnRoles | None = None
     source.typed = True
@@ -215,7 +225,7 @@ def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
         elif layout.usable or layout.roles["nested task"]:
             yield layout, line, [_cell(fields, layout.names[column]) for column in layout.used]
         elif layout.essential and len(layout.roles["where"]) < len(source.reading.where):
-            raise layout.make_error(f"{source.path}, at line {line},")
+            raise layout.make_error(f"{source.path}, at {unit} {line},")
         else:
             source.left_out[NO_TASK] += 1
             unusable = max(unusable or layout, layout, key=lambda each: len(each.names))
@@ -225,13 +235,14 @@ def _json_chunks(blocks: Iterator[str], source: Source) -> Iterator[Chunk]:
         deeper = any(takes_over(each, parent) for each in _children(child))
         return deeper or bool(own.roles["task"] or (own.roles["goal"] and not has_id))
 
-    rows = (row for line, fields in _objects(blocks, source.path) for row in rows_of(line, fields))
+    rows = (row for line, fields in records for row in rows_of(line, fields))
     found = False
     for layout, alike in itertools.groupby(rows, operator.itemgetter(0)):
         while part := list(itertools.islice(alike, _CHUNK)):
             found = True
             _, lines, cells = zip(*part, strict=True)
-            yield Chunk(layout, dict(zip(layout.used, zip(*cells), strict=True)), lines)  # noqa: B905
+            by_column = zip(layout.used, zip(*cells, strict=True), strict=True)
+            yield Chunk(layout, dict(by_column), lines, unit)
     if unusable and not found:
         raise unusable.make_error(source.path)
 
@@ -248,7 +259,7 @@ def _objects(blocks: Iterator[str], path: str) -> Iterator[tuple[int, dict[str, 
             continue
         try:
             parsed, at = decode(text, at)
-            fields = _flat(parsed)
+            fields = flat_fields(parsed)
         except json.JSONDecodeError as error:
             if re.search(r"[\r\n]", rest := text[error.pos :]) and rest.strip():
                 cause = f"does not begin a whole JSON object ({error.msg})"
@@ -272,11 +283,12 @@ def _skip(text: str, at: int) -> int:
     return between.end() if between else at
 
 
-def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flat_fields(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A record's values, with those of nested records under names such as `info.task_id`."""
     fields: dict[str, Any] = {}
     for key, value in record.items():
         if type(value) is dict:
-            fields |= _flat(value, f"{prefix}{key}.")
+            fields |= flat_fields(value, f"{prefix}{key}.")
         else:
             fields[prefix + key] = value
     return fields
@@ -287,7 +299,7 @@ def _children(fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
         if type(value) is list and value and type(value[0]) is not str and not SETTINGS.search(key):
             for each in value:
                 if type(each) is dict:
-                    yield {"parent key": key} | _flat(each)
+                    yield {"parent key": key} | flat_fields(each)
                 elif type(each) is list:
                     yield from _children({key: each})
 
