@@ -51,6 +51,8 @@ class Request:
     """One that sees all tasks at once, or a snapshot for each task."""
     keys: list[int]
     """One for each policy's `rng`."""
+    keeps_raw: bool = False
+    """Whether to record what the wrappers are given, too."""
 
     def share(self, slots: slice) -> Request:
         """What to send to the worker of a range of slots. It needs a policy for each task."""
@@ -74,9 +76,8 @@ class Request:
         for policy, own in zip(policies, np.split(used, len(policies)), strict=True):
             if isinstance(policy, LoopAware):
                 policy.attach(loop, own)
-        buffer = RolloutBuffer(
-            loop, Actor(policies, self.keys, leading, loop.actions), self.episodes
-        )
+        actor = Actor(policies, self.keys, leading, loop.actions)
+        buffer = (_RawBuffer if self.keeps_raw else RolloutBuffer)(loop, actor, self.episodes)
         episodes = np.zeros(slots.size, int)
         episodes[used] = self.episodes
         loop.play(buffer, episodes, self.varied)
@@ -97,6 +98,8 @@ class Recording(NamedTuple):
     memories: list[Memory]
     own_info: dict[str, Array]
     """The single numbers of adapted environments' `info`, with 0 at a step that lacks one."""
+    raw: dict[str, Array]
+    """If they were asked for, "obs", "rewards" and "last_obs" before the wrappers."""
 
 
 class RolloutBuffer:
@@ -190,8 +193,42 @@ class RolloutBuffer:
         fields = {name: history.kept for name, history in self._obs.items()}
         obs, actions = fields if self._live_obs.dtype.names else fields[""], self._actions.kept
         return Recording(
-            obs, actions, records, self._extras, self._last_obs, memories, self._own_info
+            obs, actions, records, self._extras, self._last_obs, memories, self._own_info, {}
         )
+
+
+class _RawBuffer(RolloutBuffer):
+    """Also stores the observations and rewards as they are before the wrappers."""
+
+    def __init__(self, loop: EpisodeLoop, actor: Actor, episodes: int) -> None:
+        super().__init__(loop, actor, episodes)
+        raw = loop.slots.frame
+        self._live_raw_obs = raw.obs[: self._size]
+        self._raw_obs = _History(self._live_raw_obs, self._length)
+        self._raw_last_obs = _zeros(self._live_raw_obs, episodes)
+        self._raw_rewards = _zeros(raw.reward[: self._size], self._length)
+
+    def act(self, active: Rows) -> Array:
+        self._raw_obs.store(self._rows, self._columns)
+        return super().act(active)
+
+    def observe(self, active: Rows) -> None:
+        rewards = self._loop.slots.frame.reward[: self._size]
+        self._raw_rewards[self._rows, self._columns] = rewards[self._rows]
+        super().observe(active)
+
+    def end(self, ended: Ints) -> None:
+        super().end(ended)
+        episode = self._cursors[ended] // self._loop.slots.horizon - 1
+        self._raw_last_obs[ended, episode] = self._live_raw_obs[ended]
+
+    def recording(self) -> Recording:
+        raw = {
+            "obs": self._raw_obs.kept,
+            "rewards": self._raw_rewards,
+            "last_obs": self._raw_last_obs,
+        }
+        return super().recording()._replace(raw=raw)
 
 
 class _History:
@@ -329,3 +366,13 @@ def assemble(
         wrappers=tuple(map(repr, stack.wrappers)),
         action_repeat=slots.stepping.action_repeat,
     )
+
+
+def unwrapped(rollouts: Rollouts, recording: Recording, slots: Slots) -> Rollouts:
+    """The assembled `rollouts`, with any raw observations and rewards of their `recording`."""
+    parts: dict[str, Any] = {}
+    for name, raw in recording.raw.items():
+        leading = (rollouts.returns if name == "last_obs" else rollouts.valid).shape
+        parts[name] = for_user(raw.reshape(*leading, *raw.shape[2:]))
+    space = slots.tasks.definitions[0].observation_space
+    return replace(rollouts, observation_space=space, wrappers=(), **parts)

@@ -17,7 +17,14 @@ from metabench.errors import ConfigError, ProtocolError
 from metabench.runtime.loop import stepping_for
 from metabench.runtime.policies import PackedPolicy, Policy, pack
 from metabench.runtime.randomization import Randomization, Randomize
-from metabench.runtime.recording import Recording, Request, assemble, check_divergence, check_room
+from metabench.runtime.recording import (
+    Recording,
+    Request,
+    assemble,
+    check_divergence,
+    check_room,
+    unwrapped,
+)
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.workers.pool import open_slots
 from metabench.runtime.workers.supervisor import Limits
@@ -117,6 +124,7 @@ class Sampler:
         budget = None if total_steps is None else int(total_steps)
         self._progress = Progress(tasks, seed, layout, self.wrappers, randomization, budget)
         self._diverged_episodes = 0
+        self._unwrapped: list[Rollouts] | None = None
         self._collecting: threading.Thread | None = None
         self._slots = open_slots(
             tasks,
@@ -223,6 +231,23 @@ class Sampler:
         finally:
             with self._calls.turn():
                 self._progress.resume_learning(finished)
+
+    @contextlib.contextmanager
+    def record_unwrapped(self) -> Iterator[list[Rollouts]]:
+        """Gives a list, to which each collect within this block adds its rollouts without wrappers.
+
+        Those have the family's own observations and rewards. An episode that a wrapper ends still
+        ends there. What `collect` returns does not change, and nothing is simulated twice.
+        """
+        with self._calls.turn():
+            if self._unwrapped is not None:
+                raise ConfigError("this Sampler is inside `with record_unwrapped()` already")
+            self._unwrapped = []
+        try:
+            yield self._unwrapped
+        finally:
+            with self._calls.turn():
+                self._unwrapped = None
 
     def report(self) -> Report:
         """The verifier's verdict on everything collected or submitted so far."""
@@ -345,6 +370,8 @@ class Sampler:
         self._diverged_episodes += int(rollouts.diverged.sum())
         if training:
             self._progress.learn(rollouts, recording.memories)
+        if self._unwrapped is not None:
+            self._unwrapped.append(unwrapped(rollouts, recording, self._slots))
         return rollouts
 
     def _request(
@@ -359,8 +386,9 @@ class Sampler:
         indices = np.repeat(self.tasks.positions(tasks), self.envs_per_task)
         slots = first * self.envs_per_task + np.arange(len(indices))
         seeds, varied = derive(key_of("slots", *run), slots), self._progress.randomization.current()
+        raw = self._unwrapped is not None and bool(self.wrappers)
         return Request(
-            indices, seeds, self.envs_per_task, episodes, self.wrappers, varied, policy, keys
+            indices, seeds, self.envs_per_task, episodes, self.wrappers, varied, policy, keys, raw
         )
 
     def _record(self, request: Request) -> Recording:
