@@ -12,7 +12,17 @@ from typing import Annotated, Any
 import typer
 
 from metabench._util import __version__
-from metabench.cli import catalog, evaluating, experiments, play, render, sampling, training, verify
+from metabench.cli import (
+    bench,
+    catalog,
+    collect,
+    evaluating,
+    experiments,
+    play,
+    render,
+    training,
+    verify,
+)
 from metabench.errors import ActionError, ConfigError, DependencyError, MetabenchError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -26,12 +36,12 @@ app = typer.Typer(
 app.command("list")(catalog.list_)
 app.command()(catalog.show)
 app.command()(catalog.export)
-app.command()(sampling.collect)
+app.command()(collect.collect)
 app.command()(verify.verify)
 app.command()(catalog.check)
 app.command()(render.render)
 app.command()(play.play)
-app.command()(sampling.bench)
+app.command()(bench.bench)
 app.command()(training.train)
 app.command()(evaluating.evaluate)
 app.command()(experiments.report)

@@ -18,6 +18,7 @@ from metabench.benchmarks.described import read_distributions
 from metabench.benchmarks.loading import load
 from metabench.benchmarks.suites import STANDARD
 from metabench.errors import ConfigError
+from metabench.runtime.explorers import TOLD_NO_TASK
 from metabench.tasks.registry import family_names, versioned
 from metabench.tasks.task_set import SPLITS, TaskSet
 
@@ -58,6 +59,17 @@ Options = Annotated[
         help="An option of the benchmark or its family, such as horizon=500, arms=10 or physics.mass=2.",
     ),
 ]
+PolicyName = Annotated[
+    str,
+    checked(
+        arguments.one_of,
+        ("expert", *TOLD_NO_TASK),
+        help="expert, a puzzle's explorer, random or zero.",
+    ),
+]
+Batches = Annotated[int, checked(arguments.integer, help="How many meta-batches to collect.")]
+HOLD = "Hold each action for this many steps, which then count as one."
+ActionRepeat = Annotated[int, checked(arguments.integer, help=HOLD)]
 
 
 def emit(data: Any, text: str, as_json: bool, failed: bool = False) -> None:

@@ -9,11 +9,11 @@ import typer
 
 from metabench._util import arguments, files
 from metabench.cli import common
-from metabench.cli.common import JsonFlag, Options, emit
-from metabench.cli.sampling import TOLD_NO_TASK, ActionRepeat, PolicyName
+from metabench.cli.common import ActionRepeat, JsonFlag, Options, PolicyName, emit
 from metabench.envs.single import make
 from metabench.errors import ConfigError
 from metabench.runs.folder import RunFolder
+from metabench.runtime.explorers import TOLD_NO_TASK
 from metabench.runtime.policies import Policy, expert
 from metabench.tasks.family import View
 from metabench.tasks.task_set import TaskSet

@@ -2,44 +2,54 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Mapping
+import dataclasses
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import jax
+import numpy as np
 
 from metabench._util import files
 from metabench.learners.loading import adapted_policy, open_run, scored_tasks, stepping_options
-from metabench.runtime.replay import replay
+from metabench.runtime.policies import Policy
 from metabench.runtime.rollouts import Rollouts
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.keyed import key_of
+from metabench.tasks.task import Task
 
 
-class TrainedRun(contextlib.ExitStack):
-    """Collects as the run's evaluation does, but gives observations and rewards without wrappers.
+class TrainedRun:
+    """Acts as in the run's evaluation.
 
     Attributes:
-        options: those of the Sampler that `collect` is given.
+        options: those of a Sampler that shows it what it was trained on.
     """
 
     def __init__(self, path: files.PathLike, split: str, options: Mapping[str, Any]) -> None:
-        super().__init__()
         experiment, self.learner = open_run(path)
         with experiment:
             self.tasks, self._plan = scored_tasks(experiment, split), experiment.evaluation or {}
-        self._wrapped_options: dict[str, Any] = {**options, **stepping_options(self._plan)}
-        self.options = {k: v for k, v in self._wrapped_options.items() if k != "wrappers"}
-        self._batches = 0
+        self.options: dict[str, Any] = {**options, **stepping_options(self._plan)}
+        self.name = type(self.learner).__name__
 
-    def collect(self, bare: Sampler, episodes: int) -> Rollouts:
-        """The next meta-batch of `bare`. A learner that adapts between episodes has done so."""
-        self._batches += 1
-        tasks, plan = bare.sample_tasks(), self._plan | {"seed": key_of(bare.seed, self._batches)}
-        policy = adapted_policy(
-            self.learner, plan, self.tasks, tasks, threads=self.options.get("threads")
-        )
-        return replay(self._wrapped.collect(policy, tasks, episodes, training=False), bare.collect)
+    def describe(self) -> str:
+        """Its learner, and what tells its checkpoint from any other."""
+        digest = hashlib.sha256()
+        for array in jax.tree.leaves(self.learner.state):
+            digest.update(np.asarray(array).tobytes())
+        return f"{self.name} after {self.learner.steps:,} steps ({digest.hexdigest()[:16]})"
 
-    @functools.cached_property
-    def _wrapped(self) -> Sampler:
-        return self.enter_context(Sampler(self.tasks, **self._wrapped_options))
+    def policy_for(self, tasks: Sequence[Task], seed: int, number: int) -> Policy:
+        """The policy of a meta-batch. A learner that adapts between episodes has done so."""
+        plan, threads = self._plan | {"seed": key_of(seed, number + 1)}, self.options.get("threads")
+        policy: Policy = adapted_policy(self.learner, plan, self.tasks, tasks, threads=threads)
+        return policy
+
+    def collect(self, sampler: Sampler, number: int, episodes: int) -> Rollouts:
+        """The next meta-batch of `sampler`, with observations and rewards without wrappers."""
+        tasks = sampler.sample_tasks()
+        policy = self.policy_for(tasks, sampler.seed, number)
+        with sampler.record_unwrapped() as recorded:
+            sampler.collect(policy, tasks, episodes, training=False)
+        return dataclasses.replace(recorded[0], agent_info={})

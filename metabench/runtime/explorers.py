@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from metabench._util.arrays import Array, Bools, Floats, Ints
 from metabench.errors import ConfigError
 from metabench.runtime.loop import EpisodeLoop
-from metabench.runtime.policies import LoopAware, check_made_for
+from metabench.runtime.policies import LoopAware, Policy, RandomPolicy, ZeroPolicy, check_made_for
 from metabench.runtime.slots import LocalSlots, Starts, Stepping
 from metabench.tasks.family import BaseFamily, dtype_of
 from metabench.tasks.keyed import derive
@@ -44,6 +44,14 @@ def explorer(family: str | TaskSet | BaseFamily, **options: Any) -> Any:
     if isinstance(family, TaskSet) and len(families) > 1:
         return SuiteExplorer(family)
     return FamilyExplorer(families[0], families[0].explorer())
+
+
+TOLD_NO_TASK: dict[str, Callable[[TaskSet], Policy]] = {
+    "explorer": explorer,
+    "random": RandomPolicy,
+    "zero": ZeroPolicy,
+}
+"""The built-in policies beside the expert, by the names that commands give them."""
 
 
 class FamilyExplorer(LoopAware):

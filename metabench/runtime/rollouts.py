@@ -112,15 +112,15 @@ class Rollouts(HasCard):
 
         The padding is zero. Every access builds a new array.
         """
-        with self._copying("next_obs", 2 * _size(self.obs)):  # One copy is temporary.
+        with self._copying("next_obs", 2 * size_of(self.obs)):  # One copy is temporary.
             return map_tree(functools.partial(_shift_obs, self.valid), self.obs, self.last_obs)
 
     def transitions(self) -> Transitions:
         """A copy of the valid steps as flat arrays `(steps, ...)`, each with its task."""
         valid, names = self.valid, ("actions", "rewards", "terminated", "truncated", "agent_info")
         share = np.count_nonzero(valid) / max(valid.size, 1)
-        others = sum(_size(getattr(self, name)) for name in (*names, "env_info"))
-        with self._copying("transitions()", (2 * _size(self.obs) + others) * share):
+        others = sum(size_of(getattr(self, name)) for name in (*names, "env_info"))
+        with self._copying("transitions()", (2 * size_of(self.obs) + others) * share):
             steps = {name: _rows(getattr(self, name), valid) for name in ("obs", *names)}
             steps["next_obs"] = map_tree(
                 functools.partial(_next_rows, valid), steps["obs"], self.last_obs
@@ -238,9 +238,11 @@ def _rows(value: Any, index: int | slice | Bools) -> Any:
     return map_tree(lambda array: array[index], value)
 
 
-def _size(value: Any) -> int:
-    """The bytes of a copy of an array, or of a dict of those."""
-    return sum(map(_size, value.values())) if isinstance(value, Mapping) else int(value.nbytes)
+def size_of(value: Any, copied: bool = True) -> int:
+    """The bytes of an array, or of a dict of those. Stacked frames overlap until they are copied."""
+    if isinstance(value, Mapping):
+        return sum(size_of(part, copied) for part in value.values())
+    return int(value.nbytes) // (1 if copied else stacked.frame_count(value))
 
 
 def _next_rows(valid: Bools, obs: Array, last_obs: Array) -> Array:
