@@ -132,7 +132,8 @@ def main():
         print("|---" * (len(head) + 1) + "|")
         is_band = statistic is learning_band
         counts = SEEDS[1:] if is_band else SEEDS  # One seed has no band.
-        for name, model in (TRAINING if is_band else MODELS | WHOLE).items():
+        models = MODELS | WHOLE if statistic is intervals.mean else MODELS
+        for name, model in (TRAINING if is_band else models).items():
             cells = [
                 " ".join(
                     f"{100 * coverage(model, n, m, statistic, experiments):.1f}" for n in counts

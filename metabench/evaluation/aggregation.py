@@ -28,7 +28,7 @@ from metabench.evaluation.result import (
 class Aggregate(HasCard):
     """Statistics of all runs' task scores, with 95% intervals over runs and tasks.
 
-    On a space that is scored whole, they are those of the trials' scores.
+    On a space that is scored whole, the mean's interval is over runs and trials.
 
     Attributes:
         runs: how many results were combined.

@@ -124,11 +124,12 @@ def summarize(
     """A statistic of the scores of comparable runs, after `step` adaptation steps or over all (None).
 
     Tasks are a sample of their family. But if they are all that there are, they are fixed, and their
-    trials are the sample. Lockboxes that were split off by structure are a sample of structures.
+    trials are the sample of a mean. (The middle half of the trials would be all 0 or all 1.)
+    Lockboxes that were split off by structure are a sample of structures.
     """
     names = np.array(runs[0].families)
     chosen = np.full(len(names), True) if family is None else names == family
-    trials = [run.trials for run in runs if run.trials]
+    trials = [run.trials for run in runs if run.trials and statistic is mean]
     sources: Sequence[Result | Trials] = runs
     if len(trials) == len(runs) and len({each.counts for each in trials}) == 1:
         counts = np.array(trials[0].counts)

@@ -1,5 +1,6 @@
 """Floors and explorers are given only where they are true, and a score that proves a leak is not OK."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import metabench as mb
+from metabench.evaluation.result import Measured
 
 BUTTONS = mb.ML1("which-button").test_tasks
 DIALS = mb.ML1("dial-guess").test_tasks
@@ -133,8 +135,18 @@ def test_perfect_seeds_on_a_whole_space_have_a_narrow_interval():
     total = mb.aggregate(runs)
     assert runs[0].trials.counts == (134,) * 3
     assert total.mean.final_success_interval == pytest.approx((0.99, 1), abs=0.002)
-    assert total.interquartile_mean.final_success_interval == (1, 1)
+    assert total.interquartile_mean.final_success == 1
     assert total.before.final_success_interval == pytest.approx((1 / 3, 1 / 3), abs=0.01)
+
+
+def test_the_interquartile_mean_of_a_whole_space_is_that_of_its_tasks():
+    tasks = mb.ML1("which-button").test_tasks
+    result = mb.evaluate(mb.explorer(tasks), tasks, trial=1)
+    solved = 1.0 * (np.arange(100) < np.array([[4], [8], [10], [30]])).reshape(1, 400)
+    trials = result.trials._replace(measured=Measured(solved, solved, solved))
+    measured = trials.measured.task_means(trials.counts)
+    total = mb.aggregate([dataclasses.replace(result, trials=trials, measured=measured)])
+    assert total.interquartile_mean.final_success == pytest.approx(0.09)
 
 
 def test_a_part_of_a_space_is_a_sample():
