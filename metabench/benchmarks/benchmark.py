@@ -145,7 +145,7 @@ class Benchmark(Frozen, HasCard):
         train, test = train[kept], self.test_tasks
         outdated = [splitting.describe_shared(f, len(test[f])) for f in test.shared_families]
         notes = [note for note in test.given_notes if note not in outdated]
-        notes += [f"Train and test share tasks of {family}." for family in test.shared_families]
+        notes += [f"{splitting.SHARED_NOTE} tasks of {family}." for family in test.shared_families]
         notes.append(
             f"Not the standard benchmark: it trains on the first {counted(size, 'task')} of each "
             "family."

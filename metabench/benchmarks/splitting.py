@@ -18,6 +18,8 @@ from metabench.tasks.table import TaskTable, among
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import TaskSet, check_size
 
+SHARED_NOTE = "Train and test share"
+"""Begins each note on tasks that are on both sides."""
 _EXTRAPOLATION_NOTE = (
     "Training tasks come from the inner part of the task space, test tasks from the outer."
 )
@@ -51,7 +53,7 @@ class Drawn(NamedTuple):
 
 def describe_shared(family: str, count: int) -> str:
     """What a benchmark says when a family's whole task space is on both its sides."""
-    return f"Train and test share all {count} tasks of {family}: it has too few to split."
+    return f"{SHARED_NOTE} all {count} tasks of {family}: it has too few to split."
 
 
 def draw_benchmark(

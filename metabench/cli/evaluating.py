@@ -48,7 +48,7 @@ def format_result(result: Result) -> str:
     steps = result.protocol["adaptation_steps"]
     form = f"after {{}} of {steps} steps" if steps else "all tasks"
     if first := limits.curve_axis([result])[1]:
-        form = f"episode {{}} of {result.trial}"
+        form = f"episode {{}} of {steps + 1}"
     rows: list[tuple[str, object]] = [
         (form.format(step), scores) for step, scores in enumerate(result.curve, first)
     ]

@@ -16,6 +16,7 @@ from metabench.config.experiment import parse_config
 from metabench.errors import ConfigError
 from metabench.runs.folder import Run, find_runs, load_run
 from metabench.viz import comparison
+from metabench.viz.groups import finished_groups, grouped
 from metabench.viz.report_files import write
 
 config = typer.Typer(
@@ -47,11 +48,12 @@ def report(
 ) -> None:
     """Compare runs, with the seeds of each configuration as one row.
 
-    Writes figures as PNG and PDF, and tables with intervals as Markdown, CSV and LaTeX. The exit
+    Writes figures as PNG and PDF, and tables with intervals as Markdown, CSV and LaTeX. A sweep
+    gets a figure of its scores against the number of training tasks. The exit
     status is 1 if a run broke a rule, or its scores prove a leak.
     """
-    groups = comparison.grouped(run for argument in runs for run in _load_labelled(argument))
-    rows = [comparison.Row(group) for group in comparison.finished_groups(groups)]
+    groups = grouped(run for argument in runs for run in _load_labelled(argument))
+    rows = [comparison.Row(group) for group in finished_groups(groups)]
     notes = comparison.notes(groups) + comparison.folder_notes(groups)
     written = [] if out is None else write(files.location(out), groups, rows, force, references)
 

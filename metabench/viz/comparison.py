@@ -1,23 +1,18 @@
-"""Grouping each configuration's seeds, and the rows and notes that compare the groups."""
+"""The rows and notes that compare groups of runs."""
 
 from __future__ import annotations
 
 import functools
-import json
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from metabench._util.text import counted
-from metabench.errors import ConfigError
-from metabench.evaluation.aggregation import comparable, protocol_differences
+from metabench.evaluation.aggregation import protocol_differences
 from metabench.evaluation.intervals import interquartile_mean, mean
 from metabench.evaluation.references import References
 from metabench.evaluation.result import (
     HEADINGS,
     MEASURES,
-    Result,
     Scores,
     adapt_sees_tasks,
     control_name,
@@ -25,160 +20,8 @@ from metabench.evaluation.result import (
     summarize,
     summarize_control,
 )
-from metabench.runs.folder import Run
-from metabench.verification.report import BROKEN, PASSED, verdict
 from metabench.viz import limits
-
-
-@dataclass(frozen=True)
-class Group:
-    """Runs that differ only in their seeds. Either all have finished, or none has.
-
-    Attributes:
-        task_set: a name for the scored tasks, which no other task set of the comparison has.
-            Empty for unfinished runs.
-    """
-
-    label: str
-    runs: list[Run]
-    task_set: str
-
-    @property
-    def results(self) -> list[Result]:
-        return [run.result for run in self.runs if run.result is not None]
-
-    @property
-    def ok(self) -> bool:
-        """Whether no training broke a rule, and every result is OK."""
-        trained = (run.training_rules or {} for run in self.runs)
-        return all(BROKEN not in rules.values() for rules in trained) and all(
-            result.ok for result in self.results
-        )
-
-    @property
-    def verdict(self) -> str:
-        """The verifier's, on training and evaluation. One run that broke a rule breaks it for all."""
-        trained = [run.training_rules for run in self.runs if run.training_rules is not None]
-        stages = {"training": trained, "evaluation": [r.report["rules"] for r in self.results]}
-        broken = {
-            f"{rule} in {stage}": BROKEN
-            for stage, reports in stages.items()
-            for rules in reports
-            for rule, status in rules.items()
-            if status == BROKEN
-        }
-        passed = [
-            stage
-            for stage, reports in stages.items()
-            if sum(PASSED in rules.values() for rules in reports) == len(self.runs)
-        ]
-        if not (broken or self.ok):
-            return "NOT OK (leak)"
-        if broken or not passed:
-            return verdict(broken)
-        budgets = {rules.get("budget") for reports in stages.values() for rules in reports}
-        gaps = [f"{passed[0]} only"] if len(passed) < len(stages) else []
-        gaps += ["budget not checked"] if budgets != {PASSED} else []
-        return f"OK ({', '.join(gaps)})" if gaps else "OK"
-
-
-def grouped(runs: Iterable[Run]) -> list[Group]:
-    """The groups, finished ones first. Different task sets or protocols never share one."""
-    by_key: dict[str, list[Run]] = {}
-    for run in sorted(runs, key=lambda run: run.result is None):
-        identity = [run.label, run.settings, run.benchmark_fingerprint]
-        if run.label is None and run.settings is None:
-            identity.append(f"{run.path.resolve()}")
-        if run.result is not None:
-            identity += [run.result.fingerprint, run.result.protocol]
-        seeds = by_key.setdefault(json.dumps(identity, sort_keys=True, default=str), [])
-        _check_new(run, seeds)
-        seeds.append(run)
-    firsts = [seeds[0] for seeds in by_key.values()]
-    titles = numbered(
-        {run.result.fingerprint: _title(run, run.result) for run in firsts if run.result}
-    )
-    groups = [
-        Group(
-            _label(first, firsts), seeds, titles[first.result.fingerprint] if first.result else ""
-        )
-        for first, seeds in zip(firsts, by_key.values(), strict=True)
-    ]
-    _check_labels(groups)
-    for group in groups:
-        if group.results:
-            comparable(group.results)
-    return groups
-
-
-def _title(run: Run, result: Result) -> str:
-    """Such as "ML1:reach test", or without a manifest "50 test tasks"."""
-    split = [result.split] if result.split else []
-    if run.benchmark is not None:
-        return " ".join([run.benchmark, *split])
-    return counted(len(result.task_ids), " ".join([*split, "task"]))
-
-
-def numbered(names: Mapping[Any, str], form: str = "{} ({})") -> dict[Any, str]:
-    """Names that are alike, as of two benchmark seeds, get numbers."""
-    totals, seen, distinct = Counter(names.values()), Counter[str](), {}
-    for key, name in names.items():
-        seen[name] += 1
-        distinct[key] = form.format(name, seen[name]) if totals[name] > 1 else name
-    return distinct
-
-
-def _check_new(run: Run, seeds: list[Run]) -> None:
-    """Counting one run twice would narrow the intervals for nothing."""
-    for other in seeds:
-        if run.path.resolve() == other.path.resolve():
-            raise ConfigError(f"{run.path} is given twice")
-        if run.settings is not None and run.seed == other.seed:
-            raise ConfigError(
-                f"{other.path} and {run.path} have the same configuration and the same seed "
-                f"({run.seed}), so they are one run twice: leave one out, or label them apart"
-            )
-
-
-def _label(run: Run, others: list[Run]) -> str:
-    """The learner's name, and the settings that tell it from its like on the same benchmark."""
-    if run.label is not None or run.settings is None:
-        label = run.label or f"{run.path}"
-    else:
-        learner = run.settings.get("learner.name", "run")
-        peers = [
-            other
-            for other in others
-            if other.settings is not None
-            and other.benchmark_fingerprint == run.benchmark_fingerprint
-            and other.settings.get("learner.name", "run") == learner
-        ]
-        varied = _differences(run.settings, [peer.settings or {} for peer in peers])
-        if run.result is not None:  # Releases differ in how they score under the same settings.
-            alike = [p.result.protocol for p in peers if p.result and p.settings == run.settings]
-            varied += _differences(run.result.protocol, alike)
-        label = " ".join([f"{learner}", *varied])
-    return label if run.result is not None else f"{label} (unfinished)"
-
-
-def _differences(own: Mapping[str, Any], others: list[dict[str, Any]]) -> list[str]:
-    return [
-        f"{name.removeprefix('learner.')}={value}"
-        for name, value in own.items()
-        if any(name not in other or other[name] != value for other in others)
-    ]
-
-
-def _check_labels(groups: list[Group]) -> None:
-    seen: dict[tuple[str, str], Run] = {}
-    for group in groups:
-        run = group.runs[0]
-        for place in {run.benchmark_fingerprint, run.result and run.result.fingerprint}:
-            if place and (other := seen.setdefault((place, group.label), run)) is not run:
-                raise ConfigError(
-                    f"{other.path} and {run.path} would both be called {group.label!r}, but their "
-                    "configurations or protocols differ. Label them apart, as in NAME=RUN."
-                )
+from metabench.viz.groups import Group, finished_groups, task_sets
 
 
 @dataclass(frozen=True)
@@ -202,6 +45,22 @@ class Row:
         references = References.of(self.group.results)
         return References._make(None for _ in references) if self.family else references
 
+    @functools.cached_property
+    def _trained(self) -> tuple[Scores | None, float | None]:
+        """The scores on training tasks and their floor, where there are any."""
+        results = self.group.train_results
+        if not results or self.family not in (None, *results[0].families):
+            return None, None
+        return summarize(results, family=self.family), limits.floor(results, self.family)
+
+    def _train_cells(self) -> dict[str, str]:
+        (scores, floor), count = self._trained, self.group.train_size
+        beside = "" if floor is None else f" (floor {floor:.1%})"
+        return {
+            "training tasks": f"{count:,}" if count else "",
+            "on training tasks": limits.headline(scores) + beside if scores else "",
+        }
+
     def cells(self) -> dict[str, str]:
         """The row for a reader."""
         group, first = self.group, self.group.results[0]
@@ -211,6 +70,7 @@ class Row:
             "tasks": group.task_set,
             "family": self.family or "",
             "seeds": f"{len(group.runs)}",
+            **self._train_cells(),
             **dict(
                 zip(HEADINGS, summarize(group.results, family=self.family).cells(), strict=True)
             ),
@@ -232,10 +92,8 @@ class Row:
         record["seeds"] = len(group.runs)
         statistics = {"": mean} if self.family else {"": mean, "_iqm": interquartile_mean}
         for suffix, statistic in statistics.items():
-            scores = plain(summarize(group.results, family=self.family, statistic=statistic))
-            for name in MEASURES:
-                column, (low, high) = name + suffix, scores[f"{name}_interval"] or (None, None)
-                record |= {column: scores[name], f"{column}_low": low, f"{column}_high": high}
+            scores = summarize(group.results, family=self.family, statistic=statistic)
+            record |= _columns(scores, suffix)
         for name in ("adaptation_steps", "adaptation_episodes", "episodes"):
             record[name] = first.protocol[name]
         record["adapt_sees_tasks"] = adapt_sees_tasks(first.protocol)
@@ -246,7 +104,20 @@ class Row:
             }
         record |= {"floor": limits.floor(group.results, self.family), "ok": group.ok}
         record["caveats"] = "; ".join(limits.notes(group.results))
-        return record | ({} if self.family else self._references.plain())
+        record |= {} if self.family else self._references.plain()
+        trained, floor = self._trained
+        record["training_tasks"] = group.train_size
+        return record | _columns(trained, "_train") | {"floor_train": floor}
+
+
+def _columns(scores: Scores | None, suffix: str) -> dict[str, float | None]:
+    """Each measure, and the ends of its interval."""
+    values = plain(scores) if scores else {}
+    columns: dict[str, float | None] = {}
+    for name in MEASURES:
+        column, (low, high) = name + suffix, values.get(f"{name}_interval") or (None, None)
+        columns |= {column: values.get(name), f"{column}_low": low, f"{column}_high": high}
+    return columns
 
 
 def cells(rows: Sequence[Row], without: Sequence[str] = ()) -> list[list[str]]:
@@ -258,9 +129,7 @@ def cells(rows: Sequence[Row], without: Sequence[str] = ()) -> list[list[str]]:
 
 def _headline(scores: Scores | None) -> str:
     """The final success or, without a notion of it, the mean return."""
-    if scores is None:
-        return ""
-    return scores.cells()[1 if scores.final_success is not None else 2].partition(" ")[0]
+    return limits.headline(scores).partition(" ")[0] if scores else ""
 
 
 def notes(groups: Sequence[Group]) -> list[str]:
@@ -271,11 +140,15 @@ def notes(groups: Sequence[Group]) -> list[str]:
         lines.append(
             "Before and control are the final success or, where there is none, the return."
         )
+    if scored := [len(g.train_results[0].task_ids) for g in finished if g.train_results]:
+        lines.append(
+            f"The score on training tasks is the final success or return on {max(scored):,} of them "
+            "at most. All other scores are on the tasks that the row names."
+        )
     meanings = (note for group in finished for note in limits.reference_notes(group.results))
     lines += [f"{note.capitalize()}." for note in dict.fromkeys(meanings)]
     lines += limits.by_label(
-        (f"{g.label} on {g.task_set}" if len(sets) > 1 else g.label, _own_notes(g))
-        for g in finished
+        (f"{g.name} on {g.task_set}" if len(sets) > 1 else g.name, _own_notes(g)) for g in finished
     )
     if len(sets) > 1:
         lines.append(f"There are {len(sets)} task sets here. Compare only rows on the same one.")
@@ -283,7 +156,8 @@ def notes(groups: Sequence[Group]) -> list[str]:
         for name in protocol_differences([group.results[0] for group in own]):
             # Learners differ in how they adapt, and whether they saw the tasks has a column.
             if name not in ("adaptation", "hide_tasks"):
-                each = "; ".join(f"{g.label}: {g.results[0].protocol.get(name)}" for g in own)
+                values = (f"{g.label}: {g.results[0].protocol.get(name)}" for g in own)
+                each = "; ".join(dict.fromkeys(values))
                 lines.append(f"On {own[0].task_set}, the evaluations differ in {name} ({each}).")
     return lines
 
@@ -291,7 +165,10 @@ def notes(groups: Sequence[Group]) -> list[str]:
 def _own_notes(group: Group) -> list[str]:
     first = group.results[0]
     control = f"the control is the same policy, {control_name(first.protocol)}"
-    return [*([control] if first.control else []), *limits.notes(group.results)]
+    lines = [*([control] if first.control else []), *group.notes]
+    if not group.train_results and any(run.train_result for run in group.runs):
+        lines.append("only some seeds have a score on training tasks, so it is left out")
+    return lines
 
 
 def folder_notes(groups: Sequence[Group]) -> list[str]:
@@ -302,17 +179,3 @@ def folder_notes(groups: Sequence[Group]) -> list[str]:
             paths = ", ".join(f"{run.path}" for run in group.runs)
             lines.append(f"Unfinished, and so in no table: {paths}. Verifier: {group.verdict}.")
     return lines + [note for group in groups for run in group.runs for note in run.notes]
-
-
-def task_sets(groups: Sequence[Group]) -> dict[str, list[Group]]:
-    """The finished groups, by the fingerprint of the tasks that they were scored on."""
-    sets: dict[str, list[Group]] = {}
-    for group in groups:
-        if group.results:
-            sets.setdefault(group.results[0].fingerprint, []).append(group)
-    return sets
-
-
-def finished_groups(groups: Sequence[Group]) -> list[Group]:
-    """The finished groups, with those of one task set together."""
-    return [group for own in task_sets(groups).values() for group in own]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from metabench.benchmarks.splitting import SHARED_NOTE
 from metabench.evaluation.caveats import caveats
 from metabench.evaluation.references import References
 from metabench.evaluation.result import Result, Scores
@@ -14,6 +16,7 @@ FLOOR_NOTE = (
     "the floor is the highest success that a policy without memory can reach, and the rl2 wrapper "
     "counts as memory"
 )
+_ON_TRAIN_SIZE = re.compile("Not the standard benchmark: it (has train_size=|trains on the first)")
 
 
 def reference_notes(runs: Sequence[Any]) -> list[str]:
@@ -50,15 +53,32 @@ def is_trial(runs: Sequence[Result]) -> bool:
 
 def curve_axis(runs: Sequence[Result]) -> tuple[str, int]:
     """What the points of the runs' curves count, and the number of the first."""
-    if all(run.trial and run.protocol["adaptation"] in ("trial", "agent") for run in runs):
+    has_trial = any(
+        is_trial([run]) or run.protocol["adaptation"] in ("trial", "agent") for run in runs
+    )
+    if has_trial and all(_has_a_point_for_each_episode(run.protocol) for run in runs):
         return "episode", 1
     return "adaptation steps", 0
 
 
+def _has_a_point_for_each_episode(protocol: dict[str, Any]) -> bool:
+    """Scored episodes that all start from the same memory are repeats of a trial's last one."""
+    are_repeats = protocol["episodes"] == 1 or protocol.get("restore_memory") is not False
+    return protocol["adaptation_episodes"] <= 1 and are_repeats and not protocol["demonstrations"]
+
+
 def notes(runs: Sequence[Result]) -> list[str]:
-    """The caveats of comparable runs, and the notes on their tasks."""
-    on_tasks = (f"{note}".removesuffix(".") for run in runs for note in run.report["notes"])
+    """The caveats of comparable runs, and those notes on their tasks that repeat no caveat."""
+    on_tasks = [f"{note}".removesuffix(".") for run in runs for note in run.report["notes"]]
+    if runs[0].shared_families or runs[0].trained_on:
+        on_tasks = [note for note in on_tasks if not note.startswith(SHARED_NOTE)]
     return list(dict.fromkeys([*caveats(runs), *on_tasks]))
+
+
+def without_train_size(notes: Iterable[str]) -> list[str]:
+    """For where the number of training tasks is shown anyway."""
+    shorter = (re.sub(r"(?<=it has )train_size=\d+ and ", "", note) for note in notes)
+    return [note for note in shorter if not _ON_TRAIN_SIZE.match(note)]
 
 
 def by_label(labelled: Iterable[tuple[str | None, Sequence[str]]]) -> list[str]:

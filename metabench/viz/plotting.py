@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,12 +18,15 @@ from metabench.evaluation.result import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 SIZE = (5.0, 3.6)  # inches
-SMALL_PRINT = 7  # points
+SMALL_PRINT, _LEGEND_PRINT = 7, 9  # points
+NOTES = "notes"
+"""The id of the small print under a plot."""
 FLOOR_LABEL = "floor (no memory, no rl2 wrapper)"
 """The legend's name for a floor."""
-_SMALL_LETTER, _SMALL_LINE = 0.052, 0.12  # inches
+_SMALL_LETTER, _SMALL_LINE, _LINE = 0.052, 0.12, 0.2  # inches
 FEW_SEEDS = range(2, 5)
 """With so few, the seeds themselves say more than their interval."""
 _NAMES = {
@@ -86,21 +90,45 @@ def small_print(ax: Axes, sentences: Sequence[str], grow: bool) -> None:
             "ha": "right",
             "va": "top",
         }
-        ax.annotate("\n".join(lines), (1, -0.4), size=SMALL_PRINT, ma="left", **place)
+        ax.annotate("\n".join(lines), (1, -0.4), size=SMALL_PRINT, ma="left", gid=NOTES, **place)
         if grow and (figure := ax.figure.figure):
             figure.set_figheight(figure.get_figheight() + _SMALL_LINE * len(lines))
 
 
+def legend_below(
+    page: Figure, entries: Sequence[tuple[Any, str]], sentences: Sequence[str]
+) -> None:
+    """One legend of handles and names for all panels, under their small print. The page grows."""
+    handles, names = zip(*entries, strict=True)
+    width = page.get_figwidth()
+    across = max(int(width / entry_width(names)), 1)
+    lines = wrapped(sentences, width - 0.5)
+    rows = 1 + math.ceil(len(names) / across)
+    page.set_figheight(page.get_figheight() + _LINE * rows + _SMALL_LINE * len(lines))
+    place: dict[str, Any] = {"loc": "outside lower center", "ncols": across, "frameon": False}
+    title: dict[str, Any] = {"title": "\n".join(lines), "title_fontsize": SMALL_PRINT}
+    page.legend(handles, names, fontsize=_LEGEND_PRINT, **place, **title)
+
+
+def entry_width(names: Iterable[str]) -> float:
+    """The inches that a column of `legend_below` needs."""
+    font = require("matplotlib.font_manager", "viz").FontProperties(size=_LEGEND_PRINT)
+    measure = require("matplotlib.textpath", "viz").text_to_path.get_text_width_height_descent
+    return float(max(measure(name, font, ismath=False)[0] for name in names) / 72 + 0.65)
+
+
 def floor_lines(ax: Axes, floors: Mapping[float, str | None]) -> None:
-    """Each floor that the axes lack, named after its curve's label if there are several."""
+    """Each floor that the axes lack. If there are several, each has the colour of its label's curve."""
     drawn = [line.get_ydata()[0] for line in ax.lines if line.get_gid() == FLOOR_LABEL]  # type: ignore[index]
+    style: dict[str, Any] = {"linestyle": ":", "linewidth": 1, "color": ax.xaxis.label.get_color()}
+    curves: dict[Any, Any] = {line.get_label(): line.get_color() for line in ax.lines}
     for floor, label in floors.items():
-        if floor not in drawn:
-            name, ink = (
-                FLOOR_LABEL if len(floors) == 1 else f"{FLOOR_LABEL}, {label}",
-                ax.xaxis.label.get_color(),
-            )
-            ax.axhline(floor, color=ink, linestyle=":", linewidth=1, label=name, gid=FLOOR_LABEL)
+        if floor in drawn:
+            continue
+        own = {"label": FLOOR_LABEL} if len(floors) == 1 else {"color": curves.get(label, "0.5")}
+        ax.axhline(floor, gid=FLOOR_LABEL, **style | own)
+    if len(floors) > 1:
+        ax.plot([], [], label=f"each curve's {FLOOR_LABEL}", **style)
 
 
 def chosen_measure(measure: str | None, has_success: bool) -> str:
@@ -112,16 +140,28 @@ def chosen_measure(measure: str | None, has_success: bool) -> str:
     return measure
 
 
+def is_rate(measure: str) -> bool:
+    """Whether a measure, with any prefix such as "validation/", is one of the two success rates."""
+    return measure.rpartition("/")[2] in ("success", "final_success")
+
+
+def name_of(measure: str) -> str:
+    """A measure's or a metric's name for a reader."""
+    return _NAMES.get(measure, as_label(measure))
+
+
 def label_axis(ax: Axes, which: str, measure: str) -> None:
     """Label the axis "x" or "y", and show success from 0 to 100%."""
     ticker = require("matplotlib.ticker", "viz")
     axis = ax.xaxis if which == "x" else ax.yaxis
-    axis.set_label_text(_NAMES.get(measure, as_label(measure)))
-    if measure.rpartition("/")[2] in ("success", "final_success"):
+    axis.set_label_text(name_of(measure))
+    if is_rate(measure):
         ax.set(**{f"{which}lim": (-0.03, 1.03)})
         axis.set_major_formatter(ticker.PercentFormatter(1))
     elif measure == "steps":
         axis.set_major_formatter(ticker.EngFormatter(sep=""))
+    elif measure in ("epoch", "iteration"):
+        use_integer_ticks(axis)
 
 
 def use_integer_ticks(axis: Any) -> None:

@@ -67,6 +67,10 @@ def test_plots(result, leaking, plot):
     assert all(part in small_print(ax) for part in (SAME, "Mine", "cheat: NOT OK"))
 
 
+def test_shared_tasks_are_mentioned_once(result):
+    assert small_print(mb.viz.plot_adaptation(result)).lower().count("train and test") == 1
+
+
 def test_each_familys_bar_has_its_own_floor(result):
     (marks,) = [c for c in mb.viz.plot_families(result).collections if c.get_label() == FLOOR_LABEL]
     assert [mark[0, 0] for mark in marks.get_segments()] == pytest.approx(list(FLOORS.values()))

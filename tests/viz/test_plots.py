@@ -55,6 +55,7 @@ def test_every_plot_draws_on_the_axes_that_it_is_given():
         "plot_paths": rollouts,
         "plot_references": POINT.test_tasks,
         "plot_task_counts": rollouts,
+        "plot_train_sizes": {4: result},
     }
     assert {*data, "video"} == set(mb.viz.__all__)
     _, panels = plt.subplots(len(data))
