@@ -173,6 +173,8 @@ def standardize(scale: Params, x: Array) -> Array:
 
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
+_MUON_MIN_WIDTH = 16
+"""A narrower matrix, such as the layer that gives the value or the actions, is left to Adam."""
 
 
 def init_adam(params: Params) -> dict[str, Any]:
@@ -181,9 +183,27 @@ def init_adam(params: Params) -> dict[str, Any]:
     return {"params": params, "count": np.zeros((), np.int32), "mu": zeros, "nu": zeros}
 
 
-def adam_step(state: dict[str, Any], grads: Params, rate: Array) -> dict[str, Any]:
-    """The state after one step down `grads`."""
+def adam_step(state: dict[str, Any], grads: Params, rate: Array, muon: bool = False) -> Params:
+    """The state after one step down `grads`.
+
+    With `muon`, the weights of dense layers follow their orthogonalised Nesterov momentum (Jordan
+    et al., 2024), scaled to the size of a typical step of Adam. The rest still follow Adam.
+    """
     moments = optax.ScaleByAdamState(state["count"], state["mu"], state["nu"])
     direction, moments = _ADAM.update(grads, moments)
+    if muon:
+        direction = jax.tree.map_with_path(_muon_direction, direction, grads, moments.mu)
     params = jax.tree.map(lambda p, d: p - rate * d, state["params"], direction)
     return {"params": params, "count": moments.count, "mu": moments.mu, "nu": moments.nu}
+
+
+def _muon_direction(path: Any, adam: Array, grads: Array, momentum: Array) -> Array:
+    if getattr(path[-1], "key", None) != "w" or min(grads.shape) < _MUON_MIN_WIDTH:
+        return adam
+    is_tall = grads.shape[0] > grads.shape[1]
+    x = 0.1 * grads + 0.9 * momentum
+    x = (x.T if is_tall else x) / (jnp.linalg.norm(x) + 1e-12)
+    for _ in range(5):  # Newton-Schulz steps, which take every singular value to about 1.
+        gram = x @ x.T
+        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+    return 0.2 * math.sqrt(x.shape[1]) * (x.T if is_tall else x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,9 @@ class ClippedOptions(Options):
     """The settings of PPO's update."""
 
     learning_rate: Rate = 1e-3
-    """Adam's step size at the start. It falls linearly to zero, as does `entropy_weight`."""
+    """The step size at the start. It falls linearly to zero, as does `entropy_weight`."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """Either "adam", or "muon", which orthogonalises the updates of the hidden layers."""
     epochs: Positive = 4
     """The passes over the steps of one iteration."""
     minibatch_size: Positive = 2000
@@ -154,7 +156,8 @@ def _descend(
         part = {name: values[chosen] for name, values in batch.items()}
         grads, stats = jax.grad(loss, has_aux=True)(state["params"], part)
         grads, _ = optax.clip_by_global_norm(options.max_grad_norm).update(grads, ())
-        state = networks.adam_step(state, grads, options.learning_rate * anneal)
+        rate = options.learning_rate * anneal
+        state = networks.adam_step(state, grads, rate, muon=options.optimizer == "muon")
         if options.min_std:  # Projected, since a clamp's zero gradient would never let it rise.
             actor = state["params"]["actor"]
             actor["log_std"] = jnp.maximum(actor["log_std"], math.log(options.min_std))
