@@ -72,6 +72,9 @@ def train_one(
 
 def _train(run: Training) -> Result:
     learner = run.learner
+    if run.data and not run.is_complete:
+        log(f"{run.data.describe()}")
+        run.data.prepare()
     with _stop_requests() as requests:
         with (
             progress.display(learner.steps, learner.options.total_steps) as show,

@@ -26,7 +26,9 @@ def display(done: int, total: int) -> Iterator[Callable[[dict[str, Any]], None]]
 
         def show(row: dict[str, Any]) -> None:
             nonlocal due, held_out
-            text = f"{row['steps']:,} of {total:,} steps, return {row['mean_return']:.4g}"
+            text = f"{row['steps']:,} of {total:,} steps"
+            for name, label in (("mean_return", "return"), ("loss", "loss")):
+                text += f", {label} {row[name]:.4g}" if name in row else ""
             if "final_success" in row:
                 text += f", final_success {_format_success(row)}"
             if f"{VALIDATION}final_success" in row:

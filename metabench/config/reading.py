@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import pydantic
+
 from metabench._util import arguments, files, references, yaml_files
 from metabench._util.nodes import Node
 from metabench.benchmarks.benchmark import Benchmark
@@ -15,6 +17,7 @@ from metabench.benchmarks.loading import read_reference
 from metabench.config import parameters
 from metabench.config.parameters import CURRENT, Entry
 from metabench.config.schema import FORMAT, Document, Learner, validated
+from metabench.datasets.collecting import Collection
 from metabench.envs.common import check_resample
 from metabench.errors import ConfigError
 from metabench.evaluation.evaluating import check_whole_episodes
@@ -99,6 +102,8 @@ def resolve(
         "learner": checked("learner", check_learner),
         "evaluation": evaluation,
     }
+    if "dataset" in nodes:
+        settings["dataset"] = _dataset(nodes["dataset"])
     if document.validation.model_fields_set:
         settings["validation"] = document.validation.model_dump()
     randomized = parameters.curricula_of(found), parameters.curricula_of(evaluation_found)
@@ -114,6 +119,26 @@ def _check_sampler(tasks: TaskSet, section: Mapping[str, Any]) -> None:
         sizes = SamplerOptions(size).meta_batch_size, arguments.integer("num_envs", num_envs)
         given["meta_batch_size"] = max(sizes)
     count_decisions(tasks, SamplerOptions(**given).action_repeat)
+
+
+def _dataset(section: Node) -> str | dict[str, Any]:
+    """The folder of a data set, or how to collect one."""
+    if not isinstance(section.value, dict):
+        return f"{section.path()}"
+    entries = section.mapping(Collection.model_fields)
+    try:
+        collection = Collection.model_validate({k: node.plain() for k, node in entries.items()})
+    except pydantic.ValidationError as failure:
+        error = failure.errors()[0]
+        key = f"{error['loc'][0]}"
+        if key not in entries:
+            raise section.error(f"{key} is missing") from None
+        cause = error.get("ctx", {}).get("error")
+        wanted = (
+            f"{error['msg'].replace('Input should be', 'expected')}, got {entries[key].shown()}"
+        )
+        raise entries[key].error(f"{cause or wanted}") from None
+    return collection.model_dump(mode="json")
 
 
 def _checked_evaluation(tasks: TaskSet, section: Mapping[str, Any]) -> dict[str, Any]:

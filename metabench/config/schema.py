@@ -76,6 +76,7 @@ class Document(_Section):
     sampler: _Sampling = _Sampling()  # type: ignore[valid-type]
     wrappers: Any = None
     environment_parameters: Any = None
+    dataset: Any = None
     learner: Learner = Learner()
     evaluation: _Evaluation = _Evaluation()  # type: ignore[valid-type]
     validation: Validation = Validation()

@@ -14,6 +14,7 @@ from metabench._util import resources as _extras
 for _module in ("jax", "optax"):
     _extras.require(_module, "learn")
 
+from metabench.learners.distillation import Distillation  # noqa: E402
 from metabench.learners.loading import load  # noqa: E402
 from metabench.learners.maml import MAML  # noqa: E402
 from metabench.learners.pearl import PEARL  # noqa: E402
@@ -22,4 +23,4 @@ from metabench.learners.rl2 import RL2  # noqa: E402
 from metabench.learners.sac import SAC  # noqa: E402
 from metabench.learners.varibad import VariBAD  # noqa: E402
 
-__all__ = ["MAML", "PEARL", "PPO", "RL2", "SAC", "VariBAD", "load"]
+__all__ = ["MAML", "PEARL", "PPO", "RL2", "SAC", "Distillation", "VariBAD", "load"]

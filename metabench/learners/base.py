@@ -38,9 +38,7 @@ class Options(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", strict=True, frozen=True)
 
     total_steps: Positive = 10_000_000
-    """Training ends with the iteration that reaches this many environment steps."""
-    discount: Share = 0.99
-    """The discount factor of future rewards."""
+    """Training ends with the iteration that reaches this many steps."""
 
     continuous_only: ClassVar[tuple[str, ...]] = ()
     """The options that mean nothing for discrete actions."""
@@ -75,6 +73,13 @@ class Options(pydantic.BaseModel):
             )
         wanted = error["msg"].replace("Input should", "must").replace("valid tuple", "list")
         return f"{learner}'s option {name} {wanted}, got {error['input']!r}"
+
+
+class RLOptions(Options):
+    """The settings of every learner that learns from rewards."""
+
+    discount: Share = 0.99
+    """The discount factor of future rewards."""
 
 
 OwnOptions = TypeVar("OwnOptions", bound=Options)
@@ -217,7 +222,9 @@ class Learner(ABC, Generic[OwnOptions]):
         return np.random.default_rng([iteration, self.sampler.seed])
 
     def _check_spaces(self) -> None:
-        obs, actions = self.sampler.observation_space, self.sampler.action_space
+        self._check_vectors(self.sampler.observation_space, self.sampler.action_space)
+
+    def _check_vectors(self, obs: spaces.Space[Any], actions: spaces.Space[Any]) -> None:
         if not _is_vector(obs):
             raise mb.ConfigError(f"{self._name} needs flat Box observations, got {obs}")
         if not (

@@ -18,6 +18,7 @@ from metabench.evaluation.options import Options
 from metabench.evaluation.result import Result
 from metabench.evaluation.trials import MetaBatch
 from metabench.learners.base import Learner
+from metabench.learners.distillation import Distillation
 from metabench.learners.maml import MAML
 from metabench.learners.networks import Array
 from metabench.learners.pearl import PEARL
@@ -32,7 +33,7 @@ from metabench.tasks.task_set import TaskSet
 from metabench.wrappers.normalizers import NormalizeReward, frozen_copy
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
-    kind.__name__.lower(): kind for kind in (MAML, PEARL, PPO, RL2, SAC, VariBAD)
+    kind.__name__.lower(): kind for kind in (Distillation, MAML, PEARL, PPO, RL2, SAC, VariBAD)
 }
 _LOCAL = ("sampler.workers=0", "sampler.backend=local", "sampler.address=null")
 """A trained learner does not need the workers or the cluster that it was trained on."""
@@ -54,7 +55,7 @@ def open_run(
     folder = RunFolder(path)
     experiment = Experiment(read_run(folder, [*_LOCAL, *overrides]))
     try:
-        learner = new_learner(experiment)
+        learner = new_learner(experiment, folder)
         check_checkpoint(folder, experiment.benchmark)
         learner.load(folder.checkpoint)
     except BaseException:
@@ -71,6 +72,16 @@ def read_experiment(path: files.PathLike, overrides: Sequence[str]) -> Resolved:
     settings = resolved.settings
     if settings["sampler"]["total_steps"] not in (None, settings["learner"]["total_steps"]):
         raise ConfigError(f"{path}: set the step budget as learner.total_steps, not in sampler")
+    name = settings["learner"]["name"]
+    if name == "distillation" and "dataset" not in settings:
+        raise ConfigError(
+            f"{path}: distillation needs a `dataset`. Give the folder of one, or say how to collect "
+            "it, as in `dataset: {policy: explorer, trials: 10000}`."
+        )
+    if name != "distillation" and "dataset" in settings:
+        raise ConfigError(
+            f"{path}: only distillation reads a `dataset`, and {name} collects its own"
+        )
     return resolved
 
 
@@ -89,8 +100,13 @@ def read_run(folder: RunFolder, overrides: Sequence[str] = ()) -> Resolved:
     return dataclasses.replace(resolved, settings=resolved.settings | as_written)
 
 
-def new_learner(experiment: Experiment) -> Learner[Any]:
+def new_learner(experiment: Experiment, folder: RunFolder | None = None) -> Learner[Any]:
+    """The untrained learner. A data set that the experiment collects lies in its run's `folder`."""
     options = experiment.learner
+    if source := experiment.to_dict().get("dataset"):
+        options["dataset"] = (
+            source if isinstance(source, str) else (folder or RunFolder("")).dataset
+        )
     return LEARNERS[options.pop("name")](experiment.sampler, **options)
 
 

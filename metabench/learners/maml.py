@@ -22,7 +22,16 @@ from jax.scipy.sparse.linalg import cg
 import metabench as mb
 from metabench.config.schema import Positive
 from metabench.learners import networks, policy_gradient
-from metabench.learners.base import Learned, Learner, Metrics, Options, Rate, Share, Widths, scores
+from metabench.learners.base import (
+    Learned,
+    Learner,
+    Metrics,
+    Rate,
+    RLOptions,
+    Share,
+    Widths,
+    scores,
+)
 from metabench.learners.networks import Array, Gaussian, Params
 
 FISHER_STRIDE, FISHER_STEPS = 5, 20
@@ -38,7 +47,7 @@ class Head(NamedTuple):
     squash_mean: bool = False
 
 
-class MAMLOptions(Options):
+class MAMLOptions(RLOptions):
     hidden: Widths = (64, 64)
     """The sizes of the policy's hidden layers."""
     activation: Literal["tanh", "relu"] = "tanh"

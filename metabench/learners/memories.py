@@ -1,10 +1,11 @@
-"""The memories of RL² and VariBAD: a GRU, and a causal transformer.
+"""The memories of RL², VariBAD and distillation: a GRU, and a causal transformer.
 
 Each has a `step` for acting, and a function over whole sequences for training, which agree.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -14,6 +15,31 @@ import numpy as np
 
 from metabench.learners import networks
 from metabench.learners.networks import Array, Params
+
+
+def check_options(options: Any) -> None:
+    """Refuse a learner's `layers` and `heads` unless they fit its `memory` and `memory_size`."""
+    if options.memory == "gru":
+        options.check_unset(("layers", "heads"), "it is for memory='transformer'")
+    elif options.memory_size % options.heads:
+        raise ValueError(f"memory_size={options.memory_size} must be a multiple of heads")
+
+
+def blank(params: Params, leading: tuple[int, ...]) -> Any:
+    """The memory before any step, of a network that has a "transformer" or a "recurrent" layer."""
+    if "transformer" in params:
+        return init_cache(params["transformer"], math.prod(leading))
+    return np.zeros((*leading, len(params["recurrent"][0]["w"])), np.float32)
+
+
+def step(params: Params, memory: Any, inputs: Array) -> tuple[Any, Array]:
+    """Such a network's next memory and its features `(..., size)`, for `inputs` `(..., inputs)`."""
+    if "transformer" not in params:
+        memory = gru_step(params["recurrent"], memory, inputs)
+        return memory, memory
+    flat = inputs.reshape(-1, inputs.shape[-1])
+    memory, features = transformer_step(params["transformer"], memory, flat)
+    return memory, features.reshape(inputs.shape)
 
 
 def gru_step(recurrent: Params, memory: Array, inputs: Array) -> Array:
@@ -31,11 +57,7 @@ def _sigmoid(x: Array) -> Array:
 def gru(recurrent: Params, first: Array, inputs: Array) -> Array:
     """The memory after each step, `(steps, batch, size)`, for `inputs` `(steps, batch, 3 × size)`."""
 
-    def step(memory: Array, inputs: Array) -> tuple[Array, Array]:
-        memory = gru_step(recurrent, memory, inputs)
-        return memory, memory
-
-    return jax.lax.scan(step, first, inputs)[1]
+    return jax.lax.scan(functools.partial(step, {"recurrent": recurrent}), first, inputs)[1]
 
 
 def init_transformer(

@@ -164,7 +164,7 @@ def standardizer(rows: Array, min_std: float) -> Params:
     return {"mean": rows.mean(axis=0), "std": np.maximum(rows.std(axis=0), min_std)}
 
 
-def init_standardizer(size: int) -> Params:
+def init_standardizer(size: int | tuple[int, ...]) -> Params:
     return {"mean": np.zeros(size, np.float32), "std": np.ones(size, np.float32)}
 
 

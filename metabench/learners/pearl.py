@@ -32,8 +32,8 @@ from metabench.learners.base import (
     Learned,
     Learner,
     Metrics,
-    Options,
     Rate,
+    RLOptions,
     Share,
     Weight,
     Widths,
@@ -45,7 +45,7 @@ from metabench.learners.sac_losses import BURST, MIN_OBS_STD
 LOG_PRECISION_RANGE = (-10.0, 10.0)
 
 
-class PEARLOptions(Options):
+class PEARLOptions(RLOptions):
     total_steps: Positive = 1_000_000
     latent_size: Positive = 5
     """The size of the task variable z."""

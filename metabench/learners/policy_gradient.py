@@ -15,14 +15,14 @@ import pydantic
 
 from metabench.config.schema import Positive
 from metabench.learners import networks
-from metabench.learners.base import Learned, Metrics, Options, Rate, Share, Weight
+from metabench.learners.base import Learned, Metrics, Rate, RLOptions, Share, Weight
 from metabench.learners.networks import Array, Params
 
 Forward: TypeAlias = Callable[[Params, dict[str, Array]], tuple[Any, Array]]
 """Gives the action distribution and the values for a minibatch."""
 
 
-class ClippedOptions(Options):
+class ClippedOptions(RLOptions):
     """The settings of PPO's update."""
 
     learning_rate: Rate = 1e-3

@@ -42,10 +42,7 @@ class RL2Options(TrialOptions):
 
     @pydantic.model_validator(mode="after")
     def _check_memory(self) -> Self:
-        if self.memory == "gru":
-            self.check_unset(("layers", "heads"), "it is for memory='transformer'")
-        elif self.memory_size % self.heads:
-            raise ValueError(f"memory_size={self.memory_size} must be a multiple of heads")
+        memories.check_options(self)
         return self
 
 
@@ -61,10 +58,8 @@ class Policy:
 
     def __call__(self, obs: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
         params, leading = self._params, obs.shape[:-1]
-        if self._memory is None and "transformer" in params:
-            self._memory = memories.init_cache(params["transformer"], obs[..., 0].size)
-        elif self._memory is None:
-            self._memory = np.zeros((*leading, len(params["recurrent"][0]["w"])), np.float32)
+        if self._memory is None:
+            self._memory = memories.blank(params, leading)
         noise = networks.draw_noise(params["actor"], rng, leading) * (not self._deterministic)
         self._memory, actions, log_probs, features = _act(params, self._memory, obs, noise)
         return actions, {"log_probs": log_probs, "memory": features}
@@ -143,13 +138,7 @@ def _seen(params: Params, features: Array, obs: Array) -> Array:
 
 @functools.partial(networks.jit, donate_argnums=1)
 def _act(params: Params, memory: Any, obs: Array, noise: Array) -> tuple[Any, Array, Array, Array]:
-    inputs = networks.mlp(params["inputs"], obs)
-    if "transformer" in params:
-        flat = inputs.reshape(-1, inputs.shape[-1])
-        memory, features = memories.transformer_step(params["transformer"], memory, flat)
-        features = features.reshape(inputs.shape)
-    else:
-        memory = features = memories.gru_step(params["recurrent"], memory, inputs)
+    memory, features = memories.step(params, memory, networks.mlp(params["inputs"], obs))
     policy = networks.distribution(params["actor"], _seen(params, features, obs))
     actions = policy.sample(noise)
     return memory, actions, policy.log_prob(actions), features

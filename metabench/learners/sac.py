@@ -19,12 +19,21 @@ from gymnasium import spaces
 import metabench as mb
 from metabench.config.schema import Natural, Positive
 from metabench.learners import networks, sac_losses
-from metabench.learners.base import Learned, Learner, Metrics, Options, Rate, Share, Widths, scores
+from metabench.learners.base import (
+    Learned,
+    Learner,
+    Metrics,
+    Rate,
+    RLOptions,
+    Share,
+    Widths,
+    scores,
+)
 from metabench.learners.networks import Array, Categorical, Params
 from metabench.learners.sac_losses import BURST, MIN_OBS_STD
 
 
-class SACOptions(Options):
+class SACOptions(RLOptions):
     total_steps: Positive = 500_000
     max_repeat: Positive = 5
     """The most steps for which an action may be held. With 1, this is plain SAC."""

@@ -29,6 +29,7 @@ from metabench.learners.loading import (
     read_run,
     scored_tasks,
 )
+from metabench.learners.training_data import training_data
 from metabench.learners.validation import Validation
 from metabench.runs.folder import (
     DIVERGED,
@@ -77,6 +78,7 @@ class Training(contextlib.ExitStack):
     """A run that is open for training. Nothing is written until every setting has been accepted.
 
     Attributes:
+        data: the data set, if the learner reads one.
         warnings: what the user should know of the settings before waiting for the result.
     """
 
@@ -93,7 +95,8 @@ class Training(contextlib.ExitStack):
             _check_unused(folder, resolved.benchmark.fingerprint)
         with contextlib.ExitStack() as stack:
             self.experiment = stack.enter_context(Experiment(resolved))
-            self.learner = new_learner(self.experiment)
+            self.learner = new_learner(self.experiment, folder)
+            self.data = training_data(self.experiment, self.learner, folder)
             _check_scorable(self.experiment)
             self._validation = Validation(self.experiment, self.learner)
             randomize = self.experiment.sampler_options["randomize"]
@@ -129,6 +132,8 @@ class Training(contextlib.ExitStack):
 
     def iterations(self) -> Generator[dict[str, Any], None, None]:
         """Train to the end, yielding each row of metrics. When that stops, the model is saved."""
+        if self.data and not self.is_complete:
+            self.data.prepare()
         saved = begun = time.monotonic()
         try:
             while not self.is_complete:

@@ -85,6 +85,7 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.checkpoint = self.path / "checkpoint.npz"
         self.training_report = self.path / "training-report.json"
+        self.dataset = self.path / "dataset"
         self.result = self.path / "result.json"
         self.train_result = self.path / "train-result.json"
 
@@ -348,7 +349,10 @@ def _check_finished(
     steps, stop_at = last["steps"], settings["validation"].get("stop_at")
     # Stored runs may have stopped on success at any step, which is never below the final success.
     stopped = stop_at is not None and last.get(f"{VALIDATION}success", 0) >= stop_at
-    _expect(folder.metrics, folder.checkpoint, steps=(steps, header.sampler.get("steps")))
+    if "dataset" in settings:  # Its steps were read, so the Sampler has not counted them.
+        _expect(folder.metrics, folder.checkpoint, iterations=(len(rows), header.iteration))
+    else:
+        _expect(folder.metrics, folder.checkpoint, steps=(steps, header.sampler.get("steps")))
     if steps < settings["learner"].get("total_steps", 0) and not stopped:
         raise FormatError(f"{folder.result} is from another run: this one has not finished")
     used = result.protocol | {"seed": result.seed}

@@ -37,6 +37,7 @@ from metabench.tasks.keyed import derive, key_of
 from metabench.tasks.task import Task
 from metabench.tasks.task_set import MAX_TASKS, TaskSet, as_tasks, runnable
 from metabench.verification.report import Report
+from metabench.verification.sources import verify
 from metabench.wrappers.names import WrapperLike, as_wrappers
 
 
@@ -249,6 +250,14 @@ class Sampler:
             with self._calls.turn():
                 self._unwrapped = None
 
+    def check(self, data: Any) -> None:
+        """Verify data from elsewhere, such as an `mb.Dataset`, as if it had been collected here.
+
+        It takes what `mb.verify` takes. The findings enter `report()`.
+        """
+        with self._calls.turn():
+            self._verify_too(verify(data, self.tasks))
+
     def report(self) -> Report:
         """The verifier's verdict on everything collected or submitted so far."""
         with self._calls.turn():
@@ -405,7 +414,10 @@ class Sampler:
 
     def _check(self, rollouts: Rollouts) -> None:
         check_divergence(rollouts, self._slots.stepping.randomized)
+        self._verify_too(rollouts)
+
+    def _verify_too(self, data: Rollouts | Report) -> None:
         verifier = self._progress.verifier
-        verifier.update(rollouts)
+        verifier.update(data)
         if self._verify and (report := verifier.report()).violations:
             raise ProtocolError(str(report))
