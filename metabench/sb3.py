@@ -30,18 +30,24 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
 
     A slot is reset in the step that ends its episode, so the autoreset of `envs` is turned off.
     That step's info is still the ended episode's, and gains `terminal_observation` and `is_success` (at
-    any step of an episode that did not diverge).
+    any step of an episode that did not diverge). With trials, a slot is done when its trial ends, and
+    `is_success` is that of the last episode.
+
+    Args:
+        trial: give `envs` this `trial`, as if `mb.make_vec` had been given it.
 
     Attributes:
         envs: the vector environment, which `close` closes.
     """
 
-    def __init__(self, envs: VectorEnv) -> None:
+    def __init__(self, envs: VectorEnv, trial: int | None = None) -> None:
         if not isinstance(envs, VectorEnv):
             raise ConfigError(
                 "expected what mb.make_vec returns, as in VecEnv(mb.make_vec(tasks, num_envs=8)), "
                 f"got a {type(envs).__name__}"
             )
+        if trial is not None:
+            envs._run_trials(trial)
         envs.autoreset_mode = envs.metadata["autoreset_mode"] = AutoresetMode.DISABLED
         self.envs, self._listed = envs, DictInfoToList(envs)
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
@@ -68,7 +74,10 @@ class VecEnv(vec_env.VecEnv):  # type: ignore[misc]
         obs, rewards, terminated, truncated, infos = self._listed.step(self._actions)
         for slot, info in enumerate(infos):
             info["TimeLimit.truncated"] = bool(truncated[slot] and not terminated[slot])
-            self._solved[slot] |= info.get("repeat_success", info.get("success", False))
+            if info["step"] == 0:  # The next episode of a trial has begun.
+                self._solved[slot] = False
+            elif info.get("repeat_success", info.get("success")):
+                self._solved[slot] = True
         if (ended := terminated | truncated).any():
             last_obs = list(iterate(self.envs.observation_space, obs))
             obs, first_infos = self._listed.reset(options={"reset_mask": ended})

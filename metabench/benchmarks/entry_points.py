@@ -12,6 +12,7 @@ from metabench._util import arguments
 from metabench.benchmarks.catalog import id_of
 from metabench.benchmarks.suites import ONE_FAMILY, by_name
 from metabench.envs.single import Env, make
+from metabench.envs.trials import trial_steps
 from metabench.envs.vector import VectorEnv, make_vec
 from metabench.errors import ConfigError
 
@@ -48,8 +49,9 @@ def check_time_limit(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
     limit, steps = env.spec.max_episode_steps, env.get_wrapper_attr("max_path_length")
     if limit > steps:
         env.close()
+        what = "trials" if env.get_wrapper_attr("trial") else "episodes"
         raise ConfigError(
-            f"max_episode_steps={limit} can only cut episodes short, and these end after {steps} "
+            f"max_episode_steps={limit} can only cut {what} short, and these end after {steps} "
             "steps. To lengthen them, pass horizon= in its place."
         )
     return env
@@ -60,7 +62,14 @@ def vector(max_episode_steps: int | None = None, **settings: Any) -> VectorEnv:
         return cast(VectorEnv, _build(make_vec, **settings))
     # It counts calls of `step`, as it does in `gymnasium.make`.
     limit = arguments.integer("max_episode_steps", max_episode_steps)
-    horizon = limit * arguments.integer("action_repeat", settings.get("action_repeat", 1))
+    trial = 1 if settings.get("trial") is None else arguments.integer("trial", settings["trial"])
+    decisions = (limit + 1) // trial - 1
+    if decisions < 1 or trial_steps(trial, decisions) != limit:
+        raise ConfigError(
+            f"max_episode_steps={limit} counts the steps of a whole trial, which with trial={trial} "
+            f"are {trial} × (horizon + 1) - 1. Pass horizon= in its place."
+        )
+    horizon = decisions * arguments.integer("action_repeat", settings.get("action_repeat", 1))
     envs: VectorEnv = _build(make_vec, **{"horizon": horizon, **settings})
     if envs.max_path_length != limit:
         envs.close()

@@ -19,6 +19,7 @@ from metabench._util.arrays import ALL, Keys, Rows
 from metabench._util.pickling import PickledByKind
 from metabench._util.resources import CLOSE_GRACE, FORKED_WHILE_BUSY, after_fork
 from metabench.envs.display import Display
+from metabench.envs.trials import TrialLoop, trial_steps
 from metabench.errors import ConfigError, ForeignTaskError, WorkerError
 from metabench.runtime.loop import EpisodeLoop, Player, Resample, StopPlaying, stepping_for
 from metabench.runtime.randomization import Randomization, Randomize
@@ -44,6 +45,7 @@ _REBUILT = {
     "_open",
     "_family_names",
     "_reported",
+    "_trial_info",
 }
 """The attributes that a pickle describes in its own way. It holds all others as they are."""
 
@@ -75,14 +77,16 @@ class BoundToTasks(PickledByKind):
         randomize: Randomize | None,
         wrappers: Sequence[WrapperLike] | None,
         action_repeat: int,
+        trial: int | None,
         info: str,
         **view: Any,
     ) -> None:
         self._randomization = Randomization(randomize, runnable(tasks))
         self._display = Display(tasks, render_mode, **view)
         self._info_kind = arguments.one_of("info", info, ("full", "numeric"))
+        trial = None if trial is None else arguments.integer("trial", trial)
         self._start(
-            tasks, open_slots, as_wrappers(wrappers), check_resample(resample), action_repeat
+            tasks, open_slots, as_wrappers(wrappers), check_resample(resample), action_repeat, trial
         )
 
     def _start(
@@ -92,23 +96,35 @@ class BoundToTasks(PickledByKind):
         wrappers: tuple[Wrapper, ...],
         resample: Resample,
         action_repeat: int,
+        trial: int | None,
     ) -> None:
         self._make_lock()
         slots = open_slots(stepping_for(tasks, self._randomization, wrappers, action_repeat))
         try:
-            self._live_loop = EpisodeLoop(slots, wrappers, online=True, resample=resample)
+            self._make_loop(slots, wrappers, resample, trial)
             self._randomization.check_seen(bool(self._live_loop.stack.pixels or self._display.mode))
         except BaseException:
             slots.close()
             raise
         self._open = True
-        self._live_loop.seed(ALL, slot_seeds(arguments.seed_or_entropy(None), slots.size))
         if action_repeat > 1:
             self._display.metadata["render_fps"] /= action_repeat
         self.render_mode, self.metadata = self._display.mode, dict(self._display.metadata)
         names = np.array([family.name for family in self.tasks.definitions], object)
         self._family_names = names[self.tasks.family_indices]
-        self._reported = {name: self._live_loop.frame.records[name] for name in info_names(slots)}
+
+    def _make_loop(
+        self, slots: Slots, wrappers: tuple[Wrapper, ...], resample: Resample, trial: int | None
+    ) -> None:
+        if trial is None:
+            loop = EpisodeLoop(slots, wrappers, online=True, resample=resample)
+        else:
+            loop = TrialLoop(slots, wrappers, resample, trial, self._randomization)
+        loop.seed(ALL, slot_seeds(arguments.seed_or_entropy(None), slots.size))
+        self._live_loop = loop
+        self._trial_info = loop.info if isinstance(loop, TrialLoop) else {}
+        self._reported = {name: loop.frame.records[name] for name in info_names(slots)}
+        self._reported |= self._trial_info
 
     @property
     def tasks(self) -> TaskSet:
@@ -117,13 +133,21 @@ class BoundToTasks(PickledByKind):
 
     @property
     def wrappers(self) -> tuple[Wrapper, ...]:
-        """The wrappers that it was made with."""
+        """The wrappers that it was made with, and with `trial` also `EpisodeEnd`."""
         return self._live_loop.stack.wrappers
 
     @property
+    def trial(self) -> int | None:
+        """How many episodes of one task look like one, or None if it was made without `trial`."""
+        return self._live_loop.trial if isinstance(self._live_loop, TrialLoop) else None
+
+    @property
     def max_path_length(self) -> int:
-        """The horizon, under Meta-World's name for it. It counts decisions under `action_repeat`."""
-        return self._live_loop.slots.horizon
+        """The most calls of `step` after a reset. That is the horizon, under Meta-World's name for it.
+
+        It counts decisions under `action_repeat`, and with `trial` the steps of a whole trial.
+        """
+        return trial_steps(self.trial or 1, self._live_loop.slots.horizon)
 
     @max_path_length.setter
     def max_path_length(self, steps: int) -> None:
@@ -178,6 +202,8 @@ class BoundToTasks(PickledByKind):
     def _own_infos(self, slots: Rows) -> list[dict[str, Any]]:
         """The entries that adapted environments add to `info`."""
         infos = self._live_loop.slots.own_infos(slots)
+        if taken := self._trial_info:
+            infos = [{f"env_{k}" if k in taken else k: v for k, v in own.items()} for own in infos]
         if self._info_kind == "full":
             return infos
         return [{name: v for name, v in info.items() if _is_numeric(v)} for info in infos]
@@ -221,6 +247,7 @@ class BoundToTasks(PickledByKind):
         return {
             "tasks": loop.tasks,
             "action_repeat": loop.slots.stepping.action_repeat,
+            "trial": self.trial,
             "resample": loop.resample,
             "randomize": self._randomization.state_dict(),
             "wrappers": loop.stack.wrappers,
@@ -237,7 +264,8 @@ class BoundToTasks(PickledByKind):
         self._randomization = Randomization.from_state_dict(saved["randomize"], tasks)
         self._display = Display(tasks, **saved["display"])
         open_slots = functools.partial(restore_slots, tasks, saved=saved["slots"])
-        self._start(tasks, open_slots, saved["wrappers"], saved["resample"], saved["action_repeat"])
+        options = saved["wrappers"], saved["resample"], saved["action_repeat"], saved.get("trial")
+        self._start(tasks, open_slots, *options)
         self._live_loop.load_state_dict(saved["loop"])
         for name, value in saved["attributes"].items():
             setattr(self, name, value)

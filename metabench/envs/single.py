@@ -32,6 +32,7 @@ def make(
     randomize: Randomize | None = None,
     wrappers: Sequence[WrapperLike] | None = None,
     action_repeat: int = 1,
+    trial: int | None = None,
     camera: Sequence[CameraLike] | CameraLike | None = None,
     width: int = View.width,
     height: int = View.height,
@@ -49,6 +50,10 @@ def make(
         randomize: parameters to draw at every episode start, such as `{"mass": mb.Uniform(1, 2)}`.
         wrappers: a list from `mb.wrappers`, or their names.
         action_repeat: hold each action for this many steps, sum their rewards, and observe once.
+        trial: make this many episodes of one task look like one, for an agent with memory. Each
+            episode's last observation has a flag, and the step after it ignores its action and begins
+            the next episode. The trial ends `terminated`. To score the agent on the same
+            observations, call `mb.evaluate(policy, tasks, trial=n, wrappers=env.wrappers)`.
         camera: a name or an `mb.Camera` to render from. A list gives pictures side by side.
         width, height: a picture's size in pixels.
         show_goal: whether `render` draws the goal; by default, only if the tasks show it.
@@ -112,6 +117,8 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         """Begin an episode of the current task, or of `options["task"]`: a `Task`, index or id.
 
+        With `trial`, it always begins a new trial.
+
         Returns the observation `(obs_dim,)` and `info`.
         """
         seeds = None if seed is None else slot_seeds(seed, 1)
@@ -153,6 +160,7 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
             "randomize": self._randomization.curricula,
             "wrappers": self.wrappers,
             "action_repeat": loop.slots.stepping.action_repeat,
+            "trial": self.trial,
             "info": self._info_kind,
             **view,
         }
@@ -178,6 +186,8 @@ class Env(BoundToTasks, gymnasium.Env[Any, Any]):
             if self._is_success is not None:
                 earlier = self._is_success and info["step"] > 0 and not info["diverged"]
                 info["is_success"] = self._is_success = earlier or frame.repeat_success.item()
+        if self._trial_info:
+            info |= {name: values.item() for name, values in self._trial_info.items()}
         if names := loop.slots.parameters:
             info["parameters"] = dict(zip(names, frame.parameters[0].tolist(), strict=True))
         if loop.slots.has_own_info:

@@ -50,7 +50,7 @@ def make_vec(
         autoreset_mode: one of Gymnasium's three, or "next_step", "same_step" or "disabled".
         timeout: the seconds after which a silent worker counts as hung; None waits for ever.
         max_restarts: how often `reset` may replace each lost worker.
-        options: any keyword of `make`, such as `resample`, `wrappers` or `render_mode`.
+        options: any keyword of `make`, such as `resample`, `trial`, `wrappers` or `render_mode`.
     """
     num_envs, limits = arguments.integer("num_envs", num_envs), Limits(timeout, max_restarts)
     given = inspect.signature(make).bind(tasks, **options)
@@ -84,9 +84,7 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
     def __init__(self, autoreset_mode: AutoresetMode, **options: Any) -> None:
         BoundToTasks.__init__(self, **options)
         self.num_envs = self._loop.size
-        self.single_observation_space, self.single_action_space = self._own_spaces()
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._make_spaces()
         self.autoreset_mode = self.metadata["autoreset_mode"] = autoreset_mode
         self._loop.task_indices[:] = spread_over_families(self.tasks, self.num_envs)
         names = self.tasks.families
@@ -185,6 +183,23 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _make_spaces(self) -> None:
+        self.single_observation_space, self.single_action_space = self._own_spaces()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    @locked
+    def _run_trials(self, trial: int) -> None:
+        """Go on as if made with `trial`, on the current tasks. `reset` must come before `step`."""
+        trial, before = arguments.integer("trial", trial), self._loop
+        if self.trial not in (None, trial):
+            raise ConfigError(
+                f"trial={trial}, but the environment was made with trial={self.trial}"
+            )
+        self._make_loop(before.slots, self.wrappers, before.resample, trial)
+        self._loop.take_over(before)
+        self._make_spaces()
 
     def _observations(self) -> Any:
         if self.render_mode == "human":

@@ -24,7 +24,7 @@ from metabench.runtime.loop import EpisodeLoop
 from metabench.runtime.policies import LoopAware, expert, pack
 from metabench.runtime.replay import replay
 from metabench.runtime.rollouts import Rollouts
-from metabench.runtime.wrapping import Memory
+from metabench.runtime.wrapping import EpisodeEnd, Memory
 from metabench.samplers.sampler import Sampler
 from metabench.tasks.keyed import key_of
 from metabench.tasks.task import Task
@@ -272,6 +272,11 @@ class ByAgent(Adaptation):
         options = dict(self._sampling)
         if options.pop("backend", "local") != "local" or options.pop("address", None):
             raise ConfigError("an agent for Meta-World's protocol runs here, so it cannot use Ray")
+        if any(isinstance(wrapper, EpisodeEnd) for wrapper in options["wrappers"]):
+            raise ConfigError(
+                "Meta-World's protocol has no call that shows an agent an episode's last observation, "
+                "as EpisodeEnd asks: leave that wrapper out, or pass a function policy(obs, rng)"
+            )
         self._envs = self.enter_context(make_vec(self._tasks, self._rows, **options))
         self._verifier = Verifier(self._tasks)
         self.verified.append(self._verifier)

@@ -69,7 +69,8 @@ def evaluate(
         adaptation_episodes: the episodes for each task in each of those steps, by default 10.
         episodes: the scored episodes for each task, by default 3.
         trial: in place of those four, run this many episodes of each task in a row. The last one is
-            the score, and the result's `curve` has each.
+            the score, and the result's `curve` has each. A policy that was trained in an environment
+            with `trial=` also needs that environment's `wrappers`.
         meta_batch_size: the trials that run at once. By default it is the number of tasks, up to
             500, and about 100 on a small space that is scored whole. The last meta-batch is filled
             up with trials that are not scored again.

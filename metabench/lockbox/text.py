@@ -34,8 +34,8 @@ class Text(gymnasium.Wrapper[str, str, Any, Any], gymnasium.utils.RecordConstruc
     such a reply, and `solved`, a tuple with a flag for each finished episode.
 
     Args:
-        env: from `mb.make` or an id, on the game level's tasks. If it draws tasks, it does so only
-            between trials.
+        env: from `mb.make` or an id, on the game level's tasks, and without a `trial` of its own. If
+            it draws tasks, it does so only between trials.
         trial: the episodes of a trial; by default the size's own, which is 5, 8 or 16.
         max_invalid: this many invalid replies in a row forfeit the episode. None sets no limit.
 
@@ -54,6 +54,11 @@ class Text(gymnasium.Wrapper[str, str, Any, Any], gymnasium.utils.RecordConstruc
         if not isinstance(inner := getattr(env, "unwrapped", None), Env):
             raise ConfigError(
                 f"Text needs one environment, as from mb.make(tasks), got {env!r:.100}"
+            )
+        if inner.trial is not None:
+            raise ConfigError(
+                "Text runs the trials itself, so make the environment without trial=, and call "
+                f"Text(env, trial={inner.trial})"
             )
         gymnasium.utils.RecordConstructorArgs.__init__(self, trial=trial, max_invalid=max_invalid)
         super().__init__(env)

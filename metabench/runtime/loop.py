@@ -28,7 +28,7 @@ from metabench.runtime import divergence
 from metabench.runtime.policies import ActionRules
 from metabench.runtime.randomization import Randomization, Varied
 from metabench.runtime.slots import Frame, Slots, Starts, Stepping
-from metabench.runtime.wrapping import Wrapper, WrapperStack
+from metabench.runtime.wrapping import EpisodeEnd, Wrapper, WrapperStack
 from metabench.runtime.wrapping.pixels import requested_pictures
 from metabench.tasks.keyed import Draws, derive
 from metabench.tasks.task_set import TaskSet
@@ -52,7 +52,10 @@ class Player(Protocol):
     """Acts in the episodes of `EpisodeLoop.play`, and reads what it needs from the loop's `frame`."""
 
     def begin(self, starting: Bools, active: Rows) -> None:
-        """The `active` slots will step until one ends. Those in the mask `starting` were just reset."""
+        """The `active` slots will step until one ends. Those in the mask `starting` were just reset.
+
+        While some slots are `closing`, there is just one call of `act`, and none may be active.
+        """
 
     def act(self, active: Rows) -> Array:
         """Actions, with a row for every slot up to the last active one."""
@@ -72,6 +75,7 @@ class EpisodeLoop:
         task_indices: the task that each slot was given.
         running: which slots may step.
         ended: which slots finished an episode, and have been neither reset nor given a task since.
+        closing: in `play` under `EpisodeEnd`, the slots whose last observation the player is shown.
     """
 
     def __init__(
@@ -91,6 +95,7 @@ class EpisodeLoop:
         self.task_indices = np.zeros(size, np.intp)
         self.running = np.zeros(size, bool)
         self.ended = np.zeros(size, bool)
+        self.closing = np.zeros(size, bool)
         self.resample, self._online = resample, online
         self._recent = divergence.RecentEpisodes(size)
         self._chosen = np.zeros(size, bool)
@@ -109,6 +114,11 @@ class EpisodeLoop:
         self.running[slots] = self.ended[slots] = False
         self._chosen[slots] = True
         self.stack.forget(slots)
+
+    def take_over(self, other: EpisodeLoop) -> None:
+        """Continue the tasks and the episode streams of another loop on the same slots."""
+        self.task_indices[:], self._chosen[:] = other.task_indices, other._chosen
+        self._seeds[:], self._episodes[:] = other._seeds, other._episodes
 
     @contextlib.contextmanager
     def keeping_tasks(self) -> Iterator[None]:
@@ -166,20 +176,34 @@ class EpisodeLoop:
         Even a slot that has none to run is reset, so that no worker depends on earlier calls.
         """
         left = episodes.copy()
+        shows_ends = any(isinstance(wrapper, EpisodeEnd) for wrapper in self.stack.wrappers)
         self.reset(ALL, varied)
         self.running[:] = starting = left > 0
-        while self.running.any():
+        self.closing[:] = False
+        while any_true(self.running) or any_true(self.closing):
             active = rows_where(self.running)
             player.begin(starting, active)
-            while not any_true(self.ended):
-                self.step(active, player.act(active))
-                player.observe(active)
+            self._play_until_one_is_done(player, active)
             player.end(np.flatnonzero(self.ended))
             left -= self.ended
-            starting = self.ended & (left > 0)
+            starting = (self.closing if shows_ends else self.ended) & (left > 0)
+            if shows_ends:
+                self.closing[:] = self.ended
             self.ended[:] = False
             if starting.any():
                 self.reset(rows_where(starting), varied)
+
+    def _play_until_one_is_done(self, player: Player, active: Rows) -> None:
+        """That is, until an episode ends, or until the closing slots have been seen once."""
+        if any_true(self.closing):
+            actions = player.act(active)
+            if any_true(self.running):
+                self.step(active, actions)
+                player.observe(active)
+            return
+        while not any_true(self.ended):
+            self.step(active, player.act(active))
+            player.observe(active)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that the loop holds beyond its slots and the wrappers themselves."""

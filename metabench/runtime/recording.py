@@ -145,7 +145,8 @@ class RolloutBuffer:
         loop, rows, columns = self._loop, self._rows, self._columns
         if loop.slots.interrupted:
             raise CancelledError
-        extras = self._actor(self._live_obs, None if rows is ALL else loop.running[: self._size])
+        wanted = None if rows is ALL else (loop.running | loop.closing)[: self._size]
+        extras = self._actor(self._live_obs, wanted)
         for history in self._obs.values():
             history.store(rows, columns)
         for name, values in extras.items():

@@ -88,7 +88,7 @@ class RL2Observation(_Appending):
     """Appends the previous action (one-hot if discrete), reward, and whether an episode just ended.
 
     The memory survives `reset()`, so a trial's next episode begins with the last one's final step.
-    It clears at `set_task`, at a seeded reset and at each collect.
+    It clears at `set_task`, at a seeded reset, at each collect and between an environment's trials.
     """
 
     def memory(self, space: Space[Any], tasks: TaskSet) -> dict[str, tuple[int, ...]]:

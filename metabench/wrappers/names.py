@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from metabench._util import arguments
 from metabench.errors import ConfigError
-from metabench.runtime.wrapping import Pixels, Wrapper
+from metabench.runtime.wrapping import EpisodeEnd, Pixels, Wrapper
 from metabench.runtime.wrapping.state import check_name
 from metabench.wrappers.episodic import EndOnSuccess, OneHotFamily, RL2Observation, SparseReward
 from metabench.wrappers.normalizers import NormalizeObservation, NormalizeReward
@@ -42,9 +42,11 @@ def as_wrappers(wrappers: Sequence[WrapperLike] | None) -> tuple[Wrapper, ...]:
     for wrapper in chosen:
         check_name(wrapper)
     for earlier, later in itertools.combinations(chosen, 2):
-        if isinstance(earlier, RL2Observation) and later.ends_episodes:
+        if isinstance(earlier, RL2Observation | EpisodeEnd) and later.ends_episodes:
+            first_name = "rl2" if isinstance(earlier, RL2Observation) else "EpisodeEnd"
             raise ConfigError(
-                f"list {short_name(later)} before rl2, which must see the endings that it makes"
+                f"list {short_name(later)} before {first_name}, which must see the endings that it "
+                "makes"
             )
         for (first, second), reason in _OUT_OF_ORDER.items():
             if isinstance(earlier, first) and isinstance(later, second):

@@ -3,6 +3,8 @@
 A decision is `(action, count)`. The action is held for `count` steps, or until the episode ends.
 After n steps the decision has earned Σ γ^i r_i, and the factor for bootstrapping from the next
 observation is γ^n: 0 on termination, but not on truncation.
+
+In a trial, a decision also stops at each episode's last observation and at the next one's first.
 """
 
 from __future__ import annotations
@@ -47,7 +49,7 @@ class ActionRepeat(PickledByKind, gymnasium.Wrapper[Any, Any, Any, Any]):
             obs, reward, terminated, truncated, info = self.env.step(held)
             total += self.gamma ** (steps - 1) * float(reward)
             succeeded |= bool(info.get("repeat_success", info.get("success")))
-            if terminated or truncated:
+            if terminated or truncated or _at_an_episodes_edge(info):
                 break
         more = {"repeat_steps": steps, "bootstrap": 0.0 if terminated else self.gamma**steps}
         if "success" in info:
@@ -108,12 +110,17 @@ class VectorActionRepeat(PickledByKind, VectorWrapper):
         ended = terminated | truncated
         earned = self._earned + acting * self.gamma**self._steps * rewards
         steps, left = self._steps + acting, np.where(due, counts, self._left) - acting
-        done = acting & (ended | (left == 0))
+        done = acting & (ended | (left == 0) | _at_an_episodes_edge(info))
         self._held, self._resetting = held, ended & self._resets_in_a_step
         self._left, self._steps, self._earned = left * ~done, steps * ~done, earned * ~done
         more = {"repeat_steps": steps * done, "bootstrap": self.gamma**steps * (done & ~terminated)}
         masks = {f"_{name}": done for name in more}
         return obs, earned * done, terminated, truncated, info | more | masks
+
+
+def _at_an_episodes_edge(info: dict[str, Any]) -> Any:
+    """Whether a trial's episode has just ended or begun, for one environment or for each slot."""
+    return "trial_episode" in info and info["episode_end"] | (info["step"] == 0)
 
 
 def _decision_space(space: Space[Any], max_repeat: int) -> Space[Any]:

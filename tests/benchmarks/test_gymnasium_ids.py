@@ -124,6 +124,26 @@ def test_max_episode_steps_is_obeyed_or_refused(mode):
             length(max_episode_steps=120)
 
 
+@pytest.mark.parametrize("mode", [None, "vector_entry_point", "sync"])
+def test_an_id_draws_a_task_for_each_trial_and_counts_its_steps(mode):
+    def make(**settings):
+        if mode is None:
+            return gymnasium.make(POINTS, trial=3, **settings)
+        return gymnasium.make_vec(POINTS, 1, mode, trial=3, **settings)
+
+    for env in (make(horizon=4), make(horizon=4, max_episode_steps=14)):
+        still, trials = np.zeros(env.action_space.shape), []
+        for seed in range(3):
+            env.reset(seed=seed)
+            outcomes = [env.step(still) for _ in range(14)]
+            assert [bool(each[2]) for each in outcomes] == [False] * 13 + [True]
+            trials.append({np.ravel(each[4]["task_id"]).item() for each in outcomes})
+        assert [len(ids) for ids in trials] == [1, 1, 1]
+        assert len(set.union(*trials)) > 1
+    with pytest.raises(mb.ConfigError, match=r"trial.*horizon= in its place"):
+        make(horizon=4, max_episode_steps=15)
+
+
 def test_a_keyword_of_make_goes_to_the_environment():
     for make in (gymnasium.make, gymnasium.make_vec):
         assert make(POINTS, action_repeat=4).max_path_length == 25

@@ -106,7 +106,8 @@ class Wrapper(PickledByKind, ABC):
     def memory(self, space: Space[Any], tasks: TaskSet) -> dict[str, tuple[int, ...]]:
         """The shapes of the floats that each slot remembers, such as `{"last_obs": space.shape}`.
 
-        They survive a reset, and return to zero at `set_task`, a seeded reset and each collect.
+        They survive a reset, and return to zero at `set_task`, a seeded reset and each collect. With
+        `trial=`, they last for one trial.
         """
         return {}
 
