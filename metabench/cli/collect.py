@@ -29,7 +29,7 @@ from metabench.errors import ConfigError, warn
 from metabench.runtime import minari_datasets
 from metabench.runtime.rollouts import FIELDS, Rollouts, size_of
 from metabench.samplers.sampler import Sampler
-from metabench.verification.report import Report
+from metabench.tasks.task_set import runnable
 from metabench.verification.sources import verify
 from metabench.wrappers import NormalizeObservation
 from metabench.wrappers.names import as_wrappers
@@ -118,7 +118,10 @@ def collect(
     option: Options = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Collect meta-batches with a built-in policy or a trained one, verify them, and save them.
+    """Collect episodes with a built-in policy or a trained one, verify them, and save them.
+
+    --out and --minari hold all meta-batches in memory. --dataset streams trials to disk, with
+    action noise and labels.
 
     A trained run's episodes come without its wrappers, and by default in trials of its own length.
     """
@@ -142,24 +145,23 @@ def collect(
         given=given,
     )
     opened.options["verify"] = False  # The report and the exit status show a violation instead.
-    length = episodes if "episodes" in given else opened.run and opened.run.learner.trial_episodes
-    began, places = time.perf_counter(), {"out": out, "minari": minari, "dataset": dataset}
+    if "episodes" not in given and opened.run and opened.run.learner.trial_episodes:
+        episodes, given = opened.run.learner.trial_episodes, given | {"episodes"}
+    places = {"out": out, "minari": minari, "dataset": dataset}
     if dataset:
-        chosen = {"labels": None if labels == "none" else labels} if labels or opened.run else {}
-        count, levels = trials or len(opened.tasks) or 1, _read_noise(noise)
-        wanted = {"policy": policy, "trials": count, "episodes": length, "noise": levels}
-        collected = _stream(opened, Collection.model_validate(wanted | chosen), dataset, resume)
+        flags = {"policy": policy, "labels": labels, "trials": trials, "episodes": episodes}
+        flags = {name: value for name, value in flags.items() if name in given}
+        flags |= {"noise": _read_noise(noise)} if "noise" in given else {}
+        outcome = _stream(opened, _collection(opened, flags), dataset, resume)
     else:
         kept: list[Rollouts] | None = [] if out or minari else None
-        collected = _collect_batches(opened, source, policy, batches, length or 1, kept)
-    seconds = time.perf_counter() - began
-    if out and kept:
-        joined(kept).save(out)
-    if minari and kept:
-        name, tasks = opened.run.name if opened.run else policy, opened.tasks.describe()
-        joined(kept).to_minari(minari, overwrite=force, algorithm_name=name, description=tasks)
-    report = collected.report or verify(dataset, opened.tasks)
-    _show(collected, report, opened, seconds, places, as_json)
+        outcome = _collect_batches(opened, source, policy, batches, episodes, kept)
+        if out and kept:
+            joined(kept).save(out)
+        if minari and kept:
+            name, tasks = opened.run.name if opened.run else policy, opened.tasks.describe()
+            joined(kept).to_minari(minari, overwrite=force, algorithm_name=name, description=tasks)
+    _show(outcome, opened, places, as_json)
 
 
 def _check_destination(given: set[str], out: Path | None, minari: str | None, force: bool) -> None:
@@ -185,6 +187,17 @@ def _read_noise(text: str) -> float | tuple[float, float]:
     return checked_noise(levels if len(levels) > 1 else levels[0], "--noise")
 
 
+def _collection(source: Source, flags: dict[str, Any]) -> Collection:
+    """The flags, and where there is none, what an experiment's `dataset` section says."""
+    settings = {"trials": len(runnable(source.tasks)), **source.collection}
+    if "policy" in flags and settings.get("labels") == settings.get("policy"):
+        settings.pop("labels", None)  # They are the policy's own, so they change with it.
+    settings |= flags
+    if settings.get("labels", "none" if source.run else None) == "none":
+        settings["labels"] = None
+    return Collection.model_validate(settings)
+
+
 def _stream(source: Source, collection: Collection, path: Path, resume: bool) -> Collected:
     tasks = source.tasks
     try:
@@ -197,14 +210,14 @@ def _stream(source: Source, collection: Collection, path: Path, resume: bool) ->
         warn(
             f"{path} holds {tasks.split} tasks. Do not score a learner on those that it trained on."
         )
-    return collected
+    return collected._replace(report=collected.report or verify(path, tasks))
 
 
 def _collect_batches(
     source: Source, name: str, policy: str, batches: int, episodes: int, kept: list[Rollouts] | None
 ) -> Collected:
     """Run whole meta-batches, and add them to `kept` unless that is None."""
-    tasks, options, run = source
+    tasks, options, run, _ = source
     normalised = any(
         isinstance(w, NormalizeObservation) for w in as_wrappers(options.get("wrappers"))
     )
@@ -215,6 +228,7 @@ def _collect_batches(
         )
     totals = Totals()
     with Sampler(tasks, **options) as sampler:
+        began = time.perf_counter()
         for number in track(range(batches), "Collecting"):
             if run:
                 rollouts = run.collect(sampler, number, episodes)
@@ -226,21 +240,17 @@ def _collect_batches(
                 size = sum(size_of(getattr(rollouts, field), copied=False) for field in FIELDS)
                 remedy = "Lower --batches, or stream the trials to disk with --dataset."
                 check_fits(2 * size * batches, f"saving {batches:,} batches", remedy)
+        seconds = time.perf_counter() - began
     lessons = {name: lesson.name for name, lesson in sampler.lessons.items()}
-    return Collected(totals, totals.steps, lessons, sampler.report())
+    return Collected(totals, totals.steps, seconds, lessons, sampler.report())
 
 
-def _show(
-    collected: Collected,
-    report: Report,
-    source: Source,
-    seconds: float,
-    places: dict[str, Any],
-    as_json: bool,
-) -> None:
-    totals, steps, seed = collected.totals, collected.new_steps, source.options.get("seed", 0)
+def _show(collected: Collected, source: Source, places: dict[str, Any], as_json: bool) -> None:
+    totals, steps, seconds, reached, report = collected
+    assert report
+    seed = source.options.get("seed", 0)
     lessons = {
-        name: collected.lessons[name]
+        name: reached[name]
         for name, curriculum in (source.options.get("randomize") or {}).items()
         if len(getattr(curriculum, "lessons", ())) > 1
     }

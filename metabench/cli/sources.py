@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from metabench._util import yaml_files
@@ -19,11 +20,17 @@ if TYPE_CHECKING:
 
 
 class Source(NamedTuple):
-    """The tasks of one split, the Sampler's options, and the run if it is one."""
+    """The tasks of one split, and how to run them.
+
+    Attributes:
+        options: the Sampler's.
+        collection: how an experiment's `dataset` section says to collect, if it does.
+    """
 
     tasks: TaskSet
     options: dict[str, Any]
     run: TrainedRun | None = None
+    collection: Mapping[str, Any] = MappingProxyType({})
 
 
 def open_source(
@@ -53,7 +60,10 @@ def open_source(
         changes += [f"{k if k == 'seed' else f'sampler.{k}'}={v}" for k, v in sampling.items()]
         changes += [] if seed is None else [f"benchmark.seed={seed}"]
         experiment = parse_config(name, changes)
-        return Source(getattr(experiment.benchmark, f"{split}_tasks"), experiment.sampler_options)
+        tasks = getattr(experiment.benchmark, f"{split}_tasks")
+        section = experiment.to_dict().get("dataset")
+        collection = section if isinstance(section, dict) else {}
+        return Source(tasks, experiment.sampler_options, None, collection)
     if overrides:
         raise ConfigError(
             f"{overrides[0]!r} would override an experiment file, but {name} is a benchmark. Use "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import time
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
@@ -97,12 +98,14 @@ class Collected(NamedTuple):
     Attributes:
         totals: of the whole data set.
         new_steps: those that this call collected.
+        seconds: how long that took.
         lessons: the name of the lesson that each curriculum has reached.
         report: the verifier's verdict. None unless this call collected all trials.
     """
 
     totals: Totals
     new_steps: int
+    seconds: float
     lessons: dict[str, str]
     report: Report | None
 
@@ -123,43 +126,21 @@ def collect_dataset(
         resume: complete the data set at `path`, if there is one.
         trained: its trials are stored without the wrappers, which only it sees.
     """
-    plan, writer = Plan(tasks, collection, sampler_options, trained), None
-    opening = functools.partial(DatasetWriter, path, tasks, metadata=plan.metadata)
-    with contextlib.ExitStack() as stack:
-        stored, start = 0, _Position()
-        if files.location(path).is_file() or any(files.location(path).glob("*")):
-            writer = stack.enter_context(opening(resume=resume))
-            stored = writer.trials
-            start = files.validated(_Position, writer.state or {}, f"the state of {path}")
-        if stored > collection.trials:
-            raise ConfigError(
-                f"{path} has {stored:,} trials already, more than the {collection.trials:,} that "
-                "were asked for"
-            )
-        if start.totals.trials == collection.trials:
-            return Collected(start.totals, 0, start.lessons, None)
-        kept = stored // plan.batch_trials
-        if start.last_full is not None:  # A longer run would have filled the last meta-batch.
-            stack.close()
-            start, writer = start.last_full, None
-            opening = functools.partial(opening, resume=True, keep=kept)
-        sampler, position = stack.enter_context(plan.open_sampler()), start
-        if start.batches:
-            sampler.load_state_dict(sampler.state_dict() | start.sampler)
-        for _ in track(
-            range(start.totals.trials, collection.trials, plan.batch_trials), "Collecting"
-        ):
-            rollouts, position = _advance(plan, sampler, position)
-            # Dropping a meta-batch drops the state. After a kill just then, it is worked out again.
-            if position.batches > kept:
-                # The folder is touched only now, so settings that cannot run leave nothing behind.
-                writer = writer or stack.enter_context(opening())
-                writer.append(rollouts, state=position.model_dump(mode="json"))
-            del rollouts  # Or two meta-batches would be in memory at once.
-    new_steps, report = position.totals.steps - start.totals.steps, sampler.report()
-    return Collected(
-        position.totals, new_steps, position.lessons, None if start.batches else report
-    )
+    plan, began = Plan(tasks, collection, sampler_options, trained), time.perf_counter()
+    with _Output(path, plan) as output:
+        position = start = output.find_start(resume)
+        firsts, report = range(start.totals.trials, collection.trials, plan.batch_trials), None
+        if firsts:
+            sampler = output.enter_context(plan.open_sampler())
+            if start.batches:
+                sampler.load_state_dict(sampler.state_dict() | start.sampler)
+            for _ in track(firsts, "Collecting"):
+                rollouts, position = _advance(plan, sampler, position)
+                output.append(rollouts, position)
+                del rollouts  # Or two meta-batches would be in memory at once.
+            report = None if start.batches else sampler.report()
+    new_steps, seconds = position.totals.steps - start.totals.steps, time.perf_counter() - began
+    return Collected(position.totals, new_steps, seconds, position.lessons, report)
 
 
 class Plan:
@@ -252,6 +233,43 @@ class _Position(BaseModel):
     sampler: dict[str, Any] = {}
     last_full: _Position | None = None
     """After a last meta-batch that is smaller than the others, the position before it."""
+
+
+class _Output(contextlib.ExitStack):
+    """A data set's folder. Only an append changes it, so settings that cannot run leave no trace."""
+
+    def __init__(self, path: files.PathLike, plan: Plan) -> None:
+        super().__init__()
+        self._path, self._plan = path, plan
+        self._open = functools.partial(DatasetWriter, path, plan.tasks, metadata=plan.metadata)
+        self._writer: DatasetWriter | None = None
+        self._kept = 0
+
+    def find_start(self, resume: bool) -> _Position:
+        """Where to go on from. An existing data set must have been begun with the same settings."""
+        place, wanted = files.location(self._path), self._plan.collection.trials
+        if not (place.is_file() or any(place.glob("*"))):
+            return _Position()
+        self._writer = writer = self.enter_context(self._open(resume=resume))
+        if writer.trials > wanted:
+            raise ConfigError(
+                f"{self._path} has {writer.trials:,} trials already, more than the {wanted:,} that "
+                "were asked for"
+            )
+        self._kept = writer.trials // self._plan.batch_trials
+        position = files.validated(_Position, writer.state or {}, f"the state of {self._path}")
+        if position.last_full is None or writer.trials == wanted:
+            return position
+        # A longer run would have filled the last meta-batch, so that is collected again.
+        writer.close()
+        self._writer, self._open = None, functools.partial(self._open, resume=True, keep=self._kept)
+        return position.last_full
+
+    def append(self, rollouts: Rollouts, position: _Position) -> None:
+        # Dropping a meta-batch drops the state. After a kill just then, all are run again to find it.
+        if position.batches > self._kept:
+            self._writer = self._writer or self.enter_context(self._open())
+            self._writer.append(rollouts, state=position.model_dump(mode="json"))
 
 
 def _advance(plan: Plan, sampler: Sampler, position: _Position) -> tuple[Rollouts, _Position]:
