@@ -106,6 +106,8 @@ def resolve(
         settings["dataset"] = _dataset(nodes["dataset"])
     if document.validation.model_fields_set:
         settings["validation"] = document.validation.model_dump()
+    if document.record_history:
+        settings["record_history"] = True
     randomized = parameters.curricula_of(found), parameters.curricula_of(evaluation_found)
     return Resolved(f"{path}", settings, benchmark, *randomized, document.seed is None)
 

@@ -80,6 +80,7 @@ class Document(_Section):
     learner: Learner = Learner()
     evaluation: _Evaluation = _Evaluation()  # type: ignore[valid-type]
     validation: Validation = Validation()
+    record_history: bool = False
 
 
 _MODELS: dict[str, Any] = {

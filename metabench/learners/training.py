@@ -22,6 +22,7 @@ from metabench.evaluation.floors import floor_of
 from metabench.evaluation.options import without_trial
 from metabench.evaluation.result import Result
 from metabench.learners.base import Learner, Metrics
+from metabench.learners.history import History
 from metabench.learners.loading import (
     evaluate,
     new_learner,
@@ -97,6 +98,9 @@ class Training(contextlib.ExitStack):
             self.experiment = stack.enter_context(Experiment(resolved))
             self.learner = new_learner(self.experiment, folder)
             self.data = training_data(self.experiment, self.learner, folder)
+            self._history = None
+            if resolved.settings.get("record_history"):
+                self._history = History(folder.history, self.learner)
             _check_scorable(self.experiment)
             self._validation = Validation(self.experiment, self.learner)
             randomize = self.experiment.sampler_options["randomize"]
@@ -106,6 +110,7 @@ class Training(contextlib.ExitStack):
                 self.warnings.append(f"there will be no held-out curve, since {note}")
             folder.path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_locked(folder))
+            stack.enter_context(self._history or contextlib.nullcontext())
             if not resume:
                 # Again, now that no other process can start here.
                 _check_unused(folder, resolved.benchmark.fingerprint)
@@ -156,11 +161,14 @@ class Training(contextlib.ExitStack):
         """One iteration's metrics, with its diverged episodes and the floor of its success."""
         sampler = self.learner.sampler
         before = sampler.diverged_episodes
-        metrics = self.learner.iterate() | {DIVERGED: sampler.diverged_episodes - before}
+        metrics = (self._history or self.learner).iterate()
+        metrics |= {DIVERGED: sampler.diverged_episodes - before}
         return metrics if self._floor is None else metrics | {"floor": self._floor}
 
     def save(self) -> None:
         """Write the checkpoint, and the verifier's report on the training up to it."""
+        if self._history:
+            self._history.flush()
         self.learner.save(self.folder.checkpoint)
         self.saved_iteration = self.learner.iteration
         report = self.learner.sampler.report().to_dict()

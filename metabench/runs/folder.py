@@ -42,6 +42,7 @@ _NOT_CONFIGURATION: tuple[str, ...] = (
     *NO_EFFECT,
     "benchmark",
     "seed",
+    "record_history",
     "evaluation.seed",
     "evaluation.workers",
     "validation.interval",
@@ -86,6 +87,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.npz"
         self.training_report = self.path / "training-report.json"
         self.dataset = self.path / "dataset"
+        self.history = self.path / "history"
         self.result = self.path / "result.json"
         self.train_result = self.path / "train-result.json"
 
