@@ -104,6 +104,16 @@ def has(rows: Iterable[Mapping[str, Any]], key: str) -> bool:
     return any(_is_number(row.get(key)) for row in rows)
 
 
+def have_a_mean(seeds: Sequence[Sequence[Mapping[str, Any]]], key: str) -> bool:
+    """Whether the rows of all seeds have `key` over some common stretch."""
+    histories = [_History("a seed", rows, None) for rows in seeds]
+    try:
+        _aligned(histories, counter([row for rows in seeds for row in rows]), key)
+    except ConfigError:
+        return False
+    return True
+
+
 def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and math.isfinite(value)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from metabench.evaluation.result import MEASURES
 from metabench.runs.folder import DIVERGED, VALIDATION, RunFolder
 from metabench.viz import limits, plotting, train_sizes
 from metabench.viz.groups import Group, numbered, sweeps, task_sets, without_size
-from metabench.viz.learning import counter, counter_name, has, plot_learning
+from metabench.viz.learning import counter, counter_name, has, have_a_mean, plot_learning
 from metabench.viz.report_pages import PANEL, Curve, FigurePlan
 from metabench.viz.scores import families_height, plot_adaptation, plot_families
 
@@ -46,6 +47,7 @@ def plan_figures(groups: Sequence[Group]) -> list[FigurePlan]:
     for sweep in (own for own in every if len(own) > 1):
         members, label = _members_by_size(sweep), sweep[0].label
         figures += [*_figures_of_results(members, label), *_figures_of_training(members, label)]
+    figures = [figure for figure in figures if figure.panels]
     words = (re.findall(r"[A-Za-z0-9]+", figure.name) for figure in figures)
     names = numbered(dict(enumerate("-".join(each)[:100].lower() for each in words)), "{}_{}")
     return [replace(figure, name=names[number]) for number, figure in enumerate(figures)]
@@ -155,9 +157,9 @@ def _learning_figures(
         names = [prefix + measure for measure in MEASURES if has(rows, prefix + measure)]
         values = {n: np.array([row.get(n, np.nan) for row in rows], float) for n in names}
         measures, repeated = _distinct(values)
-        if measures:  # The sizes of a sweep have no training tasks in common to measure lines on.
-            lines = None if is_sweep and not prefix else _references(members, split)
-            yield replace(_filled(empty, name, members, measures, repeated), references=lines)
+        # The sizes of a sweep have different training tasks, so no line would hold for all.
+        lines = None if is_sweep and not prefix else _references(members, split)
+        yield replace(_filled(empty, name, members, measures, repeated), references=lines)
     others = [name for name in logged if _is_own_metric(name) and has(rows, name)]
     for start in range(0, len(others), _MOST_PANELS):
         yield _filled(empty, "metrics", members, others[start : start + _MOST_PANELS], [])
@@ -172,23 +174,23 @@ def _filled(
     empty: FigurePlan, name: str, members: Sequence[_Member], keys: Sequence[str], notes: list[str]
 ) -> FigurePlan:
     """A panel for each key, with the seeds that logged it."""
-    panels: dict[str, dict[str, Any]] = {key: {} for key in keys}
-    shown = []
-    for member in members:
-        logged = {
-            key: [r.metrics for r in member.group.runs if has(r.metrics, key)] for key in keys
-        }
-        for key in filter(logged.get, keys):
-            panels[key][member.label] = logged[key]
-            if len(logged[key]) < len(member.group.runs):
-                notes = [
-                    *notes,
-                    f"{member.label}: {counted(len(logged[key]), 'seed')} logged {key}.",
-                ]
-        shown += [member] if any(logged.values()) else []
+    panels: dict[str, dict[str, Any]] = {}
+    gaps = []
+    for key, (label, group, _) in itertools.product(keys, members):
+        if not (seeds := [run.metrics for run in group.runs if has(run.metrics, key)]):
+            continue
+        if not have_a_mean(seeds, key):
+            gaps.append(f"{label}: the seeds logged {key} at different times, so it has no curve.")
+            continue
+        panels.setdefault(key, {})[label] = seeds
+        if len(seeds) < len(group.runs):
+            gaps.append(f"{label}: only {counted(len(seeds), 'seed')} logged {key}.")
+    shown = [member for member in members if any(member.label in data for data in panels.values())]
     curves = {member.label: member.curve for member in shown}
     notes = limits.by_label((m.label, m.group.notes) for m in shown if m.group.results) + notes
-    return replace(empty, name=f"{name} {empty.name}", curves=curves, panels=panels, notes=notes)
+    return replace(
+        empty, name=f"{name} {empty.name}", curves=curves, panels=panels, notes=notes + gaps
+    )
 
 
 def _distinct(values: Mapping[str, Any]) -> tuple[list[str], list[str]]:

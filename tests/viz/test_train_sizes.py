@@ -178,6 +178,17 @@ def test_repeated_panels_are_left_out_and_own_metrics_are_drawn_against_epochs()
     assert list(different.panels) == ["success", "final_success", "mean_return"]
 
 
+def test_a_metric_without_a_mean_over_seeds_is_named_and_the_others_are_drawn():
+    for seed in (0, 1):
+        rows = [{"steps": 1, "loss": 2}, {"steps": 5 + seed, "loss": 1, "hours": 3}]
+        save(f"runs/seed-{seed}", boxes(4), seed, metrics=rows)
+    metrics = list(figures("runs").values())[-1]
+    assert (list(metrics.panels), "logged hours at different" in metrics.notes[-1]) == (
+        ["loss"],
+        True,
+    )
+
+
 def test_a_distillations_steps_are_not_environment_steps():
     made_up.run("runs/maml", 0.4)
     config = made_up.run("runs/distilled", 0.4) / "config.yaml"
