@@ -149,8 +149,8 @@ def collect(
         episodes, given = opened.run.learner.trial_episodes, given | {"episodes"}
     places = {"out": out, "minari": minari, "dataset": dataset}
     if dataset:
-        flags = {"policy": policy, "labels": labels, "trials": trials, "episodes": episodes}
-        flags = {name: value for name, value in flags.items() if name in given}
+        chosen = {"policy": policy, "labels": labels, "trials": trials, "episodes": episodes}
+        flags: dict[str, Any] = {name: value for name, value in chosen.items() if name in given}
         flags |= {"noise": _read_noise(noise)} if "noise" in given else {}
         outcome = _stream(opened, _collection(opened, flags), dataset, resume)
     else:

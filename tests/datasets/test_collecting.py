@@ -8,6 +8,7 @@ import pytest
 
 import metabench as mb
 from metabench.datasets.collecting import Collection, Plan, collect_dataset
+from metabench.runtime.policies import Expert
 
 BOXES = mb.Lockbox("small", train_size=7).train_tasks
 POINTS = mb.ML1("point-nav", horizon=4, tasks_per_family=3).train_tasks
@@ -70,6 +71,13 @@ def test_an_expert_labels_an_explorer_and_a_random_policy_has_no_labels_by_defau
     np.testing.assert_array_equal(batch["labels"][valid], expected[valid])
     assert (batch["actions"] != batch["labels"]).any()
     assert not collect("random", policy="random", trials=1).has_labels
+
+
+def test_a_policy_that_acts_and_labels_is_asked_once_for_each_step(collect, monkeypatch):
+    ask, calls = Expert.__call__, []
+    monkeypatch.setattr(Expert, "__call__", lambda *given: calls.append(1) or ask(*given))
+    data = collect(trials=1, noise=0.5)
+    assert len(calls) == data.steps
 
 
 def test_scripted_policies_read_the_state_and_only_the_pictures_are_stored(collect):
