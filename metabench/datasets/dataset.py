@@ -90,8 +90,9 @@ class Dataset:
             for kind in ("obs", "last_obs")
             for name, _ in flatten(kind, self.observation_space)
         ]
-        self._item_size = (
-            self.length * sum(layout.columns[name].size for name in self._observed) // 2
+        columns = [layout.columns[name] for name in (*self._observed, *self._fields)]
+        self._item_size = sum(
+            each.size * (self.length if each.per == "step" else self.episodes) for each in columns
         )
 
     @functools.cached_property
@@ -109,17 +110,19 @@ class Dataset:
         if isinstance(index, slice):
             index = np.arange(*index.indices(len(self)))
         items = as_array(index)
-        if items.ndim > 1 or (items.size and items.dtype.kind not in "iu"):
+        is_whole = items.dtype.kind in "iu" or not items.size
+        if items.ndim > 1 or isinstance(index, tuple) or not is_whole:
             raise ConfigError(
                 f"a data set is indexed by a position, a list of those or a slice, got {index!r:.200}"
             )
+        items = items.astype(np.int64)
         if (outside := (items < -len(self)) | (items >= len(self))).any():
             raise IndexError(
                 f"this data set has {counted(len(self), 'item')}, so there is no {items[outside][0]}"
             )
         check_fits(items.size * self._item_size, f"{items.size:,} items", "Read fewer at a time.")
         with self._folder.reading(f"{TABLE} is invalid"):
-            batch = self._read(items.reshape(-1).astype(np.int64) % len(self))
+            batch = self._read(items.reshape(-1) % len(self))
         return batch if items.ndim else _split(batch)[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:

@@ -47,8 +47,13 @@ def tabulate(
     ]
     columns = {name: column for name, column, _ in parts}
     space, wrappers = rollouts.observation_space, rollouts.wrappers
-    seen = [(name, each.shape) for name, each in columns.items() if name.split("/")[0] == "obs"]
-    if space is None or seen != [(name, part.shape) for name, part in flatten("obs", space)]:
+    seen, last = (
+        [(name, *columns[kind + name][:2]) for name, _ in flatten("", getattr(rollouts, kind))]
+        for kind in ("obs", "last_obs")
+    )
+    if seen != last:
+        raise ConfigError(f"last_obs must be like obs, whose parts are {seen}, but it has {last}")
+    if space is None or seen != [(name, f"{x.dtype}", x.shape) for name, x in flatten("", space)]:
         # They come from an old file, or their observations have been replaced.
         space, wrappers = space_like(rollouts.obs, rollouts.valid.ndim), None
     sizes = rollouts.trial_episodes, rollouts.valid.shape[-1]
@@ -190,7 +195,7 @@ class _Trials:
             range(0, len(episodes), share),
         )
         packed = [each for done in shares for each in done]
-        offsets = _offsets(np.array([each.size for each in packed]), np.int64)
+        offsets = _offsets(np.array(list(map(len, packed))), np.int64)
         column = Column(episodes[0].dtype.name, episodes[0].shape[1:], per, frames)
         return name, column, Cells(np.frombuffer(b"".join(packed), np.uint8), offsets)
 

@@ -114,6 +114,8 @@ class Appender:
                     f"the data set {self._name} exists. Choose a new folder, or continue it with "
                     "--resume (in Python, resume=True)."
                 )
+            if not (self._path / TABLE).exists():  # Locking would make an empty one.
+                raise FormatError(f"the data set {self._name} is damaged: {TABLE} is missing")
             return
         # A writer that was killed before its first header leaves these, and no trial.
         own = {self._path / name for name in (TABLE, INDEX, TASKS)}

@@ -117,11 +117,12 @@ def decode(column: Column, message: bytes, positions: Sequence[int], rows: int) 
     return Cells(values.reshape(count, *shape), offsets)
 
 
-def compress(pictures: Array, frames: int) -> Any:
+def compress(pictures: Array, frames: int) -> bytes:
     """An episode's pictures `(steps, height, width, channels)`, with stacked frames once only."""
     if frames > 1:
         pictures = stacked.as_frames(pictures)
-    return arrow().compress(np.ascontiguousarray(pictures).reshape(-1).view(np.uint8), CODEC)
+    data = np.ascontiguousarray(pictures).reshape(-1).view(np.uint8)
+    return bytes(arrow().compress(data, CODEC))  # Arrow's buffer has room for the worst case.
 
 
 def decompress(column: Column, data: bytes, steps: int) -> Array:

@@ -58,8 +58,8 @@ class Layout:
         """The layout as data that JSON can hold."""
         return {
             "trial_episodes": self.trial_episodes,
-            "decisions": self.decisions,
             "action_repeat": self.action_repeat,
+            "decisions": self.decisions,
             "wrappers": None if self.wrappers is None else list(self.wrappers),
             "columns": {
                 name: {**column._asdict(), "shape": list(column.shape)}
