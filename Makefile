@@ -51,10 +51,11 @@ dist: .venv/installed-dev
 test-install: dist
 	$(BIN)/pytest tests/install
 
-bench: .venv/installed-dev .venv-peers/installed
+bench: .venv/installed-dev .venv-peers/installed .venv-interop/installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/breakdown.py
 	$(BIN)/python benchmarks/pixels.py
+	PYTHONPATH="$(CURDIR)/.venv-interop/mujoco4" .venv-interop/bin/python benchmarks/datasets.py
 
 results: .venv/installed-dev .venv-interop/installed
 	$(BIN)/python benchmarks/results.py --no-page
@@ -76,7 +77,7 @@ results: .venv/installed-dev .venv-interop/installed
 
 .venv-interop/installed: pyproject.toml constraints-interop.txt | .venv-interop/bin/python
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints-interop.txt \
-		--editable '.[learn,metaworld,minari]' pytest pytest-timeout pytest-xdist torch==2.13.0 torchrl \
+		--editable '.[data,learn,metaworld,minari]' pytest pytest-timeout pytest-xdist torch==2.13.0 torchrl \
 		stable-baselines3 sb3-contrib array-api-compat moviepy opencv-python-headless matplotlib
 	.venv-interop/bin/python $(PIP_INSTALL) --constraint constraints.txt --upgrade --no-deps \
 		--target .venv-interop/mujoco4 mujoco mujoco-core

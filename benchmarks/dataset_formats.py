@@ -94,7 +94,11 @@ def zarr_3(path, tasks, rollouts):
 
     def opened():
         columns = list(zarr.open_group(path, mode="r").array_values())
-        return lambda trials: [np.stack([column[at] for at in trials]) for column in columns]
+        return lambda trials: [rows(column, trials) for column in columns]
+
+    def rows(column, trials):  # `oindex` is the quicker way, except on rows of megabytes.
+        is_long = column.shape[1] > 10**6
+        return np.stack([column[at] for at in trials]) if is_long else column.oindex[trials]
 
     return opened
 

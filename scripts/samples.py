@@ -19,6 +19,7 @@ from metabench.config import parameters, schema
 from metabench.evaluation import result
 from metabench.runs.folder import METRICS_FORMAT, OWN_RUN_FORMAT, STEPLESS_FORMAT, RunFolder
 from metabench.runtime import minari_datasets, rollouts
+from metabench.runtime.dataset_format import folder as dataset_folder
 from metabench.samplers import progress
 from metabench.wrappers import normalizers
 
@@ -141,6 +142,19 @@ def write_runs(folder):
     (folder / "input.yaml").unlink()
 
 
+def write_trials(folder):
+    """Two histories, with labels and stacked frames. It needs the extra `data`."""
+    tasks = mb.ML1("reach", horizon=3, tasks_per_family=2).train_tasks
+    path = folder / f"dataset-{dataset_folder.FORMAT}"
+    with (
+        mb.Sampler(tasks, 2, 1, wrappers=[mb.wrappers.Pixels(8, frames=2)]) as sampler,
+        mb.DatasetWriter(path, tasks, metadata={"policy": "random"}) as writer,
+    ):
+        for number in range(2):
+            made = sampler.collect(lambda obs, rng: rng.uniform(-1, 1, (2, 1, 4)), episodes=2)
+            writer.append(made, labels=-made.actions, continues=True, state={"done": number + 1})
+
+
 def write_dataset(folder):
     """It needs the extra `minari`, which the environment of `make test-interop` has."""
     os.environ["MINARI_DATASETS_PATH"] = f"{folder / 'all'}"
@@ -158,5 +172,6 @@ def add_missing(write, samples):
 
 
 if __name__ == "__main__":
-    for write in [write_dataset] if sys.argv[1:] == ["--minari"] else [write_files, write_runs]:
+    usual = [write_files, write_trials, write_runs]
+    for write in [write_dataset] if sys.argv[1:] == ["--minari"] else usual:
         add_missing(write, SAMPLES)

@@ -19,6 +19,7 @@ import yaml
 import metabench as mb
 from metabench.runs.folder import RunFolder
 from metabench.runtime import minari_datasets
+from metabench.runtime.dataset_format import folder as dataset_folder
 from metabench.verification.members import read_journal, start_key
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -134,6 +135,35 @@ def test_rollouts_with_stacked_frames(path):
     assert mb.verify(path, mb.ML1("reach", horizon=4)).ok
 
 
+@each("dataset")
+def test_a_data_set(path, tmp_path):
+    pa = pytest.importorskip("pyarrow", reason="data sets need the extra data")
+    benchmark, header = (
+        mb.ML1("reach", horizon=3, tasks_per_family=2),
+        stored(path / "dataset.json"),
+    )
+    data = mb.Dataset(path, window=4)
+    assert (len(data), data.tasks, data.metadata) == (2, benchmark.train_tasks, header["metadata"])
+    assert data.fingerprint == header["fingerprint"]
+    table = pa.ipc.open_stream((path / "episodes.arrows").read_bytes()).read_all()
+    rows, history = (
+        [row for row in table.to_pylist() if row["task_id"] == data[0]["task_id"]],
+        data[0],
+    )
+    history["obs/state"] = history["obs"]["state"]
+    for name in ("obs/state", "actions", "labels", "rewards", "truncated", "success"):
+        np.testing.assert_array_equal(history[name], np.concatenate([row[name] for row in rows]))
+    packed = pa.decompress(rows[-1]["obs/pixels"], 4 * 3 * 8 * 8, "lz4")
+    frames = np.moveaxis(np.frombuffer(packed, np.uint8).reshape(4, 3, 8, 8), 1, -1)
+    stacks = np.concatenate([frames[:-1], frames[1:]], -1)
+    np.testing.assert_array_equal(history["obs"]["pixels"][-3:], stacks)
+    assert set(mb.verify(path, benchmark).rules.values()) == {"passed"}
+    with mb.DatasetWriter(
+        shutil.copytree(path, tmp_path / "copy"), data.tasks, resume=True
+    ) as writer:
+        assert (writer.trials, writer.state) == (4, {"done": 2})
+
+
 @each("custom")
 def test_a_custom_benchmark(path):
     benchmark = mb.load(path)
@@ -190,6 +220,7 @@ def test_every_current_format_has_a_sample_and_none_is_ever_overwritten(tmp_path
     assert (tmp_path / "manifest-1.json").read_text() == "kept"
     missing = [path.name for path in tmp_path.iterdir() if not (SAMPLES / path.name).exists()]
     assert missing == [], "run scripts/samples.py"
+    assert (SAMPLES / f"dataset-{dataset_folder.FORMAT}").exists(), "run scripts/samples.py"
     assert (SAMPLES / f"minari-{minari_datasets.FORMAT}").exists(), (
         "run scripts/samples.py --minari"
     )

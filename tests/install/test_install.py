@@ -128,6 +128,7 @@ def test_following_the_advice_on_mujoco_3_makes_the_native_families_run(tmp_path
         ("mb.ML1('point-nav').train_tasks.to_frame()", "metabench[viz]"),
         ("mb.ML1('metaworld/reach-v3')", "metabench[metaworld]"),
         ("mb.verify('lab/push-v0')", "metabench[minari]"),
+        ("mb.DatasetWriter('data', mb.ML1('point-nav').train_tasks)", "metabench[data]"),
         ("import metabench.learners", "metabench[learn]"),
         ("mb.testing.tasks('reach')", "pip install hypothesis"),
         ("import metabench.sb3", "pip install stable-baselines3"),

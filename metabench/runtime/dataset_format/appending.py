@@ -163,7 +163,8 @@ class Appender:
                 f"the data set {self._name} has another task set, of {theirs['count']} tasks "
                 f"({theirs['fingerprint']}), so it cannot go on with {tasks.describe()}"
             )
-        for key in {**header["metadata"], **metadata} if metadata is not None else ():
+        metadata = header["metadata"] if metadata is None else metadata
+        for key in {**header["metadata"], **metadata}:
             if (before := header["metadata"].get(key)) != (now := metadata.get(key)):
                 raise ConfigError(
                     f"the data set {self._name} was begun with {key}={before!r}, so it cannot go on "

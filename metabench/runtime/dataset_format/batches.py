@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import zlib
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,6 @@ from metabench.runtime.dataset_format.layout import Column
 END, TRIALS, STEPS, CHECKSUM, POSITIONS = range(5)
 """The fields of an append's line in the index. From `POSITIONS` on, each column has two: where its
 offsets begin in the file, or 0, and where its values do."""
-CODEC = "lz4"
 
 
 class Cells(NamedTuple):
@@ -33,6 +33,11 @@ class Cells(NamedTuple):
 def arrow() -> Any:
     """pyarrow, which is imported when a data set is first written or opened."""
     return require("pyarrow", "data")
+
+
+@functools.cache
+def _codec() -> Any:
+    return arrow().Codec("lz4")
 
 
 def offset_type(column: Column) -> np.dtype[Any]:
@@ -122,13 +127,13 @@ def compress(pictures: Array, frames: int) -> bytes:
     if frames > 1:
         pictures = stacked.as_frames(pictures)
     data = np.ascontiguousarray(pictures).reshape(-1).view(np.uint8)
-    return bytes(arrow().compress(data, CODEC))  # Arrow's buffer has room for the worst case.
+    return bytes(_codec().compress(data))  # Arrow's buffer has room for the worst case.
 
 
 def decompress(column: Column, data: bytes, steps: int) -> Array:
     """The inverse of `compress`."""
     size = (steps + column.frames - 1) * column.size // column.frames
-    values = np.frombuffer(arrow().decompress(data, size, CODEC), column.dtype)
+    values = np.frombuffer(_codec().decompress(data, size), column.dtype)
     if column.frames == 1:
         return values.reshape(steps, *column.shape)
     height, width, channels = column.shape

@@ -42,7 +42,7 @@ def describe(tasks: TaskSet) -> dict[str, Any]:
 def encode(tasks: TaskSet) -> bytes:
     """The content of the file."""
     pa, own = arrow(), tasks.table
-    rows = own.rows.astype(np.float64)
+    rows: Array = own.rows.astype(np.float64)
     with np.errstate(invalid="ignore"):
         rows = small if ((small := rows.astype(np.int8)) == rows).all() else rows
     columns = {"task_id": own.ids, "kind": own.kind_indices, "split": own.splits, "params": rows}
