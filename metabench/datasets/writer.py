@@ -20,7 +20,7 @@ from metabench.runtime.dataset_format.layout import Layout
 from metabench.runtime.rollouts import Rollouts
 from metabench.tasks.task_set import TaskSet, runnable
 
-_MOST_WAITING = 64 * 2**20  # bytes of appends that the disk may be behind
+_MOST_WAITING = 32 * 2**20  # bytes of appends that the disk may be behind
 _LEAST_COUNTED = 2**20  # bytes for each of those, since its `state` takes memory too
 _LONGEST_UNCOMMITTED = 1.0  # s, while further appends are waiting
 

@@ -13,7 +13,7 @@ from typing import Any
 from metabench._util import files
 from metabench.errors import ConfigError, FormatError
 from metabench.runtime import minari_datasets
-from metabench.runtime.dataset_format.folder import Folder, is_dataset
+from metabench.runtime.dataset_format.folder import FILES, Folder, is_dataset
 from metabench.runtime.rollouts import HEADER, Archive, Rollouts
 from metabench.verification.goals import LEAST_DECIMALS
 from metabench.verification.logs import parquet, readers
@@ -85,6 +85,8 @@ def verify(
 def _folder_of(data: Any) -> Folder | None:
     """That of an `mb.Dataset`, or the data set at a path."""
     if isinstance(data, str | os.PathLike):
+        if Path(data).name in FILES and is_dataset(Path(data).parent):
+            raise FormatError(f"{data} is one file of a data set: name its folder instead")
         return Folder(data) if is_dataset(data) else None
     return own if isinstance(own := getattr(data, "_folder", None), Folder) else None
 

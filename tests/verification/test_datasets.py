@@ -22,6 +22,7 @@ def test_an_honest_data_set_passes_every_rule(tmp_path, run):
     assert set(broken(mb.verify(path, max_tasks=5))) == {"budget"}
     BENCHMARK.save("points.json")
     assert run("verify data --tasks points.json")[0] == 0
+    assert "name its folder" in run("verify data/episodes.arrows --tasks points.json")[2]
     status, output, _ = run("verify data --tasks points.json --split test")
     assert status == 1
     assert "at data, trial 0, episode 0 is not in the test set" in output

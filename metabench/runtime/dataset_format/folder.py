@@ -28,7 +28,8 @@ from metabench.runtime.dataset_format.layout import Layout
 from metabench.tasks.task_set import FINGERPRINT_DIGITS, TaskSet
 
 FORMAT = 1
-HEADER, TASKS, TABLE, INDEX = "dataset.json", "tasks.arrow", "episodes.arrows", "index.csv"
+FILES = ("dataset.json", "tasks.arrow", "episodes.arrows", "index.csv")
+HEADER, TASKS, TABLE, INDEX = FILES
 
 
 def is_dataset(path: files.PathLike) -> bool:
