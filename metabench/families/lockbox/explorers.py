@@ -20,16 +20,19 @@ from metabench.families.lockbox.search import (
     WORD_PARTS,
     count_words,
     distance,
+    fill_distances,
     holds,
     leads_on,
     positions_of,
     search,
+    search_many,
 )
+from metabench.tasks.keyed import GAMMA
 
 SAMPLES = 64
 """The wirings that the explorer draws for one decision."""
-_MAX_DRAWS = 100 * SAMPLES
-"""A wiring that the generator could not have made may leave none that fits."""
+_MAX_ROUNDS = 100
+"""Of `SAMPLES` draws each. A wiring that the generator could not have made may leave none that fits."""
 _IN_TIME = 10
 """The votes of a wiring that this episode can still open. Any other has one, for later episodes."""
 
@@ -209,30 +212,61 @@ def _vote(
     """Sample the posterior: draw each row from the tickets that fit, and keep the allowed lengths."""
     rows, _, words = urns.shape
     fitting, kept = np.empty_like(urns), np.empty_like(counts)
-    free, within = np.empty((rows, words), np.int64), np.empty((most + 1, words), np.int64)
+    free = np.empty((rows, words, SAMPLES), np.int64)
+    within = np.empty((most + 1, words, SAMPLES), np.int64)
+    weights, needed = np.empty(SAMPLES, np.int64), np.empty(SAMPLES, np.int64)
+    scratch = np.empty(SAMPLES, np.int64)
     for slot in np.flatnonzero(tries == rules.NO_TRY):
         if not _keep_fitting(urns, counts, moved[slot], stuck[slot], fitting, kept):
             continue
         here, samples = positions[slot], 0
         stream = _stream_of(moved[slot], stuck[slot], here)
         votes = np.zeros(rows, np.int64)
-        for _ in range(_MAX_DRAWS):
-            for row in range(rows):
-                stream, ticket = random_below(stream, kept[row])
-                for word in range(words):
-                    free[row, word] = fitting[row, ticket, word]
-            search(free, within)
-            if not least <= distance(within, 0) <= most:
-                continue
-            needed = distance(within, here)
-            for row in range(rows):
-                if needed <= len(within) and leads_on(free, within, here, needed, row):
-                    votes[row] += _IN_TIME if needed <= left[slot] else 1
-            samples += 1
+        for _ in range(_MAX_ROUNDS):
+            stream = _draw(fitting, kept, stream, scratch, free)
+            search_many(free, within)
+            fill_distances(within, 0, scratch)
+            fill_distances(within, here, needed)
+            for each in range(SAMPLES):
+                is_sample = (least <= scratch[each]) & (scratch[each] <= most) & (samples < SAMPLES)
+                samples += is_sample
+                weight = _IN_TIME if needed[each] <= left[slot] else 1
+                weights[each] = weight * (is_sample & (needed[each] <= len(within)))
+            _count_votes(free, within, here, needed, weights, scratch, votes)
             if samples == SAMPLES:
                 break
         if votes.max() > 0:
             tries[slot] = votes.argmax()
+
+
+@inlined
+def _draw(fitting: Any, kept: Any, stream: Any, tickets: Any, free: Any) -> Any:
+    """Fill `free` with wirings, one after another from `stream`, and return its next state."""
+    rows, words, count = free.shape
+    for row in range(rows):
+        choices = kept[row]
+        for each in range(count):
+            tickets[each] = random_below(stream + np.uint64(each * rows + row) * GAMMA, choices)[1]
+        for word in range(words):
+            for each in range(count):
+                free[row, word, each] = fitting[row, np.uint64(tickets[each]), word]
+    return stream + np.uint64(count * rows) * GAMMA
+
+
+@inlined
+def _count_votes(
+    free: Any, within: Any, here: Any, needed: Any, weights: Any, after: Any, votes: Any
+) -> None:
+    """Add each wiring's weight to the tries that begin one of its shortest solutions."""
+    lid, word, bit = len(free) - 1, here >> WORD_PARTS, here & 63
+    for row in range(lid):
+        fill_distances(within, here ^ (1 << row), after)
+        total = 0
+        for each in range(len(weights)):
+            total += weights[each] * ((free[row, word, each] >> bit) & (after[each] < needed[each]))
+        votes[row] += total
+    for each in range(len(weights)):
+        votes[lid] += weights[each] * (needed[each] == 1)
 
 
 @inlined

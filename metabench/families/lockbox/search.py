@@ -88,6 +88,39 @@ def search(free: Any, within: Any) -> None:
 
 
 @inlined
+def search_many(free: Any, within: Any) -> None:
+    """`search` for wirings side by side on a last axis, which lets the CPU take several at once."""
+    parts, words, count = free.shape[0] - 1, free.shape[1], free.shape[2]
+    for depth in range(len(within)):
+        for word in range(words):
+            grown, reached = within[depth, word], within[depth - 1, word]
+            source = reached if depth else free[parts, word]
+            for each in range(count):
+                grown[each] = source[each]
+            for part in range(min(parts, WORD_PARTS) if depth else 0):
+                thrown, gap, allowed = _THROWN[part], 1 << part, free[part, word]
+                for each in range(count):
+                    flipped = ((reached[each] << gap) & thrown) | ((reached[each] >> gap) & ~thrown)
+                    grown[each] |= flipped & allowed[each]
+            for part in range(WORD_PARTS, parts if depth else 0):
+                beside = within[depth - 1, word ^ (1 << (part - WORD_PARTS))]
+                allowed = free[part, word]
+                for each in range(count):
+                    grown[each] |= beside[each] & allowed[each]
+
+
+@inlined
+def fill_distances(within: Any, position: Any, tries: Any) -> None:
+    """After `search_many`, each wiring's `distance` from `position`."""
+    word, bit = position >> WORD_PARTS, position & 63
+    for each in range(len(tries)):
+        tries[each] = len(within) + 1
+    for depth in range(len(within)):
+        for each in range(len(tries)):
+            tries[each] -= (within[depth, word, each] >> bit) & 1
+
+
+@inlined
 def distance(within: Any, position: Any) -> Any:
     """After `search`, the tries that open the lid from `position`; one more than it covered if none."""
     tries = 1
