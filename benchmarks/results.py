@@ -14,6 +14,7 @@ import json
 import os
 import queue
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -31,11 +32,16 @@ CURVE_POINTS = 40
 
 
 def metabench(row, *arguments):
+    """Run a command, and return its CPU time in seconds."""
     python = ROOT / ".venv-interop" / "bin" / "python" if row.needs_metaworld else sys.executable
     command = [python, "-m", "metabench", *arguments]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"metabench {shlex.join(map(str, arguments))} failed:\n{done.stderr}")
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=ROOT, text=True, **streams) as process:
+        errors = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"metabench {shlex.join(map(str, arguments))} failed:\n{errors}")
+    return usage.ru_utime + usage.ru_stime
 
 
 def curves(metrics):
@@ -58,10 +64,13 @@ def store(path, result, **more):
 def train(row, seed, runs):
     folder = RunFolder(runs / f"{row.name}-{row.digest}-seed{seed}")
     command = ["train", row.config_path, *row.overrides, f"seed={seed}"]
+    has_begun, cpu_seconds = folder.config.exists(), None
     if not folder.result.exists():
-        metabench(row, *command, "--out", folder.path, *["--resume"] * folder.config.exists())
-    if row.scores_training_tasks:
-        (scored := folder.path / "train-result.json").unlink(missing_ok=True)
+        cpu_seconds = metabench(row, *command, "--out", folder.path, *["--resume"] * has_begun)
+    if folder.train_result.exists():
+        store(row.path(seed, "train"), mb.Result.load(folder.train_result))
+    elif row.scores_training_tasks:
+        (scored := folder.path / "on-train.json").unlink(missing_ok=True)
         metabench(row, "evaluate", folder.path, "--split", "train", "--out", scored)
         store(row.path(seed, "train"), mb.Result.load(scored))
     run = load_run(folder.path)
@@ -70,10 +79,12 @@ def train(row, seed, runs):
         "digest": row.digest,
         "steps": run.metrics[-1]["steps"],
         "seconds": run.metrics[-1]["seconds"],
+        "cpu_seconds": None if has_begun else round(cpu_seconds, 1),  # Of the whole command.
         "verifier": verdict(run.training_rules),
         "curves": curves(run.metrics),
     }
     store(row.path(seed), run.result, training=training)
+    shutil.rmtree(folder.dataset, ignore_errors=True)  # Its settings give the same one again.
     print(row.name, seed, run.result.curve[-1], flush=True)
 
 

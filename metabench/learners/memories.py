@@ -19,7 +19,7 @@ from metabench.learners.networks import Array, Params
 
 def check_options(options: Any) -> None:
     """Refuse a learner's `layers` and `heads` unless they fit its `memory` and `memory_size`."""
-    if options.memory == "gru":
+    if options.memory != "transformer":
         options.check_unset(("layers", "heads"), "it is for memory='transformer'")
     elif options.memory_size % options.heads:
         raise ValueError(f"memory_size={options.memory_size} must be a multiple of heads")

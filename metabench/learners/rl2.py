@@ -23,8 +23,8 @@ from metabench.learners.trials import TrialLearner, TrialOptions, to_trials, wit
 
 
 class RL2Options(TrialOptions):
-    memory: Literal["gru", "transformer"] = "gru"
-    """The kind of memory: "gru" or "transformer"."""
+    memory: Literal["gru", "transformer", "none"] = "gru"
+    """The kind of memory: "gru", "transformer", or "none" for a feed-forward baseline."""
     memory_size: Positive = 64
     """The width of the memory, and of the layer before it."""
     unroll: Positive = 50
@@ -43,6 +43,8 @@ class RL2Options(TrialOptions):
     @pydantic.model_validator(mode="after")
     def _check_memory(self) -> Self:
         memories.check_options(self)
+        if self.memory == "none":
+            self.check_unset(["unroll"], "the policy has no memory")
         return self
 
 
@@ -58,7 +60,7 @@ class Policy:
 
     def __call__(self, obs: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
         params, leading = self._params, obs.shape[:-1]
-        if self._memory is None:
+        if self._memory is None and _remembers(params):
             self._memory = memories.blank(params, leading)
         noise = networks.draw_noise(params["actor"], rng, leading) * (not self._deterministic)
         self._memory, actions, log_probs, features = _act(params, self._memory, obs, noise)
@@ -84,6 +86,8 @@ class RL2(TrialLearner[RL2Options]):
                 "inputs": networks.init_layers(rng, [obs_size, size, 3 * size]),
                 "recurrent": networks.init_layers(rng, [size, 3 * size]),
             }
+        elif options.memory == "none":
+            params = {"inputs": networks.init_layers(rng, [obs_size, size, size])}
         else:
             shape = size, options.layers, options.heads, options.unroll
             params = {
@@ -106,7 +110,7 @@ class RL2(TrialLearner[RL2Options]):
 
 
 def _batch(params: Params, rollouts: mb.Rollouts, options: RL2Options) -> dict[str, Array]:
-    """A row for each chunk of a trial or, for a transformer, for each whole trial."""
+    """A row for each chunk of a trial or, without a GRU, for each whole trial."""
     trials = to_trials(rollouts, options)
     values = _values(params, trials["memory"], trials["obs"], trials["left"])
     trials = with_advantages(trials, values, options)
@@ -130,6 +134,10 @@ def _chunks(trials: dict[str, Array], unroll: int) -> dict[str, Array]:
     return chunks
 
 
+def _remembers(params: Params) -> bool:
+    return "recurrent" in params or "transformer" in params
+
+
 def _seen(params: Params, features: Array, obs: Array) -> Array:
     """The inputs of the actor. Its first layer is wider than the memory if it has a skip connection."""
     skips = len(params["actor"]["layers"][0]["w"]) > features.shape[-1]
@@ -138,7 +146,10 @@ def _seen(params: Params, features: Array, obs: Array) -> Array:
 
 @functools.partial(networks.jit, donate_argnums=1)
 def _act(params: Params, memory: Any, obs: Array, noise: Array) -> tuple[Any, Array, Array, Array]:
-    memory, features = memories.step(params, memory, networks.mlp(params["inputs"], obs))
+    if _remembers(params):
+        memory, features = memories.step(params, memory, networks.mlp(params["inputs"], obs))
+    else:
+        features = networks.hidden_features(params["inputs"], obs, "tanh")
     policy = networks.distribution(params["actor"], _seen(params, features, obs))
     actions = policy.sample(noise)
     return memory, actions, policy.log_prob(actions), features
@@ -152,7 +163,9 @@ def _values(params: Params, features: Array, obs: Array, left: Array) -> Array:
 
 def _forward(params: Params, part: dict[str, Array]) -> tuple[Any, Array]:
     obs = part["obs"]
-    if "transformer" in params:
+    if not _remembers(params):
+        features = networks.hidden_features(params["inputs"], obs, "tanh")
+    elif "transformer" in params:
         features = memories.transformer(params["transformer"], networks.mlp(params["inputs"], obs))
     else:
         inputs = networks.mlp(params["inputs"], obs.swapaxes(0, 1))

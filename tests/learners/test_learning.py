@@ -7,7 +7,8 @@ with any of the Sampler's seeds 0 to 9.
 import numpy as np
 
 import metabench as mb
-from metabench.learners import MAML, PEARL, PPO, RL2, SAC, VariBAD
+from metabench.datasets.collecting import Collection, collect_dataset
+from metabench.learners import MAML, PEARL, PPO, RL2, SAC, Distillation, VariBAD
 
 
 def trained(kind, benchmark, sampling, **options):
@@ -116,3 +117,16 @@ def test_pearl_walks_to_the_goal_that_its_context_shows():
     result = learner.evaluate(benchmark.test_tasks, adaptation_episodes=2)
     assert result.mean_return > 0.85 * staying_put(benchmark.test_tasks)
     assert result.control.mean_return < staying_put(benchmark.test_tasks)
+
+
+def test_distillation_opens_new_lockboxes_by_remembering_earlier_episodes(tmp_path):
+    benchmark, path = mb.Lockbox("small"), tmp_path / "data"
+    collection = Collection(policy="explorer", trials=2000, noise=0.05)
+    collect_dataset(path, benchmark.train_tasks, collection, {})
+    options = {"memory_size": 32, "minibatch_size": 800, "learning_rate": 2e-2, "dataset": path}
+    learner, _ = trained(
+        Distillation, benchmark, {"wrappers": ["rl2"]}, total_steps=200_000, **options
+    )
+    result = learner.evaluate(benchmark.test_tasks, trial=5)
+    assert result.control.final_success <= result.floor < 0.25
+    assert result.final_success > 0.7
