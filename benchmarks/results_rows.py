@@ -111,7 +111,53 @@ def section(name, *rows):
     return {row.name: dataclasses.replace(row, section=name) for row in rows}
 
 
+SHIFTS = ("structure", "blockers", "depth")
+TRAIN_SIZES = tuple(4**power for power in range(2, 9))
+FEED_FORWARD = "RL², feed-forward"
+NO_MEMORY = settings("learner.memory=none learner.unroll=50")
+LARGE = settings("benchmark=Lockbox:large evaluation.trial=16 dataset.trials=65536")
+SORTING = settings("benchmark=ML1:sorting evaluation.trial=3 dataset.noise=0.1")
+
 ROWS = section(
+    "lockbox",
+    Row("rl2-lockbox-small", "RL²", "small", "rl2-lockbox"),
+    Row("distillation-robot", "distillation", "small, robot level", "distillation-robot"),
+    Row("distillation-pixels", "distillation", "small, pictures", "distillation-pixels", seeds=1),
+    Row("rl2-lockbox-medium", "RL²", "medium", "rl2-lockbox-medium"),
+    Row(
+        "feed-forward-lockbox-medium",
+        FEED_FORWARD,
+        "medium",
+        "rl2-lockbox-medium",
+        (*NO_MEMORY, "learner.total_steps=5e6"),
+    ),
+    Row("distillation-medium", "distillation", "medium", "distillation-lockbox"),
+    *(
+        Row(
+            f"distillation-{shift}",
+            "distillation",
+            f"medium, {shift} shift",
+            "distillation-lockbox",
+            (f"benchmark.shift={shift}",),
+        )
+        for shift in SHIFTS
+    ),
+    Row("distillation-large", "distillation", "large", "distillation-lockbox", LARGE, seeds=1),
+)
+ROWS |= section(
+    "sweep",
+    *(
+        Row(
+            f"sweep-{size}",
+            "distillation",
+            f"{size:,}",
+            "distillation-sweep",
+            (f"train_size={size}",),
+        )
+        for size in TRAIN_SIZES
+    ),
+)
+ROWS |= section(
     "puzzles",
     *(Row(f"rl2-{name}", "RL²", name, "rl2-puzzle", own) for name, own in PUZZLES.items()),
     *(
@@ -128,6 +174,15 @@ ROWS = section(
         Row(f"varibad-{name}", "VariBAD", name, "varibad-puzzle", PUZZLES[name])
         for name in COMPARED
     ),
+    Row(
+        "feed-forward-which-button",
+        FEED_FORWARD,
+        "which-button",
+        "rl2-puzzle",
+        PUZZLES["which-button"] + NO_MEMORY,
+    ),
+    Row("distillation-keypad", "distillation", "keypad", "distillation-puzzle"),
+    Row("distillation-sorting", "distillation", "sorting", "distillation-puzzle", SORTING),
 )
 ROWS |= section(
     "tabletop",

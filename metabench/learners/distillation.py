@@ -171,12 +171,16 @@ class Distillation(Learner[DistillationOptions]):
             side, _, channels = shapes["pixels"]
             params["patches"] = networks.init_layers(rng, [PATCH**2 * channels, PATCH_FEATURES])
             inputs += math.ceil(side / PATCH) ** 2 * PATCH_FEATURES
+        decisions = math.ceil(self.sampler.tasks.horizon / self.sampler.action_repeat)
+        length = self.trial_episodes * decisions
         if options.memory == "gru":
             params["inputs"] = networks.init_layers(rng, [inputs, size, 3 * size])
             params["recurrent"] = networks.init_layers(rng, [size, 3 * size])
+            # Its units begin by remembering for one step up to a whole sequence. Otherwise no
+            # gradient would reach from a choice back to the outcome that decides it.
+            params["recurrent"][0]["b"][size : 2 * size] = np.linspace(0, math.log(length), size)
         else:
-            decisions = math.ceil(self.sampler.tasks.horizon / self.sampler.action_repeat)
-            shape = size, options.layers, options.heads, self.trial_episodes * decisions
+            shape = size, options.layers, options.heads, length
             params["inputs"] = networks.init_layers(rng, [inputs, size, size])
             params["transformer"] = memories.init_transformer(rng, *shape)
         outputs = _choices(self.sampler.action_space, options.bins).size
@@ -194,7 +198,8 @@ class Distillation(Learner[DistillationOptions]):
         if self.trained_on != data.fingerprint:
             self.sampler.check(data)
             state["fingerprint"] = np.frombuffer(data.fingerprint.encode(), np.uint8)
-        size, stats = max(options.minibatch_size // data.length, 1), []
+        size = max(options.minibatch_size // data.length, 1)
+        stats: list[Metrics] = []
         if not self.iteration:
             state["scale"] = _measure_scale(self._read(rng.integers(len(data), size=4 * size)))
         while len(stats) < UPDATES_PER_ITERATION and state["steps"] < options.total_steps:
