@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
-from results_rows import CLONED, ROOT, ROWS, SOLVED, unsolved_families
+from results_rows import CLONED, FEED_FORWARD, ROOT, ROWS, SOLVED, TRAIN_SIZES, unsolved_families
 
 import metabench as mb
 from metabench.evaluation.result import summarize, summarize_control
 
 PAGE, IMAGES = ROOT / "docs" / "results.md", ROOT / "docs" / "images"
-LEARNERS = ("RL²", "RL², transformer", "VariBAD", "MAML", "PEARL")
+LEARNERS = ("RL²", "RL², transformer", "VariBAD", "MAML", "PEARL", "distillation", FEED_FORWARD)
 COLOURS = dict(zip(LEARNERS, plt.color_sequences["tab10"], strict=False))
 
 
@@ -74,12 +74,55 @@ def cost(row, runs):
     }
 
 
+def solved(runs):
+    """The solved episodes of a whole trial."""
+    episodes = np.mean([sum(scores.final_success for scores in run.curve) for run in runs])
+    return f"{episodes:.2f} of {len(runs[0].curve)}"
+
+
+def cpu_minutes(row):
+    """Of the slowest seed's whole command. A run that was resumed does not know them."""
+    known = filter(None, (row.training(seed)["cpu_seconds"] for seed in range(row.seeds)))
+    return f"{seconds / 60:.1f}" if (seconds := max(known, default=0)) else ""
+
+
+def lockbox():
+    for row in complete("lockbox"):
+        runs = row.results()
+        references = {"floor": shown(runs[0].floor, "success")}
+        for name in ("naive_explorer", "explorer"):
+            curve = getattr(runs[0], name)
+            references[name.replace("_", " ")] = f"{shown(curve[-1], 'success')} ({sum(curve):.2f})"
+        scores = adaptation(runs, "final_success") | {"whole trial": solved(runs)} | references
+        yield (
+            names(row)
+            | scores
+            | {"M steps": f"{steps(row, runs):.1f}", "CPU minutes": cpu_minutes(row)}
+        )
+
+
+def sweep():
+    for row in complete("sweep"):
+        trained, tested = row.results("train"), row.results()
+        yield {
+            "training tasks": row.tasks,
+            "on training tasks": with_interval(summarize(trained), "final_success"),
+            "on test tasks": with_interval(summarize(tested), "final_success"),
+            "each seed": ", ".join(value(run.curve[-1], "final_success") for run in tested),
+            "control": value(summarize_control(tested), "final_success"),
+            "whole trial, training": solved(trained),
+            "whole trial, test": solved(tested),
+            "CPU minutes": cpu_minutes(row),
+        }
+
+
 def puzzles():
     for row in complete("puzzles"):
         runs = row.results()
         references = {"floor": runs[0].floor, "explorer": runs[0].explorer[-1]}
         references = {name: shown(rate, "success") for name, rate in references.items()}
-        yield names(row) | adaptation(runs, "final_success") | references | cost(row, runs)
+        scores = adaptation(runs, "final_success") | {"whole trial": solved(runs)}
+        yield names(row) | scores | references | cost(row, runs)
 
 
 def tabletop():
@@ -143,7 +186,7 @@ def markdown(rows):
 def text():
     """The page, with each table after its marker rebuilt."""
     page = PAGE.read_text("utf-8")
-    for table in (puzzles, tabletop, classic, multi_task, unsolved):
+    for table in (lockbox, sweep, puzzles, tabletop, classic, multi_task, unsolved):
         marker = f"<!-- {table.__name__} -->\n"
         page = re.sub(rf"{marker}(\|.*\n)*", marker + markdown(list(table())), page)
     return page
@@ -186,6 +229,19 @@ def draw_puzzles():
     save(figure, "results-puzzles.png")
 
 
+def draw_lockbox():
+    figure, found = panels(complete("lockbox"), height=3.2)
+    for ax, rows in found:
+        mb.viz.plot_adaptation({row.learner: row.results() for row in rows}, ax=ax)
+    save(figure, "results-lockbox.png")
+
+
+def draw_sweep():
+    sizes = zip(TRAIN_SIZES, complete("sweep"), strict=True)
+    results = {size: [*row.results("train"), *row.results()] for size, row in sizes}
+    mb.viz.plot_train_sizes(results).figure.savefig(IMAGES / "train-sizes.png", dpi=120)
+
+
 def validation_rows(row, seed):
     repeat = row.results()[seed].protocol["action_repeat"]
     return [each | {"steps": each["steps"] * repeat} for each in row.training(seed)["curves"]]
@@ -224,6 +280,8 @@ def draw_each_family():
 
 def write():
     PAGE.write_text(text(), "utf-8")
+    draw_lockbox()
+    draw_sweep()
     draw_puzzles()
     draw_validation()
     draw_each_family()

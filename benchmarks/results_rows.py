@@ -116,7 +116,9 @@ TRAIN_SIZES = tuple(4**power for power in range(2, 9))
 FEED_FORWARD = "RL², feed-forward"
 NO_MEMORY = settings("learner.memory=none learner.unroll=50")
 LARGE = settings("benchmark=Lockbox:large evaluation.trial=16 dataset.trials=65536")
-SORTING = settings("benchmark=ML1:sorting evaluation.trial=3 dataset.noise=0.1")
+SORTING = settings(
+    "benchmark=ML1:sorting evaluation.trial=3 dataset.noise=0.1 learner.total_steps=3e6"
+)
 
 ROWS = section(
     "lockbox",

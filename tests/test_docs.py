@@ -75,6 +75,16 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+def cut_down(command):
+    """A `metabench train` with one small iteration, and for a sweep at most three sizes."""
+    settings = yaml.safe_load(Path(command.split()[2]).read_text("utf-8"))
+    command = re.sub(r"(--train-sizes \d+,\d+,\d+)\S*", r"\1", command) + ONE_SMALL_ITERATION
+    if isinstance(settings.get("dataset"), dict):
+        command += " dataset.trials=256"
+    # A trial has as few episodes, and takes no others.
+    return command if "trial" in settings.get("evaluation", {}) else command + FEW_EPISODES
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks("python", [p]) or runnable(p)], ids=lambda p: p.name
@@ -83,10 +93,12 @@ def test_a_pages_python_and_then_its_commands_run(page, folder):
     if page.name == "rendering.md":
         require_opengl()
     (folder / "page.py").write_text("\n".join(blocks("python", [page])), "utf-8")
+    for code in blocks("yaml", [page]):
+        if named := re.match(r"# (\S+\.yaml)\n", code):
+            (folder / named[1]).write_text(code, "utf-8")
     for command, status in [("python page.py", 0), *runnable(page)]:
         if command.startswith("metabench train "):
-            has_trial = "lockbox" in command  # A trial has as few episodes, and takes no others.
-            command += ONE_SMALL_ITERATION + ("" if has_trial else FEW_EPISODES)
+            command = cut_down(command)
         done = subprocess.run(command, shell=True, input="", capture_output=True, text=True)
         assert done.returncode == status, f"{command}\n{done.stdout}{done.stderr}"
 
@@ -106,6 +118,12 @@ def test_a_command_that_cannot_run_here_names_only_what_exists(command, folder):
     else:
         subcommand = typer.main.get_command(cli.app).commands[words[0]]
         subcommand.make_context(words[0], words[1:])  # Parses the arguments, and runs nothing.
+
+
+def test_the_guides_sweep_is_the_one_behind_its_figure():
+    shown = blocks("yaml", [ROOT / "docs" / "in-context-rl.md"])[-1]
+    stored = (ROOT / "samplers" / "distillation-sweep.yaml").read_text("utf-8")
+    assert yaml.safe_load(shown) == yaml.safe_load(stored)
 
 
 def test_batch_scripts_are_valid_shell():

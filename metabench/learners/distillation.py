@@ -28,7 +28,7 @@ from metabench.learners import memories, networks
 from metabench.learners.base import Learned, Learner, Metrics, Options, Rate
 from metabench.learners.networks import Array, Params
 
-UPDATES_PER_ITERATION = 25
+UPDATES_PER_ITERATION = 10
 WARM_UP = 50
 """The updates over which the learning rate rises from zero."""
 MIN_STD = 0.01
@@ -199,22 +199,17 @@ class Distillation(Learner[DistillationOptions]):
             self.sampler.check(data)
             state["fingerprint"] = np.frombuffer(data.fingerprint.encode(), np.uint8)
         size = max(options.minibatch_size // data.length, 1)
-        stats: list[Metrics] = []
+        count, updates = UPDATES_PER_ITERATION * size, np.arange(UPDATES_PER_ITERATION)
+        batch = self._read(self._shuffled(int(state["read"]), count))
         if not self.iteration:
-            state["scale"] = _measure_scale(self._read(rng.integers(len(data), size=4 * size)))
-        while len(stats) < UPDATES_PER_ITERATION and state["steps"] < options.total_steps:
-            batch = self._read(self._shuffled(int(state["read"]), size))
-            warming = (int(state["model"]["count"]) + 1) / WARM_UP
-            cooling = 2 * (1 - state["steps"] / options.total_steps)
-            rate = options.learning_rate * min(warming, cooling, 1.0)
-            state["model"], measured = _descend(state["model"], state["scale"], batch, rate)
-            state["steps"] = state["steps"] + size * data.length
-            state["read"] = state["read"] + size
-            stats.append(measured)
-        if not stats:
-            raise mb.ConfigError(f"Distillation has read all {options.total_steps:,} total_steps")
-        metrics = {name: float(np.mean([each[name] for each in stats])) for name in stats[0]}
-        return state, metrics | {"epochs": state["read"] / len(data)}
+            state["scale"] = _measure_scale(batch)
+        warming = (int(state["model"]["count"]) + updates + 1) / WARM_UP
+        cooling = 2 * (1 - (self.steps + updates * size * data.length) / options.total_steps)
+        rates = options.learning_rate * np.minimum(warming, cooling).clip(0, 1)
+        batches = jax.tree.map(lambda array: array.reshape(-1, size, *array.shape[1:]), batch)
+        state["model"], stats = _descend(state["model"], state["scale"], batches, rates)
+        state["steps"], state["read"] = state["steps"] + count * data.length, state["read"] + count
+        return state, stats | {"epochs": state["read"] / len(data)}
 
     def _shuffled(self, first: int, count: int) -> Array:
         """The next sequences. Each epoch has them all, in an order of its own."""
@@ -287,8 +282,9 @@ def _order(seed: int, epoch: int, size: int) -> Array:
 
 
 def _measure_scale(batch: dict[str, Any]) -> Params:
-    """Each number's mean and deviation. A pixel is only centred, since most of them seldom change."""
-    rows = {name: obs[batch["valid"]].astype(np.float32) for name, obs in batch["obs"].items()}
+    """Each number's mean and deviation in the first sequences. All pixels share one deviation."""
+    some = np.nonzero(batch["valid"][:64])
+    rows = {name: obs[some].astype(np.float32) for name, obs in batch["obs"].items()}
     least = {"state": MIN_STD, "pixels": 128.0}
     return {name: networks.standardizer(rows[name], least[name]) for name in rows}
 
@@ -341,7 +337,14 @@ def _loss(params: Params, scale: Params, batch: dict[str, Any]) -> tuple[Array, 
 
 
 @networks.jit
-def _descend(model: Learned, scale: Params, batch: dict[str, Any], rate: Array) -> tuple[Any, Any]:
-    grads, stats = jax.grad(_loss, has_aux=True)(model["params"], scale, batch)
-    grads, _ = optax.clip_by_global_norm(1.0).update(grads, ())
-    return networks.adam_step(model, grads, rate, muon=True), stats
+def _descend(model: Learned, scale: Params, batches: Any, rates: Array) -> tuple[Learned, Metrics]:
+    """An update on each of `batches`, and the means of their statistics."""
+
+    def step(model: Learned, given: tuple[Any, Array]) -> tuple[Learned, dict[str, Array]]:
+        batch, rate = given
+        grads, stats = jax.grad(_loss, has_aux=True)(model["params"], scale, batch)
+        grads, _ = optax.clip_by_global_norm(1.0).update(grads, ())
+        return networks.adam_step(model, grads, rate, muon=True), stats
+
+    model, stats = jax.lax.scan(step, model, (batches, rates))
+    return model, jax.tree.map(jnp.mean, stats)

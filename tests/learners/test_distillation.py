@@ -21,7 +21,7 @@ EXPERIMENT = """
 benchmark: {name: "Lockbox:small", test_size: 4}
 wrappers: [rl2]
 dataset: {policy: explorer, trials: 12, noise: 0.2}
-learner: {name: distillation, memory_size: 4, minibatch_size: 50, total_steps: 3000}
+learner: {name: distillation, memory_size: 4, minibatch_size: 50, total_steps: 1000}
 evaluation: {trial: 5}
 validation: {max_tasks: 0}
 """
@@ -65,12 +65,14 @@ def test_it_trains_on_the_observations_that_its_policy_will_get(tasks, before, t
 def test_the_policy_predicts_step_by_step_what_training_predicts(memory, before, tmp_path):
     path = collected(tmp_path / "data", BOXES.train_tasks, before, trials=2)
     learner = learner_of(path, wrappers=[*before, "rl2"], memory_size=16, **memory)
-    learner.iterate()
+    for _ in range(3):
+        learner.iterate()
     batch, policy = learner._read(np.arange(2)), learner.policy
     obs = batch["obs"] if before else batch["obs"]["state"]
     steps = [policy(jax.tree.map(lambda a, t=t: a[:, t], obs), None) for t in range(25)]
     right = (np.stack(steps, axis=1) == batch["targets"][..., 0])[batch["valid"]].mean()
-    learner.options = learner.options.model_copy(update={"total_steps": learner.steps + 1})
+    # With its budget spent, the learning rate is zero, and an iteration only measures.
+    learner.options = learner.options.model_copy(update={"total_steps": learner.steps})
     assert right > 0.4
     assert learner.iterate()["accuracy"] == pytest.approx(right)
 
@@ -100,7 +102,7 @@ def test_a_loaded_learner_continues_bit_for_bit(boxes, tmp_path):
     second.load(tmp_path / "saved.npz")
     assert first.iterate() == second.iterate()
     assert jax.tree.all(jax.tree.map(np.array_equal, first.state, second.state))
-    assert (second.steps, second.sampler.steps) == (2 * 25 * 50, 0)
+    assert (second.steps, second.sampler.steps) == (2 * 10 * 50, 0)
     assert second.sampler.report().ok
     assert second.sampler.report().unique_tasks == 8
 
@@ -171,7 +173,7 @@ def test_a_run_collects_its_data_resumes_exactly_and_outlives_the_data(run):
     for line in ("train run.yaml --out whole --resume", "evaluate whole", "report whole"):
         assert run(line)[0] == 0
     assert outcome("parts") == outcome("whole")
-    assert load("whole").steps == 3000
+    assert load("whole").steps == 1000
 
 
 def test_a_run_does_not_continue_on_other_data(run):
