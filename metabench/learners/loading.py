@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from metabench._util import arguments, files
+from metabench._util.trees import map_tree
 from metabench.config.experiment import Experiment
 from metabench.config.reading import Resolved, resolve
 from metabench.errors import ConfigError
@@ -177,8 +178,8 @@ class _OneTask:
     def on_episode_start(self, mask: Array) -> None:
         getattr(self._policy, "on_episode_start", lambda mask: None)(mask[None])
 
-    def __call__(self, obs: Array, rng: np.random.Generator) -> Array:
-        answer = self._policy(obs[None], rng)
+    def __call__(self, obs: Any, rng: np.random.Generator) -> Array:
+        answer = self._policy(map_tree(lambda part: part[None], obs), rng)
         return np.asarray(answer[0] if isinstance(answer, tuple) else answer)[0]
 
 

@@ -176,6 +176,14 @@ def test_a_run_collects_its_data_resumes_exactly_and_outlives_the_data(run):
     assert load("whole").steps == 1000
 
 
+def test_a_run_that_sees_pictures_can_be_filmed(run):
+    assert run("train run.yaml 'wrappers=[{pixels: {size: 8}}, rl2]' --out a")[0] == 0
+    status, printed, _ = run(
+        "render a --out a.png --renderer raycast --width 32 --height 32 --json"
+    )
+    assert (status, len(json.loads(printed)["episodes"])) == (0, 5)
+
+
 def test_a_run_does_not_continue_on_other_data(run):
     collected("data", BOXES.train_tasks)
     with Training("run.yaml", ["dataset=data"], "a", resume=False) as training:
