@@ -56,6 +56,11 @@ class StoredTrials:
             name: self._cells[REPORTED + name].values[latest] for name in names
         }
 
+    def as_sent(self) -> tuple[Bools, dict[str, Array]]:
+        """What `reports` would give if each trial had reported the task that it was sent."""
+        ids = np.reshape(self.sent, (-1, 1, 1))
+        return np.ones(ids.shape, bool), {"task_id": ids}
+
     def first_with_goal(self, places: Mapping[str, slice]) -> int | None:
         """The first trial with an observation that holds its goal, in one of `goal_places`."""
         if f"{REPORTED}goal" not in self._cells:

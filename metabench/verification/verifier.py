@@ -211,10 +211,14 @@ class Verifier:
         info = {name.removeprefix(REPORTED): None for name in listed if name not in own}
         names = self._wanted_columns(info, about["rules"], ())
         places = goal_places(self._tasks) if self._tasks and not self._tasks.goal_visible else {}
+        if is_silent := not {"task_id", "goal"} & set(names):
+            # The tasks that its trials were sent can still break a rule, but prove none.
+            rules.skip_reasons |= dict.fromkeys(RULES, f"{folder.name} reports {NO_TASK}")
         for first, cells in zip(folder.first_trials.tolist(), folder.appends(), strict=False):
             with folder.reading(f"the trials from {first} on are invalid"):
                 trials = StoredTrials(cells, layout.trial_episodes)
-            self._check_arrays(trials.sent, *trials.reports(names), folder.name, first, "trial")
+            reports = trials.as_sent() if is_silent else trials.reports(names)
+            self._check_arrays(trials.sent, *reports, folder.name, first, "trial")
             if (shown := trials.first_with_goal(places)) is not None:
                 where = f"{folder.name}, trial {first + shown}"
                 wrong = f"the set hides its goals, but an observation shows one at {where}"

@@ -41,6 +41,15 @@ def test_test_tasks_that_are_passed_off_as_training_tasks(tmp_path):
     assert "goal" in broken(mb.verify(path, BENCHMARK))
 
 
+def test_trials_without_reports_pass_no_rule_but_their_test_tasks_are_found(tmp_path):
+    def verified(tasks):
+        silent = [dataclasses.replace(each, env_info={}) for each in collect(tasks)]
+        return mb.verify(write(tmp_path / tasks.split, tasks, silent), BENCHMARK)
+
+    assert set(verified(POINTS).rules.values()) == {"not checked"}
+    assert broken(verified(BENCHMARK.test_tasks)).keys() == {"membership"}
+
+
 @pytest.mark.parametrize(
     ("name", "rules"), [("task_id", {"episode"}), ("goal", {"goal"}), ("start_id", {"start"})]
 )
