@@ -264,6 +264,11 @@ def _check_fit(data: mb.Dataset, sampler: mb.Sampler, path: files.PathLike) -> N
             f"the data set {path} has action_repeat={data.action_repeat}, but the policy has "
             f"{sampler.action_repeat}"
         )
+    if sampler.tasks.goal_visible and not data.rules["goal_visible"]:
+        raise mb.ConfigError(
+            f"the data set {path} hides the goal, but the policy would be shown it. Take the "
+            "benchmark that hides it too, such as ML1 in place of MT1."
+        )
     stored, seen = (
         {name: space.shape for name, space in _by_name(each.observation_space).items()}
         for each in (data, sampler)

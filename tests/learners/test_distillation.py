@@ -131,6 +131,7 @@ def test_data_that_the_benchmark_does_not_allow_stops_the_training(tasks, tmp_pa
             {"tasks": mb.Lockbox(train_size=4, test_size=1).train_tasks, "episodes": 5},
             "these tasks",
         ),
+        ({"tasks": BOXES.train_tasks.replace(goal_visible=True)}, "hides the goal, but the policy"),
         ({"episodes": 6}, "does not fit in any history"),
         ({"bins": 3}, "the actions are discrete"),
         ({"discount": 0.9}, "has no option 'discount'"),
