@@ -24,7 +24,7 @@ from metabench.runtime.policies import Policy, expert
 from metabench.runtime.randomization import Randomization
 from metabench.runtime.rollouts import Rollouts
 from metabench.runtime.wrapping import Wrapper, WrapperStack
-from metabench.runtime.wrapping.interface import held_out
+from metabench.runtime.wrapping.interface import can_learn, held_out
 from metabench.samplers.options import SamplerOptions
 from metabench.samplers.sampler import Sampler
 from metabench.tabletop import Puzzle
@@ -323,7 +323,7 @@ def _check_policies(tasks: TaskSet, acts: str | None, labels: str | None) -> Non
 
 def _checked_wrappers(wrappers: Sequence[Wrapper]) -> Sequence[Wrapper]:
     for wrapper in wrappers:
-        if type(wrapper).learn is not Wrapper.learn:
+        if can_learn(wrapper):
             raise ConfigError(
                 f"the wrapper {short_name(wrapper)} learns as it goes, so it would scale each part "
                 "of a data set differently. Leave it out, as with the override wrappers=[]."

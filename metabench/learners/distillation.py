@@ -27,6 +27,7 @@ from metabench.config.schema import Positive
 from metabench.learners import memories, networks
 from metabench.learners.base import Learned, Learner, Metrics, Options, Rate
 from metabench.learners.networks import Array, Params
+from metabench.runtime.wrapping.interface import can_learn
 
 UPDATES_PER_ITERATION = 10
 WARM_UP = 50
@@ -157,7 +158,8 @@ class Distillation(Learner[DistillationOptions]):
         if isinstance(actions, spaces.Box) and not actions.is_bounded():
             raise mb.ConfigError(f"Distillation bins actions, so they need bounds, got {actions}")
         wrappers = self.sampler.wrappers
-        if not wrappers or not isinstance(wrappers[-1], mb.wrappers.RL2Observation):
+        ends_with_rl2 = wrappers and isinstance(wrappers[-1], mb.wrappers.RL2Observation)
+        if not ends_with_rl2 or any(map(can_learn, wrappers)):
             raise mb.ConfigError(
                 "Distillation adapts by seeing its last action and reward, and standardises its "
                 "inputs itself: end the wrappers with 'rl2', and leave out any normaliser"

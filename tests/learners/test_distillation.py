@@ -125,6 +125,7 @@ def test_data_that_the_benchmark_does_not_allow_stops_the_training(tasks, tmp_pa
     [
         ({"wrappers": []}, "end the wrappers with 'rl2'"),
         ({"wrappers": ["rl2", "normalize_observation"]}, "leave out any normaliser"),
+        ({"wrappers": ["normalize_observation", "rl2"]}, "leave out any normaliser"),
         ({"wrappers": [PIXELS, "rl2"]}, r"has the wrappers \[\], but the policy has"),
         ({"wrappers": [mb.wrappers.Pixels(8, depth=True), "rl2"]}, "but these have depth"),
         (

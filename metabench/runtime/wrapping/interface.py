@@ -137,6 +137,11 @@ class Wrapper(PickledByKind, ABC):
         return f"{name}({', '.join(arguments)})"
 
 
+def can_learn(wrapper: Wrapper) -> bool:
+    """Whether `wrapper` keeps statistics, as a normaliser does, even if it is frozen now."""
+    return type(wrapper).learn is not Wrapper.learn
+
+
 def learn_online(wrapper: Wrapper, transition: Transition, memory: Memory) -> None:
     """Let `wrapper` learn from the rows of `memory` that are on training tasks."""
     if transition.learning is ALL:

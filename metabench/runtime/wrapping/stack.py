@@ -12,7 +12,14 @@ from gymnasium import Space, spaces
 from metabench._util.arrays import ALL, Array, Ints, Keys, Rows
 from metabench.runtime.slots import Frame, Slots
 from metabench.runtime.wrapping.checks import CheckedWrapper
-from metabench.runtime.wrapping.interface import Memory, Transition, Wrapper, held_out, is_built_in
+from metabench.runtime.wrapping.interface import (
+    Memory,
+    Transition,
+    Wrapper,
+    can_learn,
+    held_out,
+    is_built_in,
+)
 from metabench.runtime.wrapping.pixels import cameras_for, find_pixels, state_parts
 from metabench.runtime.wrapping.state import check_trained
 from metabench.tasks.family import dtype_of
@@ -39,7 +46,7 @@ class WrapperStack:
     ) -> None:
         self.wrappers = tuple(wrappers)
         self.tasks = tasks
-        self.online = online and any(type(each).learn is not Wrapper.learn for each in wrappers)
+        self.online = online and any(map(can_learn, wrappers))
         self._held_out = held_out(tasks) if self.online else np.zeros(0, bool)
         self._has_held_out = bool(self._held_out.any())
         self.steps = 0

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from metabench.errors import ConfigError
-from metabench.runtime.wrapping.interface import Memory, Wrapper, is_built_in
+from metabench.runtime.wrapping.interface import Memory, Wrapper, can_learn, is_built_in
 
 _MUTABLE = (list, dict, set, np.ndarray, np.random.Generator)
 
@@ -71,7 +71,7 @@ def check_trained(wrappers: Sequence[Wrapper]) -> None:
 
 def learn_after_collect(wrapper: Wrapper, memory: Memory) -> None:
     """Let the wrapper learn, and refuse a change that a resumed run would lack."""
-    if wrapper.frozen or type(wrapper).learn is Wrapper.learn:
+    if wrapper.frozen or not can_learn(wrapper):
         return
     if is_built_in(wrapper):
         wrapper.learn(memory)
