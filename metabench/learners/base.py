@@ -19,6 +19,7 @@ from metabench._util.schemas import ENTRY, FORMAT, Header
 from metabench.config.schema import Positive
 from metabench.evaluation.evaluating import evaluation_wrappers
 from metabench.evaluation.options import without_trial
+from metabench.runtime.wrapping import EpisodeEnd
 from metabench.tasks.task_set import runnable
 
 Metrics: TypeAlias = dict[str, float]
@@ -104,6 +105,11 @@ class Learner(ABC, Generic[OwnOptions]):
         self.options = self.options_class.checked(options)
         self.iteration = 0
         self._check_spaces()
+        if self.trial_episodes and any(isinstance(w, EpisodeEnd) for w in sampler.wrappers):
+            raise mb.ConfigError(
+                f"{self._name} trains on rollouts, whose steps lack the observations that EpisodeEnd "
+                "shows, so its memory would differ when it acts. Leave that wrapper out."
+            )
         self.state = self._untrained()
 
     @property

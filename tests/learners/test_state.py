@@ -113,6 +113,14 @@ def test_a_learner_with_memory_asks_for_its_wrapper(kind):
         kind(mb.Sampler(rigs.walk()))
 
 
+@pytest.mark.parametrize("kind", [RL2, VariBAD])
+def test_a_learner_with_memory_refuses_the_wrappers_of_an_environment_with_trials(kind):
+    with mb.make(rigs.walk(), wrappers=["rl2"], trial=2) as env:
+        wrappers = env.wrappers
+    with pytest.raises(mb.ConfigError, match="that EpisodeEnd shows"):
+        kind(mb.Sampler(rigs.walk(), wrappers=wrappers))
+
+
 @pytest.mark.parametrize(
     ("kind", "option"), [(PPO, {"min_std": 0.5}), (MAML, {"squash_mean": True})]
 )
