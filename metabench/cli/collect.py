@@ -192,10 +192,9 @@ def _collection(source: Source, flags: dict[str, Any]) -> Collection:
     settings = {"trials": len(runnable(source.tasks)), **source.collection}
     if "policy" in flags and settings.get("labels") == settings.get("policy"):
         settings.pop("labels", None)  # They are the policy's own, so they change with it.
-    settings |= flags
-    if settings.get("labels", "none" if source.run else None) == "none":
+    if source.run:
         settings["labels"] = None
-    return Collection.model_validate(settings)
+    return Collection.model_validate(settings | flags)
 
 
 def _stream(source: Source, collection: Collection, path: Path, resume: bool) -> Collected:

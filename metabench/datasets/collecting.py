@@ -58,6 +58,10 @@ def checked_noise(noise: Any, name: str = "noise") -> float | tuple[float, float
     return start if start == end else (start, end)
 
 
+def _read_none(labels: Any) -> Any:
+    return None if labels == "none" else labels
+
+
 class Collection(BaseModel):
     """Which trials to collect."""
 
@@ -65,7 +69,7 @@ class Collection(BaseModel):
 
     policy: Literal["expert", "explorer", "random", "zero"] = "expert"
     """The policy that acts."""
-    labels: Literal["expert", "explorer"] | None = None
+    labels: Annotated[Literal["expert", "explorer"] | None, BeforeValidator(_read_none)] = None
     """Whose action is stored beside each one taken. By default, an expert or explorer's own."""
     trials: _Count
     """How many trials the data set has."""

@@ -206,6 +206,7 @@ def test_a_run_does_not_continue_on_other_data(run):
         ("dataset.noise=2", "noise must be"),
         ("dataset.policy=oracle", "expected 'expert'"),
         ("dataset.policy=random", "set dataset.labels"),
+        ("dataset.labels=none", "set dataset.labels"),
         ("dataset.episodes=3", "span 5 episodes"),
         ("train_size=16", "would meet only 12 of them"),
         ("dataset=data train_size=16", "has trials of 8"),
