@@ -127,6 +127,12 @@ class Distillation(Learner[DistillationOptions]):
         return self.options.episodes or self.sampler.tasks.trial_episodes or 1
 
     @property
+    def _sequence_steps(self) -> int:
+        """The most steps that a trial on the Sampler's tasks can have."""
+        decisions = math.ceil(self.sampler.tasks.horizon / self.sampler.action_repeat)
+        return self.trial_episodes * decisions
+
+    @property
     def steps(self) -> int:
         return int(self.state["steps"])
 
@@ -173,8 +179,7 @@ class Distillation(Learner[DistillationOptions]):
             side, _, channels = shapes["pixels"]
             params["patches"] = networks.init_layers(rng, [PATCH**2 * channels, PATCH_FEATURES])
             inputs += math.ceil(side / PATCH) ** 2 * PATCH_FEATURES
-        decisions = math.ceil(self.sampler.tasks.horizon / self.sampler.action_repeat)
-        length = self.trial_episodes * decisions
+        length = self._sequence_steps
         if options.memory == "gru":
             params["inputs"] = networks.init_layers(rng, [inputs, size, 3 * size])
             params["recurrent"] = networks.init_layers(rng, [size, 3 * size])

@@ -30,7 +30,7 @@ from metabench.learners.loading import (
     read_run,
     scored_tasks,
 )
-from metabench.learners.training_data import training_data
+from metabench.learners.training_data import size_warnings, training_data
 from metabench.learners.validation import Validation
 from metabench.runs.folder import (
     DIVERGED,
@@ -106,6 +106,7 @@ class Training(contextlib.ExitStack):
             randomize = self.experiment.sampler_options["randomize"]
             self._floor = floor_of(self.learner.sampler.tasks, randomize)
             self.warnings = _trial_warnings(self.experiment, self.learner)
+            self.warnings += size_warnings(self.experiment, self.learner)
             if note := self._validation.note:
                 self.warnings.append(f"there will be no held-out curve, since {note}")
             folder.path.mkdir(parents=True, exist_ok=True)

@@ -24,6 +24,23 @@ def training_data(
     return ToCollect(experiment, learner, folder)
 
 
+def size_warnings(experiment: Experiment, learner: Learner[Any]) -> list[str]:
+    """The verifier counts the tasks of a whole data set, of which a short training reads a part."""
+    if (
+        not isinstance(learner, Distillation)
+        or "train_size" not in experiment.to_dict()["benchmark"]
+    ):
+        return []
+    tasks, length = len(experiment.benchmark.train_tasks), learner._sequence_steps
+    # A budget that was rounded down by less than one update is near enough.
+    if learner.options.total_steps + learner.options.minibatch_size >= tasks * length:
+        return []
+    return [
+        f"the learner will read too few sequences to meet all {tasks:,} training tasks. Set "
+        f"learner.total_steps to {tasks * length:,} or more"
+    ]
+
+
 class Named:
     """A data set that exists already."""
 

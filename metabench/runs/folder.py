@@ -71,6 +71,8 @@ class _OwnRun(pydantic.BaseModel):
 
 class _TrainingReport(pydantic.BaseModel):
     task_set: str
+    unique_tasks: int = 0
+    lower_bound: bool = False
     rules: dict[str, Literal["passed", "broken", "not checked"]] = pydantic.Field(min_length=6)
 
 
@@ -153,6 +155,7 @@ class Run:
         tasks: the benchmark itself, if its families are available.
         train_ids: the ids of the training tasks.
         train_result: the score on training tasks, if a finished run has one.
+        tasks_met: how many of the training tasks its training met, if the verifier could count them.
     """
 
     path: Path
@@ -168,6 +171,7 @@ class Run:
     tasks: Benchmark | None = None
     train_ids: Sequence[int] = ()
     train_result: Result | None = None
+    tasks_met: int | None = None
 
 
 def load_run(path: Path, label: str | None = None) -> Run:
@@ -183,13 +187,15 @@ def load_run(path: Path, label: str | None = None) -> Run:
     head = manifest.read_plain(folder.manifest)
     result = Result.load(folder.result) if folder.result.exists() else None
     metrics = folder.read_metrics() if result is not None or folder.metrics.exists() else []
-    rules, gaps = {}, []
+    rules, gaps, met = {}, [], None
     if (benchmark := _load_benchmark(folder, head, settings.get("benchmark"))) is None:
         gaps.append("its manifest needs a family that is not available here (see --import)")
     if result is not None:
         _check_result(folder, result, head, benchmark)
     if folder.training_report.exists():
-        rules = _read_training_rules(folder, benchmark)
+        stored = _read_training_report(folder, benchmark)
+        rules = dict[str, str](stored.rules)
+        met = None if stored.lower_bound else stored.unique_tasks
     if folder.is_own:
         gaps += [] if rules else ["it has no report on the training"]
     elif not folder.checkpoint.exists():
@@ -211,8 +217,8 @@ def load_run(path: Path, label: str | None = None) -> Run:
     notes = [f"{path} could be checked only in part: {gap}." for gap in gaps]
     name, fingerprint = head["name"], head["fingerprint"]
     fields = name, fingerprint, flat, seed, metrics, rules, notes, benchmark
-    train_ids = manifest.ids_of(head["train"])
-    return Run(path, label, result, *fields, train_ids, _read_train_result(folder, result, head))
+    train_ids, trained = manifest.ids_of(head["train"]), _read_train_result(folder, result, head)
+    return Run(path, label, result, *fields, train_ids, trained, met)
 
 
 def find_runs(path: Path) -> list[Path]:
@@ -305,12 +311,12 @@ def _load_benchmark(folder: RunFolder, head: manifest.Manifest, named: Any) -> B
     return benchmark
 
 
-def _read_training_rules(folder: RunFolder, benchmark: Benchmark | None) -> dict[str, str]:
+def _read_training_report(folder: RunFolder, benchmark: Benchmark | None) -> _TrainingReport:
     document = files.read_document(path := folder.training_report, "report", report.FORMAT)
     stored = files.validated(_TrainingReport, document, f"the report {path}")
     if benchmark is not None and benchmark.train_tasks.fingerprint not in stored.task_set:
         _expect(path, folder.manifest, tasks=(stored.task_set, benchmark.train_tasks.describe()))
-    return dict(stored.rules)
+    return stored
 
 
 def _read_train_result(

@@ -56,11 +56,20 @@ class Group:
         return found if len(found) == len(self.runs) else []
 
     @property
+    def size_notes(self) -> list[str]:
+        """A note if the number of training tasks is shown, but a training met fewer."""
+        met = min((run.tasks_met for run in self.runs if run.tasks_met), default=None)
+        if not (met and (self.shows_size or self.train_results) and met < (self.train_size or 0)):
+            return []
+        return [f"a training met only {met:,} of its {self.train_size:,} tasks"]
+
+    @property
     def notes(self) -> list[str]:
         """What limits the scores."""
         notes = limits.notes(self.results) if self.results else []
         trained = (run.train_result for run in self.runs if run.train_result)
         notes += [f"on training tasks, {each.caveats[0]}" for each in trained if not each.ok]
+        notes += self.size_notes
         return limits.without_train_size(notes) if self.shows_size and self.train_size else notes
 
     @property

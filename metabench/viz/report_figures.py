@@ -90,7 +90,8 @@ def _figures_of_sizes(groups: Sequence[Group], labels: list[str]) -> Iterator[Fi
         parts = train_sizes.parts_of([own[0].results[0] for own in every])
         title = scored[0].task_set.removesuffix(" test")
         plan = f"train sizes {title}", title, key, curves, dict.fromkeys(parts, data), _plot_part
-        yield FigurePlan(*plan, train_sizes.notes(data), panel_size=train_sizes.PANEL)
+        unmet = [f"{g.label}: {note}." for own in every for g in own for note in g.size_notes]
+        yield FigurePlan(*plan, train_sizes.notes(data) + unmet, panel_size=train_sizes.PANEL)
 
 
 def _plot_part(data: Any, part: str | None, ax: Any) -> None:

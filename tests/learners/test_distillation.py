@@ -218,6 +218,12 @@ def test_a_wrong_data_set_is_refused_before_anything_is_written(run, overrides, 
     assert (status, message in err, Path("a").exists()) == (2, True, False), err
 
 
+@pytest.mark.parametrize(("steps", "warned"), [(100, True), (299, False)])
+def test_a_budget_that_cannot_meet_all_training_tasks_is_warned_of(run, steps, warned):
+    with Training("run.yaml", ["train_size=12", f"learner.total_steps={steps}"], "a", False) as new:
+        assert any("total_steps to 300 or more" in each for each in new.warnings) == warned
+
+
 def test_another_learner_refuses_a_data_set(run):
     Path("rl2.yaml").write_text(EXPERIMENT.replace("name: distillation", "name: rl2"))
     status, _, err = run("train rl2.yaml --out a")

@@ -141,6 +141,18 @@ def test_a_report_has_a_row_for_each_size_and_the_figure():
     assert [part for part in wanted if part not in text] == []
 
 
+def test_a_training_that_met_fewer_tasks_than_its_size_is_noted():
+    for size in LEVELS:
+        tasks = boxes(size).train_tasks
+        with mb.Sampler(tasks, 4, 1) as sampler:
+            sampler.collect(RandomPolicy(tasks), tasks[:4])
+        save(f"runs/size-{size}", boxes(size), report=sampler.report())
+    drawn = figures("runs")["train-sizes-lockbox-small-test-size-20"].notes
+    for notes in (drawn, report("runs")["notes"]):
+        (note,) = (each for each in notes if "met only" in each)
+        assert "met only 4 of its 32 tasks" in note
+
+
 def test_runs_that_differ_in_more_than_their_size_are_never_one_curve():
     for size in LEVELS:
         save(f"runs/slow-{size}", boxes(size), options={"lr": 1})
