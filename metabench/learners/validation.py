@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from metabench.config import schema
 from metabench.config.experiment import Experiment
 from metabench.errors import ConfigError
 from metabench.evaluation.result import estimates
 from metabench.learners.base import Learner, Metrics
 from metabench.runs.folder import DIVERGED, VALIDATION
-from metabench.tasks.task_set import TaskSet
+from metabench.tasks.task_set import TaskSet, first_of_each_family
 
 DEFAULT_POINTS = 10
 
@@ -45,9 +43,8 @@ class Validation:
             if wanted:
                 raise ConfigError(f"validation.{wanted[0]} is set, but {error}") from None
             self.note = f"{error}"
-        else:  # The first tasks of each family.
-            first = np.argsort(tasks.family_ranks, kind="stable")[: settings.max_tasks]
-            self.tasks = tasks[np.sort(first)]
+        else:
+            self.tasks = first_of_each_family(tasks, settings.max_tasks)
 
     def is_solved(self, row: Mapping[str, Any]) -> bool:
         """Whether a row of metrics reaches `stop_at`. A sweep can achieve success at any step."""

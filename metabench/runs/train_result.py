@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from metabench.benchmarks.benchmark import Benchmark
 from metabench.errors import ConfigError
 from metabench.evaluation.aggregation import protocol_differences
 from metabench.evaluation.result import Result
-from metabench.tasks.task_set import TaskSet
+from metabench.tasks.task_set import TaskSet, first_of_each_family
 
 MAX_TASKS = 1_000
 
@@ -20,8 +18,7 @@ def train_tasks_to_score(settings: Mapping[str, Any], benchmark: Benchmark) -> T
     """The first training tasks of each family, for an experiment with a `train_size` and test tasks."""
     if "train_size" not in settings["benchmark"] or not benchmark.test_tasks:
         return None
-    tasks = benchmark.train_tasks
-    return tasks[np.sort(np.argsort(tasks.family_ranks, kind="stable")[:MAX_TASKS])]
+    return first_of_each_family(benchmark.train_tasks, MAX_TASKS)
 
 
 def check_train_result(

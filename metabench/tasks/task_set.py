@@ -384,6 +384,11 @@ def runnable(tasks: object) -> TaskSet:
     return tasks
 
 
+def first_of_each_family(tasks: TaskSet, count: int) -> TaskSet:
+    """At most `count` tasks in all, which the families give in turn from their first."""
+    return tasks[np.sort(np.argsort(tasks.family_ranks, kind="stable")[:count])]
+
+
 def check_size(count: int) -> None:
     """Refuse more tasks than a set may hold."""
     if count > MAX_TASKS:
