@@ -94,6 +94,7 @@ def _check_overrides(plan: Plan) -> None:
 def _sweep_points(plan: Plan) -> list[Point]:
     """Every size of one seed comes before the next seed, so that a whole curve is ready early."""
     from metabench.learners.loading import read_experiment
+    from metabench.learners.training_data import check_enough_trials
 
     for size in plan.sizes:
         experiment = read_experiment(plan.file, [*plan.overrides, f"train_size={size}"])
@@ -101,6 +102,13 @@ def _sweep_points(plan: Plan) -> list[Point]:
             raise ConfigError(
                 f"--train-sizes compares scores on one set of test tasks, but "
                 f"{experiment.benchmark.name} has none. Take a meta-learning benchmark, such as ML1."
+            )
+        if isinstance(data := experiment.settings.get("dataset"), dict):
+            check_enough_trials(data["trials"], len(experiment.benchmark.train_tasks))
+        elif data and len(plan.sizes) > 1:
+            raise ConfigError(
+                f"each size needs trials of its own tasks, so a sweep cannot share the data set "
+                f"{data}. Say how to collect one, as in `dataset: {{policy: explorer, trials: 10000}}`."
             )
     if experiment.seed_was_drawn and not plan.seeds:
         raise ConfigError("under `seed: null` each size would have another seed: give --seeds")

@@ -89,11 +89,8 @@ class ToCollect:
             )
         if learner.options.targets == "labels" and not collection.labels:
             raise ConfigError("set dataset.labels, or learner.targets=actions")
-        if "train_size" in settings["benchmark"] and collection.trials < len(self._tasks):
-            raise ConfigError(
-                f"train_size asks for {len(self._tasks):,} training tasks, but the learner would "
-                f"meet only {collection.trials:,} of them. Raise dataset.trials."
-            )
+        if "train_size" in settings["benchmark"]:
+            check_enough_trials(collection.trials, len(self._tasks))
 
     def describe(self) -> str:
         return f"Collecting {self._collection.trials:,} trials in {self._path}"
@@ -102,6 +99,15 @@ class ToCollect:
         """Collect what is missing."""
         collect_dataset(self._path, self._tasks, self._collection, self._options, resume=True)
         _check_unchanged(self._learner, self._path)
+
+
+def check_enough_trials(trials: int, tasks: int) -> None:
+    """Refuse to collect fewer trials than a `train_size` has tasks."""
+    if trials < tasks:
+        raise ConfigError(
+            f"train_size asks for {tasks:,} training tasks, but the learner would meet only "
+            f"{trials:,} of them. Raise dataset.trials."
+        )
 
 
 def _check_unchanged(learner: Distillation, path: object) -> None:

@@ -210,6 +210,8 @@ def test_a_run_does_not_continue_on_other_data(run):
         ("dataset.episodes=3", "span 5 episodes"),
         ("train_size=16", "would meet only 12 of them"),
         ("dataset=data train_size=16", "has trials of 8"),
+        ("--train-sizes 4,16", "would meet only 12 of them"),
+        ("dataset=data --train-sizes 8,16", "a sweep cannot share the data set"),
     ],
 )
 def test_a_wrong_data_set_is_refused_before_anything_is_written(run, overrides, message):
