@@ -47,6 +47,7 @@ INTERNAL = {
     "has_fixed_start has_own_info identity physics_in_task_space reads_task simulator "
     "simulator_key task_physics validation_size",
     "Curriculum": "measures",
+    "Distillation": "dataset trained_on",
     "Draws": "branch keys noise",
     "Family": "simulator",
     "Geom": "at axis half material shape slant solid",
@@ -150,7 +151,9 @@ def sb3_class():
 
 def sb3_lines():
     init = next(node for node in sb3_class().body if getattr(node, "name", "") == "__init__")
-    yield f"metabench.sb3.VecEnv({', '.join(each.arg for each in init.args.args[1:])})"
+    for argument in init.args.args:
+        argument.annotation = None
+    yield f"metabench.sb3.VecEnv({ast.unparse(init.args).removeprefix('self, ')})"
 
 
 def command_lines(command, path="metabench"):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from gymnasium import vector
+from gymnasium import Space, vector
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
@@ -80,6 +80,11 @@ class VectorEnv(BoundToTasks, vector.VectorEnv[Any, Any, Any]):
         observation_space: the space of the batched observations.
         action_space: the space of the batched actions.
     """
+
+    single_observation_space: Space[Any]
+    single_action_space: Space[Any]
+    observation_space: Space[Any]
+    action_space: Space[Any]
 
     def __init__(self, autoreset_mode: AutoresetMode, **options: Any) -> None:
         BoundToTasks.__init__(self, **options)
