@@ -29,6 +29,8 @@ from metabench.runs.folder import VALIDATION, RunFolder, load_run
 from metabench.verification.report import verdict
 
 CURVE_POINTS = 40
+KEEP_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], f"{2**30}")
+"""Lets glibc reuse large buffers, since page faults are slow on a virtual machine."""
 
 
 def metabench(row, *arguments):
@@ -36,7 +38,9 @@ def metabench(row, *arguments):
     python = ROOT / ".venv-interop" / "bin" / "python" if row.needs_metaworld else sys.executable
     command = [python, "-m", "metabench", *arguments]
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=ROOT, text=True, **streams) as process:
+    with subprocess.Popen(
+        command, cwd=ROOT, env=KEEP_MEMORY | os.environ, text=True, **streams
+    ) as process:
         errors = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
