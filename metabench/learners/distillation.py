@@ -253,6 +253,8 @@ def _previous(items: dict[str, Any], space: Any) -> Array:
     actions = items["actions"]
     if isinstance(space, spaces.Discrete):
         actions = actions[..., None] == np.arange(space.n)
+    else:  # A family that does not clip its actions stores them as they came.
+        actions = actions.clip(space.low, space.high)
     ended = items["terminated"] | items["truncated"]
     steps = np.dstack([actions, items["rewards"], ended]).astype(np.float32)
     return np.pad(steps[:, :-1], [(0, 0), (1, 0), (0, 0)])
