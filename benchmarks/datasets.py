@@ -51,8 +51,8 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
-def row(measure, ours, theirs, ratio, target):
-    print(f"| {measure} | {ours} | {theirs} | **{ratio}** | {target} |", flush=True)
+def row(measure, ours, theirs, ratio):
+    print(f"| {measure} | {ours} | {theirs} | **{ratio}** |", flush=True)
 
 
 def medians(*runs):
@@ -89,6 +89,7 @@ def writing_rates(folder, tasks, policy_for, shape, **settings):
                 for _ in range(count):
                     rollouts = collect()
                     writer.append(rollouts, labels=rollouts.actions)
+                    del rollouts  # As on the other side, one collect is in memory at a time.
             rate = sampler.steps / (time.perf_counter() - began)
             shutil.rmtree(folder / "written")
             return rate
@@ -113,7 +114,7 @@ def writing(folder):
     for name, (*workload, wrappers) in workloads.items():
         ours, plain = writing_rates(folder, *workload, wrappers=wrappers)
         rates = f"{ours:,.0f} steps/s", f"{plain:,.0f} without writing"
-        row(f"writing {name}", *rates, f"{ours / plain:.0%}", "70% or more")
+        row(f"writing {name}", *rates, f"{ours / plain:.0%}")
 
 
 class MinariTrials:
@@ -185,7 +186,7 @@ def reading(folder):
         map_tree(np.testing.assert_array_equal, peer[3], data[3])
         ours, theirs = medians(loading_rate(data), loading_rate(peer))
         rates = f"{ours:,.0f} trials/s", f"{theirs:,.0f} from Minari"
-        row(f"reading {name}", *rates, f"{ours / theirs:.0f}×", "20× or more")
+        row(f"reading {name}", *rates, f"{ours / theirs:.0f}×")
 
 
 def memory(folder):
@@ -198,12 +199,12 @@ def memory(folder):
     for job, (small, large) in peaks.items():
         pairs = zip((large, small), reversed(STEPS), strict=True)
         sizes = (f"{peak / 1e6:,.0f} MB at {steps / 1e6:.0f} M steps" for peak, steps in pairs)
-        row(f"peak memory, {job} point-nav", *sizes, f"{large / small:.2f}×", "flat")
+        row(f"peak memory, {job} point-nav", *sizes, f"{large / small:.2f}×")
 
 
 def main():
     parts = {part.__name__: part for part in (writing, reading, memory)}
-    print("| measure | data set | against | ratio | target |\n|---|--:|--:|--:|--:|")
+    print("| measure | data set | against | ratio |\n|---|--:|--:|--:|")
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))
