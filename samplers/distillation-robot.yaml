@@ -9,6 +9,6 @@ learner:
   total_steps: 11e6
   memory_size: 96
   minibatch_size: 3280
-  learning_rate: 1.5e-2
+  learning_rate: 5e-3
 evaluation: {trial: 5}
 validation: {max_tasks: 100, interval: 4e6}
