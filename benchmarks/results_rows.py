@@ -116,6 +116,10 @@ TRAIN_SIZES = tuple(4**power for power in range(2, 9))
 FEED_FORWARD = "RL², feed-forward"
 NO_MEMORY = settings("learner.memory=none learner.unroll=50")
 LARGE = settings("benchmark=Lockbox:large evaluation.trial=16 dataset.trials=65536")
+KEYPAD = settings(
+    "dataset.trials=4000 dataset.noise=0.05 learner.total_steps=18e6 learner.minibatch_size=6240 "
+    "learner.learning_rate=1e-2"
+)
 SORTING = settings(
     "benchmark=ML1:sorting evaluation.trial=3 dataset.noise=0.1 learner.total_steps=3e6"
 )
@@ -183,7 +187,7 @@ ROWS |= section(
         "rl2-puzzle",
         PUZZLES["which-button"] + NO_MEMORY,
     ),
-    Row("distillation-keypad", "distillation", "keypad", "distillation-puzzle"),
+    Row("distillation-keypad", "distillation", "keypad", "distillation-puzzle", KEYPAD),
     Row("distillation-sorting", "distillation", "sorting", "distillation-puzzle", SORTING),
 )
 ROWS |= section(

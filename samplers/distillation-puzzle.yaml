@@ -1,4 +1,5 @@
 # A GRU distilled from a puzzle's explorer. For another puzzle, also set evaluation.trial.
+# The stored runs on keypad train for twice as long: see KEYPAD in benchmarks/results_rows.py.
 #
 #   metabench train samplers/distillation-puzzle.yaml --out runs/distillation-keypad
 benchmark: ML1:keypad
