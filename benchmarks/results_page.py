@@ -218,7 +218,7 @@ def save(figure, name):
             label: each for each, label in zip(*ax.get_legend_handles_labels(), strict=True)
         }
         ax.get_legend().remove()
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=7, frameon=False)
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(IMAGES / name, dpi=100)
 
 
