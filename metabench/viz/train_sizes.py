@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PARTS = ("last episode", "whole trial")
-PANEL = (4.6, 3.3)  # inches
+PANEL = (5.2, 3.4)  # inches
 TRAIN_FLOOR_LABEL = "floor of the training tasks"
 _STYLES: dict[str, dict[str, Any]] = {
     "train": {"linestyle": (0, (3, 1.5)), "linewidth": 1.3, "markerfacecolor": "white"},
