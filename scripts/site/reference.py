@@ -18,6 +18,7 @@ TOPICS = {
     "The lockbox": "lockbox families.lockbox benchmarks.lockbox",
     "Environments": "envs families.adapters sb3 tasks.cameras",
     "Sampling": "samplers runtime",
+    "Data sets": "datasets",
     "Wrappers": "wrappers runtime.wrapping",
     "Verifying": "verification",
     "Evaluation and runs": "evaluation runs",
