@@ -60,6 +60,7 @@ learner: {total_steps: 64}
 evaluation: {adaptation_episodes: 2, episodes: 2}
 """
 LEARNERS = {
+    "distillation": ["memory_size=2", "episodes=3", "bins=3", "minibatch_size=12"],
     "maml": ["hidden=[4]"],
     "pearl": ["hidden=[4]", "encoder=[3]", "latent_size=2", "initial_steps=16", "context_size=4"],
     "ppo": ["hidden=[4]"],
@@ -131,10 +132,14 @@ def write_runs(folder):
     (folder / "input.yaml").write_text(TRAINING, "utf-8")
     for name, options in LEARNERS.items():
         run = RunFolder(folder / run_name(name))
+        if (SAMPLES / run.path.name).exists():
+            continue
         train = [sys.executable, "-m", "metabench", "train", "input.yaml", "--out", run.path.name]
         overrides = [f"learner.{option}" for option in (f"name={name}", *options)]
-        if name in ("pearl", "sac"):
+        if name in ("distillation", "pearl", "sac"):
             overrides.append("wrappers=[rl2]")  # It standardises observations itself.
+        if name == "distillation":
+            overrides.append("dataset={trials: 3}")
         subprocess.run([*train, *overrides], cwd=folder, check=True)
         (run.path / ".lock").unlink(missing_ok=True)
         (events,) = run.tensorboard.iterdir()
