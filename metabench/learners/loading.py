@@ -34,7 +34,7 @@ from metabench.tasks.task_set import TaskSet
 from metabench.wrappers.normalizers import NormalizeReward, frozen_copy
 
 LEARNERS: dict[str, type[Learner[Any]]] = {
-    kind.__name__.lower(): kind for kind in (Distillation, MAML, PEARL, PPO, RL2, SAC, VariBAD)
+    kind.__name__.lower(): kind for kind in (MAML, PEARL, PPO, RL2, SAC, VariBAD, Distillation)
 }
 _LOCAL = ("sampler.workers=0", "sampler.backend=local", "sampler.address=null")
 """A trained learner does not need the workers or the cluster that it was trained on."""
