@@ -48,9 +48,12 @@ def test_the_outer_gradient_passes_through_the_inner_step():
 def test_the_page_on_your_own_learner_ends_with_a_table(run):
     page = [ROOT / "docs" / "your-own-learner.md"]
     exec("\n".join(blocks("python torch", page)), {})
-    (command,) = blocks("sh", page)
+    command, by_size = blocks("sh", page)
     status, output, _ = run(command.strip().removeprefix("metabench ") + " --json")
     (row,) = json.loads(output)["rows"]
     assert (status, row["run"], row["seeds"], row["verifier"]) == (0, "best place", 3, "OK")
     assert row["mean_return"] > 0.6 * max(row["mean_return_before"], row["mean_return_control"])
     assert "best place" in Path("paper/scores.tex").read_text("utf-8")
+    status, output, _ = run(by_size.strip().removeprefix("metabench ") + " --json")
+    assert (status, len(json.loads(output)["rows"])) == (0, 3)
+    assert list(Path("sizes").glob("train-sizes-*.pdf"))

@@ -199,7 +199,9 @@ def test_named_parts_last_only_while_they_are_in_their_places():
 def test_any_kind_of_array_can_be_handed_on_to_the_compiled_wrappers(expression):
     change = running(f"t.obs, t.reward = ({expression} for x in (t.obs, t.reward))")
     for later in (["rl2"], ["normalize_observation", "normalize_reward"]):
-        assert data_equivalence(vars(collect([change, *later])), vars(collect(later)), exact=True)
+        changed, plain = vars(collect([change, *later])), vars(collect(later))
+        assert list(changed["wrappers"]) == [repr(change), *plain["wrappers"]]
+        assert data_equivalence(changed | {"wrappers": plain["wrappers"]}, plain, exact=True)
 
 
 def test_an_observation_that_the_family_left_outside_its_space_is_not_blamed_on_a_wrapper():
