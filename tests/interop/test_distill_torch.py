@@ -28,5 +28,5 @@ def test_it_opens_more_test_boxes_than_any_policy_without_memory(run, monkeypatc
 @pytest.mark.filterwarnings("ignore:data holds test tasks")
 def test_it_refuses_trials_of_test_tasks(run, monkeypatch):
     assert run("collect Lockbox:small --dataset data --split test --trials 4")[0] == 0
-    with pytest.raises(SystemExit, match="NOT OK"):
+    with pytest.raises(SystemExit, match=r"BROKEN \(membership\)"):
         example(monkeypatch, "data")
